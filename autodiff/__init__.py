@@ -1,0 +1,40 @@
+"""Tensors with gradients on CPU, CUDA and OpenCL, spelled as PyTorch spells them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from autodiff import autograd
+from autodiff.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from autodiff.tensor_class import Tensor
+
+# isort: split
+from autodiff.core import *  # noqa: F403
+from autodiff.functions.public import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+# Imported on first use, which keeps `import autodiff` quick.
+_SUBMODULES = {
+    "accelerator", "amp", "backends", "cuda", "distributed", "distributions", "func", "fusion", "linalg", "nn",
+    "optim", "special", "testing", "train", "utils",
+}  # fmt: skip
+_LAZY_NAMES = {
+    "compile": "autodiff.compiler",
+    "capture": "autodiff.compiler",
+    "save": "autodiff.saving",
+    "load": "autodiff.saving",
+    "autocast": "autodiff.amp",
+    "GradScaler": "autodiff.amp",
+}
+
+if TYPE_CHECKING:
+    from autodiff import nn, optim
+    from autodiff.compiler import compile
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"autodiff.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(_LAZY_NAMES[name]), name)
+    raise AttributeError(f"module 'autodiff' has no attribute {name!r}")

@@ -1,0 +1,140 @@
+"""The nodes of the gradient graph. Tensors own them, and they own only their parents, so there are no cycles."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dispatch.errors import GradientError
+from dispatch.layout import Layout
+from dispatch.tensor import Disabled, Enabled, new_tensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+next_order = itertools.count().__next__
+
+
+class Node:
+    """How one tensor was made. A node's `order` is greater than its parents'."""
+
+    __slots__ = ("__weakref__", "hooks", "layout", "name", "order", "parents")
+
+    def __init__(self, name: str, layout: Layout, parents: Sequence[Node]) -> None:
+        self.name = name
+        self.layout = layout
+        self.parents = parents
+        self.order = next_order()
+        self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
+
+    def backward(self, gradient: Any, needed: Sequence[bool]) -> Sequence[Any]:
+        """For each parent that is needed, its share of the gradient, or None.
+
+        The engine sums a share down to the parent's shape, and converts it to its dtype and device.
+        """
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop the values kept for `backward`."""
+
+    def __repr__(self) -> str:
+        return f"<{self.name} backward>"
+
+
+class Leaf(Node):
+    """The node of a tensor that the user enabled."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__("leaf", tensor.layout, ())
+        self.tensor = weakref.ref(tensor)
+
+
+class Saved:
+    """A tensor as an operation saw it. `context` is None for the node's own result, which would be a cycle."""
+
+    __slots__ = ("context", "layout", "offset", "storage", "version")
+
+    def __init__(self, tensor: Tensor, context: Disabled | Enabled | None) -> None:
+        self.storage, self.layout, self.offset = tensor.storage, tensor.layout, tensor.offset
+        self.version = tensor.storage.version
+        self.context = context
+
+    def restore(self, user: Node) -> Tensor:
+        if self.storage.version != self.version:
+            raise GradientError(
+                f"backward through {user.name} needs a {self.layout} that has since been changed in place. "
+                "Use the out-of-place operation, or .clone() the tensor before changing it"
+            )
+        tensor: Tensor = new_tensor(self.storage, self.layout, self.offset)
+        tensor.context = self.context or Enabled(user)
+        return tensor
+
+
+def freed(node: Node) -> GradientError:
+    return GradientError(
+        f"backward through {node.name} a second time, but the values it saved were freed by the first. "
+        "Pass retain_graph=True to the first backward, or .detach() what is carried over between steps"
+    )
+
+
+class RuleNode(Node):
+    """An operation with one rule for each parent, and the arguments that each rule takes after the gradient."""
+
+    __slots__ = ("rules",)
+
+    def __init__(
+        self, name: str, layout: Layout, parents: Sequence[Node], rules: list[tuple[Callable[..., Any], list[Any]]]
+    ) -> None:
+        super().__init__(name, layout, parents)
+        self.rules: list[tuple[Callable[..., Any], list[Any]]] | None = rules
+
+    def backward(self, gradient: Tensor, needed: Sequence[bool]) -> Sequence[Any]:
+        if self.rules is None:
+            raise freed(self)
+        return [
+            rule(gradient, *[x.restore(self) if isinstance(x, Saved) else x for x in arguments]) if is_needed else None
+            for (rule, arguments), is_needed in zip(self.rules, needed)
+        ]
+
+    def release(self) -> None:
+        if self.rules and any(isinstance(x, Saved) for _, arguments in self.rules for x in arguments):
+            self.rules = None
+
+
+class JointNode(Node):
+    """An operation with several results. Its `backward` takes {position of a result: gradient}."""
+
+    __slots__ = ()
+
+
+class ResultShare(NamedTuple):
+    position: int
+    gradient: Tensor
+
+
+class ResultNode(Node):
+    """One result of a `JointNode`."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, joint: JointNode, position: int, layout: Layout) -> None:
+        super().__init__(joint.name, layout, (joint,))
+        self.position = position
+
+    def backward(self, gradient: Tensor, needed: Sequence[bool]) -> Sequence[Any]:
+        return [ResultShare(self.position, gradient)]
+
+
+class Patch(NamedTuple):
+    """A share that is zero outside one range of one dimension.
+
+    The engine joins patches end to end, so a loop over `x[:, t]` costs one pass over `x` and not one a step.
+    """
+
+    dim: int
+    start: int
+    gradient: Tensor

@@ -1,0 +1,96 @@
+"""Whether operations on this thread are recorded for gradients."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Generator
+from typing import Any
+
+
+class _Mode(threading.local):
+    enabled = True
+
+    def __init__(self) -> None:
+        self.outer: list[bool] = []
+
+
+mode = _Mode()
+
+
+def is_grad_enabled() -> bool:
+    return mode.enabled
+
+
+class GradMode:
+    """A `with` block, or a decorator, inside which recording is on or off."""
+
+    enabled: bool
+
+    def __enter__(self) -> None:
+        mode.outer.append(mode.enabled)
+        mode.enabled = self.enabled
+
+    def __exit__(self, *exception: object) -> None:
+        mode.enabled = mode.outer.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator, sent = function(*args, **kwargs), None
+            try:
+                while True:
+                    with self:
+                        item = generator.send(sent)
+                    sent = yield item
+            except StopIteration as stop:
+                return stop.value
+
+        return functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call)
+
+
+class _FixedMode(GradMode):
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        instance = super().__new__(cls)
+        return instance if function is None else instance(function)  # `@no_grad` works without parentheses
+
+
+class no_grad(_FixedMode):
+    """Results made inside are disabled, whatever their operands."""
+
+    enabled = False
+
+
+class enable_grad(_FixedMode):
+    """Turns recording back on inside `no_grad`."""
+
+    enabled = True
+
+
+class set_grad_enabled(GradMode):
+    """Turns recording on or off at once, and back again if used as a `with` block."""
+
+    def __init__(self, mode: bool) -> None:
+        self.enabled = bool(mode)
+        self._before: bool | None = _swap(self.enabled)
+
+    def _undo(self) -> None:
+        if self._before is not None:
+            mode.enabled, self._before = self._before, None
+
+    def __enter__(self) -> None:
+        self._undo()
+        super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._undo()
+        return super().__call__(function)
+
+
+def _swap(enabled: bool) -> bool:
+    before, mode.enabled = mode.enabled, enabled
+    return before

@@ -1,0 +1,16 @@
+"""The names that `autodiff` takes from the dispatcher: dtypes, devices, errors, and what a backend's author needs."""
+
+from dispatch.backend import Backend, DeviceInfo
+from dispatch.devices import Device as device
+from dispatch.devices import Kind
+from dispatch.dtypes import DType as dtype
+from dispatch.dtypes import bfloat16, bool, float16, float32, float64, int8, int16, int32, int64, uint8
+from dispatch.dtypes import default_float as get_default_dtype
+from dispatch.errors import *  # noqa: F403
+from dispatch.execute import set_default_dtype
+from dispatch.layout import Size
+from dispatch.registry import best_device, devices, register_backend
+from dispatch.tensor import Disabled, DispatchTensor, Enabled
+from dispatch.transfer import Route, register_route, transfer_matrix
+
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64

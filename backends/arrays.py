@@ -1,0 +1,101 @@
+"""A backend made of an array module: it runs each primitive's NumPy form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from backends import junk
+from dispatch import primitives
+from dispatch.backend import Backend, Place
+from dispatch.dtypes import DType, convert, convert_scalar
+from dispatch.errors import OutOfMemoryError
+from dispatch.layout import Layout
+from dispatch.primitives import Call
+
+_KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
+
+
+class ArrayBackend(Backend):
+    """Buffers are row-major arrays of any shape, from NumPy or a module that NumPy's functions dispatch to.
+
+    A subclass gives `discover`. For another module it also sets `xp` and, where they differ,
+    `to_numpy` and `strided`.
+    """
+
+    xp: Any = np
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return np.array(array)
+
+    def strided(self, buffer: Any, offset: int, layout: Layout) -> Any:
+        """An array that shares the buffer's memory."""
+        itemsize = layout.dtype.itemsize
+        strides = [stride * itemsize for stride in layout.strides]
+        return np.ndarray(layout.shape, layout.dtype.numpy, buffer, offset * itemsize, strides)
+
+    def allocate(self, layout: Layout) -> Any:
+        try:
+            buffer = self.xp.empty(layout.shape, layout.dtype.numpy)
+        except MemoryError as error:
+            raise self._out_of_memory(layout) from error
+        if junk.ENABLED:
+            buffer.reshape(-1).view(np.uint8)[...] = junk.BYTE
+        return buffer
+
+    def upload(self, array: np.ndarray) -> Any:
+        return self.xp.array(array, order="C")
+
+    def download(self, place: Place, layout: Layout) -> np.ndarray:
+        return self.to_numpy(self.array(place, layout))
+
+    def array(self, place: Place, layout: Layout) -> Any:
+        buffer, offset = place
+        if layout.contiguous and buffer.shape == layout.shape:
+            return buffer
+        return self.strided(buffer, offset, layout) if layout.size else self.allocate(layout)
+
+    def form(self, call: Call) -> Callable[..., Any]:
+        """The function of arrays and attributes that computes a call. Override it to replace a primitive."""
+        return call.primitive.numpy
+
+    def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
+        form, attrs, result, as_array = self.form(call), call.attrs, call.result, self.xp.asarray
+        widen = call.primitive.name not in _KEEP_BITS
+        readers = [self._reader(x, dtype, widen) for x, dtype in zip(call.operands, call.dtypes)]
+        if result.size == 0 and call.primitive not in primitives.FAULTS:
+            return lambda operands: self.allocate(result)
+
+        @np.errstate(all="ignore")
+        def launch(operands: Sequence[Any]) -> Any:
+            try:
+                return as_array(form(*[read(x) for read, x in zip(readers, operands)], *attrs), dtype, order="C")
+            except MemoryError as error:
+                raise self._out_of_memory(result) from error
+
+        dtype = result.dtype.numpy
+        return launch
+
+    def _reader(self, operand: Layout | type, dtype: DType, widen: bool) -> Callable[[Any], Any]:
+        """A function from a place or a number to the array that the NumPy form takes."""
+        final, array = dtype.computed if widen else dtype, self.array
+        if not isinstance(operand, Layout):
+            if final is dtype:
+                return lambda number: convert_scalar(number, dtype)
+            return lambda number: convert(convert_scalar(number, dtype), final)
+        if operand.dtype is dtype is final:
+            return lambda place: array(place, operand)
+        return lambda place: convert(convert(array(place, operand), dtype), final)
+
+    def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
+        def write(to: Place, origin: Place) -> None:
+            self.array(to, target)[...] = self.array(origin, source)
+
+        return write
+
+    def _out_of_memory(self, layout: Layout) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{self.device} has no room for {layout} ({layout.nbytes:,} bytes); use smaller batches"
+        )

@@ -1,0 +1,105 @@
+"""What a backend must provide. It sees buffers and layouts, never tensors or gradients."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dispatch.devices import Device
+from dispatch.dtypes import DType
+from dispatch.layout import Layout
+
+if TYPE_CHECKING:
+    from dispatch.ir.kernel import Target
+    from dispatch.plan.steps import Launch
+    from dispatch.primitives import Call
+
+Place = tuple[Any, int]
+"""A buffer, and the offset in elements of a tensor's first element."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    gpu: bool = False
+    discrete: bool = False
+    memory: int | None = None
+
+
+class Backend(ABC):
+    """One device. A buffer is whatever object the backend likes, freed when it is dropped."""
+
+    missing_dtypes: frozenset[DType] = frozenset()
+    missing_primitives: frozenset[str] = frozenset()
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    @classmethod
+    @abstractmethod
+    def discover(cls) -> list[DeviceInfo]:
+        """List this kind's devices, or raise `DeviceUnavailableError` with the cause and the remedy."""
+
+    @abstractmethod
+    def allocate(self, layout: Layout) -> Any:
+        """A buffer for a row-major layout, with any contents."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Any:
+        """A buffer with a copy of a row-major array."""
+
+    @abstractmethod
+    def download(self, place: Place, layout: Layout) -> np.ndarray:
+        """A copy on the host of a contiguous run of elements, once all queued work is done."""
+
+    @abstractmethod
+    def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
+        """A function from the call's operands, each a `Place` or a number, to a buffer with its result.
+
+        It is kept and used for every later call with the same layouts.
+        """
+
+    @abstractmethod
+    def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
+        """A function that copies to its first place from its second. Shapes and dtypes are equal."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for queued work, and raise any fault that a kernel has reported."""
+
+    def memory_stats(self) -> dict[str, int]:
+        """Bytes `allocated` to live buffers and `reserved` from the driver, as far as the backend knows."""
+        return {}
+
+    def empty_cache(self) -> None:  # noqa: B027
+        """Give pooled memory back to the driver."""
+
+    # The rest is for backends with a code generator. Without one, a plan replays its primitives.
+
+    def target(self) -> Target | None:
+        """What the planner must know of the device, or None if kernels cannot be generated."""
+        return None
+
+    def source(self, launch: Launch) -> str:
+        """The text of a planned kernel."""
+        raise NotImplementedError
+
+    def link(
+        self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
+    ) -> Callable[[Sequence[Any]], None]:
+        """Build the kernels and return a function that replays them.
+
+        `buffers` is indexed by slot. The function takes new buffers for the slots in `varying`.
+        """
+        raise NotImplementedError
+
+    def overwrite(self, buffer: Any, array: np.ndarray) -> None:
+        """Replace a buffer's contents, after the work that is already queued."""
+        raise NotImplementedError
+
+    def alias(self, place: Place, layout: Layout) -> Any | None:
+        """A buffer that starts at `place` and shares its memory, or None if it would take a copy."""
+        return None

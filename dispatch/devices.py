@@ -1,0 +1,52 @@
+"""Names of devices. Naming one starts no driver."""
+
+from __future__ import annotations
+
+import re
+from enum import StrEnum
+from typing import Any
+
+from dispatch.errors import DeviceError
+
+
+class Kind(StrEnum):
+    """The built-in kinds of backend. A plug-in's kind is its name, a plain string."""
+
+    CPU = "cpu"
+    CUDA = "cuda"
+    OPENCL = "opencl"
+    CAPTURE = "capture"
+
+
+class Device:
+    """A kind and an index, such as `device("opencl:1")`. Equal devices are the same object."""
+
+    __slots__ = ("index", "type")
+    _known: dict[tuple[str, int], Device] = {}
+    type: str
+    index: int
+
+    def __new__(cls, type: str | int | Device, index: int | None = None) -> Device:
+        if isinstance(type, Device) and index is None:
+            return type
+        name = f"cuda:{type}" if isinstance(type, int) else str(type)
+        match = re.fullmatch(r"([a-z][a-z0-9_]*)(?::(\d+))?", name if index is None else f"{name}:{index}")
+        if match is None:
+            raise DeviceError(f"{type!r} does not name a device; write one like 'cpu', 'cuda' or 'opencl:1'")
+        device = object.__new__(cls)
+        device.type = Kind(match[1]) if match[1] in list(Kind) else match[1]
+        device.index = int(match[2] or 0)
+        return cls._known.setdefault((device.type, device.index), device)
+
+    def __str__(self) -> str:
+        return "cpu" if self is CPU else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device('{self}')"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (str(self),)
+
+
+DeviceLike = Device | str | int
+CPU = Device("cpu")

@@ -1,0 +1,143 @@
+"""The ten dtypes, and how they combine."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from dispatch.errors import DTypeError
+
+Scalar = builtins.bool | int | float
+
+
+class Category(IntEnum):
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+class DType:
+    """An element type. There is one instance of each, so compare them with `is` or `==`."""
+
+    __slots__ = ("category", "is_floating_point", "itemsize", "name", "numpy")
+    is_complex = False
+
+    def __init__(self, numpy_type: Any, category: Category) -> None:
+        self.numpy: np.dtype[Any] = np.dtype(numpy_type)
+        self.name = self.numpy.name
+        self.itemsize = self.numpy.itemsize
+        self.category = category
+        self.is_floating_point = category is Category.FLOAT
+
+    @property
+    def computed(self) -> DType:
+        """The dtype that arithmetic uses: the 16-bit floats are only stored narrow."""
+        return float32 if self.is_floating_point and self.itemsize == 2 else self
+
+    @property
+    def limits(self) -> tuple[Scalar, Scalar]:
+        """The least and the greatest value."""
+        if self.category is Category.INTEGER:
+            return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+        return (-np.inf, np.inf) if self.is_floating_point else (False, True)
+
+    def __repr__(self) -> str:
+        return f"autodiff.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool = DType(np.bool_, Category.BOOL)
+uint8, int8, int16, int32, int64 = (DType(name, Category.INTEGER) for name in ("u1", "i1", "i2", "i4", "i8"))
+float16, float32, float64 = (DType(name, Category.FLOAT) for name in ("f2", "f4", "f8"))
+bfloat16 = DType(ml_dtypes.bfloat16, Category.FLOAT)
+ALL = (bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_default_float = float32
+
+
+def default_float() -> DType:
+    """The dtype that Python floats become."""
+    return _default_float
+
+
+def set_default_float(dtype: DType) -> None:
+    """Use `dispatch.set_default_dtype`, which also forgets the checks that relied on the old default."""
+    global _default_float
+    if not (isinstance(dtype, DType) and dtype.is_floating_point):
+        raise DTypeError(f"the default dtype must be a floating one, not {dtype!r}")
+    _default_float = dtype
+
+
+def as_dtype(value: Any) -> DType:
+    """The dtype meant by a dtype, its name, a NumPy dtype, or Python's `bool`, `int` or `float`."""
+    if isinstance(value, DType):
+        return value
+    try:
+        return _BY_NAME[value if value in _BY_NAME else np.dtype(value).name]
+    except (KeyError, TypeError):
+        raise DTypeError(f"{value!r} is not a supported dtype; use one of {', '.join(_BY_NAME)}") from None
+
+
+def of_scalar(scalar_type: type) -> DType:
+    """The dtype of a tensor made from a Python number of this type."""
+    return {builtins.bool: bool, int: int64, float: _default_float}[scalar_type]
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The smallest dtype of the higher category that holds both."""
+    if a is b:
+        return a
+    if a.category != b.category:
+        return a if a.category > b.category else b
+    if {a, b} == {uint8, int8}:
+        return int16
+    if a.itemsize == b.itemsize:  # float16 with bfloat16
+        return float32
+    return a if a.itemsize > b.itemsize else b
+
+
+def promote_ranked(ranked: Iterable[tuple[int, DType]]) -> DType:
+    """Promote operands of rank 2 (tensors), 1 (0-d tensors) and 0 (numbers).
+
+    A lower rank counts only when its category is higher, so a Python float never widens a tensor.
+    """
+    (rank, result), *rest = sorted(ranked, key=lambda pair: -pair[0])
+    for other_rank, other in rest:
+        if other_rank == rank:
+            result = promote(result, other)
+        elif other.category > result.category:
+            rank, result = other_rank, other
+    return result
+
+
+def convert(array: Any, dtype: DType) -> Any:
+    """Cast an array by the project's rule: a float saturates an integer, and NaN gives 0."""
+    if array.dtype == dtype.numpy:
+        return array
+    if array.dtype == bfloat16.numpy or array.dtype == float16.numpy or dtype.computed is not dtype:
+        array = array.astype(np.float32)  # as kernels do, which know the narrow floats only through float32
+    if array.dtype.kind == "f" and dtype.category is Category.INTEGER:
+        least, greatest = dtype.limits
+        inside = np.where((array > least) & (array < greatest), array, 0).astype(dtype.numpy)
+        return np.where(array >= greatest, greatest, np.where(array <= least, least, inside))
+    return array.astype(dtype.numpy, copy=False)
+
+
+def convert_scalar(value: Scalar, dtype: DType) -> Any:
+    """A Python number as a NumPy scalar of `dtype`. Integers wrap, and floats follow `convert`."""
+    if dtype is float64 or (dtype is float32 and -3e38 < value < 3e38):
+        return dtype.numpy.type(value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        if not dtype.is_floating_point:
+            raise DTypeError(f"{value} does not fit in int64; write it as a float")
+        value = float(value)
+    with np.errstate(all="ignore"):
+        return convert(np.asarray(value), dtype)[()]

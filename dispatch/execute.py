@@ -1,0 +1,210 @@
+"""The one point that every operation passes: check it, then run it on a backend or record it."""
+
+from __future__ import annotations
+
+import numbers
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dispatch import dtypes, primitives
+from dispatch.backend import Backend, Place
+from dispatch.devices import CPU, Device
+from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError, CaptureError, DeviceError, DTypeError, UnsupportedError
+from dispatch.layout import Layout, layout_of
+from dispatch.primitives import Call, Primitive, View
+from dispatch.registry import backend_for
+from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
+from dispatch.transfer import route_between
+
+if TYPE_CHECKING:
+    from dispatch.graph.capture import Capture
+
+
+class _Active(threading.local):
+    capture: Capture | None = None
+
+
+active = _Active()
+"""While `active.capture` is set, it takes every primitive that this thread runs."""
+
+_MOST_CALLS = 1 << 14
+_calls: dict[tuple[Any, ...], Call] = {}
+
+
+@contextmanager
+def capturing(capture: Capture | None) -> Iterator[None]:
+    """Send this thread's primitives to `capture`, or with None to the real backends."""
+    outer, active.capture = active.capture, capture
+    try:
+        yield
+    finally:
+        active.capture = outer
+
+
+def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Any:
+    """Apply a primitive to tensors and Python numbers. The result is row-major, new and disabled."""
+    signature = (primitive, attrs, *[x.layout if isinstance(x, DispatchTensor) else type(x) for x in operands])
+    call = _calls.get(signature)
+    if call is None:
+        if (mended := _mend_operands(primitive, operands)) is not None:
+            return run(primitive, mended, attrs)
+        call = _check(signature)
+    if active.capture is not None:
+        return active.capture.record(call, operands)
+    if call.launch is None:
+        call.launch = backend_for(call.result.device).prepare(call)
+    buffer = call.launch([(x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x for x in operands])
+    return new_tensor(Storage(buffer, call.result), call.result)
+
+
+def _check(signature: tuple[Any, ...]) -> Call:
+    primitive, attrs, *operands = signature
+    call: Call = primitive.check(tuple(operands), attrs)
+    backend = backend_for(call.result.device)
+    if primitive.name in backend.missing_primitives:
+        raise UnsupportedError(f"{backend.device} has no {primitive.name} operation; move the operands with .to('cpu')")
+    for dtype in (call.result.dtype, *call.dtypes):
+        _require_dtype(backend, dtype)
+    if len(_calls) >= _MOST_CALLS:
+        _calls.clear()
+    _calls[signature] = call
+    return call
+
+
+def _require_dtype(backend: Backend, dtype: DType) -> None:
+    if dtype in backend.missing_dtypes:
+        raise UnsupportedError(f"{backend.device} has no {dtype.name}; convert with .float(), or use the CPU")
+
+
+def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] | None:
+    """Turn NumPy scalars into numbers and bring along the CPU tensors that may mix. None if there is no need."""
+    found = list(dict.fromkeys(x.device for x in operands if isinstance(x, DispatchTensor)))
+    home = next((device for device in found if device is not CPU), CPU)
+    mended = []
+    for position, x in enumerate(operands):
+        if not isinstance(x, DispatchTensor):
+            x = as_number(x, primitive.name)
+        elif x.device is not home:
+            if x.device is not CPU or (x.ndim and primitive.operand_name(position) != "index"):
+                raise DeviceError(
+                    f"{primitive.name}: operands are on {' and '.join(map(str, found))}. "
+                    f"Move the {x.layout} on {x.device} with .to('{home}')"
+                )
+            x = move(x, home)
+        mended.append(x)
+    return None if all(new is old for new, old in zip(mended, operands)) else mended
+
+
+def as_number(value: Any, operation: str) -> dtypes.Scalar:
+    """A Python or NumPy number as a plain bool, int or float."""
+    if type(value) in (bool, int, float):
+        return value
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real | dtypes.bfloat16.numpy.type):
+        return float(value)
+    raise DTypeError(f"{operation}: expected a tensor or a number, got {type(value).__name__}; use autodiff.tensor()")
+
+
+def set_default_dtype(dtype: DType) -> None:
+    """Choose the dtype of Python floats and of new floating tensors."""
+    dtypes.set_default_float(dtype)
+    _calls.clear()
+
+
+def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:
+    """A disabled tensor that shares `tensor`'s storage. No backend is involved."""
+    layout, shift = primitive.restride(tensor.layout, attrs)
+    return new_tensor(tensor.storage, layout, tensor.offset + shift if layout.size else 0)
+
+
+def copy(tensor: DispatchTensor, dtype: DType | None = None) -> Any:
+    return run(primitives.cast, (tensor,), (dtype or tensor.dtype,))
+
+
+def write(target: DispatchTensor, source: DispatchTensor) -> None:
+    """Overwrite `target`'s elements with `source`, broadcast, cast and moved to fit."""
+    if target.storage.refusal:
+        raise ArgumentError(target.storage.refusal)
+    if source.device is not target.device:
+        source = move(source, target.device)
+    if source.dtype is not target.dtype or source.storage is target.storage:
+        source = copy(source, target.dtype)
+    if source.shape != target.shape:
+        source = view(primitives.expand, source, (target.shape,))
+    launch = _prepare_write(target.layout, source.layout, active.capture is None)
+    if active.capture is not None:
+        active.capture.write(target, source)
+    elif launch is not None:
+        launch((target.storage.buffer, target.offset), (source.storage.buffer, source.offset))
+    target.storage.writes += 1
+
+
+@lru_cache(maxsize=1 << 12)
+def _prepare_write(target: Layout, source: Layout, for_real: bool) -> Callable[[Place, Place], None] | None:
+    if target.overlaps:
+        raise ArgumentError(f"cannot write to a {target} whose elements share memory, as after expand; .clone() it")
+    return backend_for(target.device).prepare_write(target, source) if for_real and target.size else None
+
+
+def move(tensor: DispatchTensor, device: Device) -> Any:
+    """A row-major copy on `device`, by the transfer matrix."""
+    destination = backend_for(device)
+    _require_dtype(destination, tensor.dtype)
+    result = layout_of(tensor.shape, tensor.dtype, device)
+    if active.capture is not None:
+        return active.capture.move(tensor, result)
+    if not tensor.layout.contiguous:
+        tensor = copy(tensor)
+    route = route_between(tensor.device.type, device.type)
+    place = (tensor.storage.buffer, tensor.offset)
+    return wrap(route.move(backend_for(tensor.device), destination, place, tensor.layout.dense), result)
+
+
+def from_host(array: np.ndarray, device: Device) -> Any:
+    """A tensor with a copy of an array."""
+    dtype, backend = dtypes.as_dtype(array.dtype), backend_for(device)
+    _require_dtype(backend, dtype)
+    array, layout = np.asarray(array, dtype.numpy, order="C"), layout_of(array.shape, dtype, device)
+    if active.capture is not None:
+        return active.capture.constant(array, layout)
+    return wrap(backend.upload(array), layout)
+
+
+def to_host(tensor: DispatchTensor, operation: str = "reading a tensor") -> np.ndarray:
+    """A copy of a tensor's values. It waits for the device, and raises any fault reported there."""
+    if active.capture is not None:
+        raise CaptureError(
+            f"{active.capture.user_line()}: {operation} needs values, which a compiled function does not have. "
+            "Return the tensor and read it outside, or choose between values with autodiff.where"
+        )
+    if not tensor.layout.contiguous:
+        tensor = copy(tensor)
+    return backend_for(tensor.device).download((tensor.storage.buffer, tensor.offset), tensor.layout.dense)
+
+
+def runtime_value(read: Callable[[], Any], dtype: DType, device: Device) -> Any:
+    """A number that a compiled function must read afresh at each call, such as a learning rate.
+
+    Eagerly this is `read()`. Under capture it is a 0-d tensor, so use it only in tensor arithmetic.
+    """
+    return read() if active.capture is None else active.capture.feed(read, layout_of((), dtype, device))
+
+
+def assume(read: Callable[[], Any]) -> Any:
+    """Return `read()`. A function being captured is captured again whenever the answer changes."""
+    return read() if active.capture is None else active.capture.assume(read)
+
+
+def refuse_capture(operation: str, remedy: str) -> None:
+    """Raise if a function is being captured, for work on the host that a replay would leave out."""
+    if active.capture is not None:
+        raise CaptureError(f"{active.capture.user_line()}: {operation} cannot be part of a compiled function; {remedy}")

@@ -1,0 +1,137 @@
+"""The NumPy forms that take more than a line, mostly where NumPy's own answer is inexact or slow."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dispatch.layout import Shape
+
+_ERF_KNOTS_PER_UNIT, _ERF_SATURATES = 1024, 6
+_SUM_BLOCK = 256
+_SHORT = 16
+
+
+@cache
+def _erf_table(dtype: np.dtype[Any]) -> np.ndarray:
+    """Taylor coefficients of erf at each knot, highest power first, in units of the knot spacing."""
+    x = np.arange(_ERF_SATURATES * _ERF_KNOTS_PER_UNIT + 1) / _ERF_KNOTS_PER_UNIT
+    derivatives = [np.array([math.erf(knot) for knot in x]), 2 / math.sqrt(math.pi) * np.exp(-x * x)]
+    for order in range(2, 6 if dtype == np.float64 else 3):
+        derivatives.append(-2 * x * derivatives[-1] - 2 * (order - 2) * derivatives[-2])
+    terms = [d / math.factorial(order) / _ERF_KNOTS_PER_UNIT**order for order, d in enumerate(derivatives)]
+    return np.array(terms[::-1], dtype)
+
+
+def erf(a: Any) -> Any:
+    highest, *others = _erf_table(a.dtype)
+    position = np.minimum(np.abs(a), _ERF_SATURATES) * _ERF_KNOTS_PER_UNIT
+    nearest = np.rint(position)
+    position -= nearest
+    knot = nearest.astype(np.intp)
+    total = highest.take(knot, mode="clip")  # NaN has no knot, and reaches the result through `position`
+    for coefficients in others:
+        total *= position
+        total += coefficients.take(knot, mode="clip")
+    return np.copysign(total, a)
+
+
+def power(a: Any, b: Any) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b + np.zeros_like(a) if np.size(b) == 1 else b)  # NumPy's shortcuts differ at -inf and -0
+    reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
+    return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0))).astype(a.dtype)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    if condition.size < 2048 or a.dtype.kind != "f" or type(condition) is not np.ndarray:
+        return np.where(condition, a, b)
+    # np.where branches on each element, which on a random mask is several times slower than masking bits.
+    bits = np.dtype(f"i{a.dtype.itemsize}")
+    first, second = np.asarray(a).view(bits), np.asarray(b).view(bits)
+    if second.ndim == 0 and second == 0:
+        return (first * condition).view(a.dtype)
+    return ((first ^ second) * condition ^ second).view(a.dtype)
+
+
+def blocked_sum(a: Any, dims: Shape) -> Any:
+    """NumPy sums pairwise only along the dimension that is contiguous, so long ones are cut into blocks."""
+    if a.dtype.kind != "f":
+        return np.sum(a, dims, np.int64, keepdims=True)
+    for dim in dims:
+        while a.shape[dim] > 4 * _SUM_BLOCK and a.strides[dim] != a.itemsize:
+            rows = np.moveaxis(a, dim, 0)
+            whole = len(rows) - len(rows) % _SUM_BLOCK
+            blocks = rows[:whole].reshape(whole // _SUM_BLOCK, _SUM_BLOCK, *rows.shape[1:]).sum(1)
+            a = np.moveaxis(np.concatenate([blocks, rows[whole:]]), 0, dim)
+        a = np.add.reduce(a, dim, keepdims=True)
+    return a if dims else a.copy()
+
+
+def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
+    """NumPy's reductions pay for each row, so a short dimension is folded slice by slice."""
+    for dim in dims:
+        if 1 < a.shape[dim] <= _SHORT and a.size > 4096:
+            first, second, *rest = np.split(a, a.shape[dim], dim)
+            a = combine(first, second)
+            for part in rest:
+                combine(a, part, out=a)
+        else:
+            a = combine.reduce(a, dim, keepdims=True)
+    return a if dims else a.copy()
+
+
+def first_true(a: Any, dims: Shape) -> Any:
+    kept = [dim for dim in range(a.ndim) if dim not in dims]
+    length = math.prod(a.shape[dim] for dim in dims)
+    rows = a.transpose(*kept, *dims).reshape(-1, length)
+    position = np.argmax(rows, 1)
+    position[(position == 0) & ~rows[:, 0]] = length - 1
+    return position.reshape([1 if dim in dims else n for dim, n in enumerate(a.shape)])
+
+
+def pad(a: Any, value: Any, padding: tuple[tuple[int, int, int], ...]) -> Any:
+    spans = [n + max(n - 1, 0) * between for n, (_, _, between) in zip(a.shape, padding)]
+    result = np.full_like(a, value, shape=[before + span + after for span, (before, after, _) in zip(spans, padding)])
+    result[tuple(slice(before, before + span, between + 1) for span, (before, _, between) in zip(spans, padding))] = a
+    return result
+
+
+def _one_row(index: Any, dim: int) -> Any | None:
+    """The index as a vector, if it is merely repeated along every other dimension."""
+    if index.size and all(other == dim or index.strides[other] == 0 or n == 1 for other, n in enumerate(index.shape)):
+        return index[tuple(slice(None) if other == dim else 0 for other in range(index.ndim))]
+    return None
+
+
+def gather(a: Any, index: Any, dim: int) -> Any:
+    row = _one_row(index, dim)
+    return np.take_along_axis(a, index, dim) if row is None else np.take(a, row, dim)
+
+
+def _flat_positions(shape: Shape, index: Any, dim: int) -> Any:
+    row = _one_row(index, dim)
+    places = list(np.indices(index.shape, sparse=True))
+    places[dim] = (index if row is None else row.reshape(places[dim].shape)).astype(np.intp) % max(shape[dim], 1)
+    positions = sum(place * math.prod(shape[other + 1 :]) for other, place in enumerate(places))
+    return np.broadcast_to(positions, index.shape).reshape(-1)
+
+
+def scatter(a: Any, index: Any, source: Any, dim: int) -> Any:
+    result = a.copy()
+    result.reshape(-1)[_flat_positions(a.shape, index, dim)] = source.reshape(-1)
+    return result
+
+
+def scatter_add(a: Any, index: Any, source: Any, dim: int) -> Any:
+    result = a.copy()
+    np.add.at(result.reshape(-1), _flat_positions(a.shape, index, dim), source.reshape(-1))
+    return result
+
+
+def random_bits(seed: Any, counter: Any, blocks: int, device: object) -> Any:
+    generator = np.random.Philox(key=int(seed) % 2**64, counter=int(counter))
+    return generator.random_raw(4 * blocks).view(np.int32).reshape(blocks, 8)

@@ -1,0 +1,152 @@
+"""The dispatch tensor: a view of a storage, with a backend kind and an autodiff context."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from dispatch.devices import Device, Kind
+from dispatch.dtypes import DType
+from dispatch.errors import CaptureError
+from dispatch.layout import Layout, Size
+
+Checkpointing = Literal["none", "balanced"]
+
+
+class Disabled:
+    """The context of a tensor that gradients treat as a constant."""
+
+    __slots__ = ()
+    enabled = False
+    node = None
+    checkpointing = None
+
+    def __repr__(self) -> str:
+        return "Disabled"
+
+
+class Enabled:
+    """The context of a tracked tensor. It owns the tensor's graph node, which is opaque here."""
+
+    __slots__ = ("checkpointing", "node", "recipe")
+    enabled = True
+
+    def __init__(self, node: Any, checkpointing: Checkpointing = "none") -> None:
+        self.node = node
+        self.checkpointing = checkpointing
+        self.recipe: Any = None  # under "balanced": how to compute the value again
+
+    def __repr__(self) -> str:
+        return f"Enabled(checkpointing={self.checkpointing!r})"
+
+
+DISABLED = Disabled()
+
+
+class Clock:
+    """Counts a plan's replays, so that it need not visit each storage that it writes."""
+
+    __slots__ = ("ticks",)
+
+    def __init__(self) -> None:
+        self.ticks = 0
+
+
+class Storage:
+    """A backend's buffer, shared by views. `layout` is the row-major one that it was made for."""
+
+    __slots__ = ("__weakref__", "buffer", "clocks", "layout", "refusal", "writes")
+
+    def __init__(self, buffer: Any, layout: Layout) -> None:
+        self.buffer = buffer
+        self.layout = layout
+        self.writes = 0
+        self.clocks: tuple[Clock, ...] = ()
+        self.refusal: str | None = None  # why writes are refused, if they are
+
+    @property
+    def version(self) -> int:
+        """Moves whenever the contents may have changed."""
+        return self.writes + sum(clock.ticks for clock in self.clocks) if self.clocks else self.writes
+
+
+class CapturedStorage(Storage):
+    """The storage of a value that has been recorded but not computed."""
+
+    __slots__ = ()
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.writes, self.clocks, self.refusal = layout, 0, (), None
+
+    @property
+    def buffer(self) -> Any:  # type: ignore[override]
+        raise CaptureError(
+            "this tensor was made while a compiled function was being captured, and has no values. "
+            "Return it from the function, or store it on a module"
+        )
+
+    def fill(self, buffer: Any) -> None:
+        """Become an ordinary storage, for every tensor that views this one."""
+        storage: Storage = self
+        storage.__class__ = Storage
+        storage.buffer = buffer
+
+
+class DispatchTensor:
+    """What every operation dispatches on. `autodiff.Tensor` adds gradients and methods."""
+
+    __slots__ = ("__weakref__", "context", "layout", "offset", "origin", "storage")
+    storage: Storage
+    layout: Layout
+    offset: int
+    context: Disabled | Enabled
+    origin: Any  # for a view, how it was made; opaque here
+
+    @property
+    def shape(self) -> Size:
+        return self.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.layout.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def device(self) -> Device:
+        return self.layout.device
+
+    @property
+    def kind(self) -> str:
+        """The kind of backend that holds the values, or `"capture"` while they are only recorded."""
+        return Kind.CAPTURE if isinstance(self.storage, CapturedStorage) else self.layout.device.type
+
+    @property
+    def autodiff(self) -> Disabled | Enabled:
+        return self.context
+
+
+_result_class: type[DispatchTensor] = DispatchTensor
+
+
+def use_tensor_class(cls: type[DispatchTensor]) -> None:
+    """Make every result an instance of `cls`, so that a tensor is one object and not a wrapper."""
+    global _result_class
+    _result_class = cls
+
+
+def new_tensor(storage: Storage, layout: Layout, offset: int = 0) -> Any:
+    """A disabled tensor that views `storage`."""
+    tensor = object.__new__(_result_class)
+    tensor.storage = storage
+    tensor.layout = layout
+    tensor.offset = offset
+    tensor.context = DISABLED
+    tensor.origin = None
+    return tensor
+
+
+def wrap(buffer: Any, layout: Layout) -> Any:
+    """A tensor that owns a new row-major buffer."""
+    return new_tensor(Storage(buffer, layout), layout)

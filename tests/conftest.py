@@ -1,0 +1,37 @@
+"""Fixtures that run a test on each device that works here."""
+
+import os
+
+os.environ.setdefault("AUTODIFF_JUNK", "1")
+
+import pytest
+
+import autodiff as ad
+
+KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
+REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
+
+
+def device_of(kind):
+    """The first device of a kind. Its absence is a skip, unless CI must have it."""
+    try:
+        return ad.zeros(1, device=kind).device
+    except ad.DeviceUnavailableError as error:
+        if kind in REQUIRED:
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(params=KINDS)
+def device(request):
+    return device_of(request.param)
+
+
+@pytest.fixture(params=KINDS)
+def other_device(request):
+    return device_of(request.param)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    ad.default_generator.manual_seed(0)
