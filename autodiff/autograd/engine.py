@@ -139,6 +139,8 @@ def propagate(
             if node not in sums:
                 continue
             total = _hooked(node, sums.pop(node).total(node))
+            if node.retained is not None and (tensor := node.retained()) is not None:
+                accumulate_grad(tensor, total, create_graph)
             if isinstance(node, Leaf) if wanted is None else node in wanted:
                 deliver(node, total)
             needed = [parent in useful for parent in node.parents]

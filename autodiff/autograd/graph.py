@@ -20,7 +20,7 @@ next_order = itertools.count().__next__
 class Node:
     """How one tensor was made. A node's `order` is greater than its parents'."""
 
-    __slots__ = ("__weakref__", "hooks", "layout", "name", "order", "parents")
+    __slots__ = ("__weakref__", "hooks", "layout", "name", "order", "parents", "retained")
 
     def __init__(self, name: str, layout: Layout, parents: Sequence[Node]) -> None:
         self.name = name
@@ -28,6 +28,7 @@ class Node:
         self.parents = parents
         self.order = next_order()
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
+        self.retained: weakref.ref[Tensor] | None = None  # the result whose `.grad` is filled, by `retain_grad`
 
     def backward(self, gradient: Any, needed: Sequence[bool]) -> Sequence[Any]:
         """For each parent that is needed, its share of the gradient, or None.

@@ -11,16 +11,23 @@ from typing import Any
 
 class _Mode(threading.local):
     enabled = True
+    inference = False  # while set, `enabled` stays off
 
     def __init__(self) -> None:
-        self.outer: list[bool] = []
+        self.outer: list[tuple[bool, bool]] = []
 
 
 mode = _Mode()
 
 
 def is_grad_enabled() -> bool:
+    """Whether operations on this thread are being recorded."""
     return mode.enabled
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return mode.inference
 
 
 class GradMode:
@@ -29,11 +36,11 @@ class GradMode:
     enabled: bool
 
     def __enter__(self) -> None:
-        mode.outer.append(mode.enabled)
-        mode.enabled = self.enabled
+        mode.outer.append((mode.enabled, mode.inference))
+        mode.enabled = self.enabled and not mode.inference
 
     def __exit__(self, *exception: object) -> None:
-        mode.enabled = mode.outer.pop()
+        mode.enabled, mode.inference = mode.outer.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -71,6 +78,20 @@ class enable_grad(_FixedMode):
     enabled = True
 
 
+class inference_mode(GradMode):
+    """Like `no_grad`, but `enable_grad` has no effect inside. `inference_mode(False)` records again."""
+
+    def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: bool = True) -> None:
+        self.enabled = not mode
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        mode.enabled, mode.inference = self.enabled, not self.enabled
+
+
 class set_grad_enabled(GradMode):
     """Turns recording on or off at once, and back again if used as a `with` block."""
 
@@ -92,5 +113,5 @@ class set_grad_enabled(GradMode):
 
 
 def _swap(enabled: bool) -> bool:
-    before, mode.enabled = mode.enabled, enabled
+    before, mode.enabled = mode.enabled, enabled and not mode.inference
     return before
