@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from autodiff.optim.optimizer import BuiltInOptimizer, Settings
+from autodiff.functions.pointwise import maximum
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, settings_of, stored, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -15,6 +16,8 @@ def _log(beta: float) -> float:
 
 
 class Adam(BuiltInOptimizer):
+    """Steps along a running mean of the gradient, divided by its running root mean square."""
+
     def __init__(
         self,
         params: Iterable[Any],
@@ -22,36 +25,69 @@ class Adam(BuiltInOptimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "betas": betas,
-                "eps": eps,
-                "weight_decay": weight_decay,
-                "decoupled_weight_decay": decoupled_weight_decay,
-            },
-        )
+        super().__init__(params, settings_of(locals()))
+
+    def check_settings(self, group: dict[str, Any]) -> None:
+        super().check_settings(group)
+        betas = group["betas"]
+        self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         number = settings.number
+        maximize, decays, decoupled, amsgrad = settings.holds(
+            "maximize", "weight_decay", "decoupled_weight_decay", "amsgrad"
+        )
+        gradient = settings.gradients(maximize, decays and not decoupled)
+        shrink = number(lambda s: 1 - s["lr"] * s["weight_decay"]) if decays and decoupled else None
         beta1, beta2 = number(lambda s: s["betas"][0]), number(lambda s: s["betas"][1])
         rest1, rest2 = number(lambda s: 1 - s["betas"][0]), number(lambda s: 1 - s["betas"][1])
-        eps = number(lambda s: s["eps"])
-        decays = settings.holds(lambda s: s["weight_decay"])
-        decoupled = settings.holds(lambda s: s["decoupled_weight_decay"])
-        decay = number(lambda s: 1 - s["lr"] * s["weight_decay"] if decoupled else s["weight_decay"])
+        log1, log2 = number(lambda s: _log(s["betas"][0])), number(lambda s: _log(s["betas"][1]))
+        minus_lr, eps = number(lambda s: -s["lr"]), number(lambda s: s["eps"])
         for count, members in self.count_step(params):
             # 1 - beta**count, by expm1, since the plain form loses half its digits in float32.
-            count = count.to(params[0].dtype.computed)
-            step_size = number(lambda s: -s["lr"]) / (count * number(lambda s: _log(s["betas"][0]))).expm1()
-            unbias = 1 / (-(count * number(lambda s: _log(s["betas"][1]))).expm1()).sqrt()
+            step_size = minus_lr / (count * log1).expm1()
+            unbias = 1 / (-(count * log2).expm1()).sqrt()
             for p in members:
-                grad: Any = p.grad
-                grad = grad + decay * p if decays and not decoupled else grad
-                mean, square = self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
-                mean.copy_(beta1 * mean + rest1 * grad)
-                square.copy_(beta2 * square + rest2 * (grad * grad))
-                p.copy_((p * decay if decays and decoupled else p) - step_size * mean / (square.sqrt() * unbias + eps))
+                grad, mean, square = gradient(p), self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
+                mean = stored(mean, beta1 * wide(mean) + rest1 * grad)
+                square = stored(square, beta2 * wide(square) + rest2 * (grad * grad))
+                if amsgrad:
+                    largest = self.slot(p, "max_exp_avg_sq")
+                    square = stored(largest, maximum(wide(largest), square))
+                start = wide(p) if shrink is None else wide(p) * shrink
+                p.copy_(start - step_size * mean / (square.sqrt() * unbias + eps))
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, instead of joining the gradient."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(params, **settings_of(locals()), decoupled_weight_decay=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # even if plain Adam saved it

@@ -1,103 +1,203 @@
-"""What all optimizers share."""
+"""What all optimizers share, a user's own included: parameter groups, state, and saving both."""
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from autodiff import changes
-from autodiff.autograd import enable_grad, no_grad
-from autodiff.functions.creation import zeros, zeros_like
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
+from dispatch.errors import ArgumentError, DTypeError
+from dispatch.layout import Layout
 
-Group = dict[str, Any]
+State = dict[Tensor, dict[str, Any]]
+_MEMBERS = ("params", "param_names")
+
+
+class Group(dict[str, Any]):
+    """Parameters and their settings. A compiled function that reads a setting is captured again when it changes."""
+
+    def __getitem__(self, key: str) -> Any:
+        self._watch(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")
+        super().__setitem__(key, value)
+
+    def _watch(self, key: str) -> None:
+        if execute.active.capture is not None and key not in _MEMBERS and not isinstance(dict.get(self, key), Tensor):
+            execute.assume(lambda: copy.copy(dict.get(self, key)))
 
 
 class Optimizer:
+    """The base of optimizers. A subclass writes `step`, from `self.param_groups` and `self.state`."""
+
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
-        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []
-        self.add_param_group({"params": list(params)})
+        self._revision = 0  # moves whenever a tensor of state is replaced by another
+        self._placed: dict[Tensor, Layout] = {}  # each parameter's layout when its state last followed it
+        self._epoch = -1
+        self._state: State = defaultdict(dict)
+        if isinstance(params, Tensor):
+            raise DTypeError(f"{type(self).__name__}: expected an iterable of tensors, got one tensor; pass [tensor]")
+        entries = self._in_order(params)
+        if not entries:
+            raise ArgumentError(f"{type(self).__name__}: got no parameters; an iterator of them can be used only once")
+        for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
+            self.add_param_group(group)
 
-    def add_param_group(self, param_group: Group) -> None:
-        self.param_groups.append({**self.defaults, **param_group})
-        changes.bump()
+    # Groups
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
-            for p in group["params"]:
-                if set_to_none:
-                    p.grad = None
-                elif p.grad is not None:
-                    p.grad.detach().zero_()
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Optimize more parameters. Settings that the group leaves out are the optimizer's defaults."""
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise DTypeError(f"{type(self).__name__}: a parameter group is a dict with the key 'params'")
+        group = {**param_group, **{key: value for key, value in self.defaults.items() if key not in param_group}}
+        params = [group["params"]] if isinstance(group["params"], Tensor) else self._in_order(group["params"])
+        if params and all(isinstance(p, tuple) for p in params):
+            group["param_names"], params = map(list, zip(*params))
+        self._check_new(params)
+        self.check_settings(group)
+        self.param_groups.append(Group(group, params=params))
+        self._placed.update({p: p.layout for p in params})
+        self._revise()
 
+    def check_settings(self, group: dict[str, Any]) -> None:
+        """Raise if a new group's settings are out of range. The base class accepts any."""
 
-class Settings:
-    """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
+    def _in_order(self, params: Iterable[Any]) -> list[Any]:
+        if isinstance(params, set | frozenset):
+            raise DTypeError(f"{type(self).__name__}: a set's order changes between runs; pass a list of parameters")
+        return list(params)
 
-    def __init__(self, optimizer: Optimizer, position: int, like: Tensor) -> None:
-        self._optimizer, self._position, self._like = optimizer, position, like
+    def _check_new(self, params: list[Any]) -> None:
+        name, seen = type(self).__name__, set(self._params())
+        for p in params:
+            if not isinstance(p, Tensor):
+                raise DTypeError(f"{name}: can only optimize tensors, got {type(p).__name__}; use model.parameters()")
+            if not p.is_leaf:
+                raise ArgumentError(f"{name}: a {p.layout} is not a leaf; convert or move it before requires_grad_()")
+            if p in seen:
+                raise ArgumentError(f"{name}: a {p.layout} is given twice; list each parameter once, in one group")
+            seen.add(p)
 
-    def number(self, read: Callable[[Group], float]) -> Any:
-        """A number for tensor arithmetic. A compiled step reads it again at each call."""
-        groups = self._optimizer
-        return execute.runtime_value(
-            lambda: float(read(groups.param_groups[self._position])), self._like.dtype.computed, self._like.device
-        )
+    def _params(self) -> list[Tensor]:
+        return [p for group in self.param_groups for p in group["params"]]
 
-    def holds(self, test: Callable[[Group], Any]) -> bool:
-        """A condition to branch on. A compiled step is captured again when it changes."""
-        return execute.assume(lambda: bool(test(self._optimizer.param_groups[self._position])))
-
-
-class BuiltInOptimizer(Optimizer):
-    """Steps each group's parameters in batches of one device and dtype, which share their settings."""
+    # Steps
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with enable_grad():
-            loss = closure() if closure else None
-        with no_grad():
-            for position, group in enumerate(self.param_groups):
-                batches = defaultdict(list)
-                for p in group["params"]:
-                    if p.grad is not None:
-                        batches[p.device, p.dtype].append(p)
-                for params in batches.values():
-                    self.update(params, Settings(self, position, params[0]))
-        return loss
+        """Update the parameters from their gradients. `closure` computes the loss again, and its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
 
-    def update(self, params: list[Tensor], settings: Settings) -> None:
-        raise NotImplementedError
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or with `set_to_none=False` fill it with zeros."""
+        for p in self._params():
+            if set_to_none:
+                p.grad = None
+            elif p.grad is not None:
+                p.grad = p.grad.detach().zero_()
 
-    def slot(self, p: Tensor, name: str) -> Tensor:
-        """A tensor of state shaped like `p`, which starts at zero and follows `p` to another device or dtype."""
-        state = self.state[p]
-        with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
-            state[name] = state[name].to(p) if name in state else zeros_like(p)
-        return state[name]
+    # State
 
-    def count_step(self, params: list[Tensor]) -> list[tuple[Tensor, list[Tensor]]]:
-        """Add one to each parameter's `step`. Gives each count with the parameters that share it.
+    @property
+    def state(self) -> State:
+        """A dict for each parameter. Its tensors follow the parameter to another device or dtype."""
+        if self._epoch != changes.epoch:  # moving a parameter moves the epoch
+            self._follow_parameters()
+            self._epoch = changes.epoch
+        return self._state
 
-        The count lives on the device, so a step that a fault cancels is not counted. Parameters that have
-        always stepped together share one tensor, so what depends on the count is computed once.
-        """
-        sharing = defaultdict(list)
-        for p in params:
-            sharing[self.state[p].get("step")].append(p)
-        holders = [id(state.get("step")) for state in self.state.values()]
-        counts = []
-        for count, members in sharing.items():
-            device = members[0].device
-            if count is None or count.device is not device or holders.count(id(count)) > len(members):
-                with execute.capturing(None):
-                    count = zeros((), dtype=float32, device=device) if count is None else count.to(device, copy=True)
-                for p in members:
-                    self.state[p]["step"] = count
-                changes.bump()
-            counts.append((count.add_(1), members))
-        return counts
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+        self._placed = {p: p.layout for p in self._params()}
+        self._state_replaced()
+
+    def _revise(self) -> None:
+        self._revision += 1
+        changes.bump()
+
+    def _follow_parameters(self) -> None:
+        moved = False
+        for p in self._params():
+            before, self._placed[p] = self._placed.get(p, p.layout), p.layout
+            if (before.device, before.dtype) != (p.device, p.dtype) and p in self._state:
+                self._state[p].update(_copied_for(p, self._state[p]))
+                moved = True
+        if moved:
+            self._state_replaced()
+
+    def _state_replaced(self) -> None:
+        self._revise()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with each parameter replaced by its position."""
+        position = {p: i for i, p in enumerate(self._params())}
+        state = {position.get(p, p) if isinstance(p, Tensor) else p: dict(kept) for p, kept in self.state.items()}
+        for kept in state.values():
+            if isinstance(kept.get("step"), Tensor):
+                kept["step"] = kept["step"].to("cpu", copy=True)  # parameters may share one count
+        groups = [{**group, "params": [position[p] for p in group["params"]]} for group in self.param_groups]
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take a copy of saved settings and state. Nothing changes if they do not fit the parameters."""
+        execute.refuse_capture("load_state_dict", "load before calling it")
+        saved = copy.deepcopy(state_dict["param_groups"])
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
+        if theirs != ours:
+            raise ArgumentError(f"load_state_dict: the saved groups hold {theirs} parameters, but these hold {ours}")
+        owners = dict(zip((i for group in saved for i in group["params"]), self._params()))
+        state: State = defaultdict(dict)
+        for key, kept in state_dict["state"].items():
+            if key in owners:
+                state[owners[key]] = self._restored(owners[key], kept)
+            else:
+                state[key] = copy.deepcopy(kept)
+        for group, settings in zip(self.param_groups, saved):
+            merged = {**self.defaults, **settings, "params": group["params"]}
+            if "param_names" in group:
+                merged.setdefault("param_names", group["param_names"])
+            group.clear()
+            group.update(merged)
+        self.state = state
+
+    def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
+        return _copied_for(p, kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_state": self.state, "_placed": {}, "_epoch": -1}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.state = attributes.get("state", self._state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for position, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {position}")
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _copied_for(p: Tensor, value: Any, key: str | None = None) -> Any:
+    """A copy of a parameter's state, on its device and, counts aside, in its dtype."""
+    if isinstance(value, Tensor):
+        dtype = p.dtype if value.dtype.is_floating_point else value.dtype
+        with execute.capturing(None):
+            return value.detach().to(p.device, float32 if key == "step" else dtype, copy=True)
+    if isinstance(value, dict):
+        return {name: _copied_for(p, item, name) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copied_for(p, item) for item in value)
+    return copy.deepcopy(value)

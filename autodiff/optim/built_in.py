@@ -1,0 +1,165 @@
+"""The base of the built-in optimizers, written so that one capture of `step` serves every later call."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from autodiff.autograd import enable_grad, no_grad
+from autodiff.functions.creation import full, full_like
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.dtypes import float32
+from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
+
+Read = Callable[[dict[str, Any]], Any]
+
+_NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value", "rho")
+
+
+class Settings:
+    """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
+
+    def __init__(self, optimizer: Optimizer, position: int, like: Tensor) -> None:
+        self._optimizer, self._position, self._like = optimizer, position, like
+
+    def current(self) -> dict[str, Any]:
+        """The settings as a plain dict, which a compiled step does not watch."""
+        return self._optimizer.param_groups[self._position].copy()
+
+    def number(self, read: Read) -> Any:
+        """A number for tensor arithmetic. A compiled step reads it again at each call."""
+        return execute.runtime_value(lambda: float(read(self.current())), self._like.dtype.computed, self._like.device)
+
+    def holds(self, *names: str) -> tuple[bool, ...]:
+        """Whether each setting is on, to branch on. A compiled step is captured again when that changes."""
+
+        def read() -> tuple[bool, ...]:
+            group = self.current()
+            return tuple([bool(group[name]) for name in names])
+
+        return execute.assume(read)
+
+    def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:
+        """A function from a parameter to the gradient to descend, weight decay included."""
+        decay = self.number(lambda s: s["weight_decay"]) if decays else None
+
+        def gradient(p: Tensor) -> Tensor:
+            assert p.grad is not None
+            grad = -wide(p.grad) if maximize else wide(p.grad)
+            return grad + decay * wide(p) if decays else grad
+
+        return gradient
+
+
+def wide(x: Tensor) -> Tensor:
+    """A tensor in the dtype that it is computed in: in float16, `eps` and small squares would be zero."""
+    dtype = x.dtype.computed
+    return x if dtype is x.dtype else x.to(dtype)
+
+
+def stored(slot: Tensor, value: Tensor) -> Tensor:
+    """Write `value` to a tensor of state, and give it back unrounded."""
+    slot.copy_(value)
+    return value
+
+
+class BuiltInOptimizer(Optimizer):
+    """Steps each group's parameters in batches of one device and dtype, which share their settings."""
+
+    def check_settings(self, group: dict[str, Any]) -> None:
+        for name in _NEVER_NEGATIVE:
+            if name in self.defaults:
+                self.require(group[name] >= 0, f"{name} must be 0 or more, got {group[name]}")
+        if group["differentiable"]:
+            raise UnsupportedError(f"{type(self).__name__}: differentiable=True is not supported; see docs/optim.md")
+
+    def require(self, holds: Any, problem: str) -> None:
+        if not holds:
+            raise ArgumentError(f"{type(self).__name__}: {problem}")
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with enable_grad():
+            loss = None if closure is None else closure()
+        with no_grad():
+            for position, group in enumerate(self.param_groups):
+                batches = defaultdict(list)
+                for p in group["params"]:
+                    if p.grad is not None:
+                        batches[p.device, p.dtype].append(p)
+                for params in batches.values():
+                    self.update(params, Settings(self, position, params[0]))
+        execute.assume(lambda: (self._revision, len(self._state)))  # a plan holds these very tensors of state
+        return loss
+
+    def update(self, params: list[Tensor], settings: Settings) -> None:
+        """Do the arithmetic of one batch."""
+        raise NotImplementedError
+
+    def slot(self, p: Tensor, name: str, start: float = 0.0) -> Tensor:
+        """A tensor of state shaped like `p`."""
+        state = self.state[p]
+        if state.get(name) is None:
+            with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
+                state[name] = full_like(p, start)
+            self._revise()
+        return state[name]
+
+    def count_step(self, params: list[Tensor]) -> list[tuple[Tensor, list[Tensor]]]:
+        """Add one to each parameter's `step`. Gives each count with the parameters that share it.
+
+        The count lives on the device, so a step that a fault cancels is not counted. Parameters that have
+        always stepped together share one tensor, so what depends on the count is computed once.
+        """
+        state = self.state
+        sharing = defaultdict(list)
+        for p in params:
+            sharing[state[p].get("step", 0)].append(p)
+        holders = Counter(id(kept.get("step")) for kept in state.values())
+        counts = []
+        for count, members in sharing.items():
+            if not isinstance(count, Tensor) or holders[id(count)] > len(members):
+                count = self._new_count(count, members)
+            counts.append((count.add_(1).to(params[0].dtype.computed), members))
+        return counts
+
+    def _new_count(self, start: Tensor | float, members: list[Tensor]) -> Tensor:
+        device = members[0].device
+        with execute.capturing(None):
+            if isinstance(start, Tensor):
+                count = start.to(device, copy=True)
+            else:
+                count = full((), start, dtype=float32, device=device)
+        for p in members:
+            self._state[p]["step"] = count
+        self._revise()
+        return count
+
+    def _state_replaced(self) -> None:
+        """Share equal counts again."""
+        equal = defaultdict(list)
+        with execute.capturing(None):
+            for position, group in enumerate(self.param_groups):
+                for p in group["params"]:
+                    if (count := self._state.get(p, {}).get("step")) is not None:
+                        value = count.item() if isinstance(count, Tensor) else count
+                        equal[value, position, p.device, p.dtype].append(p)
+        for (value, *_), members in equal.items():
+            self._new_count(value, members)
+        super()._state_replaced()
+
+    def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
+        for name, value in kept.items():
+            if name != "step" and isinstance(value, Tensor) and value.shape != p.shape:
+                raise ShapeError(
+                    f"load_state_dict: {name} has shape {tuple(value.shape)}, but its parameter has {tuple(p.shape)}; "
+                    "give the optimizer its parameters in the order that they were saved in"
+                )
+        return super()._restored(p, kept)
+
+
+def settings_of(arguments: dict[str, Any]) -> dict[str, Any]:
+    """An optimizer's defaults, from the `locals()` of its constructor."""
+    return {name: value for name, value in arguments.items() if name not in ("self", "params", "__class__")}

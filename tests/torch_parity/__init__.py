@@ -1,0 +1,1 @@
+"""Comparisons with PyTorch, run by `make test-torch`."""

@@ -1,0 +1,81 @@
+"""Each optimizer, across its options, takes PyTorch's steps and keeps PyTorch's state."""
+
+import numpy as np
+import pytest
+import torch
+
+import autodiff as ad
+
+OPTIONS = {
+    "SGD": [{"momentum": 0.9}, {"momentum": 0.8, "dampening": 0.3}, {"momentum": 0.9, "nesterov": True}],
+    "Adam": [
+        {"amsgrad": True},
+        {"betas": (0.0, 0.5), "eps": 0.1},
+        {"weight_decay": 0.2, "decoupled_weight_decay": True},
+    ],
+    "AdamW": [{"amsgrad": True, "betas": (0.5, 0.6)}, {"weight_decay": 0}, {"foreach": True}],
+    "RMSprop": [{"momentum": 0.9}, {"centered": True, "alpha": 0.8}, {"centered": True, "momentum": 0.5, "eps": 0.1}],
+    "Adagrad": [{"lr_decay": 0.3}, {"initial_accumulator_value": 0.5, "eps": 0.1}],
+    "Adadelta": [{"rho": 0.5, "eps": 0.01}],
+}
+COMMON = [{}, {"weight_decay": 0.1}, {"weight_decay": 0.1, "maximize": True}]
+CASES = [pytest.param(name, o, id=f"{name}-{o}") for name, options in OPTIONS.items() for o in COMMON + options]
+SHAPES = [(3, 2), (4,), ()]
+
+
+def build(library, name, options, dtype="float64"):
+    rng = np.random.default_rng(0)
+    params = [library.tensor(rng.normal(size=shape).astype(dtype), requires_grad=True) for shape in SHAPES]
+    groups = [{"params": params[:2]}, {"params": params[2], "lr": 0.05}]
+    return params, getattr(library.optim, name)(groups, **options)
+
+
+def train(library, params, optimizer, steps):
+    for step in steps:
+        rng = np.random.default_rng(step)
+        for position, p in enumerate(params):
+            grad = rng.normal(size=tuple(p.shape)).astype(p.detach().numpy().dtype)
+            p.grad = None if position == 1 and step in (0, 3) else library.tensor(grad)
+        optimizer.step()
+
+
+def converted(value, library):
+    if isinstance(value, dict):
+        return {key: converted(item, library) for key, item in value.items()}
+    return library.tensor(value.numpy()) if hasattr(value, "numpy") else value
+
+
+def assert_same(ours, theirs, tolerance=1e-11):
+    for a, b in zip(ours, theirs, strict=True):
+        assert a.detach().numpy().dtype == b.detach().numpy().dtype
+        np.testing.assert_allclose(a.detach().numpy(), b.detach().numpy(), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 2e-6)])
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_steps_and_state_match(name, options, dtype, tolerance):
+    (ours, our_optimizer), (theirs, their_optimizer) = (build(lib, name, options, dtype) for lib in (ad, torch))
+    assert our_optimizer.state_dict()["state"].keys() == their_optimizer.state_dict()["state"].keys()
+    train(ad, ours, our_optimizer, range(7))
+    train(torch, theirs, their_optimizer, range(7))
+    assert_same(ours, theirs, tolerance)
+    saved, expected = our_optimizer.state_dict(), their_optimizer.state_dict()
+    assert saved["param_groups"] == expected["param_groups"]
+    assert saved["state"].keys() == expected["state"].keys()
+    for position, kept in expected["state"].items():
+        assert saved["state"][position].keys() == kept.keys()
+        assert_same([saved["state"][position][key] for key in kept], kept.values(), tolerance)
+
+
+@pytest.mark.parametrize(("source", "target"), [(ad, torch), (torch, ad)], ids=["to-torch", "from-torch"])
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_a_state_dict_resumes_in_the_other_library(name, options, source, target):
+    params, optimizer = build(source, name, options)
+    train(source, params, optimizer, range(2))
+    resumed_params, resumed = build(target, name, {})
+    for p, saved in zip(resumed_params, params):
+        p.data = target.tensor(saved.detach().numpy())
+    resumed.load_state_dict(converted(optimizer.state_dict(), target))
+    train(source, params, optimizer, range(2, 6))
+    train(target, resumed_params, resumed, range(2, 6))
+    assert_same(resumed_params, params)
