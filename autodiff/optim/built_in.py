@@ -49,7 +49,7 @@ class Settings:
         def gradient(p: Tensor) -> Tensor:
             assert p.grad is not None
             grad = -wide(p.grad) if maximize else wide(p.grad)
-            return grad + decay * wide(p) if decays else grad
+            return grad if decay is None else grad + decay * wide(p)
 
         return gradient
 

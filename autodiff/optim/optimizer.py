@@ -26,7 +26,8 @@ class Group(dict[str, Any]):
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        self._watch(key)
+        return super().get(key, default)
 
     def __setitem__(self, key: str, value: Any) -> None:
         execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")

@@ -79,3 +79,31 @@ def test_a_state_dict_resumes_in_the_other_library(name, options, source, target
     train(source, params, optimizer, range(2, 6))
     train(target, resumed_params, resumed, range(2, 6))
     assert_same(resumed_params, params)
+
+
+@pytest.mark.parametrize("line_search_fn", [None, "strong_wolfe"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lr": 0.1}, {"lr": 1e-3, "max_iter": 4}, {"history_size": 2}, {"max_iter": 5, "max_eval": 3}],
+    ids=str,
+)
+def test_lbfgs_takes_the_same_path(options, line_search_fn):
+    def run(library):
+        x, y = (library.tensor(np.array(v), requires_grad=True) for v in ([-1.2, 0.3], [1.0, -0.5]))
+        optimizer = library.optim.LBFGS([x, y], **{"max_iter": 8, **options}, line_search_fn=line_search_fn)
+        losses = []
+
+        def closure():
+            optimizer.zero_grad()
+            loss = ((1 - x) ** 2 + 10 * (y - x * x) ** 2).sum()
+            loss.backward()
+            losses.append(loss.item())
+            return loss
+
+        returned = [optimizer.step(closure).item() for _ in range(2)]
+        return [*losses, *returned, *x.tolist(), *y.tolist()], optimizer.state_dict()
+
+    (ours, saved), (theirs, expected) = run(ad), run(torch)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
+    assert saved["param_groups"] == expected["param_groups"]
+    assert saved["state"][0].keys() == expected["state"][0].keys() - {"al"}  # scratch space there
