@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.graph import JointNode, Leaf, Node, Patch, ResultShare
+from autodiff.autograd import anomaly
+from autodiff.autograd.graph import Leaf, Node, Patch, ResultShare, RuleNode, Zero
 from autodiff.autograd.modes import set_grad_enabled
 from autodiff.autograd.record import apply, context_of
 from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
+from dispatch import execute
 from dispatch import primitives as P
-from dispatch.errors import GradientError
+from dispatch.errors import ArgumentError, DTypeError, GradientError, UnsupportedError
 from dispatch.layout import Layout, replaced
-from dispatch.tensor import DispatchTensor
+from dispatch.tensor import DispatchTensor, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -31,23 +35,50 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     wanted = None if inputs is None else {_node_of(x, "an input"): x for x in _listed(inputs)}
+    if wanted is not None and not wanted:
+        raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
+    seeds = _seeds(tensors, grad_tensors)
+    nodes = ancestors(node for node, _ in seeds)
+    # Unless outside code sees them, gradients belong to this pass, and the first to claim one need not copy it.
+    private = not create_graph and execute.active.capture is None and all(map(_is_private, nodes))
+    claimed = {gradient.storage for _, gradient in seeds}
 
-    def accumulate(node: Node, gradient: Tensor) -> None:
-        tensor = wanted[node] if wanted else node.tensor() if isinstance(node, Leaf) else None
-        if tensor is not None and tensor.requires_grad:
-            accumulate_grad(tensor, gradient, create_graph)
+    def accumulate(node: Any, gradient: Tensor) -> None:
+        tensor = wanted[node] if wanted else node.tensor()
+        if tensor is not None and tensor.requires_grad and node.retained is None:
+            owned = private and gradient.storage not in claimed
+            if accumulate_grad(tensor, gradient, create_graph, owned):
+                claimed.add(gradient.storage)
 
-    propagate(_seeds(tensors, grad_tensors), wanted, accumulate, retain_graph, create_graph)
+    _walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph)
 
 
-def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool) -> None:
-    gradient, existing = fit(gradient, tensor.layout), tensor.grad
-    if existing is None:
-        tensor.grad = gradient.clone()  # the gradient may be shared, and `.grad` will be changed in place
-    elif create_graph:
-        tensor.grad = existing + gradient
-    else:
-        existing.add_(gradient)
+def _is_private(node: Node) -> bool:
+    return type(node) in (RuleNode, Leaf) and not node.hooks
+
+
+_accumulating = threading.RLock()  # threads may run backward into the same leaves
+
+
+def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned: bool = False) -> bool:
+    """Add to `tensor.grad`. An `owned` gradient may become `.grad` without a copy; the answer says if it did."""
+    gradient = fit(gradient, tensor.layout)
+    with _accumulating:
+        existing = tensor.grad
+        if existing is not None and create_graph:
+            tensor.grad = existing + gradient
+        elif existing is not None:
+            existing.add_(gradient)
+        elif owned and _fills_storage(gradient):
+            tensor.grad = new_tensor(gradient.storage, gradient.layout.dense)
+            return True
+        else:
+            tensor.grad = gradient.clone()  # the gradient may be shared, and `.grad` will be changed in place
+    return False
+
+
+def _fills_storage(tensor: Tensor) -> bool:
+    return tensor.layout.contiguous and tensor.layout.size == tensor.storage.layout.size and not tensor.storage.refusal
 
 
 def grad(
@@ -58,25 +89,32 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. No `.grad` changes."""
     if not only_inputs:
         raise GradientError("grad: only_inputs=False is not supported; call backward() to fill .grad")
+    if is_grads_batched:
+        raise UnsupportedError("grad: is_grads_batched is not supported; loop over the batch, or use func.jacrev")
+    if materialize_grads and allow_unused is False:
+        raise ArgumentError("grad: materialize_grads=True gives zeros for unused inputs, so leave allow_unused out")
     tensors = _listed(inputs)
+    if not tensors:
+        raise ArgumentError("grad: inputs cannot be empty; a generator such as .parameters() can be read only once")
     nodes = [_node_of(x, "an input") for x in tensors]
     found: dict[Node, Tensor] = {}
     propagate(_seeds(outputs, grad_outputs), set(nodes), found.__setitem__, retain_graph, create_graph)
     for position, (tensor, node) in enumerate(zip(tensors, nodes)):
         if node not in found and materialize_grads:
-            found[node] = zeros_like(tensor)
+            found[node] = zeros_like(tensor, requires_grad=create_graph)
         elif node not in found and not allow_unused:
             raise GradientError(f"grad: the outputs do not depend on input {position}; pass allow_unused=True for None")
     return tuple(found.get(node) for node in nodes)
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, DispatchTensor) else list(tensors)
+    return list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, DispatchTensor) else [tensors]
 
 
 def _node_of(tensor: Tensor, role: str) -> Node:
@@ -93,14 +131,16 @@ def _node_of(tensor: Tensor, role: str) -> Node:
 
 def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[Node, Tensor]]:
     tensors = _listed(outputs)
-    gradients = [None] * len(tensors) if given is None else _listed(given)
+    gradients: list[Any] = [None] * len(tensors) if given is None else _listed(given)
     if len(gradients) != len(tensors):
         raise GradientError(f"backward got {len(gradients)} gradients for {len(tensors)} outputs")
-    seeds = []
+    seeds: list[tuple[Node, Any]] = []
     for tensor, gradient in zip(tensors, gradients):
         node = _node_of(tensor, "an output")
         if gradient is None and tensor.layout.size != 1:
             raise GradientError(f"backward needs a scalar, not a {tensor.layout}; take .sum(), or pass its gradient")
+        if not isinstance(gradient, DispatchTensor | None):
+            raise DTypeError(f"backward: a gradient must be a tensor or None, not {type(gradient).__name__}")
         if gradient is not None and gradient.shape != tensor.shape:
             raise GradientError(f"backward got a gradient {gradient.layout} for an output {tensor.layout}")
         seeds.append((node, ones_like(tensor) if gradient is None else gradient))
@@ -116,7 +156,7 @@ def ancestors(roots: Iterable[Node]) -> list[Node]:
             if parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted(seen, key=lambda node: node.order)
+    return sorted(seen, key=attrgetter("order"))
 
 
 def propagate(
@@ -127,29 +167,43 @@ def propagate(
     create_graph: bool,
 ) -> None:
     """Call `deliver` with the whole gradient of each node in `wanted`, or of each leaf if that is None."""
-    nodes = ancestors(node for node, _ in seeds)
-    useful = set(nodes) if wanted is None else _leading_to(wanted, nodes)
+    _walk(ancestors(node for node, _ in seeds), seeds, wanted, deliver, retain_graph, create_graph)
+
+
+def _walk(
+    nodes: list[Node],
+    seeds: list[tuple[Node, Tensor]],
+    wanted: Any,
+    deliver: Callable[[Node, Tensor], None],
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> None:
+    useful = None if wanted is None else _leading_to(wanted, nodes)
     keep = create_graph if retain_graph is None else retain_graph
-    sums: dict[Node, _Sum] = {}
+    checked = execute.assume(anomaly.is_anomaly_enabled)
+    sums = _Sums()
     with set_grad_enabled(create_graph):
         for node, gradient in seeds:
-            sums.setdefault(node, _Sum()).add(gradient, node.layout)
-        while nodes:
-            node = nodes.pop()
-            if node not in sums:
+            if useful is None or node in useful:
+                sums.add(node, gradient)
+        for node in reversed(nodes):
+            total = sums.pop(node)
+            if total is None:
                 continue
-            total = _hooked(node, sums.pop(node).total(node))
-            if node.retained is not None and (tensor := node.retained()) is not None:
-                accumulate_grad(tensor, total, create_graph)
+            if node.hooks or node.retained:
+                total = _observed(node, total, create_graph)
             if isinstance(node, Leaf) if wanted is None else node in wanted:
                 deliver(node, total)
-            needed = [parent in useful for parent in node.parents]
-            if any(needed):
-                for parent, share, is_needed in zip(node.parents, node.backward(total, needed), needed):
-                    if is_needed and share is not None:
-                        sums.setdefault(parent, _Sum()).add(share, parent.layout)
+            parents = node.parents
+            needed = [True] * len(parents) if useful is None else [parent in useful for parent in parents]
+            if True in needed:
+                shares = anomaly.checked_backward(node, total, needed) if checked else node.backward(total, needed)
                 if not keep:
                     node.release()
+                for parent, share, is_needed in zip(parents, shares, needed):
+                    if is_needed and share is not None:
+                        sums.add(parent, share)
+                del shares, share  # or they would stay alive through the next node's work
 
 
 def _leading_to(wanted: Any, nodes: list[Node]) -> set[Node]:
@@ -160,11 +214,25 @@ def _leading_to(wanted: Any, nodes: list[Node]) -> set[Node]:
     return useful
 
 
-def _hooked(node: Node, gradient: Any) -> Any:
+def _observed(node: Node, gradient: Tensor, create_graph: bool) -> Tensor:
+    """Run a node's hooks, and then honour `retain_grad`."""
     for hook in list(node.hooks.values()) if node.hooks else ():
-        if (changed := hook(gradient)) is not None:
-            gradient = changed
+        changed: Any = hook(gradient)
+        if changed is None:
+            continue
+        if _described(changed) != _described(gradient):
+            raise GradientError(
+                f"a hook on the gradient of {node.name} must return None or a {_described(gradient)}, "
+                f"not a {_described(changed)}"
+            )
+        gradient = changed
+    if node.retained is not None and (tensor := node.retained()) is not None:
+        accumulate_grad(tensor, gradient, create_graph)
     return gradient
+
+
+def _described(value: Any) -> str:
+    return f"{value.layout} on {value.device}" if isinstance(value, DispatchTensor) else type(value).__name__
 
 
 def fit(gradient: Tensor, layout: Layout) -> Tensor:
@@ -179,33 +247,39 @@ def fit(gradient: Tensor, layout: Layout) -> Tensor:
     return gradient
 
 
-class _Sum:
-    """The shares of one node's gradient that have arrived so far."""
+class _Sums:
+    """The shares of each node's gradient that have arrived so far."""
 
-    __slots__ = ("dense", "patches", "results")
+    __slots__ = ("dense", "patches")
 
     def __init__(self) -> None:
-        self.dense: Tensor | None = None
-        self.patches: dict[tuple[int, int, int], Tensor] = {}
-        self.results: dict[int, Tensor] = {}
+        self.dense: dict[Node, Any] = {}  # a tensor, or for a joint node {position: tensor}
+        self.patches: dict[Node, dict[tuple[int, int, int], Tensor]] = {}
 
-    def add(self, share: Any, layout: Layout) -> None:
+    def add(self, node: Node, share: Any) -> None:
         if isinstance(share, DispatchTensor):
-            share = fit(share, layout)  # type: ignore[arg-type]
-            self.dense = share if self.dense is None else self.dense + share
+            _add_into(self.dense, node, share if share.layout is node.layout else fit(share, node.layout))  # type: ignore[arg-type]
         elif isinstance(share, ResultShare):
-            self.results[share.position] = share.gradient
+            _add_into(self.dense.setdefault(node, {}), *share)
+        elif isinstance(share, Zero):
+            self.patches.setdefault(node, {})
         else:
             dim, start, gradient = share
-            span = (dim, start, gradient.shape[dim])
-            self.patches[span] = self.patches[span] + gradient if span in self.patches else gradient
+            _add_into(self.patches.setdefault(node, {}), (dim, start, gradient.shape[dim]), gradient)
 
-    def total(self, node: Node) -> Any:
-        if isinstance(node, JointNode):
-            return self.results
-        for run in _disjoint_runs(self.patches):
-            self.add(_joined(run, node.layout), node.layout)
-        return self.dense
+    def pop(self, node: Node) -> Any:
+        """The whole gradient, or None if no share arrived."""
+        if node in self.patches:
+            layout = node.layout
+            for run in _disjoint_runs(self.patches.pop(node)):
+                self.add(node, _joined(run, layout))
+            if node not in self.dense:
+                return zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+        return self.dense.pop(node, None)
+
+
+def _add_into(sums: dict[Any, Any], key: Any, share: Tensor) -> None:
+    sums[key] = apply(P.add, (sums[key], share)) if key in sums else share
 
 
 def _disjoint_runs(patches: dict[tuple[int, int, int], Tensor]) -> list[list[Patch]]:

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dispatch.errors import GradientError
 from dispatch.layout import Layout
-from dispatch.tensor import Disabled, Enabled, new_tensor
+from dispatch.tensor import Disabled, Enabled, Storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 next_order = itertools.count().__next__
+
+Rule = tuple[Callable[..., Any], Sequence[Any]]
+"""A function that gives one parent's share, and the arguments that it takes after the gradient."""
 
 
 class Node:
@@ -37,6 +40,10 @@ class Node:
         """
         raise NotImplementedError
 
+    def saved(self) -> list[Saved]:
+        """The values kept for `backward` that checkpointing may drop and compute again."""
+        return []
+
     def release(self) -> None:
         """Drop the values kept for `backward`."""
 
@@ -55,24 +62,42 @@ class Leaf(Node):
 
 
 class Saved:
-    """A tensor as an operation saw it. `context` is None for the node's own result, which would be a cycle."""
+    """A tensor as an operation saw it. `context` is None for the node's own result, which would be a cycle.
 
-    __slots__ = ("context", "layout", "offset", "storage", "version")
+    Checkpointing replaces `storage` with a function that computes it again for the node that asks.
+    """
+
+    __slots__ = ("__weakref__", "context", "layout", "offset", "storage", "version")
 
     def __init__(self, tensor: Tensor, context: Disabled | Enabled | None) -> None:
-        self.storage, self.layout, self.offset = tensor.storage, tensor.layout, tensor.offset
+        self.storage: Storage | Callable[[Node], Storage] = tensor.storage
+        self.layout = tensor.layout
+        self.offset = tensor.offset
         self.version = tensor.storage.version
         self.context = context
 
+    @classmethod
+    def dropped(cls, source: Callable[[Node], Storage], layout: Layout, offset: int) -> Saved:
+        saved = cls.__new__(cls)
+        saved.storage, saved.layout, saved.offset, saved.version, saved.context = source, layout, offset, 0, None
+        return saved
+
     def restore(self, user: Node) -> Tensor:
-        if self.storage.version != self.version:
-            raise GradientError(
-                f"backward through {user.name} needs a {self.layout} that has since been changed in place. "
-                "Use the out-of-place operation, or .clone() the tensor before changing it"
-            )
-        tensor: Tensor = new_tensor(self.storage, self.layout, self.offset)
+        storage = self.storage
+        if not isinstance(storage, Storage):
+            storage = storage(user)
+        elif storage.version != self.version:
+            raise changed_in_place(user, self.layout)
+        tensor: Tensor = new_tensor(storage, self.layout, self.offset)
         tensor.context = self.context or Enabled(user)
         return tensor
+
+
+def changed_in_place(user: Node, layout: Layout) -> GradientError:
+    return GradientError(
+        f"backward through {user.name} needs a {layout} that has since been changed in place. "
+        "Use the out-of-place operation, or .clone() the tensor before changing it"
+    )
 
 
 def freed(node: Node) -> GradientError:
@@ -83,27 +108,40 @@ def freed(node: Node) -> GradientError:
 
 
 class RuleNode(Node):
-    """An operation with one rule for each parent, and the arguments that each rule takes after the gradient."""
+    """An operation with one rule for each parent."""
 
     __slots__ = ("rules",)
 
-    def __init__(
-        self, name: str, layout: Layout, parents: Sequence[Node], rules: list[tuple[Callable[..., Any], list[Any]]]
-    ) -> None:
-        super().__init__(name, layout, parents)
-        self.rules: list[tuple[Callable[..., Any], list[Any]]] | None = rules
+    def __init__(self, name: str, layout: Layout, parents: Sequence[Node], rules: list[Rule]) -> None:
+        # One is made for every operation, and calling `Node.__init__` would double the cost.
+        self.name = name
+        self.layout = layout
+        self.parents = parents
+        self.order = next_order()
+        self.hooks = self.retained = None
+        self.rules: list[Rule] | None = rules
 
     def backward(self, gradient: Tensor, needed: Sequence[bool]) -> Sequence[Any]:
         if self.rules is None:
             raise freed(self)
-        return [
-            rule(gradient, *[x.restore(self) if isinstance(x, Saved) else x for x in arguments]) if is_needed else None
-            for (rule, arguments), is_needed in zip(self.rules, needed)
-        ]
+        shares: list[Any] = []
+        for (rule, arguments), is_needed in zip(self.rules, needed):
+            if not is_needed:
+                shares.append(None)
+            elif arguments:
+                shares.append(rule(gradient, *[x.restore(self) if type(x) is Saved else x for x in arguments]))
+            else:
+                shares.append(rule(gradient))
+        return shares
+
+    def saved(self) -> list[Saved]:
+        return [x for _, arguments in self.rules or () for x in arguments if type(x) is Saved]
 
     def release(self) -> None:
-        if self.rules and any(isinstance(x, Saved) for _, arguments in self.rules for x in arguments):
-            self.rules = None
+        for _, arguments in self.rules or ():
+            if Saved in map(type, arguments):
+                self.rules = None
+                return
 
 
 class JointNode(Node):
@@ -139,3 +177,9 @@ class Patch(NamedTuple):
     dim: int
     start: int
     gradient: Tensor
+
+
+class Zero:
+    """A share that is zero everywhere. It is made only if no other share arrives."""
+
+    __slots__ = ()

@@ -12,6 +12,8 @@ from typing import Any
 class _Mode(threading.local):
     enabled = True
     inference = False  # while set, `enabled` stays off
+    transposing = False  # set during the backward pass that `jvp` goes on to differentiate
+    products = 0  # matrix products run while not recording, by which a composite is known to be costly
 
     def __init__(self) -> None:
         self.outer: list[tuple[bool, bool]] = []

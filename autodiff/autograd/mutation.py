@@ -2,67 +2,111 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
 from autodiff import changes
 from autodiff.autograd import grads
-from autodiff.autograd.graph import Leaf, RuleNode
+from autodiff.autograd.graph import Leaf, Rule, RuleNode, Zero
 from autodiff.autograd.modes import mode
-from autodiff.autograd.record import Origin, context_of, origin_of, strategy_of
+from autodiff.autograd.record import Origin, context_of, enable, origin_of, pass_on_retained
 from dispatch import execute
-from dispatch.errors import ArgumentError, DTypeError, GradientError
-from dispatch.tensor import DISABLED, Checkpointing, DispatchTensor, Enabled
+from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
+from dispatch.layout import Layout, Shape
+from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
+_resting: dict[int, tuple[Leaf, object]] = {}
+"""By id, the old nodes of frozen leaves that have hooks, each with a weak reference that clears its entry."""
+
 
 def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
     """Write `value` over `target`. In the graph, the write gives `target`'s base a new node."""
-    if not (mode.enabled and target.dtype.is_floating_point and (target.requires_grad or value.requires_grad)):
+    if value.layout.shape != target.layout.shape:
+        _check_fits(target, value, operation)
+    if mode.enabled and target.dtype.is_floating_point and (_base_of(target).requires_grad or value.requires_grad):
+        check_writable(target, operation)
+        written = context_of(value)
         execute.write(target, value)
-        return target
-    origin = origin_of(target)
-    base = origin.base if origin else target
-    _check_writable(base, origin, operation)
-    rules: list[Any] = []
-    contexts = []
-    if origin and isinstance(base.context, Enabled):
-        contexts.append(base.context)
-        rules.append((_outside_view, [origin._replace(base=None)]))  # without the base, which would be a cycle
-    if isinstance(written := context_of(value), Enabled):
-        contexts.append(written)
-        rules.append((_inside_view, [origin._replace(base=None)]) if origin else (lambda g: g, []))
-    elif not origin:
-        contexts.append(base.context)  # type: ignore[arg-type]
-        rules.append((lambda g: g.new_zeros(g.shape), []))
-    execute.write(target, value)
-    node = RuleNode(operation, base.layout, [context.node for context in contexts], rules)
-    base.context = Enabled(node, strategy_of(contexts))
+        record_write(target, written, operation)
+    else:
+        execute.write(target, value)
     return target
 
 
-def _check_writable(base: Tensor, origin: Origin | None, operation: str) -> None:
+def _check_fits(target: Tensor, value: Tensor, operation: str) -> None:
+    if not expands_to(value.shape, target.shape):
+        raise ShapeError(
+            f"{operation}: a {value.layout} cannot be written over a {target.layout}, whose shape is fixed"
+        )
+
+
+def expands_to(shape: Shape, wider: Shape) -> bool:
+    return len(shape) <= len(wider) and all(n in (1, m) for n, m in zip(reversed(shape), reversed(wider)))
+
+
+def _base_of(tensor: Tensor) -> Tensor:
+    origin = origin_of(tensor)
+    return origin.base if origin else tensor
+
+
+def check_writable(target: Tensor, operation: str) -> None:
+    """Raise unless a write to `target` can be recorded."""
+    origin, base = origin_of(target), _base_of(target)
+    if origin and not origin.tracked:
+        raise GradientError(f"{operation}: this view was made inside no_grad, so it must be changed inside no_grad too")
     if isinstance(base.context.node, Leaf):
         raise GradientError(
             f"{operation}: a leaf that requires grad, or a view of one, cannot be changed in place. "
             "Do it inside no_grad, or on a .clone()"
         )
-    if origin and not origin.tracked:
-        raise GradientError(f"{operation}: this view was made inside no_grad, so it must be changed inside no_grad too")
-    if origin and not base.layout.contiguous:
-        raise GradientError(f"{operation}: cannot track a write through a view of a strided tensor; .clone() it first")
+    if origin and not base.layout.contiguous and base.layout.overlaps:
+        raise GradientError(f"{operation}: cannot track a write to a view of an expanded tensor; .clone() it first")
+
+
+def record_write(target: Tensor, written: Disabled | Enabled, operation: str) -> None:
+    """Give `target`'s base the node of a write, whose value had the context `written`."""
+    origin, base = origin_of(target), _base_of(target)
+    # The rules get the view's steps without its base, which would be a cycle.
+    place = [origin._replace(base=None, base_context=DISABLED)] if origin else []  # type: ignore[arg-type]
+    rules: list[Rule] = []
+    contexts = []
+    if isinstance(base.context, Enabled):
+        contexts.append(base.context)
+        rules.append((_outside_view if origin else _overwritten, place))
+    if isinstance(written, Enabled):
+        contexts.append(written)
+        rules.append((_inside_view if origin else lambda g: g, place))
+    node = RuleNode(operation, base.layout, [context.node for context in contexts], rules)
+    pass_on_retained(base.context.node, node)
+    enable(base, node, contexts)
+
+
+def _overwritten(g: Tensor) -> Zero:
+    return Zero()
 
 
 def _inside_view(g: Tensor, origin: Origin) -> Tensor:
-    return origin.replay(g.contiguous())
+    fits = g.layout.contiguous and origin.base_layout.contiguous
+    return origin.replay(g if fits else _copy_like(g, origin.base_layout))
 
 
 def _outside_view(g: Tensor, origin: Origin) -> Tensor:
-    g = g.clone()
+    g = _copy_like(g, origin.base_layout)
     origin.replay(g).zero_()
     return g
+
+
+def _copy_like(g: Tensor, layout: Layout) -> Tensor:
+    """A copy with its dimensions in the same order in memory as `layout`'s, so that it allows the same views."""
+    if layout.contiguous:
+        return g.clone()
+    order = sorted(range(layout.ndim), key=lambda dim: -abs(layout.strides[dim]))
+    return g.permute(order).clone().permute([order.index(dim) for dim in range(layout.ndim)])
 
 
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -93,13 +137,18 @@ def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointin
     if not enabled:
         if not isinstance(context.node, Leaf):
             raise GradientError("only a leaf can be disabled; use .detach() for a result that needs no gradient")
+        if context.node.hooks:
+            _resting[id(tensor)] = context.node, weakref.ref(tensor, functools.partial(_resting.pop, id(tensor)))
         tensor.context = DISABLED
     elif not tensor.dtype.is_floating_point:
         raise DTypeError(f"only floating tensors can require grad, not a {tensor.layout}; convert it with .float()")
     elif context.enabled:
         tensor.context = Enabled(context.node, checkpointing or "none")
     else:
-        tensor.context, tensor.origin = Enabled(Leaf(tensor), checkpointing or "none"), None
+        leaf = Leaf(tensor)
+        if id(tensor) in _resting:
+            leaf.hooks = _resting.pop(id(tensor))[0].hooks
+        tensor.context, tensor.origin = Enabled(leaf, checkpointing or "none"), None
     changes.bump()
 
 
@@ -114,6 +163,8 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
     if execute.active.capture is not None and execute.active.capture.keeps_address(tensor, values):
         execute.write(tensor, values)
         return
+    if tensor.grad_fn is not None and values.shape != tensor.shape:
+        raise GradientError(f"a {tensor.layout} with a history cannot take a {values.layout} as .data; .detach() it")
     tensor.storage, tensor.layout, tensor.offset, tensor.origin = values.storage, values.layout, values.offset, None
     if isinstance(node := tensor.context.node, Leaf):
         node.layout = values.layout

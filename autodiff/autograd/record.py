@@ -7,9 +7,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from autodiff.autograd.graph import RuleNode, Saved
-from autodiff.autograd.modes import enable_grad, mode
+from autodiff.autograd import anomaly, balanced
+from autodiff.autograd.graph import Node, Rule, RuleNode, Saved
+from autodiff.autograd.modes import inference_mode, mode
 from dispatch import execute
+from dispatch import primitives as P
+from dispatch.layout import Layout
 from dispatch.primitives import Primitive, View
 from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled
 
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 Forward = TypeVar("Forward", bound=Callable[..., Any])
+
+_OUT = -1  # stands for the result among the positions of arguments
 
 
 class Gradient:
@@ -26,40 +31,76 @@ class Gradient:
     operation's arguments by name, `out` for its result, and `<name>_layout` for a tensor's shape and dtype alone.
     """
 
-    def __init__(self, name: str, arguments: Sequence[str], rules: dict[str, Callable[..., Any]]) -> None:
-        names = [*arguments, "out"]
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[str],
+        rules: dict[str, Callable[..., Any]],
+        recompute: Callable[..., Tensor] | None = None,
+    ) -> None:
+        positions = {argument: position for position, argument in enumerate(arguments)} | {"out": _OUT}
         self.name = name
+        self.recompute = recompute  # the operation itself, if it is cheap enough to run twice
         self.rules = [
             (
-                names.index(argument),
+                positions[argument],
                 rule,
-                [(names.index(p.removesuffix("_layout")), p.endswith("_layout")) for p in _parameters(rule)[1:]],
+                [(positions[p.removesuffix("_layout")], p.endswith("_layout")) for p in _parameters(rule)[1:]],
             )
             for argument, rule in rules.items()
         ]
 
     def track(self, result: Tensor, arguments: Sequence[Any]) -> None:
         """Enable `result` if any differentiable argument is enabled."""
-        values = (*arguments, result)
-        contexts, rules = [], []
+        parents: list[Node] = []
+        rules: list[Rule] = []
+        strategy: Checkpointing = "none"
         for position, rule, needs in self.rules:
-            operand = values[position]
-            if isinstance(operand, DispatchTensor) and isinstance(context := context_of(operand), Enabled):
-                contexts.append(context)
-                rules.append((rule, [_keep(values[i], layout_only, result) for i, layout_only in needs]))
-        if contexts:
-            node = RuleNode(self.name, result.layout, [context.node for context in contexts], rules)
-            result.context = Enabled(node, strategy_of(contexts))
+            operand = arguments[position]
+            if isinstance(operand, DispatchTensor):
+                context: Any = operand.context if operand.origin is None else context_of(operand)
+                if context is not DISABLED:
+                    parents.append(context.node)
+                    rules.append((rule, _kept(needs, arguments, result) if needs else needs))
+                    if context.checkpointing != "none":
+                        strategy = context.checkpointing
+        if parents:
+            node = RuleNode(self.name, result.layout, parents, rules)
+            result.context = Enabled(node, strategy)
+            if anomaly.enabled:
+                anomaly.note(node, result)
+            if strategy != "none" and execute.active.capture is None:  # a plan manages its own memory
+                result.context.recipe = self.recipe(result, arguments)
+                balanced.lighten(node, result.context)
+
+    def recipe(self, result: Tensor, arguments: Sequence[Any]) -> balanced.Recipe | None:
+        return None if self.recompute is None else balanced.Recipe(self.recompute, arguments, result)
+
+
+class _ViewGradient(Gradient):
+    def recipe(self, result: Tensor, arguments: Sequence[Any]) -> balanced.Recipe | None:
+        return arguments[0].context.recipe  # a recipe fills a storage, and so serves all its views
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(function).parameters)
 
 
-def _keep(value: Any, layout_only: bool, result: Tensor) -> Any:
-    if not isinstance(value, DispatchTensor):
-        return value
-    return value.layout if layout_only else Saved(value, None if value is result else context_of(value))  # type: ignore[arg-type]
+def _kept(needs: Sequence[tuple[int, bool]], arguments: Sequence[Any], result: Tensor) -> list[Any]:
+    kept = []
+    for position, layout_only in needs:
+        value: Any = result if position == _OUT else arguments[position]
+        if isinstance(value, DispatchTensor):
+            value = value.layout if layout_only else Saved(value, None if value is result else context_of(value))  # type: ignore[arg-type]
+        kept.append(value)
+    return kept
+
+
+def enable(result: Tensor, node: Node, contexts: Sequence[Enabled]) -> None:
+    """Make `node`, whose operands had `contexts`, the maker of `result`."""
+    result.context = Enabled(node, strategy_of(contexts))
+    if anomaly.enabled:
+        anomaly.note(node, result)
 
 
 def strategy_of(contexts: Sequence[Enabled]) -> Checkpointing:
@@ -74,30 +115,44 @@ GRADIENTS: dict[Primitive | View, Gradient] = {}
 
 def gradient(primitive: Primitive | View, **rules: Callable[..., Any]) -> None:
     """Declare a primitive's gradient."""
-    GRADIENTS[primitive] = Gradient(primitive.name, (*primitive.operands, *primitive.attrs), rules)
+    arguments = (*primitive.operands, *primitive.attrs)
+    if isinstance(primitive, View):
+        GRADIENTS[primitive] = _ViewGradient(primitive.name, arguments, rules)
+        return
+
+    def recompute(*values: Any) -> Tensor:
+        return execute.run(primitive, values[: len(primitive.operands)], values[len(primitive.operands) :])
+
+    cheap = primitive is P.cast or (isinstance(primitive, P.Elementwise) and not primitive.costly)
+    GRADIENTS[primitive] = Gradient(primitive.name, arguments, rules, recompute if cheap else None)
 
 
 def composite(**rules: Callable[..., Any]) -> Callable[[Forward], Forward]:
     """Give a function of tensors its own gradient rules, where they beat those of its parts.
 
-    The function takes its arguments by position, and returns one new tensor.
+    The function takes its arguments by position, and returns one new tensor. It must depend on nothing else, draw no
+    random numbers and write to no argument: unless it takes a matrix product, `"balanced"` may run it again.
     """
 
     def decorate(forward: Any) -> Any:
-        declared = Gradient(forward.__name__.strip("_"), _parameters(forward), rules)
+        declaration = (forward.__name__.strip("_"), _parameters(forward), rules)
+        cheap, costly = Gradient(*declaration, forward), Gradient(*declaration)
 
         @functools.wraps(forward)
         def call(*arguments: Any) -> Any:
             if not mode.enabled:
                 return forward(*arguments)
-            mode.enabled = False
+            mode.enabled, products = False, mode.products
             try:
                 result = forward(*arguments)
             finally:
                 mode.enabled = True
+            for x in arguments:
+                if isinstance(x, DispatchTensor) and x.storage is result.storage:
+                    result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
             result.origin = None
             if result.layout.dtype.is_floating_point:
-                declared.track(result, arguments)
+                (cheap if mode.products == products else costly).track(result, arguments)
             return result
 
         return call
@@ -108,11 +163,14 @@ def composite(**rules: Callable[..., Any]) -> Callable[[Forward], Forward]:
 def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Tensor:
     """Run a primitive, and record it if an operand is enabled."""
     result: Tensor = execute.run(primitive, operands, attrs)
-    if mode.enabled and result.layout.dtype.is_floating_point:
+    if mode.enabled:
         for x in operands:
             if isinstance(x, DispatchTensor) and (x.context is not DISABLED or x.origin is not None):
-                GRADIENTS[primitive].track(result, (*operands, *attrs))
+                if result.layout.dtype.is_floating_point:
+                    GRADIENTS[primitive].track(result, (*operands, *attrs) if attrs else operands)
                 break
+    elif primitive is P.matmul:
+        mode.products += 1
     return result
 
 
@@ -123,6 +181,8 @@ class Origin(NamedTuple):
     steps: tuple[Any, ...]  # a linked list: (earlier steps, view, attrs)
     base_context: Disabled | Enabled  # when the view's own context was last right
     tracked: bool  # false if `no_grad` hid an enabled base
+    base_layout: Layout
+    base_offset: int
 
     def replay(self, tensor: Tensor) -> Tensor:
         """The same view of another tensor shaped like the base."""
@@ -135,20 +195,32 @@ class Origin(NamedTuple):
         return tensor
 
 
+_new_origin = functools.partial(tuple.__new__, Origin)  # twice as fast as the named tuple's own constructor
+
+
 def origin_of(tensor: DispatchTensor) -> Origin | None:
-    """None unless `tensor` is a view, and neither it nor its base has been given another storage since."""
+    """None unless `tensor` is a view, and neither it nor its base has been given other `.data` since."""
     origin: Origin | None = tensor.origin
-    return origin if origin is not None and origin.base.storage is tensor.storage else None
+    if origin is None:
+        return None
+    base = origin.base
+    intact = base.storage is tensor.storage and base.layout is origin.base_layout and base.offset == origin.base_offset
+    return origin if intact else None
 
 
 def apply_view(view: View, tensor: Tensor, attrs: tuple[Any, ...] = ()) -> Tensor:
     """Make a view that remembers its base, and record it if the operand is enabled."""
     result: Tensor = execute.view(view, tensor, attrs)
-    base, steps, _, tracked = origin_of(tensor) or (tensor, (), None, True)
-    tracked = tracked and (mode.enabled or base.context is DISABLED)
-    result.origin = Origin(base, (steps, view, attrs), base.context, tracked)
-    if mode.enabled and base.context is not DISABLED:
-        GRADIENTS[view].track(result, (tensor, *attrs))
+    if tensor.origin is None or (origin := origin_of(tensor)) is None:
+        base, steps, tracked = tensor, ((), view, attrs), True
+    else:
+        base, steps, tracked = origin.base, (origin.steps, view, attrs), origin.tracked
+    if base.context is not DISABLED:
+        if mode.enabled:
+            GRADIENTS[view].track(result, (tensor, *attrs))
+        else:
+            tracked = False
+    result.origin = _new_origin((base, steps, base.context, tracked, base.layout, base.offset))
     return result
 
 
@@ -156,7 +228,14 @@ def context_of(tensor: DispatchTensor) -> Disabled | Enabled:
     """A tensor's context. A view's is rebuilt first if its base has been written to since."""
     origin = tensor.origin
     if origin is not None and origin.base.context is not origin.base_context and origin.tracked and origin_of(tensor):
-        with enable_grad():
+        with inference_mode(False):
             fresh = origin.replay(origin.base)
+        pass_on_retained(tensor.context.node, fresh.context.node)
         tensor.context, tensor.origin = fresh.context, fresh.origin
     return tensor.context
+
+
+def pass_on_retained(old: Node | None, new: Node | None) -> None:
+    """`retain_grad` follows a tensor through a write, whereas hooks stay with the value that they were put on."""
+    if old is not None and new is not None:
+        new.retained, old.retained = old.retained, None

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.graph import Patch, RuleNode
-from autodiff.autograd.record import GRADIENTS, Gradient, apply, apply_view, context_of, gradient, strategy_of
+from autodiff.autograd.record import GRADIENTS, Gradient, apply, apply_view, context_of, enable, gradient
 from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dim
@@ -166,8 +166,7 @@ class _ConcatGradient(Gradient):
                 rules.append((type(result).narrow, [dim, start, part.shape[dim]]))
             start += part.shape[dim]
         if contexts:
-            node = RuleNode(self.name, result.layout, [context.node for context in contexts], rules)
-            result.context = Enabled(node, strategy_of(contexts))
+            enable(result, RuleNode(self.name, result.layout, [context.node for context in contexts], rules), contexts)
 
 
 GRADIENTS[P.concat] = _ConcatGradient("cat", (), {})
