@@ -4,7 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autodiff import autograd
-from autodiff.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from autodiff.autograd import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from autodiff.tensor_class import Tensor
 
 # isort: split
@@ -25,6 +32,16 @@ _LAZY_NAMES = {
     "load": "autodiff.saving",
     "autocast": "autodiff.amp",
     "GradScaler": "autodiff.amp",
+    "synchronize": "autodiff.runtime",
+    "memory_stats": "autodiff.runtime",
+    "empty_cache": "autodiff.runtime",
+    "profile": "autodiff.runtime",
+    "set_num_threads": "autodiff.runtime",
+    "get_num_threads": "autodiff.runtime",
+    "set_float32_matmul_precision": "autodiff.runtime",
+    "get_float32_matmul_precision": "autodiff.runtime",
+    "use_deterministic_algorithms": "autodiff.runtime",
+    "are_deterministic_algorithms_enabled": "autodiff.runtime",
 }
 
 if TYPE_CHECKING:

@@ -1,28 +1,41 @@
-"""The tensor that users hold. Its methods are the functions in `autodiff.functions`."""
+"""The tensor that users hold. Most of its methods are listed in `autodiff.functions.methods`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, overload
 
-from autodiff.autograd import engine, grads, mutation
+from autodiff.autograd import engine, grads, hooks, mutation
 from autodiff.autograd.graph import Leaf, Node
-from autodiff.autograd.mutation import in_place
 from autodiff.autograd.record import context_of
-from autodiff.functions import conversion, creation, indexing, linalg, pointwise, reductions, shapes
-from dispatch.tensor import Checkpointing, Disabled, DispatchTensor, Enabled, use_tensor_class
+from autodiff.functions import conversion, pointwise
+from autodiff.functions.arguments import as_dim
+from autodiff.functions.creation.legacy import constructed
+from autodiff.functions.methods import Methods
+from dispatch import dtypes
+from dispatch.devices import CPU, DeviceLike, Kind
+from dispatch.errors import DTypeError
+from dispatch.layout import Shape, Size
+from dispatch.tensor import Checkpointing, Disabled, Enabled, use_tensor_class
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: function(other, self)
+class Tensor(Methods):
+    """An array on a device, with an autodiff context.
 
-
-class Tensor(DispatchTensor):
-    """An array on a device, with an autodiff context."""
+    `Tensor(data)` and `Tensor(2, 3)` make one of the default floating dtype; `autodiff.tensor` keeps the data's own.
+    """
 
     __slots__ = ("_grad",)
     _grad: Tensor | grads.Lent | None
-    __array_ufunc__ = None  # so that `numpy_scalar * tensor` comes here
+
+    def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Any:
+        aliased = len(args) == 1 and isinstance(args[0], Tensor)
+        values = constructed(args, args[0].dtype if aliased else dtypes.default_float(), device)
+        result = conversion.adopt(cls, values)
+        if aliased:
+            alias = values.expand_as(values)
+            result.context, result.origin = alias.context, alias.origin
+        return result
 
     # Gradients
 
@@ -78,103 +91,110 @@ class Tensor(DispatchTensor):
         """Add this tensor's gradient to the `.grad` of the leaves that it was computed from."""
         engine.backward(self, gradient, retain_graph, create_graph, inputs)
 
-    # Shape
+    register_hook = hooks.register_hook
+    retain_grad = hooks.retain_grad
+    retains_grad = property(hooks.retains_grad)
+
+    # Shape, dtype and device
+
+    numel = nelement = conversion.numel
+    is_floating_point = conversion.is_floating_point
+    is_complex = conversion.is_complex
+    is_sparse = is_meta = is_nested = False
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self.layout.ndim
 
-    def numel(self) -> int:
-        return self.layout.size
+    ndimension = dim
 
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        """The shape, or the size of one dimension."""
+        shape = self.layout.shape
+        return shape if dim is None else shape[as_dim(dim, len(shape))]
+
+    def stride(self, dim: int | None = None) -> Shape | int:
+        """How many elements apart neighbours lie, along every dimension or along one."""
+        return self.layout.strides if dim is None else self.layout.strides[as_dim(dim, self.ndim)]
+
+    def storage_offset(self) -> int:
+        """How many elements into its storage this tensor starts."""
+        return self.offset
+
+    def element_size(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device is CPU
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == Kind.CUDA
+
+    def get_device(self) -> int:
+        """The device's index, or -1 on the CPU."""
+        return -1 if self.is_cpu else self.device.index
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the dimensions in reverse order."""
+        return self.permute(range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
 
-    def __repr__(self) -> str:
-        return f"tensor({self.layout})"
+    def where(self, condition: Tensor, other: Tensor | float) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+        return pointwise.where(condition, self, other)
 
-    __hash__ = DispatchTensor.__hash__
+    # Python's and NumPy's protocols
 
-    to = conversion.to
-    clone = conversion.clone
-    contiguous = conversion.contiguous
-    detach = conversion.detach
-    numpy = conversion.numpy
-    item = conversion.item
-    new_zeros = creation.new_zeros
-
-    reshape = shapes.reshape
-    view = shapes.view
-    flatten = shapes.flatten
-    unsqueeze = shapes.unsqueeze
-    permute = shapes.permute
-    transpose = shapes.transpose
-    movedim = shapes.movedim
-    expand = shapes.expand
-    narrow = shapes.narrow
-    select = shapes.select
-    unfold = shapes.unfold
-    flip = shapes.flip
-    split = shapes.split
-    unbind = shapes.unbind
-
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-    gather = indexing.gather
-    index_select = indexing.index_select
-    fill_ = indexing.fill_
-    zero_ = indexing.zero_
-    copy_ = indexing.copy_
-
-    sum = reductions.sum
-    mean = reductions.mean
-    amax = reductions.amax
-    amin = reductions.amin
-    argmax = reductions.argmax
-    cumsum = reductions.cumsum
-    cumprod = reductions.cumprod
-    softmax = reductions.softmax
-    log_softmax = reductions.log_softmax
-    matmul = __matmul__ = linalg.matmul
-
-    neg = __neg__ = pointwise.neg
-    abs = __abs__ = pointwise.abs
-    sign = pointwise.sign
-    sqrt = pointwise.sqrt
-    exp = pointwise.exp
-    expm1 = pointwise.expm1
-    log = pointwise.log
-    tanh = pointwise.tanh
-    erf = pointwise.erf
-    sigmoid = pointwise.sigmoid
-    relu = pointwise.relu
-    add = __add__ = __radd__ = pointwise.add
-    sub = __sub__ = pointwise.sub
-    mul = __mul__ = __rmul__ = pointwise.mul
-    div = __truediv__ = pointwise.div
-    pow = __pow__ = pointwise.pow
-    __rsub__ = _reflected(pointwise.sub)
-    __rtruediv__ = _reflected(pointwise.div)
-    __rpow__ = _reflected(pointwise.pow)
-    add_ = __iadd__ = in_place(pointwise.add)
-    sub_ = __isub__ = in_place(pointwise.sub)
-    mul_ = __imul__ = in_place(pointwise.mul)
-    div_ = __itruediv__ = in_place(pointwise.div)
-    __eq__ = pointwise.eq  # type: ignore[assignment]
-    __ne__ = pointwise.ne  # type: ignore[assignment]
-    __lt__ = pointwise.lt
-    __le__ = pointwise.le
-    __gt__ = pointwise.gt
-    __ge__ = pointwise.ge
-    __and__ = pointwise.bitwise_and
-    __or__ = pointwise.bitwise_or
-    __invert__ = pointwise.bitwise_not
+    __repr__ = conversion.describe
+    __format__ = conversion.formatted
+    __index__ = conversion.as_index
+    __reduce__ = conversion.pickled
+    __copy__ = conversion.shallow_copy
+    __deepcopy__ = conversion.deep_copy
+    __array__ = conversion.as_array
+    __array_wrap__ = conversion.from_array
+    __array_priority__ = 1000  # so that `numpy_scalar * tensor` comes here
 
     def __bool__(self) -> bool:
         return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("a 0-d tensor has no length and cannot be iterated; use .item()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self.select(0, i) for i in range(len(self)))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
+
+    def __contains__(self, value: Tensor | float) -> bool:
+        return bool(self.eq(value).any())
 
 
 use_tensor_class(Tensor)

@@ -1,21 +1,48 @@
-"""Reads the arguments that many functions share: dimensions, shapes and devices."""
+"""Reads and checks the arguments that many functions share: dimensions, shapes, devices and dtypes."""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from autodiff.autograd.modes import mode
+from dispatch import dtypes, execute
+from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
-from dispatch.errors import ArgumentError, DTypeError, IndexingError
+from dispatch.dtypes import Scalar
+from dispatch.errors import ArgumentError, DTypeError, GradientError, IndexingError, ShapeError
 from dispatch.layout import Shape
+from dispatch.tensor import DispatchTensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+    Operand = Tensor | Scalar
 
 Dims = int | Sequence[int] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_default_device = CPU
+
+
+class MemoryFormat(Enum):
+    """A hint about speed, which changes nothing: every new tensor is row-major."""
+
+    CONTIGUOUS = "contiguous_format"
+    PRESERVE = "preserve_format"
+    CHANNELS_LAST = "channels_last"
+
+
+contiguous_format, preserve_format, channels_last = MemoryFormat
 
 
 def as_dim(dim: int, ndim: int) -> int:
     """A dimension counted from the front. A 0-d tensor answers to 0 and -1."""
-    dim, count = as_int(dim), max(ndim, 1)
+    dim, count = dim if type(dim) is int else as_int(dim), ndim or 1
     if not -count <= dim < count:
         raise IndexingError(f"dimension {dim} is out of range for {ndim} dimensions; use {-count} to {count - 1}")
     return dim % count
@@ -31,18 +58,109 @@ def as_dims(dims: Dims, ndim: int) -> Shape:
 
 
 def as_int(value: Any) -> int:
+    """A Python or NumPy integer, or an integer tensor of one element, as an `int`."""
     try:
         return operator.index(value)
     except TypeError:
         raise DTypeError(f"expected an integer, got {value!r}") from None
 
 
-def as_ints(values: Sequence[Any]) -> Shape:
-    """The integers of `f(2, 3)` or of `f((2, 3))`."""
-    if len(values) == 1 and isinstance(values[0], tuple | list):
+def as_ints(values: Sequence[Any], named: Any = None) -> Shape:
+    """The integers of `f(2, 3)`, of `f((2, 3))`, or of `f(size=(2, 3))`, whose keyword is passed as `named`."""
+    if named is not None:
+        if values:
+            raise ArgumentError(f"got both {list(values)} by position and {named} by name; give one of them")
+        values = (named,)
+    if len(values) == 1 and isinstance(values[0], (tuple, list, range)):
         values = values[0]
     return tuple([n if type(n) is int else as_int(n) for n in values])
 
 
 def as_device(device: DeviceLike | None) -> Device:
-    return CPU if device is None else Device(device)
+    """The device named, or else the default one."""
+    return execute.assume(get_default_device) if device is None else Device(device)
+
+
+def get_default_device() -> Device:
+    """Where tensors are made when no device is named."""
+    return _default_device
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Choose where tensors are made when no device is named. None means the CPU."""
+    global _default_device
+    _default_device = CPU if device is None else Device(device)
+
+
+def as_float(input: Tensor) -> Tensor:
+    """A floating tensor as it is, and any other in the default floating dtype."""
+    if not isinstance(input, DispatchTensor):
+        raise DTypeError(f"expected a tensor, got {type(input).__name__}; use autodiff.tensor()")
+    return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
+
+
+def floating(function: Function) -> Function:
+    """Run a function on its first argument as float32 or float64, and give a 16-bit float its dtype back."""
+
+    @functools.wraps(function)
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        x = as_float(input)
+        result: Tensor = function(x.to(x.dtype.computed), *args, **kwargs)
+        return result.to(x.dtype)
+
+    return call  # type: ignore[return-value]
+
+
+def keywords(function: Function) -> Function:
+    """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return function(*args)
+        out = kwargs.pop("out", None)
+        renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+        if len(renamed) != len(kwargs):
+            raise ArgumentError(f"{function.__name__}: {', '.join(kwargs)} name one argument twice")
+        return stored(function(*args, **renamed), out)
+
+    return call  # type: ignore[return-value]
+
+
+def stored(result: Any, out: Any) -> Any:
+    """`result`, written to `out` if that is given. An empty `out` takes the result's shape."""
+    if out is None:
+        return result
+    if isinstance(result, tuple):
+        return tuple(stored(*pair) for pair in zip(result, out, strict=True))
+    if mode.enabled and (result.requires_grad or out.requires_grad):
+        raise GradientError("out= cannot be tracked for gradients; use the returned tensor, or work inside no_grad")
+    if result.dtype.category > out.dtype.category:
+        raise DTypeError(f"a {result.layout} result cannot be stored in out={out.layout}")
+    if out.shape == result.shape:
+        return out.copy_(result)
+    if out.layout.size:
+        raise ShapeError(f"a {result.layout} result does not fit out={out.layout}; give it the same shape")
+    out.data = result.to(out)
+    return out
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raise unless all of `condition` holds. A compiled function reports it later, as an index out of range."""
+    if execute.active.capture is not None:
+        execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
+    elif not execute.to_host(condition).all():
+        raise ArgumentError(message)
+
+
+def require_floating(operation: str, input: Tensor) -> None:
+    """Raise unless `input` is a floating tensor."""
+    if not input.dtype.is_floating_point:
+        raise DTypeError(f"{operation} needs a floating tensor, not a {input.layout}; convert it with .float()")
+
+
+def require_ndim(operation: str, input: Tensor, least: int, most: int | None = None) -> None:
+    """Raise unless `input` has from `least` to `most` dimensions."""
+    if input.ndim < least or (most is not None and input.ndim > most):
+        wanted = f"{least} or more" if most is None else least if least == most else f"{least} to {most}"
+        raise ShapeError(f"{operation} needs a tensor of {wanted} dimensions, not a {input.layout}; reshape it first")

@@ -7,11 +7,15 @@ import secrets
 import threading
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from dispatch import execute
 from dispatch import primitives as P
-from dispatch.devices import Device, DeviceLike
-from dispatch.dtypes import int64
+from dispatch.devices import CPU, Device, DeviceLike
+from dispatch.dtypes import int64, uint8
+from dispatch.errors import ArgumentError
 from dispatch.layout import Shape
+from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -28,15 +32,32 @@ class Generator:
         self._lock = threading.Lock()
 
     def manual_seed(self, seed: int) -> Generator:
+        """Start the sequence that belongs to `seed`."""
         execute.refuse_capture("manual_seed", "seed before calling it")
         self.key, self.counter = int(seed) % 2**64, 0
         return self
 
     def seed(self) -> int:
+        """Take a seed from the operating system, and return it."""
         return self.manual_seed(secrets.randbits(63)).key
 
     def initial_seed(self) -> int:
+        """The last seed."""
         return self.key
+
+    def get_state(self) -> Tensor:
+        """The seed and the counter, as 16 bytes on the CPU."""
+        execute.refuse_capture("reading a generator's state", "read it before or after the call")
+        return execute.from_host(np.array([self.key, self.counter], "<u8").view(np.uint8), CPU)
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go back to a state from `get_state`."""
+        if not isinstance(new_state, DispatchTensor) or (new_state.dtype, new_state.shape) != (uint8, (16,)):
+            given = getattr(new_state, "layout", type(new_state).__name__)
+            raise ArgumentError(f"a generator's state is the uint8[16] that get_state gives, not a {given}")
+        execute.refuse_capture("setting a generator's state", "set it before calling it")
+        self.key, self.counter = execute.to_host(new_state).view("<u8").tolist()
+        return self
 
     def advance(self, blocks: int) -> tuple[int, int]:
         """Reserve `blocks` counters. Gives the seed as an int64, and the counter before them."""
@@ -50,6 +71,8 @@ class Generator:
 
 default_generator = Generator()
 default_generator.seed()
+manual_seed, seed, initial_seed = default_generator.manual_seed, default_generator.seed, default_generator.initial_seed
+get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
 
 
 def random_bits(shape: Shape, device: Device, generator: Generator | None = None) -> Tensor:

@@ -1,8 +1,65 @@
 """The functions that `autodiff` exports."""
 
-from autodiff.functions.conversion import clone, detach
-from autodiff.functions.creation import arange, full, full_like, ones, ones_like, tensor, zeros, zeros_like
-from autodiff.functions.generator import Generator, default_generator
-from autodiff.functions.linalg import matmul
-from autodiff.functions.pointwise import exp, maximum, minimum, relu, sigmoid, tanh, where
-from autodiff.functions.shapes import cat, stack
+# ruff: noqa: F403, F405, RUF022
+from autodiff.functions.arguments import (
+    channels_last,
+    contiguous_format,
+    get_default_device,
+    preserve_format,
+    set_default_device,
+)
+from autodiff.functions.conversion import *
+from autodiff.functions.creation import *
+from autodiff.functions.creation.legacy import *
+from autodiff.functions.creation.sampling import *
+from autodiff.functions.generator import *
+from autodiff.functions.indexing import *
+from autodiff.functions.linalg import *
+from autodiff.functions.pointwise import *
+from autodiff.functions.reductions import *
+from autodiff.functions.shapes import *
+
+__all__ = [
+    # New tensors
+    "tensor", "as_tensor", "asarray", "from_numpy", "full", "full_like", "zeros", "zeros_like", "ones", "ones_like",
+    "empty", "empty_like", "arange", "linspace", "logspace", "eye", "get_default_device", "set_default_device",
+    "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor", "HalfTensor", "BFloat16Tensor",
+    "FloatTensor", "DoubleTensor",
+    # Random draws
+    "Generator", "default_generator", "manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state", "rand",
+    "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "normal", "bernoulli", "multinomial",
+    # Conversion and dtypes
+    "clone", "detach", "is_tensor", "is_floating_point", "is_complex", "numel", "finfo", "iinfo", "promote_types",
+    "result_type", "can_cast", "set_printoptions", "contiguous_format", "preserve_format", "channels_last",
+    # Shapes
+    "reshape", "flatten", "ravel", "unflatten", "permute", "swapdims", "swapaxes", "movedim", "moveaxis",
+    "broadcast_to", "narrow", "select", "split", "chunk", "tensor_split", "hsplit", "vsplit", "unbind", "flip",
+    "fliplr", "flipud", "rot90", "roll", "tile", "repeat_interleave", "diagonal", "diag", "diag_embed", "diagflat",
+    "trace", "squeeze", "unsqueeze", "transpose", "t", "tril", "triu", "tril_indices", "triu_indices", "block_diag",
+    "broadcast_shapes", "broadcast_tensors", "atleast_1d", "atleast_2d", "atleast_3d", "cat", "concat", "concatenate",
+    "stack", "hstack", "vstack", "row_stack", "dstack", "column_stack", "meshgrid", "cartesian_prod",
+    # Indexing
+    "gather", "index_select", "take", "take_along_dim", "masked_select", "nonzero", "argwhere", "index_put", "unique",
+    "unique_consecutive", "bincount", "histc", "masked_fill", "masked_scatter", "scatter", "scatter_add",
+    "scatter_reduce", "index_add", "index_copy", "index_fill", "unravel_index",
+    # Reductions
+    "sum", "prod", "mean", "nansum", "nanmean", "count_nonzero", "any", "all", "logsumexp", "softmax", "log_softmax",
+    "amax", "amin", "aminmax", "argmax", "argmin", "max", "min", "logcumsumexp", "cummax", "cummin", "diff", "var",
+    "std", "norm", "dist", "cov", "corrcoef", "sort", "argsort", "msort", "topk", "kthvalue", "median", "nanmedian",
+    "mode", "quantile", "nanquantile", "cumsum", "cumprod", "renorm", "var_mean", "std_mean", "trapezoid", "trapz",
+    "searchsorted", "bucketize", "isin",
+    # Products
+    "matmul",
+    # Functions of each element
+    "neg", "negative", "abs", "absolute", "floor", "ceil", "trunc", "fix", "round", "frac", "sqrt", "rsqrt",
+    "reciprocal", "square", "sign", "sgn", "copysign", "add", "sub", "subtract", "mul", "multiply", "div", "divide",
+    "true_divide", "floor_divide", "remainder", "fmod", "pow", "addcmul", "addcdiv", "lerp", "exp", "exp2", "expm1",
+    "log", "log1p", "log2", "log10", "logit", "xlogy", "hypot", "sigmoid", "relu", "sin", "cos", "tan", "asin", "acos",
+    "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "sinc", "deg2rad", "rad2deg", "erf", "erfc",
+    "erfinv", "lgamma", "digamma", "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "bitwise_not", "bitwise_left_shift", "bitwise_right_shift", "logical_and", "logical_or", "logical_xor",
+    "logical_not", "clamp", "clip", "clamp_min", "clamp_max", "nan_to_num", "rsub", "positive", "arcsin", "arccos",
+    "arctan", "arctan2", "arcsinh", "arccosh", "arctanh", "logaddexp", "logaddexp2", "heaviside", "maximum", "minimum",
+    "fmax", "fmin", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "isposinf",
+    "isneginf", "isfinite", "signbit", "isclose", "allclose", "equal", "where",
+]  # fmt: skip

@@ -1,0 +1,115 @@
+"""The same values in another dtype or on another device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from autodiff.autograd.mutation import set_requires_grad
+from autodiff.autograd.record import apply, composite, origin_of
+from autodiff.functions.arguments import MemoryFormat
+from dispatch import execute
+from dispatch import primitives as P
+from dispatch.devices import CPU, Device, DeviceLike
+from dispatch.dtypes import DType, as_dtype
+from dispatch.errors import DeviceError, GradientError
+from dispatch.tensor import DISABLED, DispatchTensor, new_tensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+
+@composite(input=lambda g: g)  # the engine takes a gradient back to its operand's device
+def _move(input: Tensor, device: Device) -> Tensor:
+    return execute.move(input, device)
+
+
+def to(
+    self: Tensor,
+    device: DeviceLike | DType | Tensor | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    *,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """This tensor on a device, in a dtype, or like another tensor. It is returned as it is if nothing changes."""
+    have = self.layout
+    if isinstance(device, (DType, type, DispatchTensor)):
+        if isinstance(dtype, bool):  # to(dtype, non_blocking, copy): the flags come one place earlier
+            copy = copy or non_blocking
+        device, dtype = (device.device, device.dtype) if isinstance(device, DispatchTensor) else (None, device)
+    target, dtype = have.device if device is None else Device(device), have.dtype if dtype is None else as_dtype(dtype)
+    result = self
+    if dtype is not have.dtype and (dtype.itemsize <= have.dtype.itemsize or target is have.device):
+        result = apply(P.cast, (result,), (dtype,))  # narrow first: the target may lack the wider dtype
+    if target is not have.device:
+        result = _move(result, target)
+    if result.layout.dtype is not dtype or (copy and result is self):
+        result = apply(P.cast, (result,), (dtype,))
+    return contiguous(result) if memory_format is MemoryFormat.CONTIGUOUS else result
+
+
+def caster(dtype: DType) -> Callable[..., Tensor]:
+    """A method such as `.float()`."""
+
+    def cast(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        return self if self.layout.dtype is dtype else apply(P.cast, (self,), (dtype,))
+
+    cast.__doc__ = f"This tensor as {dtype.name}."
+    return cast
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and device of `other`."""
+    return to(self, other)
+
+
+def cpu(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """This tensor on the CPU."""
+    return to(self, CPU)
+
+
+def cuda(self: Tensor, device: DeviceLike | None = None, non_blocking: bool = False) -> Tensor:
+    """This tensor on a CUDA device: the one named, the one it is on, or the first."""
+    target = Device(device) if device is not None else self.device if self.is_cuda else Device("cuda")
+    if target.type != "cuda":
+        raise DeviceError(f".cuda() cannot move a tensor to {target}; use .to('{target}')")
+    return to(self, target)
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """This tensor. Pinning is a hint that changes nothing."""
+    return self
+
+
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A row-major copy, which gradients flow through."""
+    return apply(P.cast, (input,), (input.layout.dtype,))
+
+
+def contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """This tensor if it is row-major, and otherwise a copy that is."""
+    return self if self.layout.contiguous else clone(self)
+
+
+def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bool:
+    """Whether the elements lie in row-major order, or with channels last if that is asked, without gaps."""
+    if memory_format is MemoryFormat.CHANNELS_LAST:
+        return self.ndim == 4 and detach(self).permute(0, 2, 3, 1).layout.contiguous
+    return self.layout.contiguous
+
+
+def detach(input: Tensor) -> Tensor:
+    """A disabled tensor that shares this one's storage."""
+    return new_tensor(input.storage, input.layout, input.offset)
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Make this tensor a disabled leaf."""
+    if self.is_leaf:
+        set_requires_grad(self, False)
+    elif origin_of(self):
+        raise GradientError("a view cannot be detached in place; write x = x.detach()")
+    self.context, self.origin = DISABLED, None
+    return self

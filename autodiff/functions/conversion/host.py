@@ -1,0 +1,109 @@
+"""A tensor as a NumPy array, as Python numbers, or as a pickle."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.autograd.modes import mode
+from dispatch import execute
+from dispatch.devices import CPU, Device
+from dispatch.errors import (
+    DTypeError,
+    GradientError,
+    ShapeError,
+)
+from dispatch.registry import backend_for
+from dispatch.tensor import DISABLED, Checkpointing, new_tensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+
+def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    """An array that shares a CPU tensor's memory. With `force`, any tensor is detached and brought to the CPU."""
+    if execute.active.capture is not None or (force and self.device is not CPU):
+        return execute.to_host(self, ".numpy()")
+    if self.device is not CPU:
+        raise DTypeError(f"NumPy cannot read a tensor on {self.device}; use .cpu().numpy()")
+    if self.requires_grad and mode.enabled and not force:
+        raise GradientError("NumPy cannot take a tensor that requires grad; use .detach().numpy()")
+    shared = backend_for(CPU).alias((self.storage.buffer, self.offset), self.layout)
+    if shared is None:
+        return execute.to_host(self)
+    array: np.ndarray = shared.view()  # so that setting its shape or flags leaves the buffer alone
+    if self.storage.refusal:
+        array.flags.writeable = False
+    return array
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    """What `numpy.asarray` calls."""
+    return np.array(numpy(self), dtype, copy=copy)
+
+
+def from_array(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+    """What NumPy calls on the result of a function such as `numpy.exp(tensor)`."""
+    return execute.from_host(np.asarray(array), CPU)
+
+
+def item(self: Tensor) -> Any:
+    """The one element, as a Python number."""
+    if self.layout.size != 1:
+        raise ShapeError(f"a {self.layout} is not one number; index it, or reduce it with .sum(), .any() or .all()")
+    return execute.to_host(self, ".item(), or a tensor used as a Python number or condition,").item()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return execute.to_host(self, ".tolist()").tolist()
+
+
+def as_index(self: Tensor) -> int:
+    """What Python calls to use a tensor as an index or a size."""
+    if self.dtype.is_floating_point or self.layout.size != 1:
+        raise DTypeError(f"only an integer tensor of one element can stand for an integer, not a {self.layout}")
+    return int(item(self))
+
+
+def adopt(cls: type[Tensor], values: Tensor, checkpointing: Checkpointing | None = None) -> Tensor:
+    """A leaf of any tensor class that shares `values`' storage, enabled if `checkpointing` is given."""
+    result = object.__new__(cls)
+    result.storage, result.layout, result.offset = values.storage, values.layout, values.offset
+    result.context, result.origin = DISABLED, None
+    return result.requires_grad_(checkpointing=checkpointing) if checkpointing else result
+
+
+def unpickled(cls: type[Tensor], array: np.ndarray, device: Device, checkpointing: Checkpointing | None) -> Tensor:
+    """The tensor that `pickled` describes."""
+    return adopt(cls, execute.from_host(array, device), checkpointing)
+
+
+def pickled(self: Tensor) -> tuple[Any, ...]:
+    """What `pickle` calls. The values, the device and the context are kept; the history and `.grad` are not."""
+    facts = (type(self), execute.to_host(self, "pickling a tensor"), self.device, self.autodiff.checkpointing)
+    return unpickled, facts, getattr(self, "__dict__", None) or None
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    """What `copy.copy` calls: a leaf that shares the storage."""
+    result = adopt(type(self), self, self.autodiff.checkpointing)
+    getattr(result, "__dict__", {}).update(getattr(self, "__dict__", {}))
+    return result
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    """What `copy.deepcopy` calls. Tensors that share a storage get copies that share one."""
+    if not self.is_leaf:
+        raise GradientError(f"a {self.layout} with a history cannot be deep-copied; use .clone() or .detach()")
+    if id(self.storage) not in memo:
+        whole = execute.copy(new_tensor(self.storage, self.storage.layout))
+        memo[id(self.storage)] = (whole.storage, self.storage)  # the original stays alive, so its id is not reused
+    values = new_tensor(memo[id(self.storage)][0], self.layout, self.offset)
+    result = memo[id(self)] = adopt(type(self), values, self.autodiff.checkpointing)
+    if self.grad is not None:
+        result.grad = copy.deepcopy(self.grad, memo)
+    getattr(result, "__dict__", {}).update(copy.deepcopy(getattr(self, "__dict__", {}), memo))
+    return result

@@ -1,0 +1,160 @@
+"""Tensors from lists, arrays and other tensors."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from autodiff.functions.arguments import (
+    as_device,
+)
+from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.creation.filled import Options, like
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.devices import CPU, Device, DeviceLike
+from dispatch.dtypes import Category, DType
+from dispatch.errors import (
+    DTypeError,
+    ShapeError,
+)
+from dispatch.layout import Layout, Shape, layout_of
+from dispatch.tensor import DispatchTensor, Storage, new_tensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+_PYTHON_TYPES = {bool, int, float}
+
+
+def _flattened(data: Any) -> tuple[Shape, list[Any]]:
+    """The shape of nested sequences, and what they hold, taken a level at a time."""
+    shape, level = [], [data]
+    while level and any(issubclass(kind, list | tuple | range) for kind in set(map(type, level))):
+        lengths = {len(item) if hasattr(item, "__len__") and getattr(item, "ndim", 1) else None for item in level}
+        length = lengths.pop()
+        if lengths or length is None:
+            raise ShapeError(f"tensor: the sequences at depth {len(shape)} differ in length; pad them to one length")
+        if len(shape) > 64:
+            raise ShapeError("tensor: the data is nested over 64 deep; does a list hold itself?")
+        shape.append(length)
+        level = list(itertools.chain.from_iterable(level))
+    return tuple(shape), level
+
+
+def _common_dtype(items: list[Any], kinds: set[type]) -> DType:
+    found = {dtypes.of_scalar(kind) for kind in kinds & _PYTHON_TYPES}
+    for item in items if kinds - _PYTHON_TYPES else ():
+        if isinstance(item, DispatchTensor):
+            found.add(item.dtype)
+        elif type(item) not in _PYTHON_TYPES:
+            found.add(dtypes.as_dtype(_numeric(item).dtype))
+    return functools.reduce(dtypes.promote, found) if found else dtypes.default_float()
+
+
+def _numeric(data: Any) -> np.ndarray:
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"tensor: the arrays in the data differ in shape ({error})") from None
+    if array.dtype == object and array.ndim:  # as from a data frame with columns of several types
+        array = np.array(array.tolist())
+    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+        raise DTypeError(f"tensor: expected real numbers within 64 bits, got {type(data).__name__} of {array.dtype}")
+    return array
+
+
+def _uploaded(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
+    with np.errstate(all="ignore"):
+        return execute.from_host(dtypes.convert(array, dtype), device)
+
+
+def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """Joined on the device, so that no value is read. As in PyTorch, a tensor of one element counts as a number."""
+    parts = [tensor(item, dtype, device) for item in items]
+    inner = {() if part.layout.size == 1 else tuple(part.shape) for part in parts}
+    if len(inner) > 1:
+        raise ShapeError(f"tensor: the tensors in the data have different shapes: {sorted(inner)}")
+    return execute.run(P.concat, [part.flatten() for part in parts], (0,)).reshape(shape + inner.pop()).detach()
+
+
+def _from_sequences(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    shape, items = _flattened(data)
+    kinds = set(map(type, items))
+    dtype = dtype or _common_dtype(items, kinds)
+    if any(issubclass(kind, DispatchTensor) for kind in kinds):
+        return _stacked(items, shape, dtype, device)
+    array = np.array(items, np.float64) if dtype.is_floating_point and kinds <= _PYTHON_TYPES else _numeric(items)
+    if dtype.category is Category.INTEGER and kinds <= _PYTHON_TYPES and items:
+        fitting("tensor", array.min(), dtype)
+        fitting("tensor", max(items), dtype)
+    return _uploaded(array.reshape(shape + array.shape[1:]), dtype, device)
+
+
+def tensor(
+    data: Any,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new tensor with a copy of a number, nested sequences, an array, a pandas object or a tensor."""
+    dtype, source = None if dtype is None else dtypes.as_dtype(dtype), data
+    if isinstance(data, DispatchTensor):
+        result = source.detach().to(device, dtype, copy=True)
+    elif isinstance(data, list | tuple | range) or type(data) in _PYTHON_TYPES:
+        result = _from_sequences(data, dtype, as_device(device))
+    else:
+        array = _numeric(data)
+        result = _uploaded(array, dtype or dtypes.as_dtype(array.dtype), as_device(device))
+    return result.requires_grad_() if requires_grad else result
+
+
+def _shared_layout(array: np.ndarray) -> Layout | None:
+    """An array's layout, if a tensor can use its memory as it is."""
+    usable = array.size and array.flags.writeable and array.flags.aligned and array.dtype.isnative
+    if not usable or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        return None
+    strides = None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+    return layout_of(array.shape, dtypes.as_dtype(array.dtype), CPU, strides)
+
+
+def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A CPU tensor that shares an array's memory. A read-only, reversed or byte-swapped array is copied."""
+    if not isinstance(ndarray, np.ndarray):
+        raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")
+    layout = _shared_layout(ndarray)
+    if layout is None or execute.active.capture is not None:
+        return tensor(ndarray, device=CPU)
+    if layout.contiguous:
+        return new_tensor(Storage(ndarray.view(np.ndarray), layout), layout)
+    span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides))
+    bits = np.lib.stride_tricks.as_strided(ndarray.view(f"u{ndarray.itemsize}"), (span,), (ndarray.itemsize,))
+    return new_tensor(Storage(bits.view(ndarray.dtype), layout_of((span,), layout.dtype, CPU)), layout)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """`data` as a tensor, without a copy where possible. A tensor keeps its history."""
+    source = data
+    if isinstance(data, DispatchTensor):
+        return source.to(device, dtype)
+    if (
+        isinstance(data, np.ndarray)
+        and data.dtype != object
+        and as_device(device) is CPU
+        and (dtype is None or dtypes.as_dtype(dtype).numpy == data.dtype)
+    ):
+        return from_numpy(data)
+    return tensor(data, dtype, device)
+
+
+asarray = as_tensor
+
+
+def new_tensor_like(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+    """`tensor`, with this tensor's dtype and device."""
+    chosen: Any = like(self, options)
+    return tensor(data, **chosen)

@@ -1,0 +1,91 @@
+"""Distinct values and how often they occur."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.functions.arguments import (
+    keywords,
+    require_floating,
+)
+from dispatch import dtypes, execute
+from dispatch.dtypes import Category
+from dispatch.errors import (
+    ArgumentError,
+    DTypeError,
+)
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+
+def _distinct(
+    name: str, input: Tensor, ordered: bool, return_inverse: bool, return_counts: bool, dim: int | None
+) -> Any:
+    """The result's size depends on the values, so the groups are found on the host."""
+    slices = (input.flatten() if dim is None else input.movedim(dim, 0)).detach()
+    rows = execute.to_host(slices.to(slices.dtype.computed), name).reshape(len(slices), math.prod(slices.shape[1:]))
+    order = np.lexsort(rows.T[::-1]) if ordered and rows.size else np.arange(len(rows))
+    starts = np.ones(len(rows), bool)
+    starts[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
+    groups = np.empty(len(rows), np.int64)
+    groups[order] = starts.cumsum() - 1
+    values = slices.index_select(0, execute.from_host(order[starts], input.device))
+    results = [values if dim is None else values.movedim(0, dim)]
+    if return_inverse:
+        results.append(execute.from_host(groups.reshape(input.shape if dim is None else -1), input.device))
+    if return_counts:
+        results.append(execute.from_host(np.bincount(groups), input.device))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@keywords
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, always in order; if asked, each one's group and the counts."""
+    return _distinct("unique", input, True, return_inverse, return_counts, dim)
+
+
+@keywords
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """`unique`, merging only neighbours."""
+    return _distinct("unique_consecutive", input, False, return_inverse, return_counts, dim)
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each integer from 0 occurs, or the sum of its weights."""
+    if input.ndim != 1 or input.dtype.category is not Category.INTEGER:
+        raise DTypeError(f"bincount takes a vector of integers, not a {input.layout}; use .flatten() or .long()")
+    values = execute.to_host(input, "bincount")
+    if minlength < 0 or values.min(initial=0) < 0:
+        raise ArgumentError("bincount: neither the values nor minlength can be negative")
+    if weights is None:
+        weights = input.new_ones((), dtype=dtypes.int64).expand(input.shape)
+    elif weights.dtype is not dtypes.float32:
+        weights = weights.double()
+    length = max(int(values.max()) + 1 if values.size else 0, minlength)
+    return weights.new_zeros(length).index_add(0, input.long(), weights)
+
+
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from `min` to `max`, or over the data's range if those are equal."""
+    require_floating("histc", input)
+    x = input.detach().flatten().to(input.dtype.computed)
+    if min == max and len(x):
+        min, max = x.min().item(), x.max().item()
+    if min == max:
+        min, max = min - 1, max + 1
+    if bins < 1 or not 0 < max - min < math.inf:
+        raise ArgumentError(f"histc cannot make {bins} bins from {min} to {max}")
+    places = ((x - min) * bins / (max - min)).long().clamp(0, bins - 1)
+    return places.new_zeros(bins).index_add(0, places, ((x >= min) & (x <= max)).long()).to(input.dtype)

@@ -1,0 +1,141 @@
+"""Picking elements by tensors of positions or by masks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.autograd.record import apply
+from autodiff.functions.arguments import (
+    as_dim,
+    as_ints,
+    keywords,
+    require_ndim,
+)
+from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.devices import CPU
+from dispatch.errors import (
+    DeviceError,
+    DTypeError,
+    ShapeError,
+)
+from dispatch.layout import replaced
+from dispatch.tensor import DispatchTensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+
+def checked(index: Tensor, size: int, *, from_end: bool = False) -> Tensor:
+    """Report an index outside `range(size)`, before `gather` or `scatter` quietly passes over it."""
+    if not isinstance(index, DispatchTensor) or index.dtype not in (dtypes.int64, dtypes.int32):
+        given = getattr(index, "layout", type(index).__name__)
+        raise DTypeError(f"indices must be an int64 or int32 tensor, not a {given}; use autodiff.tensor() or .long()")
+    apply(P.check_range, (index,), (-size if from_end else 0, size))
+    return index
+
+
+def beside(index: Tensor, input: Tensor) -> Tensor:
+    """An index on its tensor's device. One on the CPU may index any."""
+    if index.device is not input.device and index.device is not CPU:
+        raise DeviceError(
+            f"an index on {index.device} cannot index a tensor on {input.device}; move it with .to('{input.device}')"
+        )
+    return index.to(input.device)
+
+
+def cropped(name: str, input: Tensor, index: Tensor, dim: int | None) -> Tensor:
+    """The part of `input` that `index` covers, in every dimension but `dim`."""
+    if index.ndim != input.ndim or any(m > n for d, (m, n) in enumerate(zip(index.shape, input.shape)) if d != dim):
+        raise ShapeError(
+            f"{name}: the index {index.layout} must have as many dimensions as {input.layout}, and fit within it"
+        )
+    for d, (m, n) in enumerate(zip(index.shape, input.shape)):
+        if d != dim and m != n:
+            input = input.narrow(d, 0, m)
+    return input
+
+
+def spread_along(index: Tensor, input: Tensor, dim: int) -> Tensor:
+    """Positions along `dim`, repeated along the other dimensions of `input`."""
+    count = index.layout.size
+    return (
+        beside(index, input).reshape(replaced([1] * input.ndim, dim, count)).expand(replaced(input.shape, dim, count))
+    )
+
+
+@keywords
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """For each element of `index`, the element of `input` at that position along `dim`."""
+    dim = as_dim(dim, input.ndim)
+    checked(index, input.shape[dim] if input.ndim else 1)
+    if not (input.ndim and index.ndim) and max(input.ndim, index.ndim) < 2:
+        return apply(P.gather, (input.flatten(), index.flatten()), (0,)).reshape(index.shape)
+    return apply(P.gather, (cropped("gather", input, index, dim), index), (dim,))
+
+
+@keywords
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` at a vector of positions."""
+    dim = as_dim(dim, input.ndim)
+    if not input.ndim:
+        return gather(input, 0, index).reshape(())
+    require_ndim("index_select's index", checked(index, input.shape[dim]), 0, 1)
+    return apply(P.gather, (input, spread_along(index, input, dim)), (dim,))
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at positions in the flattened tensor. Negative ones count from the end."""
+    positions = checked(index, input.layout.size, from_end=True).flatten()
+    return apply(P.gather, (input.flatten(), positions), (0,)).reshape(index.shape)
+
+
+@keywords
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast."""
+    if dim is None:
+        return take(input, indices.flatten())
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"take_along_dim: {input.layout} and {indices.layout} need equally many dimensions")
+    dim = as_dim(dim, input.ndim)
+    shape = broadcast_shapes(replaced(input.shape, dim, 1), replaced(indices.shape, dim, 1))
+    checked(indices, input.shape[dim], from_end=True)
+    return apply(P.gather, [x.expand(replaced(shape, dim, x.shape[dim])) for x in (input, indices)], (dim,))
+
+
+def require_mask(name: str, mask: Tensor) -> None:
+    """Raise unless `mask` is a bool tensor."""
+    if getattr(mask, "dtype", None) is not dtypes.bool:
+        given = getattr(mask, "layout", type(mask).__name__)
+        raise DTypeError(f"{name}: the mask must be a bool tensor, not a {given}; compare it, as in mask != 0")
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, as a vector."""
+    require_mask("masked_select", mask)
+    values, chosen = broadcast_tensors(input, mask)
+    return values.flatten()[chosen.flatten()]
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The positions of the elements that are not zero: a row for each, or a vector for each dimension."""
+    mask = execute.to_host(input.bool(), "nonzero, or indexing by a mask,")
+    if as_tuple:
+        return tuple(execute.from_host(along, input.device) for along in np.atleast_1d(mask).nonzero())
+    return execute.from_host(np.argwhere(mask), input.device)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """`nonzero`, with a row for each element."""
+    return nonzero(input)
+
+
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Positions in a flattened tensor, as positions along each dimension of `shape`."""
+    sizes = as_ints((shape,))
+    return tuple(indices // math.prod(sizes[dim + 1 :]) % n for dim, n in enumerate(sizes))

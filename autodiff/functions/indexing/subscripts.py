@@ -1,0 +1,226 @@
+"""`x[...]`, reading and writing. Integers, slices, None and `...` make a view; tensors then pick from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.autograd.mutation import assign
+from autodiff.autograd.record import apply, apply_view
+from autodiff.functions.creation import tensor
+from autodiff.functions.indexing.reading import beside, checked, nonzero, spread_along
+from autodiff.functions.indexing.writing import scattered
+from autodiff.functions.pointwise import where
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.devices import Device
+from dispatch.dtypes import Category
+from dispatch.errors import (
+    ArgumentError,
+    DTypeError,
+    IndexingError,
+    ShapeError,
+)
+from dispatch.layout import Shape, broadcast_shapes
+from dispatch.tensor import DispatchTensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+Picks = list[tuple[int, "Tensor"]]
+"""Index tensors, each with the dimension of the view where it starts."""
+
+_PLAIN = frozenset({int, slice, type(None), type(Ellipsis)})
+_STALE = "in a compiled function, x[i] with a tensor i is a copy, so this write would be lost; assign to x[i] instead"
+
+
+def _index_tensor(item: Any, device: Device) -> Tensor:
+    try:
+        index = item if isinstance(item, DispatchTensor) else tensor(item, device=device)
+    except DTypeError:
+        index = None
+    found: Any = index
+    if isinstance(item, list | tuple | range) and found is not None and not found.numel():
+        return found.long()
+    if found is None or found.dtype.is_floating_point:
+        given = getattr(item, "layout", type(item).__name__)
+        raise IndexingError(f"cannot index by a {given}; use integers, slices, None, ..., or integer or bool tensors")
+    if found.dtype is dtypes.uint8 and found.ndim:
+        return found.bool()
+    return found.long() if found.dtype.category is Category.INTEGER and found.dtype.itemsize < 4 else found
+
+
+def _item(item: Any, device: Device) -> Any:
+    """One entry of a key as a plain one or a tensor. Outside capture, a 0-d integer tensor is read."""
+    if type(item) in _PLAIN:
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    index = _index_tensor(item, device)
+    return int(index) if not index.ndim and index.dtype is not dtypes.bool and execute.active.capture is None else index
+
+
+def _entries(key: Any) -> tuple[Any, ...]:
+    if isinstance(key, tuple):
+        return key
+    # PyTorch takes a short list that holds more than numbers for a tuple.
+    parts = (list, tuple, slice, DispatchTensor, np.ndarray, type(None), type(Ellipsis))
+    return tuple(key) if isinstance(key, list) and len(key) < 32 and any(isinstance(x, parts) for x in key) else (key,)
+
+
+def _width(item: Any) -> int:
+    """How many dimensions an entry consumes."""
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, DispatchTensor) and item.dtype is dtypes.bool else 1
+
+
+def _span(item: slice, length: int) -> range:
+    try:
+        span = range(*item.indices(length))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot slice by {item}: {error}") from None
+    if span.step < 0:
+        raise ArgumentError(f"a slice's step must be positive, got {span.step}; reverse with .flip(dim)")
+    return span
+
+
+def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
+    """Apply the plain entries of a key, and list the rest."""
+    items: Sequence[Any] = (key,) if type(key) in _PLAIN else _entries(key)
+    if not _PLAIN.issuperset(map(type, items)):
+        items = [_item(item, input.device) for item in items]
+    sizes, result, dim = tuple(input.layout.shape), input, 0
+    shape: list[int] = []
+    picks: Picks = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+        elif item is Ellipsis:
+            if sum(other is Ellipsis for other in items) > 1:
+                raise IndexingError("an index can hold only one ...")
+            skipped = max(len(sizes) - sum(map(_width, items)), 0)
+            shape += sizes[dim : dim + skipped]
+            dim += skipped
+        elif dim >= len(sizes) and _width(item):
+            raise IndexingError(f"too many indices for a {input.layout}" + ("" if sizes else "; use .item()"))
+        elif type(item) is int:
+            if not -sizes[dim] <= item < sizes[dim]:
+                raise IndexingError(f"index {item} is out of range for dimension {dim} of a {input.layout}")
+            result = apply_view(P.slice, result, (dim, item % sizes[dim], 1, 1))
+            dim += 1
+        elif type(item) is slice:
+            span = _span(item, sizes[dim])
+            if len(span) != sizes[dim]:
+                result = apply_view(P.slice, result, (dim, span.start, len(span), span.step))
+            shape.append(len(span))
+            dim += 1
+        else:
+            covered = sizes[dim : dim + _width(item)]
+            if item.dtype is dtypes.bool and item.shape != covered:
+                raise IndexingError(f"a mask {item.layout} does not match a {input.layout} from dimension {dim}")
+            picks.append((len(shape), item if item.ndim or item.dtype is not dtypes.bool else item.reshape(1)))
+            shape += covered or (1,)
+            dim += len(covered)
+    final = (*shape, *sizes[dim:])
+    return result if result is not input and final == result.layout.shape else apply_view(
+        P.reshape, result, (final,)
+    ), picks
+
+
+class _Picking:
+    """Index tensors as one vector of positions along one dimension, into which their dimensions are merged."""
+
+    def __init__(self, view: Tensor, picks: Picks) -> None:
+        indices: dict[int, Tensor] = {}
+        for dim, index in picks:
+            if index.dtype is dtypes.bool:
+                indices.update(enumerate(nonzero(index, as_tuple=True), dim))
+            else:
+                indices[dim] = checked(index, view.shape[dim], from_end=True)
+        try:
+            picked = broadcast_shapes(*(index.shape for index in indices.values()), operation="index tensors")
+        except ShapeError as error:
+            raise IndexingError(str(error)) from None
+        others = [dim for dim in range(view.ndim) if dim not in indices]
+        # The picked dimensions stand where the indices stood, or first if a slice parts them. A 0-d one is an integer.
+        places = {sum(other < dim for other in others) for dim, index in indices.items() if index.ndim}
+        self.dim = places.pop() if len(places) == 1 else 0
+        self.view = view.permute([*others[: self.dim], *indices, *others[self.dim :]])
+        self.merged = self.view.flatten(self.dim, self.dim + len(indices) - 1)
+        self.shape = (*self.merged.shape[: self.dim], *picked, *self.merged.shape[self.dim + 1 :])
+        self.index = spread_along(_merged_positions(view, indices), self.merged, self.dim)
+
+    def read(self) -> Tensor:
+        return apply(P.gather, (self.merged, self.index), (self.dim,)).reshape(self.shape)
+
+    def write(self, value: Tensor, accumulate: bool) -> None:
+        source = _broadcast(value.to(self.view), self.shape).reshape(self.index.shape)
+        result = scattered(self.merged, self.dim, self.index, source, accumulate)
+        assign(self.view, result.reshape(self.view.shape), "index_put_")
+
+
+def _merged_positions(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
+    (_, positions), *rest = indices.items()
+    for dim, index in rest:  # the first may stay negative: it then counts from the end of the merged dimension
+        length, index = view.shape[dim], beside(index, view)
+        positions = beside(positions, view).long() * length + where(index < 0, index + length, index)
+    return positions
+
+
+def _broadcast(value: Tensor, shape: Shape) -> Tensor:
+    """As an assignment broadcasts: spare first dimensions of size 1 are dropped."""
+    spare = value.ndim - len(shape)
+    if spare > 0 and math.prod(value.shape[:spare]) == 1:
+        value = value.reshape(value.shape[spare:])
+    return value if value.shape == shape else value.expand(shape)
+
+
+def getitem(self: Tensor, key: Any) -> Tensor:
+    """`self[key]`."""
+    view, picks = _viewed(self, key)
+    if not picks:
+        return view
+    result = _Picking(view, picks).read()
+    if not any(index.ndim for _, index in picks):
+        result.storage.refusal = _STALE
+    return result
+
+
+def _put(self: Tensor, key: Any, value: Any, accumulate: bool) -> None:
+    view, picks = _viewed(self, key)
+    source: Any = (
+        value
+        if isinstance(value, DispatchTensor)
+        else self.new_tensor(value)
+        if np.ndim(value)
+        else self.new_full((), value[()] if isinstance(value, np.ndarray) else value)
+    )
+    if not picks:
+        source = _broadcast(source, view.shape)
+        assign(view, view + source if accumulate else source, "setitem")
+    elif len(picks) == 1 and picks[0][1].dtype is dtypes.bool and source.layout.size == 1 and not accumulate:
+        dim, mask = picks[0]  # no positions are needed, so this can be compiled
+        mask = beside(mask, view).reshape(*mask.shape, *[1] * (view.ndim - dim - mask.ndim))
+        assign(view, where(mask, source.to(view).reshape(()), view), "setitem")
+    else:
+        _Picking(view, picks).write(source, accumulate)
+
+
+def setitem(self: Tensor, key: Any, value: Any) -> None:
+    """`self[key] = value`."""
+    _put(self, key, value, False)
+
+
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input[indices] = values`. With `accumulate` they are added, once for each time an index is repeated."""
+    _put(input, tuple(indices), values, accumulate)
+    return input
+
+
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)

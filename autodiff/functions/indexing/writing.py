@@ -1,0 +1,221 @@
+"""Filling, copying and scattering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from autodiff.autograd.modes import no_grad
+from autodiff.autograd.mutation import assign
+from autodiff.autograd.record import apply, composite
+from autodiff.functions.arguments import (
+    as_dim,
+    keywords,
+    require,
+    require_ndim,
+)
+from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.creation import full
+from autodiff.functions.indexing.reading import checked, cropped, require_mask, spread_along
+from autodiff.functions.pointwise import where
+from autodiff.functions.shapes import broadcast_tensors, pad_dims
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.dtypes import Scalar
+from dispatch.errors import (
+    ArgumentError,
+    DTypeError,
+    ShapeError,
+    UnsupportedError,
+)
+from dispatch.tensor import DispatchTensor
+
+if TYPE_CHECKING:
+    from autodiff.functions.arguments import Operand
+    from autodiff.tensor_class import Tensor
+
+
+def _one_value(name: str, input: Tensor, value: Operand) -> Tensor:
+    """A number or a 0-d tensor, in the dtype and on the device of `input`."""
+    if not isinstance(value, DispatchTensor):
+        return full((), value, dtype=input.dtype, device=input.device)
+    require_ndim(f"{name}'s value", value, 0, 0)
+    return value.to(input)
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to a number or a 0-d tensor."""
+    return assign(self, _one_value("fill_", self, value), "fill_")
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(self, 0)
+
+
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite the elements with `src`, broadcast, converted and moved to fit."""
+    return assign(self, src) if isinstance(src, DispatchTensor) else fill_(self, src)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` wherever `mask` holds."""
+    require_mask("masked_fill", mask)
+    if isinstance(value, DispatchTensor):
+        return where(mask, _one_value("masked_fill", input, value), input)
+    number = fitting("masked_fill", value, input.dtype)
+    if input.dtype.is_floating_point:
+        return where(mask, number, input)
+    return where(mask, bool(number) if input.dtype is dtypes.bool else int(number), input)
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the elements of `source`, in order, wherever `mask` holds."""
+    require_mask("masked_scatter", mask)
+    input, mask = broadcast_tensors(input, mask)
+    require(mask.sum() <= source.numel(), f"masked_scatter: the mask has more places than a {source.layout} can fill")
+    if not source.numel():
+        return input.clone()
+    turns = (mask.flatten().cumsum(0) - 1).clamp_min(0).reshape(mask.shape)
+    return where(mask, _same_dtype("masked_scatter", input, source).take(turns), input)
+
+
+def _same_dtype(name: str, input: Tensor, source: Tensor) -> Tensor:
+    if source.dtype is not input.dtype:
+        raise DTypeError(
+            f"{name}: values {source.layout} must have the dtype of {input.layout}; convert them with .to(dtype)"
+        )
+    return source
+
+
+def scattered(input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    """The scatter primitives, for an index that has been checked. 16-bit floats add up in float32."""
+    if not accumulate:
+        return apply(P.scatter, (input, index, source), (dim,))
+    wide = dtypes.int32 if input.dtype is dtypes.bool else input.dtype.computed
+    return apply(P.scatter_add, (input.to(wide), index, source.to(wide)), (dim,)).to(input.dtype)
+
+
+def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Operand, combine: Callable[..., Tensor]) -> Tensor:
+    """Check a scatter's arguments, and run `combine` on the part of `input` that `index` covers."""
+    dim = as_dim(dim, input.ndim)
+    checked(index, input.shape[dim] if input.ndim else 1)
+    source = src if isinstance(src, DispatchTensor) else _one_value(name, input, src).expand(index.shape)
+    if not index.layout.size:
+        return input.clone()
+    target, index, source = (x if x.ndim else x.reshape(1) for x in (input, index, _same_dtype(name, input, source)))
+    covered = cropped(name, target, index, dim)
+    result = combine(covered, dim, index, cropped(name, source, index, None))
+    if covered is not target:
+        padding = tuple((0, n - m, 0) for n, m in zip(target.shape, covered.shape))
+        result = where(
+            pad_dims(result.new_ones(result.shape, dtype=dtypes.bool), padding), pad_dims(result, padding), target
+        )
+    return result if input.ndim else result.reshape(())
+
+
+@keywords
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Scalar | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy with each element of `src` written at its `index` along `dim`. Of repeated indices, the last wins."""
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise ArgumentError("scatter takes either src or value")
+    if reduce not in (None, "add"):
+        raise UnsupportedError(f"scatter: reduce={reduce!r} is not supported; use 'add', or scatter_reduce")
+    return _scatter("scatter", input, dim, index, source, functools.partial(scattered, accumulate=reduce == "add"))
+
+
+@keywords
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with each element of `src` added at its `index` along `dim`."""
+    return _scatter("scatter_add", input, dim, index, src, functools.partial(scattered, accumulate=True))
+
+
+def _scatter_extreme(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, counted: Tensor) -> Tensor:
+    """Values are written in order of merit, so the best comes last and wins. Ties share its gradient."""
+    with no_grad():
+        merit = source if reduce == "amax" else -source if source.dtype.is_floating_point else ~source
+        order = merit.argsort(dim)
+        best = scattered(input, dim, index.gather(dim, order), source.gather(dim, order), False)
+        best = where(counted, best.maximum(input) if reduce == "amax" else best.minimum(input), best)
+    return _with_ties(input, source, best, dim, index, counted)
+
+
+def _tie_share(
+    g: Tensor, input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor
+) -> Tensor:
+    kept, won = counted & (input == best), source == best.gather(dim, index)
+    return g / scattered(kept.long(), dim, index, won.long(), True).clamp_min(1)
+
+
+@composite(
+    input=lambda g, input, source, best, dim, index, counted: where(
+        counted & (input == best), _tie_share(g, input, source, best, dim, index, counted), 0
+    ),
+    source=lambda g, input, source, best, dim, index, counted: where(
+        source == best.gather(dim, index), _tie_share(g, input, source, best, dim, index, counted).gather(dim, index), 0
+    ),
+)
+def _with_ties(input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor) -> Tensor:
+    return best.clone()
+
+
+@keywords
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """A copy where the values sent to each place are combined by `"sum"`, `"mean"`, `"amax"` or `"amin"`."""
+    if reduce not in ("sum", "mean", "amax", "amin"):
+        raise UnsupportedError(f"scatter_reduce: reduce={reduce!r} is not supported; use sum, mean, amax or amin")
+
+    def combine(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+        ones = target.new_ones((), dtype=dtypes.int64).expand(index.shape)
+        hits = scattered(ones.new_zeros(target.shape), dim, index, ones, True)
+        counted = (hits == 0) | include_self
+        if reduce in ("amax", "amin"):
+            return _scatter_extreme(target, dim, index, source, reduce, counted)
+        total = scattered(masked_fill(target, ~counted, 0), dim, index, source, True)
+        if reduce == "sum":
+            return total
+        return total.div(hits + counted, rounding_mode=None if total.dtype.is_floating_point else "floor").to(
+            total.dtype
+        )
+
+    return _scatter("scatter_reduce", input, dim, index, src, combine)
+
+
+def _write_slices(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    require_ndim(name, input, 1)
+    require_ndim(f"{name}'s index", index, 0, 1)
+    dim = as_dim(dim, input.ndim)
+    spread = spread_along(checked(index, input.shape[dim], from_end=name == "index_fill"), input, dim)
+    if source.ndim and source.shape != spread.shape:
+        raise ShapeError(f"{name}: the source must have the shape {list(spread.shape)}, not {list(source.shape)}")
+    return scattered(input, dim, spread, _same_dtype(name, input, source).expand(spread.shape), accumulate)
+
+
+@keywords
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
+    """A copy with the slices of `alpha * source` added at a vector of positions along `dim`."""
+    return _write_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, True)
+
+
+@keywords
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices of `source` written at a vector of positions along `dim`."""
+    return _write_slices("index_copy", input, dim, index, source, False)
+
+
+@keywords
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the slices at a vector of positions along `dim`."""
+    return _write_slices("index_fill", input, dim, index, _one_value("index_fill", input, value), False)

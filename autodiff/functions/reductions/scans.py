@@ -1,0 +1,132 @@
+"""Running totals and extremes, and differences."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from autodiff.autograd.record import apply
+from autodiff.functions.arguments import (
+    as_dim,
+    floating,
+    keywords,
+    require_ndim,
+)
+from autodiff.functions.creation import positions
+from autodiff.functions.pointwise import logaddexp, where
+from autodiff.functions.reductions.extremes import Selection
+from autodiff.functions.shapes import cat, pad_dim
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.dtypes import DType, Scalar
+from dispatch.errors import (
+    ArgumentError,
+)
+from dispatch.layout import replaced
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+_SCAN_BLOCK = 256
+
+
+def _cumsum(input: Tensor, dim: int) -> Tensor:
+    length = input.shape[dim]
+    if length <= 4 * _SCAN_BLOCK:
+        return apply(P.cumsum, (input,), (dim,))
+    # Blocks keep a long sum accurate, and give a device more than one thread's work.
+    padded = pad_dim(input.to(input.dtype.computed), dim, 0, -length % _SCAN_BLOCK)
+    count = padded.shape[dim] // _SCAN_BLOCK
+    blocks = _cumsum(padded.unflatten(dim, (count, _SCAN_BLOCK)), dim + 1)
+    before = pad_dim(_cumsum(blocks.narrow(dim + 1, _SCAN_BLOCK - 1, 1), dim).narrow(dim, 0, count - 1), dim, 1, 0)
+    result = (blocks + before).flatten(dim, dim + 1).narrow(dim, 0, length)
+    return result.to(input.dtype if input.dtype.is_floating_point else result.dtype, copy=True)
+
+
+@keywords
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running sum."""
+    x, dim = input.to(dtype=dtype), as_dim(dim, input.ndim)
+    return (_cumsum(x, dim) if x.ndim else _cumsum(x.reshape(1), 0).reshape(())).to(dtype=dtype)
+
+
+def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, identity: Scalar) -> Tensor:
+    """By doubling strides, so a dimension of n takes log n steps."""
+    dim, length = as_dim(dim, input.ndim), input.shape[dim] if input.ndim else 1
+    result, stride = input.clone(), 1
+    while stride < length:
+        result = combine(result, pad_dim(result.narrow(dim, 0, length - stride), dim, stride, 0, value=identity))
+        stride *= 2
+    return result
+
+
+@keywords
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product. It only multiplies, so every derivative is right at zeros."""
+    dtype = dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64)
+    return _scan(lambda a, b: a * b, input.to(dtype).to(dtype.computed), dim, 1).to(dtype)
+
+
+def _add_logs(a: Tensor, b: Tensor) -> Tensor:
+    nothing = b == -math.inf  # left out, since two of them would give a NaN gradient
+    return where(nothing, a, logaddexp(a, where(nothing, 0, b)))
+
+
+@keywords
+@floating
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """The running `logsumexp`."""
+    return _scan(_add_logs, input, dim, -math.inf)
+
+
+def _running_extreme(combine: P.Elementwise, input: Tensor, dim: int) -> Selection:
+    x, dim = input.detach(), as_dim(dim, input.ndim)
+    best = _scan(lambda a, b: apply(combine, (a, b)), x, dim, P.identity(combine, x.dtype))
+    records = where((x == best) | (x != x), positions(x.layout, dim), 0)
+    indices = _scan(lambda a, b: a.maximum(b), records, dim, 0)
+    return Selection(input.gather(dim, indices), indices)
+
+
+@keywords
+def cummax(input: Tensor, dim: int) -> Selection:
+    """The greatest element so far, and its latest position."""
+    return _running_extreme(P.maximum, input, dim)
+
+
+@keywords
+def cummin(input: Tensor, dim: int) -> Selection:
+    """The least element so far, and its latest position."""
+    return _running_extreme(P.minimum, input, dim)
+
+
+def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    count = max(input.shape[dim] - 1, 0)
+    return input.narrow(dim, 0, count), input.narrow(dim, input.shape[dim] - count, count)
+
+
+@keywords
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element less the one before it, `n` times over."""
+    require_ndim("diff", input, 1)
+    if n < 0:
+        raise ArgumentError(f"diff: n cannot be negative, got {n}")
+    result = cat([part for part in (prepend, input, append) if part is not None], dim) if n else input.clone()
+    for _ in range(n):
+        earlier, later = _neighbours(result, dim)
+        result = later ^ earlier if result.dtype is dtypes.bool else later - earlier
+    return result
+
+
+@keywords
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
+    """The area under `y` by the trapezoid rule, at the points `x` or at steps of `dx`."""
+    earlier, later = _neighbours(y, as_dim(dim, y.ndim))
+    if x is not None and x.ndim == 1:
+        x = x.reshape(replaced([1] * y.ndim, as_dim(dim, y.ndim), -1))
+    return ((earlier + later) * (dx if x is None else diff(x, dim=dim))).sum(dim) / 2
+
+
+trapz = trapezoid
