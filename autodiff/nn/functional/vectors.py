@@ -1,0 +1,89 @@
+"""Linear maps, look-up tables, and lengths and angles of vectors."""
+
+from __future__ import annotations
+
+from autodiff.autograd.modes import no_grad
+from autodiff.functions.creation import arange
+from autodiff.functions.indexing import checked
+from autodiff.functions.pointwise import maximum, where
+from autodiff.nn.functional.arguments import narrowed, widened
+from autodiff.tensor_class import Tensor
+from dispatch.dtypes import int64
+from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    product = input @ (weight if weight.ndim == 1 else weight.mT)
+    return product if bias is None else product + bias
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+    if input1.shape[:-1] != input2.shape[:-1] or weight.shape[1:] != input1.shape[-1:] + input2.shape[-1:]:
+        raise ShapeError(f"bilinear: inputs {input1.layout} and {input2.layout} do not fit a weight {weight.layout}")
+    return linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+
+
+def padding_row(padding_idx: int, rows: int) -> int:
+    """`padding_idx`, counted from the front."""
+    if not -rows <= padding_idx < rows:
+        raise ArgumentError(f"padding_idx {padding_idx} is not one of the embedding's {rows} rows")
+    return padding_idx % rows
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient."""
+    if sparse or scale_grad_by_freq:
+        raise UnsupportedError("embedding has neither sparse nor scale_grad_by_freq; leave them False")
+    if weight.ndim != 2:
+        raise ShapeError(f"embedding: the weight must be a matrix, not a {weight.layout}; the indices come first")
+    ids = input.reshape(input.numel())
+    if max_norm is not None:
+        _shorten_rows(weight, ids, max_norm, norm_type)
+    rows = weight.index_select(0, ids)
+    if padding_idx is not None:
+        is_padding = ids.to(weight.device) == padding_row(padding_idx, weight.shape[0])
+        rows = where(is_padding.unsqueeze(1), rows.detach(), rows)
+    return rows.reshape(*input.shape, weight.shape[1])
+
+
+@no_grad()
+def _shorten_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
+    rows = weight.index_select(0, ids)
+    lengths = rows.norm(norm_type, 1, True)
+    weight[ids] = where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dimension with a 1 at each index. Give `num_classes` inside a compiled function."""
+    if tensor.dtype is not int64:
+        raise DTypeError(f"one_hot takes int64 indices, not a {tensor.layout}; convert them with .long()")
+    count = tensor.amax().item() + 1 if num_classes == -1 else num_classes
+    return (checked(tensor, count).unsqueeze(-1) == arange(count, device=tensor.device)).to(int64)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    """Vectors along `dim` divided by their `p`-norm, or by `eps` if that is larger."""
+    x = widened(input, "normalize")
+    return narrowed(x / maximum(x.norm(p, dim, True), eps), input)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`."""
+    both = x1 + x2  # only for its shape and dtype
+    a, b = (normalize(x.expand(both.shape).to(both.dtype.computed), 2, dim, eps) for x in (x1, x2))
+    return narrowed((a * b).sum(dim), both)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)

@@ -1,0 +1,128 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from autodiff.nn import functional as F
+from autodiff.nn.functional.arguments import Sizes
+from autodiff.nn.functional.pooling import OutputSize
+from autodiff.nn.modules.module import Module, settings
+from autodiff.tensor_class import Tensor
+
+
+class _Pool(Module):
+    """Passes its settings, by name, to the function."""
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def __post_init__(self) -> None:
+        if getattr(self, "stride", 0) is None:
+            self.stride = self.kernel_size
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, **{name: getattr(self, name) for name in self._shown})
+
+
+@settings
+class _MaxPoolNd(_Pool):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    dilation: Sizes = 1
+    return_indices: bool = False
+    ceil_mode: bool = False
+
+
+@settings
+class _AvgPoolNd(_Pool):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+    divisor_override: int | None = None
+
+
+@settings
+class _AdaptiveMaxPoolNd(_Pool):
+    output_size: OutputSize
+    return_indices: bool = False
+
+
+@settings
+class _AdaptiveAvgPoolNd(_Pool):
+    output_size: OutputSize
+
+
+class MaxPool1d(_MaxPoolNd):
+    """The maximum of each window of (batch, channels, length)."""
+
+    _function = F.max_pool1d
+
+
+class MaxPool2d(_MaxPoolNd):
+    """The maximum of each window of (batch, channels, height, width)."""
+
+    _function = F.max_pool2d
+
+
+class MaxPool3d(_MaxPoolNd):
+    """The maximum of each window of (batch, channels, depth, height, width)."""
+
+    _function = F.max_pool3d
+
+
+class AvgPool1d(_AvgPoolNd):
+    """The mean of each window of (batch, channels, length)."""
+
+    _function = F.avg_pool1d
+
+
+class AvgPool2d(_AvgPoolNd):
+    """The mean of each window of (batch, channels, height, width)."""
+
+    _function = F.avg_pool2d
+
+
+class AvgPool3d(_AvgPoolNd):
+    """The mean of each window of (batch, channels, depth, height, width)."""
+
+    _function = F.avg_pool3d
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
+    """Max pooling of (batch, channels, length) to a given size."""
+
+    _function = F.adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
+    """Max pooling of (batch, channels, height, width) to a given size."""
+
+    _function = F.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
+    """Max pooling of (batch, channels, depth, height, width) to a given size."""
+
+    _function = F.adaptive_max_pool3d
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
+    """Average pooling of (batch, channels, length) to a given size."""
+
+    _function = F.adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
+    """Average pooling of (batch, channels, height, width) to a given size."""
+
+    _function = F.adaptive_avg_pool2d
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
+    """Average pooling of (batch, channels, depth, height, width) to a given size."""
+
+    _function = F.adaptive_avg_pool3d

@@ -1,0 +1,304 @@
+"""Recurrent layers and their cells.
+
+The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autodiff.functions.shapes import cat, stack
+from autodiff.nn import functional as F
+from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape
+from autodiff.nn.modules.linear import fill_by_fan_in
+from autodiff.nn.modules.module import Module
+from autodiff.nn.modules.utils import new_parameter
+from autodiff.nn.utils.rnn import PackedSequence
+from autodiff.tensor_class import Tensor
+from dispatch.devices import DeviceLike
+from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError, ShapeError
+from dispatch.layout import Shape
+
+State = tuple[Tensor, ...]
+"""`(h,)`, or `(h, c)` for an LSTM."""
+
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+
+
+class _Recurrence(NamedTuple):
+    """One layer in one direction. The matrices are already transposed."""
+
+    mode: str
+    from_input: Tensor
+    from_hidden: Tensor
+    input_bias: Tensor | None
+    hidden_bias: Tensor | None  # only a GRU has one, since its reset gate scales it
+    projection: Tensor | None
+
+    def project(self, inputs: Tensor) -> Tensor:
+        return _biased(inputs @ self.from_input, self.input_bias)
+
+    def step(self, projected: Tensor, state: State) -> State:
+        hidden, size = _biased(state[0] @ self.from_hidden, self.hidden_bias), state[-1].shape[1]
+        if self.mode == "GRU":
+            (reset_x, update_x, new_x), (reset_h, update_h, new_h) = projected.split(size, 1), hidden.split(size, 1)
+            new = (new_x + (reset_x + reset_h).sigmoid() * new_h).tanh()
+            return (new + (update_x + update_h).sigmoid() * (state[0] - new),)
+        gates = projected + hidden
+        if self.mode != "LSTM":
+            return (gates.tanh() if self.mode == "RNN_TANH" else gates.relu(),)
+        enter, forget, new, leave = gates.split(size, 1)
+        c = forget.sigmoid() * state[1] + enter.sigmoid() * new.tanh()
+        h = leave.sigmoid() * c.tanh()
+        return (h if self.projection is None else h @ self.projection, c)
+
+    def run(self, inputs: Tensor, batch_sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
+        """Every step's output and the last state. `inputs` is time-major, or packed if there are `batch_sizes`."""
+        projected, outputs = self.project(inputs), []
+        steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
+        for x in reversed(steps) if backwards else steps:
+            running = x.shape[0]
+            if running == state[0].shape[0]:
+                state = stepped = self.step(x, state)
+            else:  # the shorter sequences wait
+                stepped = self.step(x, tuple(part[:running] for part in state))
+                state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
+            outputs.append(stepped[0])
+        return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+def _mode_of(nonlinearity: str) -> str:
+    require_choice("nonlinearity", nonlinearity, ("tanh", "relu"))
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Recurrent(Module):
+    """What layers and cells share. Each set of weights has a suffix, such as `_l0_reverse`."""
+
+    def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
+        if hidden_size < 1 or not 0 <= proj_size < hidden_size or (proj_size and mode != "LSTM"):
+            raise ArgumentError(
+                f"hidden_size must be positive, and only an LSTM takes a proj_size, a smaller one; "
+                f"got {hidden_size} and {proj_size}"
+            )
+        self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
+        self.bias, self.proj_size = bias, proj_size
+
+    def _add_weights(self, suffix: str, inputs: int, device: DeviceLike | None, dtype: DType | None) -> None:
+        rows = _GATES[self.mode] * self.hidden_size
+        shapes: dict[str, Shape] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
+        if self.bias:
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, self.hidden_size)
+        for name, shape in shapes.items():
+            self.register_parameter(name + suffix, new_parameter(shape, device, dtype))
+
+    def reset_parameters(self) -> None:
+        fill_by_fan_in(self.parameters(), self.hidden_size)
+
+    def _recurrence(self, suffix: str) -> _Recurrence:
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+        found: list[Any] = [getattr(self, name + suffix, None) for name in names]
+        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = found
+        if self.bias and self.mode != "GRU":
+            bias_ih, bias_hh = bias_ih + bias_hh, None
+        return _Recurrence(
+            self.mode, weight_ih.mT, weight_hh.mT, bias_ih, bias_hh, weight_hr.mT if self.proj_size else None
+        )
+
+    def _check_input(self, input: Tensor, dimensions: tuple[int, ...]) -> None:
+        if input.ndim not in dimensions or input.shape[-1] != self.input_size:
+            raise ShapeError(
+                f"{type(self).__name__} takes {' or '.join(map(str, dimensions))} dimensions, the last of size "
+                f"{self.input_size}, not a {input.layout}"
+            )
+
+    def _initial(self, hx: Any, input: Tensor, leading: Shape) -> State:
+        """The given state, checked, or zeros."""
+        sizes = [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
+        if hx is None:
+            return tuple(input.new_zeros((*leading, size)) for size in sizes)
+        state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
+        if len(state) != len(sizes):
+            raise ArgumentError(
+                f"{type(self).__name__}'s state must be {'a pair (h, c)' if sizes[1:] else 'one tensor'}"
+            )
+        for part, size in zip(state, sizes):
+            require_shape(type(self).__name__, f"for an input {input.layout}, the state", part, (*leading, size))
+        return state
+
+    def _returned(self, state: Sequence[Tensor]) -> Any:
+        return tuple(state) if self.mode == "LSTM" else state[0]
+
+
+class RNNBase(_Recurrent):
+    """Stacked recurrent layers. A call gives the last layer's outputs, and every layer's final state."""
+
+    _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(mode, input_size, hidden_size, bias, proj_size)
+        require_probability("dropout", dropout)
+        if num_layers < 1:
+            raise ArgumentError(f"num_layers must be at least 1, not {num_layers}")
+        self.num_layers, self.batch_first = num_layers, batch_first
+        self.dropout, self.bidirectional = float(dropout), bidirectional
+        for layer in range(num_layers):
+            inputs = (proj_size or hidden_size) * (1 + bidirectional) if layer else input_size
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, inputs, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def flatten_parameters(self) -> None:
+        """A hint about memory layout in PyTorch. Here the weights are used where they lie."""
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        count = self.num_layers * (1 + self.bidirectional)
+        if isinstance(input, PackedSequence):
+            return self._forward_packed(input, hx, count)
+        self._check_input(input, (2, 3))
+        if input.ndim == 2:
+            state = self._initial(hx, input, (count,))
+            output, state = self._run(input.unsqueeze(1), None, tuple(part.unsqueeze(1) for part in state))
+            return output.select(1, 0), self._returned([part.select(1, 0) for part in state])
+        x = input.transpose(0, 1) if self.batch_first else input
+        output, state = self._run(x, None, self._initial(hx, input, (count, x.shape[1])))
+        return output.transpose(0, 1) if self.batch_first else output, self._returned(state)
+
+    def _forward_packed(self, input: PackedSequence, hx: Any, count: int) -> tuple[PackedSequence, Any]:
+        self._check_input(input.data, (2,))
+        batch_sizes = input.batch_sizes.tolist()
+        state = _reordered(self._initial(hx, input.data, (count, batch_sizes[0])), input.sorted_indices)
+        output, state = self._run(input.data, batch_sizes, state)
+        return input._replace(data=output), self._returned(_reordered(state, input.unsorted_indices))
+
+    def _run(self, x: Tensor, batch_sizes: list[int] | None, initial: State) -> tuple[Tensor, State]:
+        if x.shape[0] == 0:
+            raise ShapeError(f"{type(self).__name__} needs at least one time step, but got a {x.layout}")
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
+            for backwards, suffix in enumerate(self._suffixes(layer)):
+                state = tuple(part.select(0, len(finals)) for part in initial)
+                output, state = self._recurrence(suffix).run(x, batch_sizes, state, bool(backwards))
+                outputs.append(output)
+                finals.append(state)
+            x = cat(outputs, -1) if self.bidirectional else outputs[0]
+        return x, tuple(stack(parts) for parts in zip(*finals))
+
+
+def _reordered(state: State, order: Tensor | None) -> State:
+    return state if order is None else tuple(part.index_select(1, order) for part in state)
+
+
+class RNN(RNNBase):
+    """Elman layers, with tanh or ReLU. The other arguments are `RNNBase`'s, from `bias` on."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        super().__init__(_mode_of(nonlinearity), input_size, hidden_size, num_layers, *args, **options)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """Gated recurrent layers. The arguments are `RNNBase`'s, without `mode`."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__("GRU", *args, **options)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory layers, whose state is a pair `(h, c)`. The arguments are `RNNBase`'s, without `mode`."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__("LSTM", *args, **options)
+
+
+class RNNCellBase(_Recurrent):
+    """One time step. A call gives the next state."""
+
+    _shown = ("input_size", "hidden_size")
+    mode: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(self.mode, input_size, hidden_size, bias)
+        self._add_weights("", input_size, device, dtype)
+        for name in () if bias else ("bias_ih", "bias_hh"):
+            self.register_parameter(name, None)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        self._check_input(input, (1, 2))
+        state, recurrence = self._initial(hx, input, input.shape[:-1]), self._recurrence("")
+        if input.ndim == 2:
+            return self._returned(recurrence.step(recurrence.project(input), state))
+        state = recurrence.step(recurrence.project(input.unsqueeze(0)), tuple(part.unsqueeze(0) for part in state))
+        return self._returned([part.select(0, 0) for part in state])
+
+
+class RNNCell(RNNCellBase):
+    """One step of an `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.mode, self.nonlinearity = _mode_of(nonlinearity), nonlinearity
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+
+class GRUCell(RNNCellBase):
+    """One step of a `GRU`."""
+
+    mode = "GRU"
+
+
+class LSTMCell(RNNCellBase):
+    """One step of an `LSTM`."""
+
+    mode = "LSTM"

@@ -1,0 +1,27 @@
+"""Small helpers for writing layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from autodiff.functions.creation import full
+from autodiff.nn.parameter import Parameter
+from dispatch.devices import DeviceLike
+from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError
+from dispatch.layout import Shape
+
+
+def new_parameter(shape: Shape, device: DeviceLike | None, dtype: DType | None, wanted: bool = True) -> Any:
+    """A parameter for `reset_parameters` to fill, or None if it is not `wanted`."""
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"a layer's sizes cannot be negative, got {list(shape)}")
+    return Parameter(full(shape, 0.0, dtype=dtype, device=device)) if wanted else None
+
+
+def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda value: tuple(value) if isinstance(value, Iterable) else (value,) * n
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
