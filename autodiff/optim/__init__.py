@@ -1,5 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
+from autodiff.missing import explain_missing
 from autodiff.optim import lr_scheduler
 from autodiff.optim.adam import Adam, AdamW
 from autodiff.optim.adaptive import Adadelta, Adagrad, RMSprop
@@ -8,3 +9,5 @@ from autodiff.optim.optimizer import Optimizer
 from autodiff.optim.sgd import SGD
 
 __all__ = ["LBFGS", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+
+__getattr__ = explain_missing(__name__)
