@@ -1,0 +1,12 @@
+"""Data loading and checkpointing, where PyTorch keeps them. Each is imported on first use."""
+
+import importlib
+from typing import Any
+
+from autodiff.missing import explain_missing
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("checkpoint", "data"):
+        return importlib.import_module(f"{__name__}.{name}")
+    return explain_missing(__name__)(name)

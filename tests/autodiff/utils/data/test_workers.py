@@ -1,0 +1,115 @@
+"""Worker processes: they read ahead, keep the order, report faults and leave nothing behind."""
+
+import multiprocessing
+import os
+import random
+import time
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from autodiff.utils import data
+
+
+class Computed(data.Dataset):
+    def __init__(self, read, length=8):
+        self.read, self.length = read, length
+
+    def __getitem__(self, index):
+        return self.read(index)
+
+    def __len__(self):
+        return self.length
+
+
+def loader_of(dataset, batch_size=2, **options):
+    return data.DataLoader(dataset, batch_size, **{"num_workers": 2, "timeout": 60, **options})
+
+
+def listed(loader):
+    return [batch.tolist() for batch in loader]
+
+
+@pytest.fixture(autouse=True)
+def no_worker_is_left():
+    yield
+    assert not [child for child in multiprocessing.active_children() if child.name.startswith("DataLoader")]
+
+
+def test_workers_change_no_batch_even_once_a_driver_has_started(device):
+    ad.zeros(1, device=device).cpu()
+
+    def two_epochs(num_workers):
+        ad.manual_seed(0)
+        loader = loader_of(Computed(lambda i: ad.full((2,), i) * 2, 11), shuffle=True, num_workers=num_workers)
+        return listed(loader) + listed(loader)
+
+    assert two_epochs(2) == two_epochs(0)
+
+
+def test_they_read_ahead_and_no_further():
+    started = multiprocessing.Semaphore(0)
+
+    def read(index):
+        started.release()
+        return np.zeros(1 << 20, np.float32)  # more than a pipe holds
+
+    batches = iter(loader_of(Computed(read, 100), 1, prefetch_factor=3))
+    assert all(started.acquire(timeout=60) for _ in range(6))
+    assert not started.acquire(timeout=0.1)
+    next(batches)
+    assert started.acquire(timeout=60)
+
+
+def test_random_draws_differ_by_worker_and_epoch_but_follow_the_seed():
+    def draws():
+        ad.manual_seed(3)
+        loader = loader_of(Computed(lambda i: np.array([ad.rand(()).item(), random.random(), np.random.rand()]), 4))
+        return np.array(listed(loader) + listed(loader))
+
+    first = draws()
+    assert len(np.unique(first)) == first.size
+    np.testing.assert_array_equal(draws(), first)
+
+
+def test_each_worker_takes_its_share_of_a_stream():
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(self.share)
+
+    def choose_share(worker):
+        data.get_worker_info().dataset.share = [range(7), [10]][worker]
+
+    assert listed(loader_of(Stream(), worker_init_fn=choose_share)) == [[0, 1], [10], [2, 3], [4, 5], [6]]
+    assert data.get_worker_info() is None
+
+
+def test_spawned_workers():
+    assert listed(loader_of(range(3), num_workers=1, multiprocessing_context="spawn")) == [[0, 1], [2]]
+
+
+def test_an_error_arrives_in_its_turn_with_its_traceback():
+    batches = iter(loader_of(Computed(lambda i: 6 // (2 - i))))
+    assert next(batches).tolist() == [3, 6]
+    with pytest.raises(ZeroDivisionError) as caught:
+        next(batches)
+    assert "worker 1" in caught.value.__notes__[0] and "6 // (2 - i)" in caught.value.__notes__[0]
+
+
+def test_an_error_that_cannot_be_pickled_is_still_reported():
+    class Local(Exception):
+        pass
+
+    def read(index):
+        raise Local("no such file")
+
+    with pytest.raises(RuntimeError, match="Local: no such file"):
+        list(loader_of(Computed(read)))
+
+
+def test_a_dead_or_stuck_worker_is_an_error():
+    with pytest.raises(RuntimeError, match="worker 0 died with exit code 3"):
+        list(loader_of(Computed(lambda i: os._exit(3))))
+    with pytest.raises(RuntimeError, match="timeout"):
+        list(loader_of(Computed(lambda i: time.sleep(60)), timeout=0.1))
