@@ -1,0 +1,37 @@
+"""The `autodiff` command. Each subcommand is a module whose `add_parser` sets `run`, a function of the arguments."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import autodiff
+from autodiff.cli import devices, train
+from dispatch.errors import AutodiffError
+
+SUBCOMMANDS = [train, devices]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and give its exit status. An expected error is one line, with no traceback."""
+    parser = _Parser(prog="autodiff", description="Train small models on CPU, CUDA and OpenCL.")
+    parser.add_argument("--version", action="version", version=f"autodiff {autodiff.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for subcommand in SUBCOMMANDS:
+        subcommand.add_parser(subparsers)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except (AutodiffError, OSError) as error:
+        print(f"autodiff: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("autodiff: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,73 @@
+"""The command, as its user sees it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import autodiff as ad
+from autodiff.cli import main
+from tests.autodiff.datasets.files import write_folder
+
+
+def trained(capsys, *arguments):
+    assert main(["train", "--json", *map(str, arguments)]) == 0
+    return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+def test_digits_reach_97_percent(device, capsys):
+    result = trained(capsys, "--device", device)
+    assert result["device"] == str(device) and result["seconds"] > 0
+    assert 0.97 <= result["test_accuracy"] <= 1
+
+
+def test_a_folder_of_images_that_are_not_square(tmp_path, capsys):
+    write_folder(tmp_path, zipped=True, size=(5, 9))
+    assert trained(capsys, tmp_path, "--device", "cpu", "--epochs", 30)["test_accuracy"] == 1
+
+
+def test_the_seed_fixes_the_result(capsys):
+    scores = [
+        trained(capsys, "--model", "mlp", "--device", "cpu", "--epochs", 1, "--seed", seed)["test_accuracy"]
+        for seed in (1, 2, 1)
+    ]
+    assert scores[0] == scores[2] != scores[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "is not digits, fashion-mnist or a folder"),
+        (["--device", "cpu:7"], "no such index"),
+        (["--device", "abacus"], "no backend named"),
+        (["--device", "?"], "does not name a device"),
+        (["cut", "--device", "cpu"], "train-labels-idx1-ubyte is truncated"),
+        (["narrow", "--device", "cpu"], "use --model mlp"),
+    ],
+)
+def test_an_expected_error_is_one_line(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "narrow", size=(3, 2))
+    write_folder(tmp_path / "cut")
+    (tmp_path / "cut/train-labels-idx1-ubyte").write_bytes(b"\0\0")
+    assert main(["train", *arguments]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("arguments", [[], ["train", "--epochs", "0"], ["train", "--model", "vit"]])
+def test_bad_usage_is_one_line(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_devices_accounts_for_every_kind():
+    command = [sys.executable, "-m", "autodiff", "devices"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    lines = output.splitlines()
+    for kind in ("cpu", "cuda", "opencl"):
+        line = next(line for line in lines if line.startswith(kind))
+        assert ("not available: " in line) == all(device.type != kind for device in ad.devices())
+    assert "staged through the host" in output and lines[-1] == f"best device: {ad.best_device()}"
