@@ -1,0 +1,49 @@
+# Each target builds the virtual environment that it needs. None needs root or downloads data.
+PYTHON ?= python3
+VENV ?= .venv
+# Passed on, as in `make train ARGS="fashion-mnist --epochs 3"` or `make test ARGS="-k optim"`.
+ARGS ?=
+
+PY := $(VENV)/bin/python
+PIP := $(PY) -m pip install --quiet --disable-pip-version-check
+PYTEST := $(PY) -m pytest -n 2
+PROBE := $(PY) tests/opencl_probe.py
+
+.PHONY: train test test-torch test-long lint opencl-driver
+
+train: $(VENV)/.base
+	$(PY) -m autodiff train $(ARGS)
+
+test: opencl-driver
+	$(PYTEST) --ignore=tests/torch_parity $(ARGS)
+
+test-long: opencl-driver
+	AUTODIFF_TEST_PROFILE=long $(PYTEST) --ignore=tests/torch_parity $(ARGS)
+
+test-torch: $(VENV)/.torch
+	$(PYTEST) tests/torch_parity $(ARGS)
+
+lint: $(VENV)/.dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+# Pip's driver is only for a machine with none. If it fails too it is removed, since a broken one aborts the tests.
+opencl-driver: $(VENV)/.dev
+	@$(PROBE) || { echo "Installing an OpenCL driver from pip"; $(PIP) "pyopencl[pocl]" && $(PROBE); } || { \
+		$(PY) -m pip uninstall --quiet --yes pocl-binary-distribution; \
+		echo "No OpenCL driver works here. Install one, such as Debian's pocl-opencl-icd, to test that backend."; }
+
+$(VENV)/.base: setup.cfg pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(PIP) --editable ".[dev]"
+	@touch $@
+
+$(VENV)/.torch: $(VENV)/.dev
+	$(PIP) torch==2.13.0
+	@touch $@
