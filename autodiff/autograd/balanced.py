@@ -2,10 +2,14 @@
 
 A recipe holds its ingredients weakly, so it costs no memory. When an operation saves the result, the recipe takes
 its place only if every ingredient is kept anyway, is small, or can be made the same way.
+
+Recipes belong to storages and not to contexts. One then serves all views, and constants can have them too: masks, and
+what a norm computes from its detached input.
 """
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd.graph import Leaf, Node, Saved, changed_in_place
 from autodiff.autograd.modes import no_grad
 from dispatch import execute
-from dispatch.tensor import DispatchTensor, Enabled, Storage, new_tensor
+from dispatch import primitives as P
+from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -21,7 +26,10 @@ if TYPE_CHECKING:
 MOST_STEPS = 8
 """The most operations that are run again for one value."""
 
-_SMALL = 4 * MOST_STEPS  # an operand this many times smaller than the result is simply copied into the recipe
+_SMALL = 2 * MOST_STEPS  # an operand this many times smaller than the result is simply copied into the recipe
+
+recipes: dict[int, Recipe] = {}
+"""By id, every live storage that was computed from a balanced tensor. It is empty unless the strategy is in use."""
 
 _keepers: weakref.WeakValueDictionary[int, Saved] = weakref.WeakValueDictionary()
 """By a storage's id, something in a live graph that keeps it."""
@@ -36,38 +44,49 @@ class _Ingredient:
         self.storage, self.version = weakref.ref(tensor.storage), tensor.storage.version
         self.layout, self.offset = tensor.layout, tensor.offset
         self.is_leaf = isinstance((tensor.origin.base if tensor.origin else tensor).context.node, Leaf)
-        recipe = _recipe_for(tensor.context, tensor.storage)
+        recipe = None if _is_kept(tensor.storage) else _recipe_for(tensor.storage)
         self.recipe = recipe if recipe is not None and recipe.steps <= steps_left else None
+
+    def is_lost(self) -> bool:
+        return self.storage() is None and (self.recipe is None or self.recipe.is_lost())
 
     def secured(self) -> Saved | None:
         """A way to have this value later that holds no extra memory, if there is one."""
-        storage, saved = self.storage(), None
+        storage = self.storage()
         if storage is not None and storage.version == self.version and (self.is_leaf or _is_kept(storage)):
-            saved = Saved(new_tensor(storage, self.layout, self.offset), None)
-        elif self.recipe is not None and (source := self.recipe.secured()) is not None:
-            saved = Saved.dropped(source, self.layout, self.offset)
-        return saved
+            return Saved(new_tensor(storage, self.layout, self.offset), None)
+        source = None if self.recipe is None else self.recipe.secured(checked=False)
+        return None if source is None else Saved.dropped(source, self.layout, self.offset)
 
 
 class Recipe:
-    """How to fill one storage again."""
+    """How to fill one storage again. Without a function, it only marks the storage as balanced."""
 
     __slots__ = ("arguments", "function", "steps", "storage", "version")
 
-    def __init__(self, function: Callable[..., Tensor], arguments: Sequence[Any], result: Tensor) -> None:
-        self.function, self.steps = function, 1
-        self.storage, self.version = weakref.ref(result.storage), result.storage.version
-        self.arguments = [self._noted(x, result) if isinstance(x, DispatchTensor) else x for x in arguments]
+    def __init__(self, function: Callable[..., Tensor] | None, arguments: Sequence[Any], result: Tensor) -> None:
+        self.function, self.steps, self.version = function, 1, result.storage.version
+        self.storage = weakref.ref(result.storage, functools.partial(recipes.pop, id(result.storage)))
+        self.arguments = [self._noted(x, result) for x in arguments] if function else []
 
-    def _noted(self, operand: Any, result: Tensor) -> _Ingredient | Saved:
-        ingredient = _Ingredient(operand, MOST_STEPS - self.steps)
+    def _noted(self, operand: Any, result: Tensor) -> Any:
+        if not isinstance(operand, DispatchTensor):
+            return operand
         if operand.layout.nbytes * _SMALL <= result.layout.nbytes:
             return Saved(execute.copy(operand), None)
+        ingredient = _Ingredient(operand, MOST_STEPS - self.steps)  # type: ignore[arg-type]
         self.steps += ingredient.recipe.steps if ingredient.recipe else 0
         return ingredient
 
-    def secured(self) -> Callable[[Node], Storage] | None:
-        """A function that computes the storage, and keeps what it needs alive. None if that would save nothing."""
+    def is_lost(self) -> bool:
+        return self.function is None or any(isinstance(x, _Ingredient) and x.is_lost() for x in self.arguments)
+
+    def secured(self, *, checked: bool) -> Callable[[Node], Storage] | None:
+        """A function that computes the storage, and keeps what it needs alive. None if that would save nothing.
+
+        If `checked`, it raises where the storage is still alive and has been changed, as the value itself would.
+        """
+        function: Any = self.function
         arguments = []
         for x in self.arguments:
             if isinstance(x, _Ingredient) and (x := x.secured()) is None:
@@ -75,19 +94,20 @@ class Recipe:
             arguments.append(x)
 
         def compute(user: Node) -> Storage:
-            if (storage := self.storage()) is not None:
-                if storage.version != self.version:
-                    raise changed_in_place(user, storage.layout)
+            storage = self.storage()
+            if storage is not None and storage.version == self.version:
                 return storage
+            if storage is not None and checked:
+                raise changed_in_place(user, storage.layout)
             with no_grad():
-                return self.function(*[x.restore(user) if isinstance(x, Saved) else x for x in arguments]).storage
+                return function(*[x.restore(user) if isinstance(x, Saved) else x for x in arguments]).storage
 
         return compute
 
 
-def _recipe_for(context: Any, storage: Storage) -> Recipe | None:
-    recipe: Recipe | None = context.recipe if isinstance(context, Enabled) else None
-    return recipe if recipe is not None and recipe.storage() is storage and recipe.version == storage.version else None
+def _recipe_for(storage: Storage) -> Recipe | None:
+    recipe = recipes.get(id(storage))
+    return recipe if recipe is not None and recipe.version == storage.version and not recipe.is_lost() else None
 
 
 def _is_kept(storage: Storage) -> bool:
@@ -95,14 +115,41 @@ def _is_kept(storage: Storage) -> bool:
     return keeper is not None and keeper.storage is storage
 
 
-def lighten(node: Node, own: Enabled | None = None) -> None:
-    """Swap what a new node saved for recipes, where that frees memory. `own` is the context of the node's result."""
+@functools.cache
+def rerun(primitive: P.Primitive | P.View) -> Callable[..., Tensor] | None:
+    """A cheap primitive as a function of its operands and attributes. None for any other."""
+    if primitive is P.cast:
+        return execute.copy
+    if isinstance(primitive, P.Elementwise) and not primitive.costly:
+        return lambda *operands: execute.run(primitive, operands)
+    return None
+
+
+def remember(result: Tensor, function: Callable[..., Tensor] | None, arguments: Sequence[Any]) -> None:
+    """Note that `function(*arguments)` made a balanced result. A view has its base's recipe already."""
+    if function is execute.copy and result.dtype is arguments[0].dtype:
+        function = None  # a clone is how one keeps a value that is about to change
+    if id(result.storage) not in recipes:
+        recipes[id(result.storage)] = Recipe(function, arguments, result)
+
+
+def follow(primitive: P.Primitive, arguments: Sequence[Any], constant: Tensor) -> None:
+    """Give a recipe to a disabled result, if it came cheaply from a balanced value."""
+    function = rerun(primitive)
+    if function is None or execute.active.capture is not None:
+        return
+    if any(isinstance(x, DispatchTensor) and id(x.storage) in recipes for x in arguments):
+        remember(constant, function, arguments)
+
+
+def lighten(node: Node) -> None:
+    """Swap what a new node saved for recipes, where that frees memory."""
     for saved in sorted(node.saved(), key=lambda saved: saved.context is None):  # the result may need the operands
         storage = saved.storage
         if not isinstance(storage, Storage) or _is_kept(storage):
             continue
-        recipe = _recipe_for(saved.context or own, storage)
-        if recipe is not None and (source := recipe.secured()) is not None:
+        recipe = _recipe_for(storage)
+        if recipe is not None and (source := recipe.secured(checked=True)) is not None:
             saved.storage = source
         else:
             _keepers[id(storage)] = saved

@@ -50,14 +50,19 @@ class GradMode:
                 return function(*args, **kwargs)
 
         def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            generator, sent = function(*args, **kwargs), None
-            try:
-                while True:
+            generator = function(*args, **kwargs)
+            resume = generator.send
+            sent: Any = None
+            while True:
+                try:
                     with self:
-                        item = generator.send(sent)
-                    sent = yield item
-            except StopIteration as stop:
-                return stop.value
+                        item = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:  # `close` too, so that the generator cleans up in its own mode
+                    resume, sent = generator.throw, error
 
         return functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call)
 

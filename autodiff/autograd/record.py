@@ -70,16 +70,8 @@ class Gradient:
             if anomaly.enabled:
                 anomaly.note(node, result)
             if strategy != "none" and execute.active.capture is None:  # a plan manages its own memory
-                result.context.recipe = self.recipe(result, arguments)
-                balanced.lighten(node, result.context)
-
-    def recipe(self, result: Tensor, arguments: Sequence[Any]) -> balanced.Recipe | None:
-        return None if self.recompute is None else balanced.Recipe(self.recompute, arguments, result)
-
-
-class _ViewGradient(Gradient):
-    def recipe(self, result: Tensor, arguments: Sequence[Any]) -> balanced.Recipe | None:
-        return arguments[0].context.recipe  # a recipe fills a storage, and so serves all its views
+                balanced.remember(result, self.recompute, arguments)
+                balanced.lighten(node)
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
@@ -116,15 +108,7 @@ GRADIENTS: dict[Primitive | View, Gradient] = {}
 def gradient(primitive: Primitive | View, **rules: Callable[..., Any]) -> None:
     """Declare a primitive's gradient."""
     arguments = (*primitive.operands, *primitive.attrs)
-    if isinstance(primitive, View):
-        GRADIENTS[primitive] = _ViewGradient(primitive.name, arguments, rules)
-        return
-
-    def recompute(*values: Any) -> Tensor:
-        return execute.run(primitive, values[: len(primitive.operands)], values[len(primitive.operands) :])
-
-    cheap = primitive is P.cast or (isinstance(primitive, P.Elementwise) and not primitive.costly)
-    GRADIENTS[primitive] = Gradient(primitive.name, arguments, rules, recompute if cheap else None)
+    GRADIENTS[primitive] = Gradient(primitive.name, arguments, rules, balanced.rerun(primitive))
 
 
 def composite(**rules: Callable[..., Any]) -> Callable[[Forward], Forward]:
@@ -169,6 +153,8 @@ def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] 
                 if result.layout.dtype.is_floating_point:
                     GRADIENTS[primitive].track(result, (*operands, *attrs) if attrs else operands)
                 break
+        if balanced.recipes and result.context is DISABLED:
+            balanced.follow(primitive, (*operands, *attrs), result)
     elif primitive is P.matmul:
         mode.products += 1
     return result

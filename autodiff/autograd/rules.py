@@ -57,11 +57,20 @@ gradient(P.add, a=_unchanged, b=_unchanged)
 gradient(P.sub, a=_unchanged, b=lambda g: -g)
 gradient(P.mul, a=lambda g, b: g * b, b=lambda g, a: g * a)
 gradient(P.div, a=lambda g, b: g / b, b=lambda g, a, b: -g * (a / b / b))
-gradient(P.atan2, a=lambda g, a, b: g * b / (a * a + b * b), b=lambda g, a, b: -g * a / (a * a + b * b))
 gradient(P.floor_divide, a=_flat, b=_flat)
 gradient(P.remainder, a=_unchanged, b=lambda g, a, b: -g * apply(P.floor_divide, (a, b)))
 gradient(P.fmod, a=_unchanged, b=lambda g, a, b: -g * apply(P.trunc, (a / b,)))
 gradient(P.where, a=lambda g, condition: where(condition, g, 0), b=lambda g, condition: where(condition, 0, g))
+
+
+def _over_squared_radius(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    squared = a * a + b * b
+    return x / where(squared == 0, 1, squared)  # the origin has no angle, and gets 0
+
+
+gradient(
+    P.atan2, a=lambda g, a, b: _over_squared_radius(g * b, a, b), b=lambda g, a, b: _over_squared_radius(-g * a, a, b)
+)
 
 
 def _share_unless(loses: Tensor, ties: Tensor, g: Tensor) -> Tensor:
@@ -80,7 +89,8 @@ def _pow_base(g: Tensor, a: Tensor, b: Any) -> Tensor:
     if not isinstance(b, DispatchTensor):
         return g * (b * a ** (b - 1)) if b else _flat(g)
     exponent: Any = b
-    return g * (exponent * a ** where((exponent == 0) & (a == 0), 0, exponent - 1))  # 0 * 0**-1 would be NaN
+    constant = (exponent == 0) & ((a == 0) | (a != a))  # where 0 * a**-1 would be NaN
+    return g * (exponent * a ** where(constant, 0, exponent - 1))
 
 
 def _pow_exponent(g: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd import engine, trees
-from autodiff.autograd.functional.linear import Derivative, or_zeros
 from autodiff.functions.creation import tensor
 from dispatch import dtypes, execute
 from dispatch.errors import ArgumentError, GradientError
@@ -68,13 +67,17 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
     subject = _Subject("gradgradcheck", func, inputs)
     if grad_outputs is None:
         draw = np.random.default_rng(0).uniform  # leaves the library's generator alone
-        outputs = Derivative("gradgradcheck", subject, subject.varied).outputs
+        outputs = subject(*subject.varied)
         grad_outputs = [tensor(draw(-1, 1, x.shape), x.dtype, x.device, requires_grad=True) for x in outputs]
 
     def pulled(*arguments: Tensor) -> list[Tensor]:
         varied, vectors = arguments[: len(subject.varied)], arguments[len(subject.varied) :]
-        derivative = Derivative("gradgradcheck", subject, varied, create_graph=True)
-        return or_zeros(derivative.pull(derivative.vectors(derivative.outputs, vectors, "output"), True), varied)
+        outputs = subject(*varied)
+        if len(outputs) != len(vectors):
+            raise ArgumentError(f"gradgradcheck: got {len(vectors)} grad_outputs for {len(outputs)} floating outputs")
+        pairs = [(y, vector) for y, vector in zip(outputs, vectors) if y.requires_grad]
+        ys, seeds = [y for y, _ in pairs], [vector for _, vector in pairs]
+        return list(engine.grad(ys, varied, seeds, create_graph=True, materialize_grads=True))
 
     return gradcheck(pulled, [*subject.varied, *trees.leaves(grad_outputs)], **options)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ from dispatch.tensor import DispatchTensor, Enabled
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
+
+_finished: weakref.WeakSet[Node] = weakref.WeakSet()
+"""The stand-ins of functions that have returned. No enclosing computation can differentiate by them."""
 
 
 class Derivative:
@@ -39,8 +43,11 @@ class Derivative:
         with inference_mode(False):
             self.arguments = trees.mapped(lambda x: self._stand_in(x, outer), tuple(arguments))
             self.inputs: list[Tensor] = trees.leaves(self.arguments)
-            self._nodes = [x.context.node for x in self.inputs]  # now, since the function may write to its inputs
+            self._nodes: list[Any] = [
+                x.context.node for x in self.inputs
+            ]  # now, since the function may write to its inputs
             answer = function(*self.arguments)
+        _finished.update(self._nodes)
         if has_aux and not (isinstance(answer, tuple) and len(answer) == 2):
             raise ArgumentError(f"{operation}: with has_aux=True the function must return (output, aux)")
         self.output: Any = answer[0] if has_aux else answer
@@ -63,8 +70,7 @@ class Derivative:
 
     def _reaches_outside(self, answer: Any) -> bool:
         roots = [node for x in trees.tensors(answer) if (node := context_of(x).node) is not None]
-        own = set(self._nodes)
-        return any(isinstance(node, Leaf) and node not in own for node in engine.ancestors(roots))
+        return any(isinstance(node, Leaf) and node not in _finished for node in engine.ancestors(roots))
 
     def released(self, tree: Any) -> Any:
         """Values that the function returned, without a graph that nothing could use."""
