@@ -9,6 +9,7 @@ from autodiff import changes
 from autodiff.autograd.graph import JointNode, ResultNode
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import strategy_of
+from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.errors import GradientError
 from dispatch.tensor import Enabled
@@ -86,7 +87,8 @@ class _BackwardWatch:
 
     def inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         tapped = _tap(args, self._at_inputs)
-        self.input_count, self.has_enabled_inputs = len(args), tapped is not args
+        self.layouts = [x.layout if isinstance(x, Tensor) else None for x in args]
+        self.has_enabled_inputs = tapped is not args
         return tapped
 
     def outputs(self, result: Any) -> Any:
@@ -98,11 +100,16 @@ class _BackwardWatch:
     def _at_outputs(self, gradients: Gradients) -> Gradients:
         self.of_outputs = gradients = self._run(self.module._backward_pre_hooks, gradients)
         if not self.has_enabled_inputs:
-            self._at_inputs((None,) * self.input_count)
+            self._at_inputs((None,) * len(self.layouts))
         return gradients
 
     def _at_inputs(self, gradients: Gradients) -> Gradients:
         of_outputs, self.of_outputs = self.of_outputs, ()
+        if self.has_enabled_inputs:  # then PyTorch shows zeros for the other tensors
+            gradients = tuple(
+                zeros(x.shape, dtype=x.dtype, device=x.device) if g is None and x is not None else g
+                for g, x in zip(gradients, self.layouts)
+            )
         return self._run(self.module._backward_hooks, gradients, of_outputs) if of_outputs else gradients
 
     def _run(self, hooks: dict[int, Hook], gradients: Gradients, *more: Gradients) -> Gradients:

@@ -179,7 +179,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if outputs % groups:
         raise ShapeError(f"dirac_: {groups} groups do not divide the {outputs} output channels")
     values = np.zeros(tensor.shape)
-    values[(..., *(size // 2 for size in kernel))] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    centre: tuple[slice | int, ...] = (slice(None), slice(None), *[size // 2 for size in kernel])
+    values[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _upload(tensor, values)
 
 

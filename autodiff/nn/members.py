@@ -36,7 +36,7 @@ class Members(dict[str, Any]):
         self._attributes().pop(name, None)
         changes.bump()
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         if name not in self:
             return super().pop(name, *default)
         member = self[name]
@@ -55,4 +55,6 @@ class Members(dict[str, Any]):
 
 def same_setting(old: Any, new: Any) -> bool:
     """Whether replacing an attribute's value changes nothing."""
+    if isinstance(new, list | dict | set):
+        return False  # `self.items += more` assigns the same list, changed
     return old is new or (type(old) is type(new) and type(new) in (int, float, str) and repr(old) == repr(new))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autodiff.autograd.modes import no_grad
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
-from dispatch.errors import ArgumentError
+from dispatch.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module
@@ -30,6 +30,11 @@ class IncompatibleKeys(NamedTuple):
 
 def own_tensors(module: Module) -> Iterator[tuple[str, Tensor]]:
     """The saved tensors of one module, without those of its submodules."""
+    for method in ("_save_to_state_dict", "_load_from_state_dict"):
+        if hasattr(module, method):
+            raise UnsupportedError(
+                f"{type(module).__name__}.{method} would not be called; use get_extra_state and set_extra_state"
+            )
     for name, tensor in (*module._parameters.items(), *module._buffers.items()):
         if tensor is not None and name not in module._non_persistent_buffers_set:
             yield name, tensor

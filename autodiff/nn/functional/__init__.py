@@ -79,7 +79,7 @@ from autodiff.nn.functional.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from autodiff.nn.functional.resize import interpolate, pixel_shuffle, pixel_unshuffle, unfold
+from autodiff.nn.functional.resize import interpolate, pad, pixel_shuffle, pixel_unshuffle, unfold
 from autodiff.nn.functional.vectors import (
     bilinear,
     cosine_similarity,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from autodiff.functions.shapes import pad_dims
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_choice, require_images, require_shape
 from autodiff.nn.functional.convolution import Geometry, convolve, convolve_transposed
 from autodiff.tensor_class import Tensor
@@ -100,14 +101,16 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         kernel, stride = tuple(weight.shape[2:]), per_dim(stride, rank, "stride")
         padding, dilation = per_dim(padding, rank, "padding", least=0), per_dim(dilation, rank, "dilation")
         extra = per_dim(output_padding, rank, "output_padding", least=0)
-        if any(n >= step for n, step in zip(extra, stride)):
-            raise ArgumentError(f"{name}: output_padding {list(extra)} must be less than the stride {list(stride)}")
+        if any(n >= max(step, gap) for n, step, gap in zip(extra, stride, dilation)):
+            raise ArgumentError(f"{name}: output_padding {list(extra)} must be less than the stride or the dilation")
         smallest = transposed_sizes(input.shape[-rank:], kernel, stride, padding, dilation)
         image = tuple(n + more for n, more in zip(smallest, extra))
         if min(image) < 1:
             raise ShapeError(f"{name}: padding {list(padding)} leaves nothing of the output for a {input.layout}")
         geometry = Geometry(image, kernel, stride, tuple(zip(padding, padding)), dilation, groups)
-        return _run(convolve_transposed, input, weight, bias, geometry)
+        # A whole stride of output padding is room for one more window, whose feature is zero.
+        unseen = ((0, 0, 0),) * (input.ndim - rank) + tuple((0, n // step, 0) for n, step in zip(extra, stride))
+        return _run(convolve_transposed, pad_dims(input, unseen), weight, bias, geometry)
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = name
     return conv_transpose

@@ -49,8 +49,8 @@ def _columns(image: Tensor, geometry: Geometry) -> tuple[Tensor, Shape]:
 
 
 @composite(
-    image=lambda g, weight, geometry: convolve_transposed(g, weight, geometry),
-    weight=lambda g, image, geometry: _correlate(image, g, geometry),
+    image=lambda g, weight, geometry: convolve_transposed(g, weight, geometry),  # type: ignore[has-type]
+    weight=lambda g, image, geometry: _correlate(image, g, geometry),  # type: ignore[has-type]
 )
 def convolve(image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """(batch, in, *image) with (out, in / groups, *kernel) gives (batch, out, *positions)."""
@@ -61,7 +61,7 @@ def convolve(image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 
 @composite(
     features=lambda g, weight, geometry: convolve(g, weight, geometry),
-    weight=lambda g, features, geometry: _correlate(g, features, geometry),
+    weight=lambda g, features, geometry: _correlate(g, features, geometry),  # type: ignore[has-type]
 )
 def convolve_transposed(features: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The adjoint of `convolve` in its image: a convolution of the spread-out features with the mirrored kernel."""

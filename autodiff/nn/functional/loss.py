@@ -86,12 +86,16 @@ def _huber(errors: Tensor, delta: float) -> Tensor:
     return where(is_small, 0.5 * where(is_small, errors, 0) ** 2, delta * (size - 0.5 * delta))
 
 
-def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
     """Half the squared error up to `delta`, and a straight line after."""
     if delta <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}")
     errors, dtype = _errors("huber_loss", input, target)
-    return reduced(_huber(errors, delta), reduction, dtype)
+    require_shape("huber_loss", "weight", weight, errors.shape)
+    losses = _huber(errors, delta)
+    return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
 def smooth_l1_loss(

@@ -61,9 +61,9 @@ class _BatchNorm(_NormBase):
         momentum: float | Tensor = self.momentum or 0.0
         if tracks and self.momentum is None:  # the plain average of all batches
             momentum = 1 / (self.num_batches_tracked + 1).to(input.dtype.computed)
-        running = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
+        mean, variance = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
         measure = self.training or self.running_mean is None
-        result = F.batch_norm(input, *running, self.weight, self.bias, measure, momentum, self.eps)
+        result = F.batch_norm(input, mean, variance, self.weight, self.bias, measure, momentum, self.eps)
         if tracks:
             self.num_batches_tracked.add_(1)
         return result

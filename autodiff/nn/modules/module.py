@@ -252,16 +252,23 @@ class Module:
         return self
 
     def to(
-        self, device: DeviceLike | DType | Tensor | None = None, dtype: DType | None = None, non_blocking: bool = False
+        self,
+        device: DeviceLike | DType | Tensor | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        *,
+        memory_format: Any = None,
     ) -> Self:
         """Move all parameters and buffers, and convert the floating ones. They stay the same objects."""
         if isinstance(device, Tensor):
-            device, dtype = device.device, device.dtype
-        elif isinstance(device, DType):
+            return self.to(device.device, device.dtype)
+        if isinstance(device, DType):
             device, dtype = None, device
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"Module.to takes a floating dtype, not {dtype}")
-        return self._apply(lambda x: x.to(device, dtype if x.dtype.is_floating_point else None))
+        return self._apply(
+            lambda x: x.to(device, dtype if x.dtype.is_floating_point else None, memory_format=memory_format)
+        )
 
     def type(self, dst_type: Any) -> Self:
         """Convert every parameter and buffer, integers too."""

@@ -348,8 +348,11 @@ class Transformer(Module):
             )
             return stack(layer, count, LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype))
 
-        self.encoder = custom_encoder or build(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
-        self.decoder = custom_decoder or build(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        if custom_encoder is None:
+            custom_encoder = build(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+        if custom_decoder is None:
+            custom_decoder = build(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        self.encoder, self.decoder = custom_encoder, custom_decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         for parameter in self.parameters():
             if parameter.ndim > 1:
