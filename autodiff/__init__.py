@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from autodiff import autograd
+from autodiff import autograd, core
 from autodiff.autograd import (
     enable_grad,
     inference_mode,
@@ -12,6 +12,8 @@ from autodiff.autograd import (
     no_grad,
     set_grad_enabled,
 )
+from autodiff.functions import public as _public
+from autodiff.missing import explain_missing as _explain_missing
 from autodiff.tensor_class import Tensor
 
 # isort: split
@@ -44,8 +46,16 @@ _LAZY_NAMES = {
     "are_deterministic_algorithms_enabled": "autodiff.runtime",
 }
 
+# `from autodiff import *` leaves out the lazy names, which it would have to import.
+__all__ = [
+    "Tensor", "autograd", "enable_grad", "inference_mode", "is_grad_enabled", "is_inference_mode_enabled", "no_grad",
+    "set_grad_enabled",
+]  # fmt: skip
+__all__ += core.__all__
+__all__ += _public.__all__
+
 if TYPE_CHECKING:
-    from autodiff import nn, optim
+    from autodiff import linalg, nn, optim, special
     from autodiff.compiler import compile
 
 
@@ -54,4 +64,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"autodiff.{name}")
     if name in _LAZY_NAMES:
         return getattr(importlib.import_module(_LAZY_NAMES[name]), name)
-    raise AttributeError(f"module 'autodiff' has no attribute {name!r}")
+    return _explain_missing(__name__)(name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, *_LAZY_NAMES, "__version__"]

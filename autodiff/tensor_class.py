@@ -8,13 +8,13 @@ from typing import Any, overload
 from autodiff.autograd import engine, grads, hooks, mutation
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.record import context_of
-from autodiff.functions import conversion, pointwise
+from autodiff.functions import absent, conversion, pointwise
 from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
 from dispatch import dtypes
 from dispatch.devices import CPU, DeviceLike, Kind
-from dispatch.errors import DTypeError
+from dispatch.errors import DTypeError, IndexingError
 from dispatch.layout import Shape, Size
 from dispatch.tensor import Checkpointing, Disabled, Enabled, use_tensor_class
 
@@ -115,6 +115,8 @@ class Tensor(Methods):
     def size(self, dim: int | None = None) -> Size | int:
         """The shape, or the size of one dimension."""
         shape = self.layout.shape
+        if dim is not None and not shape:
+            raise IndexingError(f"a 0-d tensor has no dimension {dim}; use .numel(), or .unsqueeze(0) it")
         return shape if dim is None else shape[as_dim(dim, len(shape))]
 
     def stride(self, dim: int | None = None) -> Shape | int:
@@ -124,6 +126,10 @@ class Tensor(Methods):
     def storage_offset(self) -> int:
         """How many elements into its storage this tensor starts."""
         return self.offset
+
+    @property
+    def _version(self) -> int:
+        return self.storage.version
 
     def element_size(self) -> int:
         """The bytes of one element."""
@@ -196,5 +202,8 @@ class Tensor(Methods):
     def __contains__(self, value: Tensor | float) -> bool:
         return bool(self.eq(value).any())
 
+
+for _name in absent.NAMES:
+    setattr(Tensor, _name, absent.Absent(_name))
 
 use_tensor_class(Tensor)

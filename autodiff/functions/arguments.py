@@ -51,7 +51,7 @@ def as_dim(dim: int, ndim: int) -> int:
 def as_dims(dims: Dims, ndim: int) -> Shape:
     """Sorted dimensions; all of them for None or an empty sequence."""
     given = () if dims is None else dims if isinstance(dims, tuple | list) else (dims,)
-    found = sorted({as_dim(dim, ndim) for dim in given})  # type: ignore[arg-type]
+    found = sorted({as_dim(dim, ndim) for dim in given})
     if len(found) != len(given):
         raise ArgumentError(f"dimensions {list(given)} name one dimension twice")
     return tuple(found) if found and ndim else tuple(range(ndim))

@@ -43,6 +43,7 @@ class Methods(DispatchTensor):
     cpu = conversion.cpu
     cuda = conversion.cuda
     pin_memory = conversion.pin_memory
+    conj, real = conversion.conj, property(conversion.real)
     clone = conversion.clone
     contiguous = conversion.contiguous
     is_contiguous = conversion.is_contiguous
@@ -157,6 +158,7 @@ class Methods(DispatchTensor):
 
     # Reductions
     sum = reductions.sum
+    sum_to_size = reductions.sum_to_size
     prod = reductions.prod
     mean = reductions.mean
     nansum = reductions.nansum
@@ -200,6 +202,22 @@ class Methods(DispatchTensor):
 
     # Products
     matmul = linalg.matmul
+    mm = linalg.mm
+    bmm = linalg.bmm
+    mv = linalg.mv
+    dot = linalg.dot
+    vdot = linalg.vdot
+    inner = linalg.inner
+    outer = linalg.outer
+    ger = linalg.ger
+    kron = linalg.kron
+    cross = linalg.cross
+    matrix_power = linalg.matrix_power
+    addmm, addmm_ = _both(linalg.addmm)
+    addmv, addmv_ = _both(linalg.addmv)
+    addr, addr_ = _both(linalg.addr)
+    baddbmm, baddbmm_ = _both(linalg.baddbmm)
+    addbmm, addbmm_ = _both(linalg.addbmm)
 
     # Functions of each element
     neg, neg_ = _both(pointwise.neg)

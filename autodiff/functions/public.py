@@ -31,6 +31,7 @@ __all__ = [
     # Conversion and dtypes
     "clone", "detach", "is_tensor", "is_floating_point", "is_complex", "numel", "finfo", "iinfo", "promote_types",
     "result_type", "can_cast", "set_printoptions", "contiguous_format", "preserve_format", "channels_last",
+    "conj", "real",
     # Shapes
     "reshape", "flatten", "ravel", "unflatten", "permute", "swapdims", "swapaxes", "movedim", "moveaxis",
     "broadcast_to", "narrow", "select", "split", "chunk", "tensor_split", "hsplit", "vsplit", "unbind", "flip",
@@ -49,7 +50,8 @@ __all__ = [
     "mode", "quantile", "nanquantile", "cumsum", "cumprod", "renorm", "var_mean", "std_mean", "trapezoid", "trapz",
     "searchsorted", "bucketize", "isin",
     # Products
-    "matmul",
+    "matmul", "mm", "bmm", "mv", "dot", "vdot", "inner", "outer", "ger", "kron", "cross", "matrix_power", "addmm",
+    "addmv", "addr", "baddbmm", "addbmm", "einsum", "tensordot", "cdist",
     # Functions of each element
     "neg", "negative", "abs", "absolute", "floor", "ceil", "trunc", "fix", "round", "frac", "sqrt", "rsqrt",
     "reciprocal", "square", "sign", "sgn", "copysign", "add", "sub", "subtract", "mul", "multiply", "div", "divide",

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.mutation import set_requires_grad
-from autodiff.autograd.record import apply, composite, origin_of
+from autodiff.autograd.record import apply, composite
 from autodiff.functions.arguments import MemoryFormat
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import DType, as_dtype
-from dispatch.errors import DeviceError, GradientError
+from dispatch.errors import DeviceError
 from dispatch.tensor import DISABLED, DispatchTensor, new_tensor
 
 if TYPE_CHECKING:
@@ -83,6 +83,14 @@ def pin_memory(self: Tensor) -> Tensor:
     return self
 
 
+def conj(input: Tensor) -> Tensor:
+    """`input` itself, since every tensor is real."""
+    return input
+
+
+real = conj
+
+
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A row-major copy, which gradients flow through."""
     return apply(P.cast, (input,), (input.layout.dtype,))
@@ -109,7 +117,5 @@ def detach_(self: Tensor) -> Tensor:
     """Make this tensor a disabled leaf."""
     if self.is_leaf:
         set_requires_grad(self, False)
-    elif origin_of(self):
-        raise GradientError("a view cannot be detached in place; write x = x.detach()")
     self.context, self.origin = DISABLED, None
     return self

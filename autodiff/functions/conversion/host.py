@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.modes import mode
+from autodiff.autograd.modes import is_grad_enabled
 from dispatch import execute
 from dispatch.devices import CPU, Device
 from dispatch.errors import (
@@ -28,7 +28,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         return execute.to_host(self, ".numpy()")
     if self.device is not CPU:
         raise DTypeError(f"NumPy cannot read a tensor on {self.device}; use .cpu().numpy()")
-    if self.requires_grad and mode.enabled and not force:
+    if self.requires_grad and is_grad_enabled() and not force:
         raise GradientError("NumPy cannot take a tensor that requires grad; use .detach().numpy()")
     shared = backend_for(CPU).alias((self.storage.buffer, self.offset), self.layout)
     if shared is None:

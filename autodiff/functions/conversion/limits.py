@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
@@ -35,6 +36,9 @@ class finfo:
 
     def __repr__(self) -> str:
         return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, tiny={self.tiny:g}, dtype={self.dtype})"
+
+
+_GREATEST = {dtype: finfo(dtype).max for dtype in dtypes.ALL if dtype.is_floating_point}
 
 
 class iinfo:
@@ -75,6 +79,8 @@ def fitting(operation: str, value: Any, dtype: DType) -> Scalar:
         least, greatest = dtype.limits
         if not (least or -greatest) <= number <= greatest:  # as in C, -1 may stand for an unsigned 255
             raise ArgumentError(f"{operation}: {number} does not fit in {dtype.name}; use a wider or a floating dtype")
+    elif dtype.is_floating_point and _GREATEST[dtype] < abs(number) < math.inf:
+        raise ArgumentError(f"{operation}: {number} overflows {dtype.name}; use inf, or finfo(dtype).min or .max")
     return number
 
 

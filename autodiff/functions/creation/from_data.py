@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -30,11 +31,18 @@ if TYPE_CHECKING:
 _PYTHON_TYPES = {bool, int, float}
 
 
+def _is_sequence(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes)
+
+
 def _flattened(data: Any) -> tuple[Shape, list[Any]]:
     """The shape of nested sequences, and what they hold, taken a level at a time."""
-    shape, level = [], [data]
-    while level and any(issubclass(kind, list | tuple | range) for kind in set(map(type, level))):
-        lengths = {len(item) if hasattr(item, "__len__") and getattr(item, "ndim", 1) else None for item in level}
+    shape: list[int] = []
+    level = [data]
+    while level and any(map(_is_sequence, set(map(type, level)))):
+        lengths = {
+            len(item) if hasattr(item, "__len__") and getattr(item, "ndim", None) != 0 else None for item in level
+        }
         length = lengths.pop()
         if lengths or length is None:
             raise ShapeError(f"tensor: the sequences at depth {len(shape)} differ in length; pad them to one length")
@@ -46,12 +54,11 @@ def _flattened(data: Any) -> tuple[Shape, list[Any]]:
 
 
 def _common_dtype(items: list[Any], kinds: set[type]) -> DType:
-    found = {dtypes.of_scalar(kind) for kind in kinds & _PYTHON_TYPES}
-    for item in items if kinds - _PYTHON_TYPES else ():
-        if isinstance(item, DispatchTensor):
-            found.add(item.dtype)
-        elif type(item) not in _PYTHON_TYPES:
-            found.add(dtypes.as_dtype(_numeric(item).dtype))
+    numpy_types = {kind for kind in kinds if issubclass(kind, np.generic)}
+    found = {*map(dtypes.of_scalar, kinds & _PYTHON_TYPES), *map(dtypes.as_dtype, numpy_types)}
+    if others := kinds - _PYTHON_TYPES - numpy_types:
+        arrays = (x if isinstance(x, DispatchTensor) else _numeric(x) for x in items if type(x) in others)
+        found.update(map(dtypes.as_dtype, {array.dtype for array in arrays}))
     return functools.reduce(dtypes.promote, found) if found else dtypes.default_float()
 
 
@@ -105,7 +112,7 @@ def tensor(
     dtype, source = None if dtype is None else dtypes.as_dtype(dtype), data
     if isinstance(data, DispatchTensor):
         result = source.detach().to(device, dtype, copy=True)
-    elif isinstance(data, list | tuple | range) or type(data) in _PYTHON_TYPES:
+    elif _is_sequence(type(data)) or type(data) in _PYTHON_TYPES:
         result = _from_sequences(data, dtype, as_device(device))
     else:
         array = _numeric(data)

@@ -20,6 +20,7 @@ from autodiff.functions.conversion.limits import fitting
 from autodiff.functions.creation.filled import Options, finished, like, placement
 from autodiff.functions.generator import Generator, random_bits
 from autodiff.functions.reductions import searchsorted
+from autodiff.functions.shapes import broadcast_shapes
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import Device
@@ -28,7 +29,7 @@ from dispatch.errors import (
     ArgumentError,
     DTypeError,
 )
-from dispatch.layout import Shape, broadcast_shapes
+from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def randint(
     bits = _long_bits(as_ints((size,)), device, generator)
     if high - low < 2**63:
         return finished((apply(P.remainder, (bits, high - low)) + low).to(dtype), options)
-    # The span does not fit in int64. A draw outside it is moved inside by half the range, or to its edge.
+    # The span does not fit in int64. It covers half of all values, so a draw or its opposite lies inside.
     return finished(bits.where((bits >= low) & (bits <= high - 1), bits ^ -(2**63)).to(dtype), options)
 
 

@@ -19,7 +19,7 @@ from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU
-from dispatch.errors import (
+from dispatch.errors import UnsupportedError, (
     DeviceError,
     DTypeError,
     ShapeError,
@@ -72,6 +72,8 @@ def spread_along(index: Tensor, input: Tensor, dim: int) -> Tensor:
 @keywords
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For each element of `index`, the element of `input` at that position along `dim`."""
+    if sparse_grad:
+        raise UnsupportedError("gather: there are no sparse tensors; leave sparse_grad out")
     dim = as_dim(dim, input.ndim)
     checked(index, input.shape[dim] if input.ndim else 1)
     if not (input.ndim and index.ndim) and max(input.ndim, index.ndim) < 2:

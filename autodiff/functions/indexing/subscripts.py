@@ -14,6 +14,7 @@ from autodiff.functions.creation import tensor
 from autodiff.functions.indexing.reading import beside, checked, nonzero, spread_along
 from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.pointwise import where
+from autodiff.functions.shapes import broadcast_shapes
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
@@ -24,7 +25,7 @@ from dispatch.errors import (
     IndexingError,
     ShapeError,
 )
-from dispatch.layout import Shape, broadcast_shapes
+from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -142,9 +143,9 @@ class _Picking:
             else:
                 indices[dim] = checked(index, view.shape[dim], from_end=True)
         try:
-            picked = broadcast_shapes(*(index.shape for index in indices.values()), operation="index tensors")
+            picked = broadcast_shapes(*(index.shape for index in indices.values()))
         except ShapeError as error:
-            raise IndexingError(str(error)) from None
+            raise IndexingError(f"the index tensors do not fit each other; {error}") from None
         others = [dim for dim in range(view.ndim) if dim not in indices]
         # The picked dimensions stand where the indices stood, or first if a slice parts them. A 0-d one is an integer.
         places = {sum(other < dim for other in others) for dim, index in indices.items() if index.ndim}
@@ -190,15 +191,15 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     return result
 
 
+def _assigned(self: Tensor, value: Any) -> Tensor:
+    if isinstance(value, DispatchTensor):
+        return value  # type: ignore[return-value]
+    return self.new_tensor(value) if hasattr(value, "__len__") else self.new_full((), value)
+
+
 def _put(self: Tensor, key: Any, value: Any, accumulate: bool) -> None:
     view, picks = _viewed(self, key)
-    source: Any = (
-        value
-        if isinstance(value, DispatchTensor)
-        else self.new_tensor(value)
-        if np.ndim(value)
-        else self.new_full((), value[()] if isinstance(value, np.ndarray) else value)
-    )
+    source = _assigned(self, value)
     if not picks:
         source = _broadcast(source, view.shape)
         assign(view, view + source if accumulate else source, "setitem")

@@ -150,20 +150,21 @@ def _scatter_extreme(input: Tensor, dim: int, index: Tensor, source: Tensor, red
     return _with_ties(input, source, best, dim, index, counted)
 
 
-def _tie_share(
+def _tie_shares(
     g: Tensor, input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     kept, won = counted & (input == best), source == best.gather(dim, index)
-    return g / scattered(kept.long(), dim, index, won.long(), True).clamp_min(1)
+    share = g / scattered(kept.long(), dim, index, won.long(), True).clamp_min(1)
+    return where(kept, share, 0), where(won, share.gather(dim, index), 0)
 
 
 @composite(
-    input=lambda g, input, source, best, dim, index, counted: where(
-        counted & (input == best), _tie_share(g, input, source, best, dim, index, counted), 0
-    ),
-    source=lambda g, input, source, best, dim, index, counted: where(
-        source == best.gather(dim, index), _tie_share(g, input, source, best, dim, index, counted).gather(dim, index), 0
-    ),
+    input=lambda g, input, source, best, dim, index, counted: _tie_shares(g, input, source, best, dim, index, counted)[
+        0
+    ],
+    source=lambda g, input, source, best, dim, index, counted: _tie_shares(g, input, source, best, dim, index, counted)[
+        1
+    ],
 )
 def _with_ties(input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor) -> Tensor:
     return best.clone()

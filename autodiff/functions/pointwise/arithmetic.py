@@ -13,6 +13,7 @@ from autodiff.functions.arguments import (
     require_floating,
     stored,
 )
+from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.limits import result_type
 from autodiff.functions.pointwise.comparison import signbit, where
 from autodiff.functions.pointwise.forms import binary, floating_pair, unary
@@ -143,9 +144,9 @@ def square(input: Tensor) -> Tensor:
 
 # The common powers, without the cost of the general one.
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
-    1: lambda x: x.clone(),
+    1: clone,
     2: _square,
-    3: lambda x: _square(x) * x,
+    3: lambda x: mul(_square(x), x),
     0.5: sqrt,
     -0.5: rsqrt,
     -1: _reciprocal,

@@ -80,9 +80,20 @@ def _extreme_at(input: Tensor, primitive: P.Primitive, dims: Shape, index: Tenso
     return apply(primitive, (input,), (dims,))
 
 
+def share_among_ties(g: Tensor, input: Tensor, out: Tensor) -> Tensor:
+    """The gradient of one element chosen from all. Here a NaN ties with a NaN."""
+    ties = (input == out) | (input.isnan() & out.isnan())
+    return ties * (g / ties.sum())
+
+
+@composite(input=share_among_ties)
+def _overall(input: Tensor, primitive: P.Primitive, keepdim: bool) -> Tensor:
+    return reduce(primitive, input, None, keepdim)
+
+
 def _extreme(primitive: P.Primitive, input: Tensor, dim: Any, keepdim: bool) -> Any:
     if dim is None:
-        return reduce(primitive, input, None, keepdim)
+        return _overall(input, primitive, keepdim)
     dims, index = as_dims(dim, input.ndim), _position(primitive, input, dim, True)
     return Selection(dropped(_extreme_at(input, primitive, dims, index), dims, keepdim), dropped(index, dims, keepdim))
 

@@ -17,7 +17,7 @@ from autodiff.functions.arguments import (
 from autodiff.functions.creation import arange, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.pointwise.forms import promoted
-from autodiff.functions.reductions.extremes import Selection
+from autodiff.functions.reductions.extremes import Selection, share_among_ties
 from autodiff.functions.reductions.totals import dropped
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -88,11 +88,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Sel
 
 def _median(input: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Any:
     if dim is None:
-        if not input.layout.size:
-            return input.new_full((), math.nan)
-        middle = _median(input.flatten(), 0, False, skip_nan).values.detach()
-        ties = (input == middle) | (input.isnan() & middle.isnan())
-        return _shared(input, middle, ties)
+        return _overall_median(input, skip_nan) if input.layout.size else input.new_full((), math.nan)
     numbers = (~input.isnan()).sum(dim, True)
     rank = (numbers - 1).clamp_min(0) // 2
     if not skip_nan:
@@ -100,9 +96,9 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> An
     return _selected(input, dim, _order(input, dim, False).gather(dim, rank), keepdim)
 
 
-@composite(input=lambda g, ties: ties * (g / ties.sum()))
-def _shared(input: Tensor, value: Tensor, ties: Tensor) -> Tensor:
-    return value.clone()
+@composite(input=share_among_ties)
+def _overall_median(input: Tensor, skip_nan: bool) -> Tensor:
+    return _median(input.flatten(), 0, False, skip_nan).values
 
 
 @keywords
@@ -143,7 +139,7 @@ def _quantile(input: Tensor, q: Any, dim: int | None, keepdim: bool, interpolati
     require_floating("quantile", input)
     dtype, dims, problem = input.dtype.computed, as_dims(dim, input.ndim), "quantile: q must lie between 0 and 1"
     if isinstance(q, DispatchTensor):
-        require((q >= 0) & (q <= 1), problem)  # type: ignore[operator]
+        require((q >= 0) & (q <= 1), problem)  # type: ignore[arg-type, operator]
     elif not 0 <= q <= 1:
         raise ArgumentError(f"{problem}, not {q}")
     shares = q.to(dtype) if hasattr(q, "to") else tensor(q, dtype, input.device)

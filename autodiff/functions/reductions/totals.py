@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from autodiff.autograd.record import apply, apply_view, composite
 from autodiff.functions.arguments import (
     Dims,
     as_dim,
     as_dims,
+    as_ints,
     floating,
     keywords,
     require_floating,
@@ -18,7 +21,7 @@ from autodiff.functions.arguments import (
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
-from dispatch.errors import (
+from dispatch.errors import ShapeError, (
     DTypeError,
 )
 from dispatch.layout import Shape
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 
 def dropped(result: Tensor, dims: Shape, keepdim: bool) -> Tensor:
     """A reduction's result without its reduced dimensions, unless they are to be kept."""
+    if not isinstance(keepdim, (bool, np.bool_)):
+        raise DTypeError(f"keepdim must be a bool, not {keepdim!r}; give several dimensions as a tuple")
     if keepdim:
         return result
     return apply_view(P.reshape, result, (tuple([n for d, n in enumerate(result.shape) if d not in dims]),))
@@ -51,6 +56,16 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
     if dtype is None:
         return reduce(P.sum, input, dim, keepdim)
     return reduce(P.sum, input.to(dtype), dim, keepdim).to(dtype)
+
+
+def sum_to_size(self: Tensor, *size: Any) -> Tensor:
+    """Undo a broadcast from the shape `size`, by summing."""
+    shape = as_ints(size)
+    padded = (1,) * (self.ndim - len(shape)) + shape
+    if len(padded) != self.ndim or not {m for m, n in zip(padded, self.shape) if m != n} <= {1}:
+        raise ShapeError(f"sum_to_size: {list(shape)} does not broadcast to a {self.layout}")
+    dims = [dim for dim, n in enumerate(self.shape) if n != padded[dim]]
+    return (sum(self, dims) if dims else self).reshape(shape)
 
 
 @keywords

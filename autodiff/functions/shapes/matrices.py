@@ -59,8 +59,9 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     """A view of a diagonal of two dimensions, as a new last one."""
     require_ndim("diagonal", input, 2)
     matrices = input.movedim((dim1, dim2), (-2, -1))
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(min(matrices.shape[-2] - row, matrices.shape[-1] - column), 0)
+    rows, columns = matrices.shape[-2:]
+    row, column = min(max(-offset, 0), rows), min(max(offset, 0), columns)
+    length = min(rows - row, columns - column)
     return apply_view(P.diagonal, matrices.narrow(-2, row, length).narrow(-1, column, length))
 
 

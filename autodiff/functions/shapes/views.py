@@ -191,6 +191,8 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     dim, start, length = as_dim(dim, input.ndim), as_int(start), as_int(length)
     if length < 0:
         raise ArgumentError(f"narrow: the length cannot be negative, got {length}")
+    if abs(start) > input.shape[dim]:
+        raise IndexingError(f"narrow: the start {start} is outside dimension {dim} of a {input.layout}")
     return apply_view(P.slice, input, (dim, start + input.shape[dim] if start < 0 else start, length, 1))
 
 

@@ -1,0 +1,22 @@
+"""Well-known methods of PyTorch's tensors that these lack, so that asking for one explains itself."""
+
+NAMES = """
+    H adjoint align_to angle apply_ as_strided as_subclass cdouble cfloat cholesky cholesky_solve coalesce
+    data_ptr det float_power gcd histogram i0 imag index_reduce inverse istft lcm ldexp logdet lu map_
+    matrix_exp mvlgamma names nextafter pinverse polygamma put_ qr refine_names rename resize_ resize_as_ set_
+    share_memory_ slogdet stft storage_type svd to_dense to_sparse untyped_storage
+""".split()  # noqa: SIM905
+
+
+class Absent:
+    """Stands for one of them. A `__getattr__` on the tensor would do the same, but slow every attribute."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, tensor: object, owner: type) -> "Absent":
+        if tensor is None:  # tools that walk a class expect every name in it to answer
+            return self
+        raise AttributeError(
+            f"PyTorch's Tensor.{self.name} is not supported; docs/pytorch.md lists the parts of PyTorch that are"
+        )
