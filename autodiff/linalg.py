@@ -8,20 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from autodiff.functions import linalg as products
-from autodiff.functions.arguments import (
-    Dims,
-    as_ints,
-    keywords,
-    require_ndim,
-)
+from autodiff.functions.arguments import Dims, as_ints, keywords, require_ndim
 from autodiff.functions.linalg import matmul, matrix_power
 from autodiff.functions.reductions import vector_norm
 from autodiff.missing import explain_missing
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    ArgumentError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

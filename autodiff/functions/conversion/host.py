@@ -10,11 +10,7 @@ import numpy as np
 from autodiff.autograd.modes import is_grad_enabled
 from dispatch import execute
 from dispatch.devices import CPU, Device
-from dispatch.errors import (
-    DTypeError,
-    GradientError,
-    ShapeError,
-)
+from dispatch.errors import DTypeError, GradientError, ShapeError
 from dispatch.registry import backend_for
 from dispatch.tensor import DISABLED, Checkpointing, new_tensor
 

@@ -10,10 +10,7 @@ import ml_dtypes
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Category, DType, Scalar
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

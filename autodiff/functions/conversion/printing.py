@@ -11,10 +11,7 @@ import numpy as np
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Kind
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DTypeError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -5,19 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from autodiff.functions.arguments import (
-    MemoryFormat,
-    as_device,
-    as_ints,
-)
+from autodiff.functions.arguments import MemoryFormat, as_device, as_ints
 from autodiff.functions.conversion.limits import fitting
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    DTypeError,
-)
+from dispatch.errors import DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

@@ -9,19 +9,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from autodiff.functions.arguments import (
-    as_device,
-)
+from autodiff.functions.arguments import as_device
 from autodiff.functions.conversion.limits import fitting
 from autodiff.functions.creation.filled import Options, like
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import Category, DType
-from dispatch.errors import (
-    DTypeError,
-    ShapeError,
-)
+from dispatch.errors import DTypeError, ShapeError
 from dispatch.layout import Layout, Shape, layout_of
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 

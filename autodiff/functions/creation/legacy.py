@@ -13,9 +13,7 @@ from autodiff.functions.creation.from_data import tensor
 from dispatch import dtypes
 from dispatch.devices import CPU, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    DTypeError,
-)
+from dispatch.errors import DTypeError
 from dispatch.layout import Size
 from dispatch.tensor import DispatchTensor
 

@@ -7,17 +7,13 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from autodiff.functions.arguments import (
-    as_int,
-)
+from autodiff.functions.arguments import as_int
 from autodiff.functions.creation.filled import Options, finished, placement
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.dtypes import DType, Scalar
-from dispatch.errors import (
-    ArgumentError,
-)
+from dispatch.errors import ArgumentError
 from dispatch.layout import Layout
 from dispatch.tensor import DispatchTensor
 

@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import (
-    as_float,
-    as_int,
-    as_ints,
-    require,
-    require_floating,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_float, as_int, as_ints, require, require_floating, require_ndim
 from autodiff.functions.conversion.limits import fitting
 from autodiff.functions.creation.filled import Options, finished, like, placement
 from autodiff.functions.generator import Generator, random_bits
@@ -25,10 +18,7 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DTypeError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 

@@ -7,16 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.functions.arguments import (
-    keywords,
-    require_floating,
-)
+from autodiff.functions.arguments import keywords, require_floating
 from dispatch import dtypes, execute
 from dispatch.dtypes import Category
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DTypeError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -9,21 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import (
-    as_dim,
-    as_ints,
-    keywords,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_dim, as_ints, keywords, require_ndim
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU
-from dispatch.errors import UnsupportedError, (
-    DeviceError,
-    DTypeError,
-    ShapeError,
-)
+from dispatch.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import replaced
 from dispatch.tensor import DispatchTensor
 

@@ -19,12 +19,7 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.dtypes import Category
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-    IndexingError,
-    ShapeError,
-)
+from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 

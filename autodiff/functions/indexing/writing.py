@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING
 from autodiff.autograd.modes import no_grad
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import (
-    as_dim,
-    keywords,
-    require,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_dim, keywords, require, require_ndim
 from autodiff.functions.conversion.limits import fitting
 from autodiff.functions.creation import full
 from autodiff.functions.indexing.reading import checked, cropped, require_mask, spread_along
@@ -23,12 +18,7 @@ from autodiff.functions.shapes import broadcast_tensors, pad_dims
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-    ShapeError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

@@ -8,17 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.functions.arguments import (
-    as_dim,
-    as_int,
-    as_ints,
-)
+from autodiff.functions.arguments import as_dim, as_int, as_ints
 from autodiff.functions.linalg.products import matmul
-from dispatch.errors import (
-    ArgumentError,
-    ShapeError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

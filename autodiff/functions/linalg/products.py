@@ -6,24 +6,14 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import (
-    as_int,
-    keywords,
-    require_floating,
-    require_ndim,
-    stored,
-)
+from autodiff.functions.arguments import as_int, keywords, require_floating, require_ndim, stored
 from autodiff.functions.creation import eye
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
-from dispatch.errors import (
-    ArgumentError,
-    ShapeError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -7,12 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import (
-    floating,
-    keywords,
-    require_floating,
-    stored,
-)
+from autodiff.functions.arguments import floating, keywords, require_floating, stored
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.limits import result_type
 from autodiff.functions.pointwise.comparison import signbit, where
@@ -20,11 +15,7 @@ from autodiff.functions.pointwise.forms import binary, floating_pair, unary
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    ArgumentError,
-    DivisionByZeroError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DivisionByZeroError, DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

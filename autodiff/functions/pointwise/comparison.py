@@ -6,19 +6,13 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import (
-    as_float,
-    keywords,
-)
+from autodiff.functions.arguments import as_float, keywords
 from autodiff.functions.conversion.limits import finfo, result_type
 from autodiff.functions.pointwise.forms import binary, promoted
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Category
-from dispatch.errors import (
-    ArgumentError,
-    DTypeError,
-)
+from dispatch.errors import ArgumentError, DTypeError
 
 if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand

@@ -10,18 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import (
-    keywords,
-    stored,
-)
+from autodiff.functions.arguments import keywords, stored
 from autodiff.functions.conversion.limits import result_type
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    DTypeError,
-)
+from dispatch.errors import DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

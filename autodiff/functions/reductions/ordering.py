@@ -6,14 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import (
-    as_dims,
-    as_int,
-    keywords,
-    require,
-    require_floating,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_dims, as_int, keywords, require, require_floating, require_ndim
 from autodiff.functions.creation import arange, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.pointwise.forms import promoted
@@ -21,11 +14,7 @@ from autodiff.functions.reductions.extremes import Selection, share_among_ties
 from autodiff.functions.reductions.totals import dropped
 from dispatch import dtypes
 from dispatch import primitives as P
-from dispatch.errors import (
-    ArgumentError,
-    IndexingError,
-    ShapeError,
-)
+from dispatch.errors import ArgumentError, IndexingError, ShapeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:

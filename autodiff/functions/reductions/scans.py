@@ -7,12 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import (
-    as_dim,
-    floating,
-    keywords,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_dim, floating, keywords, require_ndim
 from autodiff.functions.creation import positions
 from autodiff.functions.pointwise import logaddexp, where
 from autodiff.functions.reductions.extremes import Selection
@@ -20,9 +15,7 @@ from autodiff.functions.shapes import cat, pad_dim
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar
-from dispatch.errors import (
-    ArgumentError,
-)
+from dispatch.errors import ArgumentError
 from dispatch.layout import replaced
 
 if TYPE_CHECKING:

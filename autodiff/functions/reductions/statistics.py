@@ -6,22 +6,12 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import composite
-from autodiff.functions.arguments import (
-    Dims,
-    as_dim,
-    as_float,
-    keywords,
-    require_floating,
-    require_ndim,
-)
+from autodiff.functions.arguments import Dims, as_dim, as_float, keywords, require_floating, require_ndim
 from autodiff.functions.pointwise import where
 from autodiff.functions.reductions.totals import count_along
 from dispatch import execute
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    ArgumentError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -9,21 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply, apply_view, composite
-from autodiff.functions.arguments import (
-    Dims,
-    as_dim,
-    as_dims,
-    as_ints,
-    floating,
-    keywords,
-    require_floating,
-)
+from autodiff.functions.arguments import Dims, as_dim, as_dims, as_ints, floating, keywords, require_floating
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
-from dispatch.errors import ShapeError, (
-    DTypeError,
-)
+from dispatch.errors import DTypeError, ShapeError
 from dispatch.layout import Shape
 
 if TYPE_CHECKING:

@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import (
-    as_int,
-    require_ndim,
-)
+from autodiff.functions.arguments import as_int, require_ndim
 from autodiff.functions.creation import positions, tensor
 from autodiff.functions.shapes.joining import cat, pad_dim, pad_dims
 from dispatch import dtypes

@@ -9,24 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import (
-    Dims,
-    as_dim,
-    as_dims,
-    as_int,
-    as_ints,
-    keywords,
-    require_ndim,
-)
+from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, keywords, require_ndim
 from dispatch import layout
 from dispatch import primitives as P
 from dispatch.dtypes import DType
-from dispatch.errors import (
-    ArgumentError,
-    IndexingError,
-    ShapeError,
-    UnsupportedError,
-)
+from dispatch.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from dispatch.layout import Layout, Shape, Size, layout_of
 from dispatch.tensor import DispatchTensor
 
