@@ -169,6 +169,13 @@ IMAGES = normal(2, 8, 6, 4)
 case("Conv2d", (8, 2, (3, 2), (2, 1), (0, 1), (1, 2)), IMAGES)
 case("AvgPool2d", ((3, 2), (2, 1), (1, 0)), IMAGES, grid(divisor_override=[None, 5]))
 case("AdaptiveAvgPool2d", ((None, 3),), IMAGES)
+for name, *args in [
+    ("LayerNorm", 4), ("RMSNorm", 4), ("GroupNorm", 2, 8), ("BatchNorm2d", 8), ("MaxPool2d", 2), ("AvgPool2d", 2),
+    ("AdaptiveAvgPool2d", 5), ("AdaptiveMaxPool2d", 5), ("ConvTranspose2d", 8, 2, 2),
+    ("UpsamplingBilinear2d", 5), ("UpsamplingNearest2d", 12), ("ReflectionPad2d", 1), ("Softmax", 1), ("PReLU", 8),
+]:  # fmt: skip
+    case(name, args, IMAGES[:0])
+case("LSTM", (3, 4), normal(5, 0, 3))
 case("BatchNorm1d", (3,), normal(5, 3), grid(bias=[True, False], eps=[0.1]))
 case("LayerNorm", (), IMAGES, grid(normalized_shape=[4, (6, 4)], elementwise_affine=[True, False], bias=[True, False]))
 case("RMSNorm", (), IMAGES, grid(normalized_shape=[4, (6, 4)], elementwise_affine=[True, False], eps=[None, 0.1]))

@@ -9,6 +9,7 @@ import ml_dtypes
 
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.autograd.record import composite
+from autodiff.functions.arguments import as_ints
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
@@ -22,7 +23,7 @@ class _Moments(NamedTuple):
 
 
 def _mean(x: Tensor, dims: Shape) -> Tensor:
-    return x.sum(dims, True) * (1 / max(math.prod([x.shape[dim] for dim in dims]), 1))
+    return x.sum(dims, True) / max(math.prod([x.shape[dim] for dim in dims]), 1)
 
 
 def _moments(x: Tensor, dims: Shape) -> _Moments:
@@ -152,7 +153,7 @@ def group_norm(
 
 
 def _trailing_dims(name: str, input: Tensor, normalized_shape: Sizes, *affine: Tensor | None) -> Shape:
-    shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
+    shape = as_ints((normalized_shape,))
     if not shape or input.shape[-len(shape) :] != shape:
         raise ShapeError(f"{name}: the input's shape must end with {list(shape)}, but it is a {input.layout}")
     for tensor in affine:
