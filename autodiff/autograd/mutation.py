@@ -112,11 +112,12 @@ def _copy_like(g: Tensor, layout: Layout) -> Tensor:
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The form of an operation that writes its result over its first operand."""
     name = f"{function.__name__}_"
+    may_save = name not in ("add_", "sub_")
 
     def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         old = self
         operands = (self, *args, *kwargs.values())
-        if mode.enabled and any(getattr(x, "requires_grad", False) for x in operands):
+        if may_save and mode.enabled and any(getattr(x, "requires_grad", False) for x in operands):
             old = self.clone()  # the gradient may need the values that are about to be overwritten
             args = tuple(old if x is self else x for x in args)
         result = function(old, *args, **kwargs)

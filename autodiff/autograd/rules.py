@@ -153,14 +153,14 @@ def _scatter_source(g: Tensor, index: Tensor, dim: int) -> Tensor:
     return where(apply(P.gather, (last_turn, index), (dim,)) == turn, apply(P.gather, (g, index), (dim,)), 0)
 
 
+def _scatter_target(g: Tensor, index: Tensor, dim: int) -> Tensor:
+    return apply(P.scatter, (g, index, zeros(index.shape, dtype=g.dtype, device=g.device)), (dim,))
+
+
 gradient(P.pad, a=_unpad)
 gradient(P.gather, a=_gather)
 gradient(P.scatter_add, a=_unchanged, source=lambda g, index, dim: apply(P.gather, (g, index), (dim,)))
-gradient(
-    P.scatter,
-    a=lambda g, index, source_layout, dim: apply(P.scatter, (g, index, _zeros(source_layout).to(g.device)), (dim,)),
-    source=_scatter_source,
-)
+gradient(P.scatter, a=_scatter_target, source=_scatter_source)
 
 
 class _ConcatGradient(Gradient):
@@ -207,9 +207,13 @@ def _unfold(g: Tensor, a_layout: Layout, dim: int, size: int, step: int) -> Tens
     return _zeros(a_layout) if total is None else total
 
 
+def _diagonal(g: Tensor, a_layout: Layout) -> Tensor:
+    return pad_dim(g, g.ndim - 1, 0, 0, between=g.shape[-1]).reshape(a_layout.shape)
+
+
 gradient(P.reshape, a=lambda g, a_layout: g.reshape(a_layout.shape))
 gradient(P.permute, a=lambda g, order: g.permute(_inverse(order)))
 gradient(P.expand, a=_unchanged)
 gradient(P.slice, a=_slice)
 gradient(P.unfold, a=_unfold)
-gradient(P.diagonal, a=lambda g, a_layout: pad_dim(g, g.ndim - 1, 0, 0, between=g.shape[-1]).reshape(a_layout.shape))
+gradient(P.diagonal, a=_diagonal)

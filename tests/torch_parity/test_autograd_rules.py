@@ -95,7 +95,8 @@ def test_unary(expression):
 def test_binary(expression):
     compare(expression, pairs(EDGES), 1)
     a, b = pairs(FINITE)
-    smooth = a >= 0 if "**" in expression else ...  # a negative base has no derivative by its exponent
+    # A negative base has no derivative by its exponent, and PyTorch drops mixed ones once the exponent reaches 0.
+    smooth = (a >= 0) & (b != 0) & (b != 1) if "**" in expression else ...
     compare(expression, [a[smooth], b[smooth]], 3, where_finite=True)
     compare(expression, [np.ones((0, 1)), np.ones(3)], 2)
     compare(expression, [np.array(1.5), np.full((2, 1), 0.7)], 3)

@@ -9,6 +9,8 @@ from autodiff.utils.checkpoint import checkpoint, checkpoint_sequential
 from tests.autodiff.autograd.helpers import close, doubles, leaf, traced_memory
 from tests.autodiff.autograd.test_function import ExpAndProduct
 
+OTHER = leaf(1.0)
+
 
 def directly(function, *args, **kwargs):
     return function(*args, **kwargs)
@@ -103,7 +105,7 @@ def test_a_changed_input_or_parameter_is_an_error(changed):
         y.backward()
 
 
-@pytest.mark.parametrize("second", [lambda x: x.exp().exp(), lambda x, other=leaf(1.0): (x + other).exp()])
+@pytest.mark.parametrize("second", [lambda x: x.exp().exp(), lambda x: (x + OTHER).exp()])
 def test_a_second_run_that_differs_is_an_error(second):
     runs = [second, lambda x: (x + 1).exp()]
     y = checkpoint(lambda x: runs.pop()(x), leaf(1.0))

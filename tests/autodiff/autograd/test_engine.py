@@ -33,6 +33,17 @@ def test_higher_derivatives():
     assert x.grad is None
 
 
+def test_a_power_has_its_third_derivatives_at_an_exponent_of_one():
+    def slopes(a, b):
+        return grad((a**b).sum(), (a, b), create_graph=True)
+
+    assert ad.autograd.gradgradcheck(slopes, (doubles(2), ad.ones(2, dtype=ad.float64, requires_grad=True)))
+
+
+def test_a_power_has_its_mixed_derivative_at_an_exponent_of_zero():
+    assert ad.autograd.gradgradcheck(ad.pow, (doubles(2), ad.zeros(2, dtype=ad.float64, requires_grad=True)))
+
+
 def test_backward_with_create_graph_leaves_a_tracked_grad():
     x = leaf(3.0)
     for _ in range(2):
@@ -194,3 +205,10 @@ def test_threads_accumulate_into_one_leaf():
     for thread in threads:
         thread.join()
     close(x.grad, ad.full((50_000,), 200.0))
+
+
+def test_atan2_has_a_zero_gradient_at_the_origin():
+    a, b = leaf([0, 3]), leaf([0, 4])
+    ad.atan2(a, b).sum().backward()
+    close(a.grad, [0, 4 / 25])
+    close(b.grad, [0, -3 / 25])
