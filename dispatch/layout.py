@@ -34,7 +34,7 @@ class Layout:
     Get one from `layout_of`, which reuses instances so that caches can key on identity.
     """
 
-    __slots__ = ("contiguous", "device", "dtype", "ndim", "shape", "size", "strides")
+    __slots__ = ("contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides")
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape = Size(shape)
@@ -43,11 +43,8 @@ class Layout:
         self.strides = strides
         self.ndim = len(shape)
         self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
         self.contiguous = self.size <= 1 or collapse(shape, strides) == [(self.size, 1)]
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def dense(self) -> Layout:

@@ -1,17 +1,88 @@
+"""The CPU backend. Its compiler is imported and looked for only when a plan needs it."""
+
 from __future__ import annotations
 
+import contextlib
+import os
 import platform
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from backends.arrays import ArrayBackend
 from dispatch.backend import DeviceInfo, Place
 from dispatch.layout import Layout
 
+if TYPE_CHECKING:
+    from dispatch.ir.kernel import Target
+    from dispatch.plan.steps import Launch
+
+_CACHE_LINE, _WORTH_ALIGNING = 64, 4096
+
+
+@cache
+def _toolchain(chosen: str | None) -> Any:
+    from backends.cpu import toolchain
+
+    if (found := toolchain.find(chosen)) is None:
+        warnings.warn(
+            f"No working C compiler was found{f' (CC is {chosen!r})' if chosen else ''}, so compiled functions run "
+            "through NumPy, several times slower. Install gcc or clang, or set CC to one.",
+            stacklevel=1,
+        )
+    return found
+
 
 class CpuBackend(ArrayBackend):
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
-        return [DeviceInfo(platform.machine())]
+        name = platform.machine()
+        with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+            name = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+        return [DeviceInfo(name)]
+
+    def allocate(self, layout: Layout) -> Any:
+        """Large buffers start on a cache line, so that no vector load straddles two."""
+        if layout.nbytes < _WORTH_ALIGNING:
+            return super().allocate(layout)
+        spare = _CACHE_LINE // layout.dtype.itemsize
+        whole = super().allocate(Layout((layout.size + spare,), layout.dtype, layout.device, (1,)))
+        start = -whole.ctypes.data % _CACHE_LINE // whole.itemsize
+        return whole[start : start + layout.size].reshape(layout.shape)
 
     def alias(self, place: Place, layout: Layout) -> Any:
         return self.array(place, layout)
+
+    def overwrite(self, buffer: Any, array: np.ndarray) -> None:
+        buffer[...] = array
+
+    def memory_stats(self) -> dict[str, int]:
+        """NumPy keeps no count, so both figures are the process's resident memory, where the system tells it."""
+        with contextlib.suppress(OSError):
+            resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            return {"allocated": resident, "reserved": resident}
+        return {}
+
+    def target(self) -> Target | None:
+        from backends.cpu import plans
+
+        toolchain = _toolchain(os.environ.get("CC"))
+        return toolchain and plans.machine_of(toolchain).target
+
+    def source(self, launch: Launch) -> str:
+        from backends.codegen.source import program, render_launch
+        from backends.cpu import plans
+
+        machine = plans.machine_of(_toolchain(os.environ.get("CC")))
+        return program([render_launch(launch, machine)], machine)
+
+    def link(
+        self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
+    ) -> Callable[[Sequence[Any]], None]:
+        from backends.cpu import plans
+
+        return plans.Segment(_toolchain(os.environ.get("CC")), launches, buffers, varying)

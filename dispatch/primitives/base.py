@@ -15,6 +15,7 @@ Operand = Layout | type
 """What a check knows of an operand: a tensor's layout, or a Python number's type."""
 
 TABLE: dict[str, Primitive] = {}
+"""The primitives that a backend implements, by name."""
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +53,7 @@ class Primitive:
         operands: str,
         attrs: str,
         rule: Callable[..., Result],
-        numpy: Callable[..., Any],
+        numpy: Any,
         *,
         numbers: str = "",
     ) -> None:
@@ -62,7 +63,8 @@ class Primitive:
         self.numbers = tuple(numbers.split())  # the operands that may be Python numbers
         self.rule = rule
         self.numpy = numpy
-        TABLE[name] = self
+        if numpy is not None:
+            TABLE[name] = self
 
     def operand_name(self, position: int) -> str:
         return self.operands[min(position, len(self.operands) - 1)]

@@ -104,6 +104,11 @@ scatter = Primitive("scatter", "a index source", "dim", _scatter_rule, numpy_for
 """A copy of `a` with `source` written at `index`. The last of repeated indices wins."""
 scatter_add = Primitive("scatter_add", "a index source", "dim", _scatter_rule, numpy_forms.scatter_add)
 
+# Only a captured graph holds these two. Eagerly they are a write in place and a route of the transfer matrix.
+splice = Primitive("splice", "a source", "strides offset", lambda a, *_: Result(a.shape, a.dtype), None)
+"""A copy of `a` with `source` written through a view."""
+transfer = Primitive("transfer", "a", "device", lambda a, device: Result(a.shape, a.dtype, None, device), None)
+
 # Checks give an empty tensor. The CPU raises at once; a kernel sets a fault that the next read raises.
 check_range = Primitive("check_range", "a", "low high", lambda *_: Result((0,), dtypes.bool), _raise_if_outside)
 check_divisor = Primitive("check_divisor", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_zero)
@@ -113,3 +118,11 @@ FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
     check_divisor: (DivisionByZeroError, "an integer was divided by zero"),
 }
 """A kernel reports a fault by its position here, counted from 1."""
+
+
+def reported_fault(code: int, where: str) -> Exception:
+    error, cause = list(FAULTS.values())[code - 1]
+    return error(
+        f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since; "
+        "to find the line, run on the CPU with AUTODIFF_COMPILE=off"
+    )

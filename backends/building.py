@@ -1,0 +1,108 @@
+"""Builds each distinct kernel once in a process, on several cores, and says which one failed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from backends.codegen.dialects import Machine
+from backends.codegen.source import Source, program, render_launch
+from dispatch.errors import KernelError
+from dispatch.plan.steps import Launch
+from dispatch.settings import available_cores
+
+
+class CompilerLog(Exception):
+    """Raised by a backend's `build` with what the compiler said."""
+
+
+class Library:
+    """`build(text, names)` compiles a program and returns its functions. A plan is cut into at most `most_programs`."""
+
+    def __init__(self, build: Callable[[str, list[str]], list[Any]], most_programs: int) -> None:
+        self._build, self._most_programs = build, most_programs
+        self._functions: dict[str, Any] = {}
+
+    def functions(self, sources: Sequence[Source], machine: Machine, operations: Sequence[str]) -> list[Any]:
+        """A function for each source. `operations` describes each, for an error's sake."""
+        described = dict(zip(sources, operations))
+        new = sorted({s.name: s for s in sources if s.name not in self._functions}.values(), key=lambda s: -len(s.text))
+        count = min(len(new), self._most_programs, available_cores())
+        failures: list[BaseException] = []
+
+        def work(batch: list[Source]) -> None:
+            try:
+                self._add(batch, machine, described)
+            except BaseException as error:
+                failures.append(error)
+
+        helpers = [threading.Thread(target=work, args=(new[n::count],), daemon=True) for n in range(1, count)]
+        for helper in helpers:
+            helper.start()
+        if new:
+            work(new[::count])
+        for helper in helpers:
+            helper.join()
+        if failures:
+            raise failures[0]
+        return [self._functions[source.name] for source in sources]
+
+    def _add(self, batch: list[Source], machine: Machine, described: dict[Source, str]) -> None:
+        names = [source.name for source in batch]
+        try:
+            self._functions.update(zip(names, self._build(program(batch, machine), names)))
+        except CompilerLog as log:
+            if len(batch) == 1:
+                raise failure("build", batch[0], described[batch[0]], log) from None
+            for half in (batch[::2], batch[1::2]):  # to find the one at fault
+                self._add(half, machine, described)
+
+
+class Pointer(NamedTuple):
+    """A kernel's argument: a `buffer` of the plan's own, or else the one that each call gives at `position`."""
+
+    buffer: Any
+    position: int | None
+    offset: int  # in elements
+    itemsize: int
+
+
+class Bound(NamedTuple):
+    """A built kernel with its arguments."""
+
+    function: Any
+    source: Source
+    pointers: list[Pointer]
+    operations: str
+
+
+def bound_kernels(
+    launches: Sequence[Launch],
+    library: Library,
+    machine: Machine,
+    buffers: Sequence[Any],
+    varying: Sequence[int | None],
+) -> list[Bound]:
+    """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
+    sources, operations = [render_launch(launch, machine) for launch in launches], list(map(_described, launches))
+    positions = {slot: position for position, slot in enumerate(varying)}
+    pointers = [
+        [
+            Pointer(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
+            for (buffer, offset), slot in zip(launch.arguments, launch.slots)
+        ]
+        for launch in launches
+    ]
+    return list(map(Bound, library.functions(sources, machine, operations), sources, pointers, operations))
+
+
+def _described(launch: Launch) -> str:
+    return f"{', '.join(dict.fromkeys(launch.operations))}, from {', '.join(launch.lines) or 'the plan'}"
+
+
+def failure(action: str, source: Source, operations: str, log: object) -> KernelError:
+    return KernelError(
+        f"kernel {source.name} failed to {action}. It computes {operations}. Please report this; "
+        f"AUTODIFF_COMPILE=off, or another device, may avoid it.\n{log}\n{source.text}"
+    )

@@ -1,0 +1,73 @@
+"""Built kernels on disk. The cache is only ever a shortcut: whatever goes wrong with it, the kernel is built."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+MOST_BYTES = 512 << 20
+_DIGEST_BYTES = 32
+
+
+def folder() -> Path | None:
+    """`AUTODIFF_CACHE`, or the user's cache. None if it cannot be made, or if others could put code in it."""
+    import platformdirs
+
+    path = Path(os.environ.get("AUTODIFF_CACHE") or platformdirs.user_cache_dir("autodiff-dispatch")) / "kernels"
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except OSError:
+        return None
+    private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+    return path if private else None
+
+
+def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
+    """What `build` gives. `identity` is all that it depends on: source, options, compiler and device."""
+    if (home := folder()) is None:
+        return build()
+    key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        entry = (home / key).read_bytes()
+        if entry[:_DIGEST_BYTES] == _digest(
+            key, entry[_DIGEST_BYTES:]
+        ):  # loading a damaged binary can kill the process
+            with contextlib.suppress(OSError):
+                os.utime(home / key)
+            return entry[_DIGEST_BYTES:]
+    binary = build()
+    with contextlib.suppress(OSError):
+        _store(home / key, _digest(key, binary) + binary)
+        _trim(home)
+    return binary
+
+
+def _digest(key: str, binary: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + binary).digest()
+
+
+def _store(path: Path, entry: bytes) -> None:
+    """By renaming, so that another process sees all of an entry or none."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(entry)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _trim(home: Path) -> None:
+    """Remove the entries that have gone unused the longest."""
+    entries = sorted((status.st_mtime, status.st_size, e.path) for e in os.scandir(home) for status in [e.stat()])
+    excess = sum(size for _, size, _ in entries) - MOST_BYTES
+    for _, size, path in entries:
+        if excess <= 0:
+            break
+        Path(path).unlink(missing_ok=True)
+        excess -= size

@@ -1,0 +1,53 @@
+"""The three languages, and what the generator must know of a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from dispatch.ir.kernel import Target
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A language differs only in its prelude of macros, and in how a kernel's function opens.
+
+    `opening` is formatted with the kernel's `name`, its `parameters` and its `threads`.
+    """
+
+    prelude: str
+    opening: str
+    offsets_pointers: bool  # whether the host can pass a pointer into the middle of a buffer
+
+
+C = Dialect(
+    "c.h", "static __attribute__((noinline)) void {name}_body({parameters}, const i64 block_id)", offsets_pointers=True
+)
+CUDA = Dialect("cuda.h", 'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})', True)
+OPENCL = Dialect(
+    "opencl.h", "kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void {name}({parameters})", False
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    dialect: Dialect
+    target: Target
+    # For GPUs:
+    threads: int = 1  # in a work-group; a power of two
+    shared_bytes: int = 0
+    warp: int = 1  # how many neighbouring threads can exchange values without shared memory
+    # For CPUs:
+    vector_bytes: int = 16
+    registers: int = 16
+
+    @property
+    def prelude(self) -> str:
+        files = [self.dialect.prelude, "common.h", *([] if self.target.gpu else ["vector.h"])]
+        return f"#define VECTOR_BYTES {self.vector_bytes}\n" + "".join(map(_read, files))
+
+
+@cache
+def _read(name: str) -> str:
+    return (Path(__file__).parent / "preludes" / name).read_text()

@@ -1,0 +1,159 @@
+"""Elementwise kernels and reductions.
+
+A reduction keeps an array of running totals, one for each vector lane. The lanes lie along whichever loop
+steps through neighbouring elements: along a row, to be folded at its end, or across several rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from backends.codegen.dialects import Machine
+from backends.codegen.loops.nests import dealt, names, nest, refined, wanted_blocks, work_of
+from backends.codegen.writer import Part, Scope, c_type
+from dispatch.ir import index as ix
+from dispatch.ir.expr import Expr
+from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
+from dispatch.ir.values import substitute
+
+_LANES_ALONG, _LANES_ACROSS = 32, 256
+_UNROLLED = 4
+
+
+def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[list[Expr]], list[Store]]:
+    """Write out a very short innermost loop, so that the one around it is vectorised.
+
+    Gives the loops that are left, each reduction's terms, and the stores.
+    """
+    bodies = [total.args[1] for total in step.reductions]
+    if len(variables) < 2 or ix.extent(variables[-1]) > _UNROLLED:
+        return variables, [[body] for body in bodies], step.stores
+    *rest, tail = variables
+    copies = [substitute(bodies + roots_of(step.stores), {tail: ix.as_index(n)}) for n in range(ix.extent(tail))]
+    stores = [Store(s.buffer, new[s.address], new[s.value], new[s.mask]) for new in copies for s in step.stores]
+    return rest, [[new[body] for new in copies] for body in bodies], stores
+
+
+def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
+    wanted = wanted_blocks(work_of(kernel), machine)
+    kernel, variables = refined(kernel, kernel.axes)
+    variables, _, stores = _unroll_tail(variables, Pass([], list(kernel.stores)))
+    return dealt(scope, variables, wanted, roots_of(stores), lambda inner: inner.stores(stores), simd=True)
+
+
+def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
+    assert kernel.inner is not None
+    wanted, columns = wanted_blocks(work_of(kernel), machine), [kernel.inner]
+    if kernel.limit is None and kernel.columns > 1:
+        kernel, columns = refined(kernel, columns)
+    kernel, rows = refined(kernel, kernel.axes)
+    lane = max(reversed(rows), key=kernel.contiguous_along, default=None)
+    if kernel.form is Form.SERIAL or (lane and kernel.contiguous_along(lane) > kernel.contiguous_along(columns[-1])):
+        return _across(
+            kernel, scope, [row for row in rows if row is not lane], lane or ix.var("lane_", 1), columns, wanted
+        )
+
+    def one_row(scope: Scope) -> str:
+        return "\n".join(
+            [_along(kernel, step, scope, columns) for step in kernel.passes] + [scope.stores(kernel.outer_stores)]
+        )
+
+    return dealt(scope, rows, wanted, kernel.roots, one_row, later=names(columns))
+
+
+def _declared(totals: dict[Expr, str], lanes: int, scope: Scope) -> str:
+    return "\n".join(
+        f"{c_type(total.dtype)} {name}[{lanes}];\n"
+        f"for (idx lane = 0; lane < {lanes}; lane++) {name}[lane] = {scope.identity(total)};"
+        for total, name in totals.items()
+    )
+
+
+def _accumulated(totals: dict[Expr, str], terms: Sequence[Sequence[Expr]], scope: Scope) -> str:
+    for (total, name), own in zip(totals.items(), terms):
+        for term in own:
+            value = scope(term)
+            scope.lines.append(f"{name}[lane] = {scope.combine(total, f'{name}[lane]', value)};")
+    return scope.flush()
+
+
+def _totals(step: Pass, scope: Scope) -> dict[Expr, str]:
+    return {total: scope.unit.fresh("total") for total in step.reductions}
+
+
+def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr]) -> str:
+    """One pass over one row."""
+    (*outer, last), terms, stores = _unroll_tail(columns, step)
+    totals, roots = _totals(step, scope), [term for own in terms for term in own] + roots_of(stores)
+    extent = ix.extent(last)
+    lanes = extent if extent < 2 * _LANES_ALONG or not totals else _LANES_ALONG
+    stop = scope(kernel.limit) if kernel.limit else str(extent)
+
+    def run(first: str, count: object, scope: Scope) -> str:
+        inner = scope.inside()
+        return f"""{"SIMD" if lanes >= _UNROLLED else ""}
+            for (idx lane = 0; lane < {count}; lane++) {{
+                const idx {last.data} = {first} + lane;
+                {_accumulated(totals, terms, inner)}
+                {inner.stores(stores)}
+            }}"""
+
+    def sweep(scope: Scope) -> str:
+        whole = f"{stop} / {lanes} * {lanes}"
+        rest = run(whole, f"{stop} % {lanes}", scope) if kernel.limit or extent % lanes else ""
+        return f"for (idx first = 0; first < {whole}; first += {lanes}) {{\n{run('first', lanes, scope)}\n}}\n{rest}"
+
+    text = [scope.flush(_declared(totals, lanes, scope)), nest(scope, outer, roots, sweep, later=names([last]))]
+    for total, name in totals.items():
+        count = lanes
+        while count > 1:
+            half = 1 << (count - 1).bit_length() - 1
+            merged = scope.combine(total, f"{name}[lane]", f"{name}[lane + {half}]")
+            text.append(
+                f"{'SIMD ' * (count - half >= _UNROLLED)}for (idx lane = 0; lane < {count - half}; lane++) {name}[lane] = {merged};"
+            )
+            count = half
+        scope.known[total] = f"{name}_all"
+        text.append(f"const {c_type(total.dtype)} {name}_all = {name}[0];")
+    return "\n".join(text)
+
+
+def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns: list[Expr], wanted: int) -> Part:
+    """All passes over a group of neighbouring rows."""
+    extent = ix.extent(lane)
+    groups_wanted = max(-(-wanted // math.prod(map(ix.extent, rows))), -(-extent // _LANES_ACROSS))
+    lanes = min(extent, -(-extent // (32 * groups_wanted)) * 32)
+    group = ix.var("group", -(-extent // lanes))
+    count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
+
+    def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
+        inner = scope.inside({total: f"{name}[lane]" for total, name in known.items()})
+        return f"""{"SIMD" if lanes >= _UNROLLED else ""}
+            for (idx lane = 0; lane < count; lane++) {{
+                const idx {lane.data} = group * {lanes} + lane;
+                {_accumulated(totals, [[total.args[1]] for total in totals], inner)}
+                {inner.stores(stores)}
+            }}"""
+
+    def one_group(scope: Scope) -> str:
+        text, known = [f"const idx count = {count};"], dict[Expr, str]()
+        bounds = ("0", scope(kernel.limit)) if kernel.limit else None
+        for step in kernel.passes:
+            totals = _totals(step, scope)
+            known |= totals
+            roots = [total.args[1] for total in totals] + roots_of(step.stores)
+            text.append(scope.flush(_declared(totals, lanes, scope)))
+            text.append(
+                nest(
+                    scope,
+                    columns,
+                    roots,
+                    lambda s: each_lane(s, known, totals, step.stores),
+                    later=names([lane]),
+                    bounds=bounds,
+                )
+            )  # noqa: B023
+        return "\n".join(text + [each_lane(scope, known, {}, kernel.outer_stores)] * bool(kernel.outer_stores))
+
+    return dealt(scope, [*rows, group], wanted, kernel.roots, one_group, later=names([lane, *columns]))

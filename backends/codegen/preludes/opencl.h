@@ -1,0 +1,35 @@
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
+typedef char i8; typedef short i16; typedef int i32; typedef long i64;
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL global
+#define RESTRICT restrict
+#define block_id get_group_id(0)
+#define thread_id get_local_id(0)
+#define LOCAL local
+#define SHARED local
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define UNROLL _Pragma("unroll")
+
+// For CPU devices, which get the same loops as C does.
+#define SIMD _Pragma("clang loop vectorize(assume_safety)")
+#define MAD(a, b, c) fma((float)(a), (float)(b), (float)(c))
+#define LOAD4(from) vload4(0, from)
+#define PICK4(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#if VECTOR_BYTES == 64
+#define float_vector float16
+#define double_vector double8
+#elif VECTOR_BYTES == 32
+#define float_vector float8
+#define double_vector double4
+#else
+#define float_vector float4
+#define double_vector double2
+#endif
+#define float_mad(a, b, c) ({ _Pragma("OPENCL FP_CONTRACT ON") (a) * (b) + (c); })
+#define double_mad float_mad

@@ -1,0 +1,118 @@
+"""Puts kernels together as one function, and functions as one program."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from backends.codegen import grid, loops
+from backends.codegen.dialects import C, Machine
+from backends.codegen.writer import STORED, Part, Scope, Unit
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import Kernel
+from dispatch.plan.steps import Launch
+
+_NARROW = 2**31 - 2**20  # 32-bit indices need room for a last block's overshoot
+
+
+@dataclass(frozen=True)
+class Source:
+    """One function. Its parameters are the buffers, then a struct `numbers` if there are any.
+
+    That struct holds an int64 offset for each buffer in `offset`, then `numbers`, which are sorted by width.
+    """
+
+    name: str
+    text: str
+    helpers: tuple[str, ...]
+    blocks: int
+    threads: int
+    offset: tuple[int, ...]
+    numbers: tuple[Expr, ...]
+    index_bytes: int
+
+
+def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:
+    gpu, offset = machine.target.gpu, tuple(offset)
+    unit = Unit(buffers, vectorised=not gpu)
+    # Blocks start in order, so the kernels with the longest loops go first.
+    kernels = sorted(kernels, key=lambda kernel: -kernel.columns)
+    parts = [(grid if gpu else loops).write(kernel, Scope(unit, kernel.guarded), machine) for kernel in kernels]
+
+    reach = [max(e.high, -e.low) for kernel in kernels for e in (*kernel.exprs, *kernel.axes) if e.dtype is None]
+    index_bytes = 4 if gpu and max(reach + [kernel.rows for kernel in kernels]) < _NARROW else 8
+    index_type = f"i{8 * index_bytes}"
+    numbers = sorted(unit.numbers, key=lambda expr: -(expr.dtype.itemsize if expr.dtype else index_bytes))
+    fields = [f"i64 offset{n};" for n in offset]
+    fields += [f"{STORED[expr.dtype.name] if expr.dtype else index_type} {unit.numbers[expr]};" for expr in numbers]
+
+    written = {buffer for kernel in kernels for buffer in kernel.writes}
+    types = [f"GLOBAL {'const ' * (b not in written)}{STORED[b.dtype.name]} *" for b in buffers]
+    parameters = [f"{kind}RESTRICT {unit.buffers[buffer]}" for kind, buffer in zip(types, buffers)]
+    parameters += ["const struct NAME_numbers numbers"] * bool(fields)
+    listed = ", ".join(parameters)
+    shared_words = -(-max(part.shared_bytes for part in parts) // 8)
+    lines = [
+        f"struct NAME_numbers {{ {' '.join(fields)} }};" if fields else "",
+        machine.dialect.opening.format(name="NAME", parameters=listed, threads=machine.threads) + " {",
+        f"typedef {index_type} idx; typedef u{8 * index_bytes} uidx;",
+        f"SHARED i64 scratch[{shared_words}] __attribute__((aligned(16)));" if shared_words else "",
+        *(f"{unit.buffers[buffers[n]]} += numbers.offset{n};" for n in offset),
+        "const i32 sound = !*fault;" if any(kernel.guarded for kernel in kernels) else "",
+        _choice(parts),
+        "}",
+    ]
+    if machine.dialect is C:
+        passed = ", ".join(f"pointers[{n}]" for n in range(len(buffers)))
+        lines.append(f"void NAME(i64 block, void *const *pointers) {{ NAME_body({passed}, block); }}")
+    text = "\n".join(lines)
+    name = f"{kernels[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    blocks, helpers = sum(part.blocks for part in parts), tuple(unit.helpers.values())
+    return Source(
+        name,
+        _indented(text.replace("NAME", name)),
+        helpers,
+        blocks,
+        machine.threads,
+        offset,
+        tuple(numbers),
+        index_bytes,
+    )
+
+
+def _choice(parts: list[Part]) -> str:
+    """Each part takes its own range of blocks."""
+    if len(parts) == 1:
+        return f"const idx block = block_id;\n{parts[0].text}"
+    branches, start = [], 0
+    for part in parts:
+        branches.append(
+            f"if (block_id < {start + part.blocks}) {{\nconst idx block = block_id - {start};\n{part.text}\n}}"
+        )
+        start += part.blocks
+    return " else ".join(branches)
+
+
+def render_launch(launch: Launch, machine: Machine) -> Source:
+    arguments = launch.arguments
+    offset = [] if machine.dialect.offsets_pointers else [n for n, argument in enumerate(arguments) if argument.offset]
+    kernels = launch.parts
+    if machine.dialect is C:  # its runner stops at a fault, so stores need no guard
+        kernels = [Kernel(k.form, k.axes, k.stores, k.inner, k.limit) for k in kernels]
+    return render(kernels, [buffer for buffer, _ in arguments], offset, machine)
+
+
+def program(sources: Iterable[Source], machine: Machine) -> str:
+    """The text to give a compiler."""
+    distinct = {source.name: source for source in sources}.values()
+    helpers = dict.fromkeys(_indented(helper) for source in distinct for helper in source.helpers)
+    return "\n\n".join([machine.prelude, *helpers, *(source.text for source in distinct)]) + "\n"
+
+
+def _indented(text: str) -> str:
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, text.splitlines())):
+        lines.append("    " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines)

@@ -1,0 +1,197 @@
+"""Writes expressions as C, each once, as a constant in the innermost scope that has been opened."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import ChainMap
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.dtypes import DType
+from dispatch.ir import index as ix
+from dispatch.ir.expr import Buffer, Expr, walk
+from dispatch.ir.kernel import FAULT, Store
+from dispatch.ir.values import TRUE, const
+
+STORED = {
+    "bool": "u8", "uint8": "u8", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64",
+    "float16": "u16", "bfloat16": "u16", "float32": "float", "float64": "double",
+}  # fmt: skip
+_VECTORISED = re.compile(r"\b(exp|log|tanh|erf)\(")
+_INDEX_FORMS = {
+    "times": "{} * {}",
+    "over": "(uidx){} / (uidx){}",
+    "modulo": "(uidx){} % (uidx){}",
+    "least": "LEAST({}, {})",
+}
+
+
+def c_type(dtype: DType) -> str:
+    """The type of a variable. A bool is as wide as a float, so that masks fill the same vectors."""
+    return "i32" if dtype is dtypes.bool else STORED[dtype.name]
+
+
+class Part(NamedTuple):
+    """A kernel's text, which reads `block`, and how many blocks run it."""
+
+    text: str
+    blocks: int
+    shared_bytes: int = 0
+
+
+class Unit:
+    """The names within one function: its buffers, its run-time numbers and the helpers that it calls."""
+
+    def __init__(self, buffers: Iterable[Buffer], vectorised: bool) -> None:
+        self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}
+        self.vectorised = vectorised
+        self.numbers: dict[Expr, str] = {}
+        self.helpers: dict[str, str] = {}
+        self._count = 0
+
+    def fresh(self, stem: str) -> str:
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def operation(self, primitive: P.Elementwise, dtype: DType, args: list[str]) -> str:
+        text, name = primitive.c if dtype.is_floating_point else primitive.c_int, c_type(dtype)
+        words = {"T": name, "U": "u64" if dtype.itemsize == 8 else "u32"}
+        if self.vectorised and dtype is dtypes.float32:
+            text = _VECTORISED.sub(r"\1_float(", text)
+        if "return" not in text:
+            words |= dict(zip(primitive.operands, args))
+        text = re.sub(r"\b[A-Za-z]+\b", lambda word: words.get(word[0], word[0]), text)
+        if "return" not in text:
+            return f"({text}) != 0" if dtype is dtypes.bool and primitive is P.add else text
+        function, parameters = f"{primitive.name}_{name}", ", ".join(f"{name} {x}" for x in primitive.operands)
+        self.helpers[function] = f"FUNCTION {name} {function}({parameters}) {{{text}}}"
+        return f"{function}({', '.join(args)})"
+
+
+class Scope:
+    """Calling it gives the name of an expression's value, and adds the lines that compute it to `lines`."""
+
+    def __init__(self, unit: Unit, guarded: frozenset[Buffer], known: ChainMap[Expr, str] | None = None) -> None:
+        self.unit, self.guarded = unit, guarded
+        self.known: ChainMap[Expr, str] = ChainMap() if known is None else known
+        self.lines: list[str] = []
+
+    def inside(self, names: dict[Expr, str] | None = None) -> Scope:
+        """A nested scope, in which some expressions already have names."""
+        return Scope(self.unit, self.guarded, self.known.new_child(names))
+
+    def flush(self, *more: str) -> str:
+        lines, self.lines = [*self.lines, *more], []
+        return "\n".join(lines)
+
+    def __call__(self, expr: Expr) -> str:
+        for part in walk([expr], self.known):
+            self._name(part)
+        return self.known[expr]
+
+    def extent(self, variable: Expr) -> str:
+        return self(variable.args[0])
+
+    def hoist(self, roots: Iterable[Expr], varying: frozenset[str]) -> str:
+        """Compute here all that does not depend on the `varying` variables."""
+        for part in walk(roots, self.known):
+            if (
+                part.free.isdisjoint(varying)
+                and part.op not in ("reduce", "dot")
+                and all(a in self.known for a in part.args)
+            ):
+                self._name(part)
+        return self.flush()
+
+    def stores(self, stores: Iterable[Store]) -> str:
+        """All values come before any store, so that a store may replace what another's value reads."""
+        statements = []
+        for buffer, address, value, mask in stores:
+            tests = ["sound"] * (buffer in self.guarded) + [self(mask)] * (mask is not TRUE)
+            guard = f"if ({' && '.join(tests)}) " if tests else ""
+            statements.append(f"{guard}{self.unit.buffers[buffer]}[{_bare(self(address))}] = {self(value)};")
+        return self.flush(*statements)
+
+    def combine(self, reduction: Expr, a: str, b: str) -> str:
+        return self.unit.operation(reduction.data, reduction.dtype, [a, b])
+
+    def identity(self, reduction: Expr) -> str:
+        return self(const(P.identity(reduction.data, reduction.dtype), reduction.dtype))
+
+    def _name(self, expr: Expr) -> None:
+        if expr.op == "var":
+            self.known[expr] = expr.data
+        elif expr.op in ("size", "scalar"):
+            self.known[expr] = "numbers." + self.unit.numbers.setdefault(expr, f"n{len(self.unit.numbers)}")
+        elif expr.op == "const":
+            self.known[expr] = _literal(expr)
+        elif expr.op == "sum":
+            self.known[expr] = _sum([self.known[arg] for arg in expr.args], *expr.data)
+        else:
+            name, text = self.unit.fresh("t"), self._text(expr, [self.known[arg] for arg in expr.args])
+            self.lines.append(f"const {c_type(expr.dtype) if expr.dtype else 'idx'} {name} = {text};")
+            self.known[expr] = name
+
+    def _text(self, expr: Expr, args: list[str]) -> str:
+        if isinstance(expr.op, P.Elementwise):
+            return self.unit.operation(expr.op, expr.args[-1].dtype, args)
+        if expr.op == "load":
+            element = f"{self.unit.buffers[expr.data]}[{_bare(args[0])}]"
+            return element if expr.args[1] is TRUE else f"{args[1]} ? {element} : 0"
+        if expr.op == "cast":
+            return _cast(args[0], expr.args[0].dtype, expr.dtype)
+        if expr.op == "digit":
+            div, mod = expr.data
+            return f"(uidx){args[0]}" + f" / {div}" * (div > 1) + f" % {mod}" * bool(mod)
+        if expr.op == "below":
+            return (
+                f"{args[0]} >= 0 & " * (expr.args[0].low < 0 or ix.constant(expr.args[1]) is None)
+                + f"{args[0]} < {args[1]}"
+            )
+        if expr.op == "high_product":
+            return f"mul_hi((u64){args[0]}, (u64){args[1]})"
+        return args[0] if expr.op in ("value_of", "lookup") else _INDEX_FORMS[expr.op].format(*args)
+
+
+def _bare(text: str) -> str:
+    return text[1:-1] if text.startswith("(") else text
+
+
+def _sum(atoms: list[str], coefficients: tuple[int, ...], offset: int) -> str:
+    terms = [atom if c == 1 else f"{c} * {atom}" for atom, c in zip(atoms, coefficients)]
+    if not terms:
+        return str(offset) if offset >= 0 else f"({offset})"
+    return "(" + " + ".join(terms + [str(offset)] * bool(offset)).replace("+ -", "- ") + ")"
+
+
+def _literal(expr: Expr) -> str:
+    dtype: DType = expr.dtype
+    value = np.frombuffer(expr.data, np.uint16 if dtype.computed is not dtype else dtype.numpy)[0].item()
+    if not isinstance(value, float):
+        return (
+            f"((i64){value % 2**64:#x}UL)"
+            if dtype.itemsize == 8 and abs(value) >= 2**31
+            else f"(({c_type(dtype)}){int(value)})"
+        )
+    if not math.isfinite(value):
+        return f"(({c_type(dtype)}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'})"
+    text = repr(value) if dtype is dtypes.float64 else f"{np.float32(value)!s}f"
+    return f"({text})" if text.startswith("-") else text
+
+
+def _cast(x: str, source: DType, dtype: DType) -> str:
+    if source.computed is not source:
+        return f"from_{source.name}({x})"
+    if dtype.computed is not dtype:
+        return f"to_{dtype.name}({x})"
+    if dtype is dtypes.bool:
+        return f"{x} != 0"
+    if source.is_floating_point and not dtype.is_floating_point:
+        (least, low), (greatest, high) = ((_literal(const(n, dtype)), _literal(const(n, source))) for n in dtype.limits)
+        return f"{x} != {x} ? 0 : {x} <= {low} ? {least} : {x} >= {high} ? {greatest} : ({c_type(dtype)}){x}"
+    return f"({c_type(dtype)}){x}"

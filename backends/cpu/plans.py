@@ -1,0 +1,75 @@
+"""Plans on the CPU: generated C, replayed by `team.c` in one call."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backends.building import Library, bound_kernels
+from backends.codegen.dialects import C, Machine
+from backends.cpu.toolchain import Toolchain
+from dispatch import primitives as P
+from dispatch import settings
+from dispatch.ir.kernel import Target
+from dispatch.plan.steps import Launch
+
+
+def machine_of(toolchain: Toolchain) -> Machine:
+    target = Target(gpu=False, units=settings.cpu_threads(), packs=False)
+    return Machine(C, target, vector_bytes=toolchain.vector_bytes, registers=toolchain.registers)
+
+
+@cache
+def _library(toolchain: Toolchain) -> Library:
+    def build(text: str, names: list[str]) -> list[Any]:
+        library = toolchain.load(text)
+        return [ctypes.cast(library[name], ctypes.c_void_p).value for name in names]
+
+    return Library(build, most_programs=8)
+
+
+@cache
+def _team(toolchain: Toolchain) -> Any:
+    replay = toolchain.load(Path(__file__).with_name("team.c").read_text()).replay
+    replay.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
+    return replay
+
+
+class Segment:
+    """Holds the tables that `team.c` reads, each an array of 64-bit words laid out as its structs are."""
+
+    def __init__(
+        self, toolchain: Toolchain, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
+    ) -> None:
+        machine = machine_of(toolchain)
+        kernels = bound_kernels(launches, _library(toolchain), machine, buffers, varying)
+        fault = np.zeros(1, np.int32)
+        pointers = np.zeros(sum(len(kernel.pointers) for kernel in kernels), np.uint64)
+        steps, patches, n = [], [], 0
+        for kernel in kernels:
+            steps.append((kernel.function, pointers.ctypes.data + 8 * n, kernel.source.blocks))
+            for buffer, position, offset, itemsize in kernel.pointers:
+                if position is None:
+                    pointers[n] = (fault if buffer is None else buffer).ctypes.data + offset * itemsize
+                else:
+                    patches.append((pointers.ctypes.data + 8 * n, position, offset * itemsize))
+                n += 1
+        step_table, patch_table = np.array(steps, np.uint64), np.array(patches, np.uint64)
+        plan = np.array(
+            [step_table.ctypes.data, len(steps), patch_table.ctypes.data, len(patches), fault.ctypes.data], np.uint64
+        )
+        self._alive = (list(buffers), fault, pointers, step_table, patch_table, plan)
+        self._plan, self._replay = plan.ctypes.data, _team(toolchain)
+        self._threads = machine.target.units if any(kernel.source.blocks > 1 for kernel in kernels) else 1
+        self._pack: Callable[..., bytes] = struct.Struct(f"{len(varying)}P").pack
+
+    def __call__(self, given: Sequence[Any]) -> None:
+        # Asking NumPy for an address takes a microsecond, so C reads it from the array object.
+        if code := self._replay(self._plan, self._pack(*map(id, given)), object.__basicsize__, self._threads):
+            raise P.reported_fault(code, "in a compiled function")

@@ -1,0 +1,154 @@
+"""The CUDA backend. Buffers are pointers from CuPy's pool, which orders their reuse on the default stream."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from backends.building import Bound, failure
+from backends.codegen.dialects import CUDA, Machine
+from backends.codegen.source import Source
+from backends.cuda import driver, nvrtc
+from backends.cuda.graphs import Graph
+from backends.generated import KernelBackend
+from dispatch.backend import DeviceInfo, Place
+from dispatch.devices import Device
+from dispatch.errors import DeviceUnavailableError
+from dispatch.ir.kernel import Target
+from dispatch.layout import Layout
+
+
+def machine_with(multiprocessors: int) -> Machine:
+    target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
+    return Machine(CUDA, target, threads=256, shared_bytes=48 << 10, warp=32)
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceUnavailableError(
+            f"CuPy is not installed ({error}); pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for an older driver"
+        ) from None
+    return cupy
+
+
+class _Thread(threading.local):
+    """CUDA keeps a current device for each thread."""
+
+    current: CudaBackend | None = None
+
+    def __init__(self) -> None:
+        self.arguments, self.addresses = driver.parameter_block(512)
+
+
+_thread = _Thread()
+
+
+class CudaBackend(KernelBackend):
+    @classmethod
+    def discover(cls) -> list[DeviceInfo]:
+        runtime = _cupy().cuda.runtime
+        try:
+            found = [runtime.getDeviceProperties(index) for index in range(runtime.getDeviceCount())]
+        except RuntimeError as error:
+            raise DeviceUnavailableError(
+                f"CUDA has no driver or no GPU here ({error}); install NVIDIA's driver"
+            ) from None
+        supported = runtime.driverGetVersion() // 1000
+        if nvrtc.version()[0] > supported:
+            raise DeviceUnavailableError(
+                f"NVRTC {nvrtc.version()[0]} is too new for this driver, which supports CUDA {supported}; "
+                f"update the driver, or pip install 'cupy-cuda{supported}x[ctk]'"
+            )
+        return [DeviceInfo(p["name"].decode(), True, not p["integrated"], p["totalGlobalMem"]) for p in found]
+
+    def __init__(self, device: Device) -> None:
+        cupy = _cupy()
+        self._handle, self._pool = cupy.cuda.Device(device.index), cupy.get_default_memory_pool()
+        self._architecture = int(self._handle.compute_capability)
+        self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
+        self._alone = cupy.cuda.runtime.getDeviceCount() == 1
+        machine = machine_with(self._handle.attributes["MultiProcessorCount"])
+        super().__init__(device, machine, machine, most_programs=16)
+
+    def _enter(self) -> None:
+        """With several GPUs another library may have switched since, so the device is set every time."""
+        self.require_unforked()
+        if _thread.current is not self:
+            self._handle.use()
+            driver.call("cuCtxSetCurrent", self._context)
+            _thread.current = self if self._alone else None
+
+    def reserve(self, nbytes: int) -> Any:
+        if _thread.current is not self:
+            self._enter()
+        return self._pool.malloc(nbytes)
+
+    def overwrite(self, buffer: Any, array: np.ndarray) -> None:
+        self._enter()  # the driver has taken its copy of pageable memory by the time it returns
+        driver.call(
+            "cuMemcpyHtoDAsync_v2", c_uint64(buffer.ptr), c_void_p(array.ctypes.data), c_size_t(array.nbytes), None
+        )
+
+    def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
+        self._enter()
+        driver.call(
+            "cuMemcpyDtoH_v2", c_void_p(array.ctypes.data), c_uint64(buffer.ptr + start), c_size_t(array.nbytes)
+        )
+
+    def alias(self, place: Place, layout: Layout) -> Any:
+        return place[0] + place[1] * layout.dtype.itemsize
+
+    def copy_from_peer(self, source: CudaBackend, place: Place, layout: Layout) -> Any:
+        source.synchronize()  # also raises the source's fault, which this device would not see
+        buffer = self.allocate(layout)
+        origin = c_uint64(source.alias(place, layout).ptr)
+        driver.call(
+            "cuMemcpyPeer", c_uint64(buffer.ptr), self._context, origin, source._context, c_size_t(layout.nbytes)
+        )
+        return buffer
+
+    def memory_stats(self) -> dict[str, int]:
+        self._enter()
+        return {"allocated": self._pool.used_bytes(), "reserved": self._pool.total_bytes()}
+
+    def empty_cache(self) -> None:
+        self._enter()
+        self._pool.free_all_blocks()
+
+    def build(self, text: str, names: list[str]) -> list[Any]:
+        binary = nvrtc.binary(text, self._architecture)
+        self._enter()
+        module = driver.created("cuModuleLoadData", binary)
+        return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]
+
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
+        config = byref(driver.LaunchConfig((source.blocks, 1, 1), (source.threads, 1, 1)))
+        start, thread = driver.library().cuLaunchKernelEx, _thread
+        pack = struct.Struct(f"{len(source.offset)}Q{8 * (len(source.offset) + len(source.numbers))}s").pack_into
+
+        def launch(buffers: Sequence[Any], numbers: bytes) -> None:
+            if thread.current is not self or self._forked:
+                self._enter()
+            pack(thread.arguments, 0, *[buffer.ptr for buffer in buffers], numbers)
+            if status := start(config, function, thread.addresses, None):
+                raise failure("launch", source, operations, driver.explain(status))
+
+        return launch
+
+    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+        self._enter()
+        graph = Graph(kernels, count)
+
+        def replay(given: Sequence[Any]) -> None:
+            if _thread.current is not self:
+                self._enter()
+            graph(given)
+
+        return replay

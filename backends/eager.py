@@ -1,0 +1,120 @@
+"""Single operations through the generator. Sizes and strides are arguments, so a new shape seldom compiles."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from backends.codegen.source import render
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.dtypes import DType
+from dispatch.ir import index as ix
+from dispatch.ir import lowering, values
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import FAULT, Kernel
+from dispatch.ir.splitting import split
+from dispatch.layout import Layout, Shape, broadcast_strides, collapse, layout_of
+
+if TYPE_CHECKING:
+    from backends.generated import KernelBackend
+
+_STRIDED_RANK = 4
+
+
+class _Arguments(lowering.Sizes):
+    """Hands out a run-time size for each number. An address has one stride or four, so there are few kinds."""
+
+    fixed = False
+
+    def __init__(self, least_rank: int = 1) -> None:
+        self._count, self._least_rank = 0, least_rank
+
+    def __call__(self, n: int) -> Expr:
+        self._count += 1
+        return ix.size(self._count, n)
+
+    def address(self, index: Expr, shape: Shape, strides: Shape) -> Expr:
+        runs = collapse(shape, strides) if all(shape) else []
+        rank = self._least_rank if len(runs) <= 1 else max(len(runs), _STRIDED_RANK)
+        runs = [(1, 0)] * (rank - len(runs)) + runs
+        coordinates = ix.unravel(index, [self(n) for n, _ in runs])
+        return ix.add(*(ix.mul(x, self(stride)) for x, (_, stride) in zip(coordinates, runs)))
+
+
+def _site(call: P.Call) -> tuple[lowering.Site, list[Buffer | None]]:
+    buffers = [Buffer(x.dtype, x.size) if isinstance(x, Layout) else None for x in call.operands]
+    sources: list[Any] = [
+        values.scalar(position, dtype) if buffer is None else lambda at, mask, b=buffer: values.load(b, at, mask)
+        for position, (buffer, dtype) in enumerate(zip(buffers, call.dtypes))
+    ]
+    shape = call.result.shape
+    strided = isinstance(call.primitive, P.Elementwise) and any(
+        len(collapse(shape, broadcast_strides(x, shape))) > 1 for x in call.operands if isinstance(x, Layout)
+    )
+    return lowering.Site(call, sources, _Arguments(_STRIDED_RANK if strided else 1)), buffers
+
+
+def prepare(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], Any]:
+    result, allocate = call.result, backend.allocate
+    if not (call.operands[0].size if call.primitive in P.FAULTS else result.size):  # type: ignore[union-attr]
+        return lambda operands: allocate(result)
+    site, buffers = _site(call)
+    out, target = Buffer(result.dtype, result.size), backend.eager_machine.target
+    kernels = [part for kernel in lowering.kernels(site, out, target.gpu) for part in split(kernel, target, site.size)]
+    temporaries = list(dict.fromkeys(b for kernel in kernels for b in kernel.writes if b not in (out, FAULT)))
+    layouts = [result, *(layout_of((b.size,), b.dtype, result.device) for b in temporaries)]
+    steps = [_step(backend, kernel, [*buffers, out, *temporaries, FAULT], call.primitive.name) for kernel in kernels]
+    checks, position = call.primitive in P.FAULTS, len(buffers)
+
+    def launch(operands: Sequence[Any]) -> Any:
+        places = [*operands, *[(allocate(layout), 0) for layout in layouts]]
+        if checks:
+            places.append((backend.fault_word(arm=True), 0))
+        for step in steps:
+            step(places)
+        return places[position][0]
+
+    return launch
+
+
+def prepare_write(backend: KernelBackend, target: Layout, source: Layout) -> Callable[[Any, Any], None]:
+    (site, buffers), out = _site(P.cast.check((source,), (source.dtype,))), Buffer(target.dtype, target.size)
+    step = _step(backend, lowering.write(site, out, target), [out, *buffers], "a write in place")
+    return lambda *places: step(places)
+
+
+def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: str) -> Callable[[Sequence[Any]], None]:
+    """A function that launches one kernel, given a place or a number for each entry of `order`."""
+    source = render([kernel], kernel.buffers, range(len(kernel.buffers)), backend.eager_machine)
+    (function,) = backend.library.functions([source], backend.eager_machine, [operation])
+    launch = backend.launcher(function, source, operation)
+    positions = [order.index(buffer) for buffer in kernel.buffers]
+    codes = [("i" if source.index_bytes == 4 else "q") if n.dtype is None else _code(n.dtype) for n in source.numbers]
+    pack = struct.Struct("q" * len(positions) + "".join(codes) + "0q").pack
+    numbers = [expr.low for expr in source.numbers]
+    scalars = [(n, expr.data, _converter(expr.dtype)) for n, expr in enumerate(source.numbers) if expr.dtype]
+
+    def step(places: Sequence[Any]) -> None:
+        buffers, offsets = zip(*[places[position] for position in positions])
+        given = numbers.copy() if scalars else numbers
+        for n, position, convert in scalars:
+            given[n] = convert(places[position])
+        launch(buffers, pack(*offsets, *given))
+
+    return step
+
+
+def _code(dtype: DType) -> str:
+    return "H" if dtype.computed is not dtype else "q" if dtype is dtypes.int64 else dtype.numpy.char
+
+
+def _converter(dtype: DType) -> Callable[[Any], Any]:
+    if dtype.computed is not dtype:
+        return lambda number: int(np.asarray(dtypes.convert_scalar(number, dtype)).view(np.uint16))
+    if dtype.is_floating_point:
+        return lambda number: number if -3e38 < number < 3e38 else float(dtypes.convert_scalar(number, dtype))
+    return lambda number: dtypes.convert_scalar(number, dtype).item()

@@ -1,0 +1,152 @@
+"""A backend made of a dialect: every operation, eager or planned, is a generated kernel."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from backends import eager, junk
+from backends.building import Bound, Library, bound_kernels
+from backends.codegen.dialects import Machine
+from backends.codegen.source import Source, program, render_launch
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.backend import Backend, Place
+from dispatch.devices import Device
+from dispatch.errors import DeviceError, OutOfMemoryError
+from dispatch.ir.kernel import Target
+from dispatch.layout import Layout, layout_of
+from dispatch.plan.steps import Launch
+
+
+class _Fault(threading.local):
+    word: Any = None
+    armed = False  # whether a kernel that may set the word has been queued since it was last read
+
+
+class KernelBackend(Backend):
+    """A subclass gives `discover`, `reserve`, `overwrite`, `read`, `build`, `launcher` and `replayer`."""
+
+    def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
+        super().__init__(device)
+        self.machine, self.eager_machine = machine, eager_machine
+        self.library = Library(self.build, most_programs)
+        self._fault, self._forked = _Fault(), False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+
+    @abstractmethod
+    def reserve(self, nbytes: int) -> Any:
+        """A buffer of at least one byte. Raises `MemoryError` if there is no room."""
+
+    @abstractmethod
+    def overwrite(self, buffer: Any, array: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
+        """Fill `array` from the buffer's byte `start` on, once all queued work is done."""
+
+    @abstractmethod
+    def build(self, text: str, names: list[str]) -> list[Any]:
+        """Compile a program and return the functions named, or raise `CompilerLog`."""
+
+    @abstractmethod
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
+        """A function that queues the kernel, given its buffers and its struct of numbers."""
+
+    @abstractmethod
+    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+        """A function that queues all the kernels, given the `count` buffers that differ between calls."""
+
+    def require_unforked(self) -> None:
+        if self._forked:
+            raise DeviceError(
+                f"{self.device} cannot be used after a fork, since its driver's threads stayed in the parent; "
+                "start processes with multiprocessing's 'spawn' method, or use the CPU in the child"
+            )
+
+    def allocate(self, layout: Layout) -> Any:
+        if self._forked:
+            self.require_unforked()
+        try:
+            buffer = self.reserve(layout.nbytes or 1)
+        except MemoryError:
+            buffer = self._reserve_again(layout)
+        if junk.ENABLED and layout.size:
+            self.overwrite(buffer, np.full(layout.nbytes, junk.BYTE, np.uint8))
+        return buffer
+
+    def _reserve_again(self, layout: Layout) -> Any:
+        self.empty_cache()
+        try:
+            return self.reserve(layout.nbytes or 1)
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"{self.device} has no room for a {layout} ({layout.nbytes:,} bytes) beside the "
+                f"{self.memory_stats().get('allocated', 0):,} bytes in use ({error}); use smaller batches"
+            ) from None
+
+    def upload(self, array: np.ndarray) -> Any:
+        buffer = self.allocate(layout_of(array.shape, dtypes.as_dtype(array.dtype), self.device))
+        if array.size:
+            self.overwrite(buffer, array)
+        return buffer
+
+    def download(self, place: Place, layout: Layout) -> np.ndarray:
+        self.require_unforked()
+        array = np.empty(layout.shape, layout.dtype.numpy)
+        if array.size:
+            self.read(place[0], place[1] * array.itemsize, array)
+        if self._fault.armed:
+            self.synchronize()
+        return array
+
+    def fault_word(self, arm: bool = False) -> Any:
+        fault = self._fault
+        if fault.word is None:
+            fault.word = self.upload(np.zeros(1, np.int32))
+        fault.armed |= arm
+        return fault.word
+
+    def synchronize(self) -> None:
+        self.require_unforked()
+        word, code = self.fault_word(), np.zeros(1, np.int32)
+        self.read(word, 0, code)
+        self._fault.armed = False
+        if code[0]:
+            self.overwrite(word, np.zeros(1, np.int32))
+            raise P.reported_fault(int(code[0]), f"in earlier work on {self.device}")
+
+    def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
+        self.require_unforked()
+        return eager.prepare(self, call)
+
+    def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
+        self.require_unforked()
+        return eager.prepare_write(self, target, source)
+
+    def target(self) -> Target:
+        return self.machine.target
+
+    def source(self, launch: Launch) -> str:
+        return program([render_launch(launch, self.machine)], self.machine)
+
+    def link(
+        self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
+    ) -> Callable[[Sequence[Any]], None]:
+        self.require_unforked()
+        replay = self.replayer(
+            bound_kernels(launches, self.library, self.machine, buffers, [*varying, None]), len(varying) + 1
+        )
+        checks = any(launch.checks for launch in launches)
+
+        def run(given: Sequence[Any]) -> None:
+            self.require_unforked()
+            replay([*given, self.fault_word(checks)])  # the word belongs to the calling thread
+
+        return run

@@ -1,0 +1,149 @@
+"""The OpenCL backend: one in-order queue, a pool of buffers, and programs that the driver caches on disk."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from backends.building import Bound, CompilerLog, failure
+from backends.codegen.dialects import OPENCL, Machine
+from backends.codegen.source import Source
+from backends.generated import KernelBackend
+from backends.opencl import devices
+from dispatch import dtypes
+from dispatch.backend import DeviceInfo
+from dispatch.devices import Device
+from dispatch.ir.kernel import Target
+
+_SMALL_COPY = 1 << 16
+
+
+class OpenClBackend(KernelBackend):
+    @classmethod
+    def discover(cls) -> list[DeviceInfo]:
+        return [
+            DeviceInfo(d.name.strip(), devices.is_gpu(d), not d.host_unified_memory, d.global_mem_size)
+            for d in devices.listed()
+        ]
+
+    def limits(self, handle: Any) -> devices.Limits:
+        return devices.limits_of(handle)
+
+    def __init__(self, device: Device) -> None:
+        cl, handle = devices.load(), devices.listed()[device.index]
+        from pyopencl import tools
+
+        limits = self.limits(handle)
+        target = Target(gpu=True, units=limits.units, packs=True, most_buffers=limits.argument_bytes // 16 - 1)
+        grid = Machine(OPENCL, target, limits.threads, limits.shared_bytes)
+        # On a CPU a plan gets the loops that C does. Eager kernels cannot, since those need their sizes.
+        loops = Machine(
+            OPENCL,
+            replace(target, gpu=False),
+            vector_bytes=limits.vector_bytes,
+            registers=32 if limits.vector_bytes == 64 else 16,
+        )
+        super().__init__(device, grid if limits.gpu else loops, grid, most_programs=4 if devices.is_gpu(handle) else 1)
+        self.missing_dtypes = frozenset(() if limits.float64 else (dtypes.float64,))
+        self._cl, self._limits = cl, limits
+        self._context = cl.Context([handle])
+        self._queue = cl.CommandQueue(self._context)
+        # Left to itself, a CPU driver allocates at first use, and crashes if memory is short then.
+        flags = cl.mem_flags.READ_WRITE | (0 if devices.is_gpu(handle) else cl.mem_flags.ALLOC_HOST_PTR)
+        self._pool = tools.MemoryPool(tools.ImmediateAllocator(self._queue, flags))
+        self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.exact_division
+        self._copies: deque[Any] = deque(maxlen=256)
+        self._setting_arguments = threading.Lock()
+        self._eager_kernels: dict[str, Any] = {}
+
+    def reserve(self, nbytes: int) -> Any:
+        if nbytes > self._limits.allocation_bytes:
+            raise MemoryError(f"its driver allows {self._limits.allocation_bytes:,} bytes in one buffer")
+        try:
+            return self._pool.allocate(nbytes)
+        except self._cl.Error as error:
+            raise MemoryError(str(error)) from None
+
+    def overwrite(self, buffer: Any, array: np.ndarray) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        if data.size > _SMALL_COPY:
+            self._cl.enqueue_copy(self._queue, buffer, data)
+        else:  # dropping the event would wait for the copy
+            self._copies.append(self._cl.enqueue_copy(self._queue, buffer, data.copy(), is_blocking=False))
+
+    def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
+        self._cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), buffer, src_offset=start)
+
+    def memory_stats(self) -> dict[str, int]:
+        return {"allocated": self._pool.active_bytes, "reserved": self._pool.managed_bytes}
+
+    def empty_cache(self) -> None:
+        self._pool.free_held()
+
+    def build(self, text: str, names: list[str]) -> list[Any]:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", self._cl.CompilerWarning)
+                return [self._cl.Program(self._context, text).build(self._options)] * len(names)
+        except self._cl.Error as error:
+            raise CompilerLog(str(error)) from None
+
+    def _enqueuer(self, kernel: Any, source: Source, operations: str) -> Callable[[], None]:
+        enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
+        whole, group = (source.blocks * source.threads,), (source.threads,)
+
+        def run() -> None:
+            try:
+                enqueue(queue, kernel, whole, group)
+            except self._cl.Error as error:
+                raise failure("launch", source, operations, error) from None
+
+        return run
+
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
+        if source.name not in self._eager_kernels:
+            self._eager_kernels[source.name] = self._cl.Kernel(function, source.name)
+        kernel = self._eager_kernels[source.name]
+        enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg
+
+        def launch(buffers: Sequence[Any], numbers: bytes) -> None:
+            self.require_unforked()
+            with self._setting_arguments:
+                for position, buffer in enumerate(buffers):
+                    set_argument(position, buffer)
+                set_argument(len(buffers), numbers)
+                enqueue()
+
+        return launch
+
+    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+        """Each launch has a kernel object of its own, with its arguments set once."""
+        enqueuers, varying = [], []
+        for function, source, pointers, operations in kernels:
+            kernel = self._cl.Kernel(function, source.name)
+            for n, pointer in enumerate(pointers):
+                if pointer.position is None:
+                    kernel.set_arg(n, pointer.buffer)
+                else:
+                    varying.append((kernel.set_arg, n, pointer.position))
+            if source.offset:
+                kernel.set_arg(
+                    len(pointers), struct.pack(f"{len(source.offset)}q", *(pointers[n].offset for n in source.offset))
+                )
+            enqueuers.append(self._enqueuer(kernel, source, operations))
+
+        def replay(given: Sequence[Any], alive: object = kernels) -> None:
+            for set_argument, n, position in varying:
+                set_argument(n, given[position])
+            for enqueue in enqueuers:
+                enqueue()
+            self._queue.flush()
+
+        return replay

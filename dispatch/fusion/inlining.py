@@ -1,0 +1,93 @@
+"""Chooses between storing a pointwise result and computing it again wherever it is read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from dispatch import primitives as P
+from dispatch.graph.nodes import Graph, Node
+from dispatch.graph.simplify import is_copy
+from dispatch.ir.kernel import Target
+from dispatch.ir.lowering import is_pointwise
+from dispatch.layout import Layout
+
+_CHEAP = 8  # operations that are worth repeating to save a pass over memory
+_COSTLY = 12  # what exp and its like count as
+_LONGEST = 80  # bounds the depth of an expression
+_BROADCAST = 16  # a node that is read this many times over is computed once
+
+
+class _Cost(NamedTuple):
+    operations: int
+    reads: frozenset[Node]
+
+
+def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
+    stored, demand = _requirements(graph, targets)
+    costs: dict[Node, _Cost] = {}  # of the inlined nodes
+    for node in graph.nodes:
+        if node.call is None or node in stored or not is_pointwise(node.call):
+            continue
+        cost, size = _cost(node, costs), node.layout.size
+        if demand[node] <= size:
+            inline = cost.operations <= _LONGEST
+        elif demand[node] >= _BROADCAST * size and cost.reads:
+            inline = cost.operations == 0 or node.call.primitive is P.pad
+        else:
+            inline = cost.operations <= _CHEAP and sum(2 * read.layout.size > size for read in cost.reads) <= 1
+        if inline:
+            costs[node] = cost
+    return set(costs)
+
+
+def _cost(node: Node, costs: dict[Node, _Cost]) -> _Cost:
+    assert node.call is not None
+    operations = 0 if is_copy(node) else _COSTLY if getattr(node.call.primitive, "costly", False) else 1
+    reads: frozenset[Node] = frozenset()
+    for (operand, _), (position, layout) in {(x, view): (n, view) for n, x, view in node.uses()}.items():
+        cost = costs.get(operand, _Cost(0, frozenset((operand,))))
+        repeats = max(_elements_read(node, position, layout) // max(node.layout.size, 1), 1)
+        operations += repeats * cost.operations + repeats - 1
+        reads |= cost.reads
+    return _Cost(operations, reads)
+
+
+def _elements_read(node: Node, position: int, layout: Layout) -> int:
+    assert node.call is not None
+    primitive = node.call.primitive
+    if primitive is P.matmul:
+        return node.layout.size * layout.shape[-1 - position]
+    if primitive in (P.scatter, P.scatter_add) and position and is_pointwise(node.call):
+        return node.layout.size * layout.shape[node.call.attrs[0]]
+    if primitive is P.random_bits:
+        return node.layout.size * _BROADCAST  # a counter of its own lets all draws of one size share a kernel
+    return node.layout.size if isinstance(primitive, P.Elementwise) or primitive is P.gather else layout.size
+
+
+def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node], Counter[Node]]:
+    """The nodes that must be in memory, and how many elements are read from each node in all."""
+    stored, factors = set(graph.outputs), set[Node]()
+    demand: Counter[Node] = Counter()
+    for node in reversed(graph.nodes):
+        if node.call is None:
+            continue
+        primitive = node.call.primitive
+        # A product reads each element many times, so only addressing is fused into its loads.
+        # Padding costs a GPU one comparison there, and a CPU its vector loads.
+        # A rearranged product is better stored in its new order, which costs the product nothing.
+        addressing = node.inputs[0].node.name != "matmul" if is_copy(node) else primitive is P.pad and targets[node].gpu
+        if node in factors and not addressing:
+            stored.add(node)
+        for (operand, _, layout), position in {
+            (x, node.inputs[n].offset, view): n for n, x, view in node.uses()
+        }.items():
+            demand[operand] += _elements_read(node, position, layout)
+            if (primitive is P.matmul and not is_pointwise(node.call)) or (node in factors and node not in stored):
+                factors.add(operand)
+            if primitive in (P.argsort, P.transfer) or (
+                primitive is P.pad and math.prod(layout.shape) > 1 and is_copy(operand)
+            ):
+                stored.add(operand)
+    return stored, demand

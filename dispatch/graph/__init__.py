@@ -1,0 +1,1 @@
+"""Graphs of primitives: how one is captured, and simplified."""

@@ -1,0 +1,195 @@
+"""The backend that records primitives instead of running them. It changes no real tensor."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dispatch import execute
+from dispatch import primitives as P
+from dispatch.devices import Device
+from dispatch.dtypes import DType
+from dispatch.errors import CaptureError
+from dispatch.graph.nodes import Graph, Node, Source, Use, computed
+from dispatch.layout import Layout, layout_of
+from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
+
+
+def user_line() -> str:
+    """The file and line of the innermost call that is not the project's own."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(OWN_CODE) or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+@dataclass
+class Draws:
+    """All that one call takes from one random generator."""
+
+    advance: Callable[[int], tuple[int, int]]
+    blocks: int = 0
+    key: tuple[int, int] = (0, 0)  # the seed and first counter of the call under way
+    fed: dict[Device, tuple[Any, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Feed:
+    """Numbers of one dtype that travel to one device together."""
+
+    storage: Storage
+    reads: list[Callable[[], Any]]
+
+
+class Capture:
+    """Tracks the node that each storage holds now. A write to a storage gives it a new node."""
+
+    user_line = staticmethod(user_line)
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
+        self.arguments: dict[Storage, Node] = {}
+        self.state: dict[Storage, Node] = {}
+        self.touched: weakref.WeakValueDictionary[int, DispatchTensor] = weakref.WeakValueDictionary()
+        self.feeds: dict[tuple[DType, Device], Feed] = {}
+        self.draws: dict[Any, Draws] = {}
+        self.assumptions: list[tuple[Callable[[], Any], Any]] = []
+        self._writes_before: dict[Storage, int] = {}
+        self._rebound: list[tuple[DispatchTensor, DispatchTensor]] = []
+
+    def _tensor(self, node: Node) -> Any:
+        self.nodes.append(node)
+        storage = CapturedStorage(node.layout)
+        self.values[storage] = node
+        return new_tensor(storage, node.layout)
+
+    def contents(self, storage: Storage) -> Node:
+        """The node that a storage holds. A real storage becomes state when it is first seen."""
+        if (node := self.values.get(storage)) is None:
+            _ = storage.buffer  # raises if it belongs to another capture
+            node = self.values[storage] = self.state[storage] = Node(storage.layout, source=Source.STATE)
+            self._writes_before[storage] = storage.writes
+            self.nodes.append(node)
+        return node
+
+    def use(self, tensor: DispatchTensor) -> Use:
+        if not isinstance(tensor.storage, CapturedStorage):
+            owner = tensor if tensor.origin is None else tensor.origin[0]
+            self.touched[id(owner)] = owner
+        return Use(self.contents(tensor.storage), tensor.offset)
+
+    def argument(self, layout: Layout) -> Any:
+        """A stand-in for a row-major tensor that each call supplies."""
+        tensor = self._tensor(Node(layout, source=Source.ARGUMENT))
+        self.arguments[tensor.storage] = self.nodes[-1]
+        return tensor
+
+    def constant(self, array: np.ndarray, layout: Layout) -> Any:
+        return self._tensor(Node(layout, source=Source.CONSTANT, data=array.copy(), line=user_line()))
+
+    def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
+        return self._tensor(
+            computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands], user_line())
+        )
+
+    def move(self, tensor: DispatchTensor, result: Layout) -> Any:
+        dense = execute.copy(tensor)
+        return (
+            dense
+            if result.device is tensor.device
+            else self.record(P.transfer.check((dense.layout,), (result.device,)), [dense])
+        )
+
+    def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
+        storage, old = target.storage, self.use(target).node
+        if target.layout.contiguous and target.layout.size == storage.layout.size:
+            self.values[storage] = self.contents(execute.copy(source).storage)
+        elif target.layout.size:
+            call = P.splice.check((storage.layout, source.layout), (target.layout.strides, target.offset))
+            self.values[storage] = self.contents(
+                self._tensor(computed(call, [Use(old), self.use(source)], user_line())).storage
+            )
+
+    def keeps_address(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
+        """Prepare for `tensor.data = values`. If true, the caller writes `values` instead of sharing them.
+
+        A replay cannot give a real tensor another storage. So it gets a recorded one for now, whose last
+        contents `restore` writes to the real one.
+        """
+        if isinstance(tensor.storage, CapturedStorage) and all(tensor is not other for other, _ in self._rebound):
+            return False
+        if (values.shape, values.dtype, values.device) != (tensor.shape, tensor.dtype, tensor.device):
+            raise CaptureError(
+                f"{user_line()}: a compiled function cannot change the shape, dtype or device of a {tensor.layout} "
+                "that exists outside it; move or convert it before the call"
+            )
+        if not isinstance(tensor.storage, CapturedStorage):
+            self._rebound.append((tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)))
+            self.use(tensor)
+        fresh = execute.copy(values)
+        tensor.storage, tensor.layout, tensor.offset = fresh.storage, fresh.layout, 0
+        return True
+
+    def feed(self, read: Callable[[], Any], layout: Layout) -> Any:
+        """A 0-d tensor that holds `read()` as of each call."""
+        kind = (layout.dtype, layout.device)
+        if kind not in self.feeds:
+            self.feeds[kind] = Feed(self._tensor(Node(layout, source=Source.FEED)).storage, [])
+        feed = self.feeds[kind]
+        feed.reads.append(read)
+        self.values[feed.storage].layout = layout_of((len(feed.reads),), *kind)
+        return new_tensor(feed.storage, layout, len(feed.reads) - 1)
+
+    def draw(
+        self, advance: Callable[[int], tuple[int, int]], blocks: int, dtype: DType, device: Device
+    ) -> tuple[Any, Any]:
+        """The seed and counter for `blocks` of a generator's stream. Each call advances it once, for all draws."""
+        draws = self.draws.setdefault(advance, Draws(advance))
+        if device not in draws.fed:
+            layout = layout_of((), dtype, device)
+            draws.fed[device] = self.feed(lambda: draws.key[0], layout), self.feed(lambda: draws.key[1], layout)
+        seed, first = draws.fed[device]
+        counter = execute.run(P.add, (first, draws.blocks))
+        draws.blocks += blocks
+        return seed, counter
+
+    def assume(self, read: Callable[[], Any]) -> Any:
+        self.assumptions.append((read, answer := read()))
+        return answer
+
+    def restore(self) -> None:
+        """Undo what recording did to real tensors. Call it once the function has returned or raised."""
+        with execute.capturing(self):
+            while self._rebound:
+                tensor, real = self._rebound.pop()
+                execute.write(real, tensor)
+                tensor.storage, tensor.layout, tensor.offset = real.storage, real.layout, real.offset
+        for storage, writes in self._writes_before.items():
+            storage.writes = writes
+
+    def graph(self, results: Sequence[Storage], kept: Sequence[Storage] = ()) -> Graph:
+        """The function that has been recorded, with these storages as its outputs."""
+        inputs = {**self.arguments, **self.state}
+        return Graph(
+            list(self.nodes),
+            arguments=list(self.arguments.values()),
+            state=list(self.state.values()),
+            feeds=[self.values[feed.storage] for feed in self.feeds.values()],
+            results=[self.values[storage] for storage in results],
+            kept=[self.values[storage] for storage in kept],
+            updates={
+                node: self.values[storage] for storage, node in inputs.items() if self.values[storage] is not node
+            },
+        )

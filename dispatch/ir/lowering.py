@@ -1,0 +1,372 @@
+"""What each primitive means in the kernel IR. Plans and eager kernels both come from here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.ir import algorithms, values
+from dispatch.ir import index as ix
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import FAULT, Form, Kernel, Store
+from dispatch.ir.values import TRUE, below, both, cast, compute, const
+from dispatch.layout import Layout, Shape, broadcast_strides, collapse
+
+Fetch = Callable[[Expr, Expr], Expr]
+"""From an address relative to an operand's first element, and a mask, to the element."""
+
+_UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
+_THIN = 4  # the same for a product's inner dimension, and for a scatter's
+
+
+class Sizes:
+    """How sizes and strides enter a kernel: here, as constants."""
+
+    fixed = True
+
+    def __call__(self, n: int) -> ix.Index:
+        return n
+
+    def address(self, index: Expr, shape: Shape, strides: Shape) -> Expr:
+        """Where the element at a row-major position lies."""
+        return _fixed_address(index, shape, strides)
+
+
+@lru_cache(maxsize=1 << 12)
+def _fixed_address(index: Expr, shape: Shape, strides: Shape) -> Expr:
+    runs = collapse(shape, strides) if all(shape) else []
+    return ix.linear(zip(ix.unravel(index, [n for n, _ in runs]), [stride for _, stride in runs]))
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call being lowered. Each of `sources` fetches a tensor operand, or is a number's expression."""
+
+    call: P.Call
+    sources: Sequence[Fetch | Expr]
+    size: Sizes
+    mask: Expr = TRUE
+
+    def layout(self, position: int) -> Layout:
+        layout = self.call.operands[position]
+        assert isinstance(layout, Layout)
+        return layout
+
+    def read(self, position: int, *groups: tuple[Expr, Iterable[int]], shape: Shape | None = None) -> Expr:
+        """An element of an operand, broadcast to `shape`. Each group is a row-major position in some dimensions."""
+        source = self.sources[position]
+        if isinstance(source, Expr):
+            return source
+        layout = self.layout(position)
+        shape = layout.shape if shape is None else shape
+        return cast(
+            source(self.address(shape, broadcast_strides(layout, shape), groups), self.mask), self.call.dtypes[position]
+        )
+
+    def address(self, shape: Shape, strides: Shape, groups: Iterable[tuple[Expr, Iterable[int]]]) -> Expr:
+        parts = []
+        for index, chosen in groups:
+            if dims := list(chosen):
+                parts.append(self.size.address(index, tuple(shape[d] for d in dims), tuple(strides[d] for d in dims)))
+        return parts[0] if len(parts) == 1 else ix.add(*parts)
+
+    def where(self, mask: Expr) -> Site:
+        return replace(self, mask=both(self.mask, mask))
+
+    def var(self, name: str, extent: int) -> Expr:
+        return ix.var(name, self.size(extent))
+
+
+def is_pointwise(call: P.Call) -> bool:
+    """Whether each element of the result is a short expression, which `element` gives."""
+    primitive = call.primitive
+    if isinstance(primitive, P.Reduction):
+        return _reduced_length(call) <= _UNROLLED
+    if primitive is P.matmul:
+        return call.operands[0].shape[-1] <= _THIN  # type: ignore[union-attr]
+    if primitive in (P.scatter, P.scatter_add):
+        return call.operands[1].shape[call.attrs[0]] <= _THIN  # type: ignore[union-attr]
+    return isinstance(primitive, P.Elementwise) or primitive in _ELEMENTS
+
+
+def element(site: Site, at: Expr) -> Expr:
+    """The result's element at a row-major position."""
+    primitive = site.call.primitive
+    if isinstance(primitive, P.Elementwise):
+        value = _elementwise(site, at)
+    elif isinstance(primitive, P.Reduction):
+        value = _reduction(site, at, None)
+    else:
+        value = _ELEMENTS[primitive](site, at)
+    return cast(value, site.call.result.dtype)
+
+
+def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    """Kernels that, run in order, store the result in `out`."""
+    call, primitive = site.call, site.call.primitive
+    if primitive in P.FAULTS:
+        return [_check(site)]
+    if is_pointwise(call) and (site.size.fixed or primitive not in _KERNELS and not isinstance(primitive, P.Reduction)):
+        return [_map(site, out, lambda at: element(site, at))]
+    if isinstance(primitive, P.Reduction):
+        return [_rows(site, out, _reduced_length(call), _reduction)]
+    return _KERNELS[primitive](site, out, gpu)
+
+
+def _map(site: Site, out: Buffer, value: Callable[[Expr], Expr]) -> Kernel:
+    i = site.var("i", out.size)
+    return Kernel(Form.MAP, (i,), (Store(out, ix.add(i), value(ix.add(i))),))
+
+
+def _rows(site: Site, out: Buffer, length: int, value: Callable[[Site, Expr, Expr], Expr]) -> Kernel:
+    row, column = site.var("row", out.size), site.var("column", length)
+    return Kernel(
+        Form.ROWS, (row,), (Store(out, ix.add(row), cast(value(site, ix.add(row), column), out.dtype)),), column
+    )
+
+
+def _widened(value: Expr) -> Expr:
+    return cast(value, value.dtype.computed)
+
+
+def _combined(combine: P.Elementwise, term: Callable[[Expr], Expr], length: int, over: Expr | None) -> Expr:
+    """A reduction over a loop variable, or without one written out in full."""
+    if over is not None:
+        return values.reduce(combine, over, term(ix.add(over)))
+    if length == 0:
+        dtype = term(ix.as_index(0)).dtype
+        return const(P.identity(combine, dtype), dtype)
+    return reduce(lambda a, b: compute(combine, a, b), [term(ix.as_index(k)) for k in range(length)])
+
+
+def _elementwise(site: Site, at: Expr) -> Expr:
+    primitive, shape = site.call.primitive, site.call.result.shape
+    assert isinstance(primitive, P.Elementwise)
+    args = [site.read(position, (at, range(len(shape))), shape=shape) for position in range(len(site.sources))]
+    return compute(primitive, *(args if primitive is P.where else map(_widened, args)))
+
+
+def _whole(site: Site, at: Expr) -> Expr:
+    return site.read(0, (at, range(site.call.result.ndim)))
+
+
+def _reduced_length(call: P.Call) -> int:
+    return math.prod(call.operands[0].shape[dim] for dim in call.attrs[0])  # type: ignore[union-attr]
+
+
+def _reduction(site: Site, row: Expr, column: Expr | None) -> Expr:
+    primitive, (dims,), length = site.call.primitive, site.call.attrs, _reduced_length(site.call)
+    assert isinstance(primitive, P.Reduction)
+    kept = [dim for dim in range(site.call.result.ndim) if dim not in dims]
+
+    def term(position: Expr) -> Expr:
+        value = site.read(0, (row, kept), (position, dims))
+        if primitive is not P.first_true:
+            return cast(value, site.call.result.dtype.computed)
+        dtype = dtypes.int32 if length < 2**31 else dtypes.int64
+        return compute(P.where, value, values.value_of(position, dtype), values.value_of(site.size(length - 1), dtype))
+
+    return _combined(primitive.combine, term, length, column)
+
+
+def _factors(site: Site, batch: Expr, m: Expr, n: Expr, k: Expr) -> tuple[Expr, Expr]:
+    *lead, rows, columns = site.call.result.shape
+    depth, last = site.layout(0).shape[-1], len(lead)
+    left = site.read(0, (batch, range(last)), (m, [last]), (k, [last + 1]), shape=(*lead, rows, depth))
+    right = site.read(1, (batch, range(last)), (k, [last]), (n, [last + 1]), shape=(*lead, depth, columns))
+    return _widened(left), _widened(right)
+
+
+def _matmul_element(site: Site, at: Expr, over: Expr | None = None) -> Expr:
+    *lead, rows, columns = site.call.result.shape
+    batch, m, n = ix.unravel(at, [math.prod(lead), site.size(rows), site.size(columns)])
+    return _combined(P.add, lambda k: compute(P.mul, *_factors(site, batch, m, n, k)), site.layout(0).shape[-1], over)
+
+
+def _matmul(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    *lead, rows, columns = site.call.result.shape
+    depth = site.layout(0).shape[-1]
+    if not out.dtype.is_floating_point or (site.size.fixed and 1 in (rows, columns)):
+        return [_rows(site, out, depth, _matmul_element)]
+    axes = site.var("batch", math.prod(lead)), site.var("m", rows), site.var("n", columns)
+    k = site.var("k", depth)
+    product = values.dot(k, *_factors(site, *map(ix.add, (*axes, k))))
+    return [Kernel(Form.PRODUCT, axes, (Store(out, ix.ravel(axes), cast(product, out.dtype)),), k)]
+
+
+def _pad(site: Site, at: Expr) -> Expr:
+    inside, groups = TRUE, []
+    shape, size = site.layout(0).shape, site.size
+    coordinates = ix.unravel(at, [size(n) for n in site.call.result.shape])
+    for dim, (x, n, (before, _, between)) in enumerate(zip(coordinates, shape, site.call.attrs[0])):
+        x = ix.sub(x, size(before))
+        inside = both(inside, below(x, size(n + max(n - 1, 0) * between)))
+        if between:
+            inside = both(inside, below(ix.modulo(x, size(between + 1)), 1))
+            x = ix.floordiv(x, size(between + 1))
+        groups.append((x, [dim]))
+    return compute(P.where, inside, site.where(inside).read(0, *groups), site.read(1))
+
+
+def _around(shape: Shape, dim: int, outer: Expr, along: Expr, inner: Expr) -> list[tuple[Expr, Iterable[int]]]:
+    return [(outer, range(dim)), (along, [dim]), (inner, range(dim + 1, len(shape)))]
+
+
+def _split_at(site: Site, at: Expr, shape: Shape, dim: int) -> list[Expr]:
+    return ix.unravel(at, [math.prod(shape[:dim]), site.size(shape[dim]), site.size(math.prod(shape[dim + 1 :]))])
+
+
+def _position(site: Site, index: Expr, length: int) -> tuple[Expr, Expr]:
+    """An index counted from the front, and whether it is in range."""
+    bound, zero = values.value_of(site.size(length), index.dtype), const(0, index.dtype)
+    index = compute(P.where, compute(P.lt, index, zero), compute(P.add, index, bound), index)
+    return index, both(compute(P.le, zero, index), compute(P.lt, index, bound))
+
+
+def _gather(site: Site, at: Expr) -> Expr:
+    (dim,), shape = site.call.attrs, site.layout(0).shape
+    outer, along, inner = _split_at(site, at, site.call.result.shape, dim)
+    index, valid = _position(site, site.read(1, *_around(shape, dim, outer, along, inner)), shape[dim])
+    return site.where(valid).read(0, *_around(shape, dim, outer, ix.lookup(index, shape[dim]), inner))
+
+
+def _scattered(site: Site, at: Expr, turn: Expr) -> tuple[Expr, Expr]:
+    """Whether the source's element at one turn lands on `at`, and that element."""
+    (dim,), shape = site.call.attrs, site.call.result.shape
+    outer, along, inner = _split_at(site, at, shape, dim)
+    place = _around(shape, dim, outer, turn, inner)
+    index, _ = _position(site, site.read(1, *place), shape[dim])
+    return compute(P.eq, index, values.value_of(along, index.dtype)), site.read(2, *place)
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    return cast(compute(P.add, _widened(a), _widened(b)), a.dtype)
+
+
+def _scatter_element(site: Site, at: Expr) -> Expr:
+    value = _whole(site, at)
+    for turn in range(site.layout(1).shape[site.call.attrs[0]]):
+        lands, source = _scattered(site, at, ix.as_index(turn))
+        value = compute(P.where, lands, _plus(value, source) if site.call.primitive is P.scatter_add else source, value)
+    return value
+
+
+def _scatter_sum(site: Site, at: Expr, turn: Expr) -> Expr:
+    lands, source = _scattered(site, at, ix.add(turn))
+    arriving = compute(P.where, lands, _widened(source), const(0, source.dtype.computed))
+    return compute(P.add, _widened(_whole(site, at)), values.reduce(P.add, turn, arriving))
+
+
+def _scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    """Without atomics: each place has one owner, which takes the indices in order. So results never vary."""
+    (dim,), shape = site.call.attrs, site.call.result.shape
+    turns, lines = site.layout(1).shape[dim], out.size // shape[dim]
+    if gpu and site.call.primitive is P.scatter_add and out.size * turns <= 1 << 25:
+        return [_rows(site, out, turns, _scatter_sum)]  # cheap enough for each element to look at every index
+    owners = max(1, min(shape[dim], (1 << 16) // lines)) if gpu else 1
+    owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
+    inner, turn = site.var("inner", math.prod(shape[dim + 1 :])), site.var("turn", turns)
+    place = _around(shape, dim, *map(ix.add, (outer, turn, inner)))
+    index, valid = _position(site, site.read(1, *place), shape[dim])
+    target = ix.lookup(index, shape[dim])
+    mine = both(valid, below(ix.sub(ix.modulo(target, owner.args[0]), owner), 1))
+    address = site.address(shape, site.call.result.strides, _around(shape, dim, ix.add(outer), target, ix.add(inner)))
+    value = site.where(mine).read(2, *place)
+    if site.call.primitive is P.scatter_add:
+        value = _plus(values.load(out, address, mine), value)
+    amend = Kernel(Form.SERIAL, (owner, outer, inner), (Store(out, address, value, mine),), turn, amends=True)
+    return [_map(site, out, lambda at: _whole(site, at)), amend]
+
+
+def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    (dim,), result = site.call.attrs, site.call.result
+    outer, inner = (
+        site.var("outer", math.prod(result.shape[:dim])),
+        site.var("inner", math.prod(result.shape[dim + 1 :])),
+    )
+    turn = site.var("turn", result.shape[dim])
+    total = values.running_sum(
+        turn, cast(site.read(0, *_around(result.shape, dim, *map(ix.add, (outer, turn, inner)))), out.dtype.computed)
+    )
+    return [
+        Kernel(Form.SERIAL, (outer, inner), (Store(out, ix.ravel((outer, turn, inner)), cast(total, out.dtype)),), turn)
+    ]
+
+
+def _copy_into(site: Site, position: int, out: Buffer, strides: Shape, offset: int, amends: bool = False) -> Kernel:
+    layout = site.layout(position)
+    i = site.var("i", layout.size)
+    everywhere = (ix.add(i), range(layout.ndim))
+    address = ix.add(site.address(layout.shape, strides, [everywhere]), site.size(offset))
+    return Kernel(Form.MAP, (i,), (Store(out, address, site.read(position, everywhere)),), amends=amends)
+
+
+def write(site: Site, out: Buffer, target: Layout) -> Kernel:
+    """Copy the site's one operand to a strided place."""
+    return _copy_into(site, 0, out, target.strides, 0)
+
+
+def _concat(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    (dim,), strides = site.call.attrs, site.call.result.strides
+    pieces, start = [], 0
+    for position in range(len(site.sources)):
+        if site.layout(position).size:
+            pieces.append(_copy_into(site, position, out, strides, start * strides[dim]))
+        start += site.layout(position).shape[dim]
+    return pieces
+
+
+def _splice(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    return [_map(site, out, lambda at: _whole(site, at)), _copy_into(site, 1, out, *site.call.attrs, amends=True)]
+
+
+def _check(site: Site) -> Kernel:
+    layout = site.layout(0)
+    i = site.var("i", layout.size)
+    value = cast(site.read(0, (ix.add(i), range(layout.ndim))), dtypes.int64)
+    if site.call.primitive is P.check_range:
+        low, high = (values.value_of(site.size(bound)) for bound in site.call.attrs)
+        bad = compute(P.bitwise_or, compute(P.lt, value, low), compute(P.le, high, value))
+    else:
+        bad = compute(P.eq, value, const(0, dtypes.int64))
+    code = const(list(P.FAULTS).index(site.call.primitive) + 1, dtypes.int32)
+    return Kernel(Form.MAP, (i,), (Store(FAULT, ix.as_index(0), code, bad),))
+
+
+def _argsort(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    *lead, length = site.layout(0).shape
+
+    def key(row: Expr, position: Expr, mask: Expr) -> Expr:
+        return _widened(site.where(mask).read(0, (row, range(len(lead))), (position, [len(lead)])))
+
+    return algorithms.merge_sort(key, math.prod(lead), length, out, site.size)
+
+
+def _random_bits(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    return [algorithms.philox(site.read(0), site.read(1), site.var("i", site.call.attrs[0]), out)]
+
+
+_ELEMENTS: dict[P.Primitive, Callable[[Site, Expr], Expr]] = {
+    P.cast: _whole,
+    P.full: lambda site, at: site.read(0),
+    P.arange: lambda site, at: values.value_of(at),
+    P.pad: _pad,
+    P.gather: _gather,
+    P.matmul: _matmul_element,
+    P.scatter: _scatter_element,
+    P.scatter_add: _scatter_element,
+}
+_KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
+    P.matmul: _matmul,
+    P.scatter: _scatter,
+    P.scatter_add: _scatter,
+    P.cumsum: _cumsum,
+    P.concat: _concat,
+    P.splice: _splice,
+    P.argsort: _argsort,
+    P.random_bits: _random_bits,
+}

@@ -1,0 +1,86 @@
+"""Cuts a long reduction or product in two kernels: partial results, then their combination.
+
+That keeps a device busy when there are few outputs, and keeps every chain of additions short.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from dispatch import primitives as P
+from dispatch.ir import index as ix
+from dispatch.ir import values
+from dispatch.ir.expr import Buffer, Expr, make
+from dispatch.ir.kernel import Form, Kernel, Store, Target
+
+_LONGEST_CHAIN = 2048
+
+
+def chunk_length(kernel: Kernel, target: Target) -> int | None:
+    """How much of the inner loop each part should take, or None if the kernel is best left whole."""
+    length, rows = kernel.columns, kernel.rows
+    if kernel.form is Form.PRODUCT:
+        *lead, m, n = map(ix.extent, kernel.axes)
+        if not target.gpu:
+            return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
+        tiles = math.prod(lead) * -(-m // 32) * -(-n // 32)
+        if length >= _LONGEST_CHAIN and tiles < target.units:
+            return min(max(256, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
+        return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
+    if kernel.form is not Form.ROWS or kernel.inner is None:
+        return None
+    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
+    if not target.gpu:
+        longest = _LONGEST_CHAIN if across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
+        return longest // 2 if length > longest else None
+    groups, per_group = (-(-rows // 8), 1024) if across else (rows, 4096)
+    if length > per_group * (1 if groups < target.units else 16):
+        return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
+    return None
+
+
+def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int) -> list[Kernel]:
+    """The kernel itself, or the kernels to run in its place."""
+    wanted = chunk_length(kernel, target)
+    if wanted is None or kernel.inner is None or (kernel.form is Form.ROWS and len(kernel.passes) > 1):
+        return [kernel]
+    old = kernel.inner
+    chunk = _even_chunk(kernel, old, wanted)
+    count = -(-kernel.columns // (chunk or wanted))
+    part, inner = ix.var(f"part{len(kernel.axes)}", size(count)), ix.var(old.data, size(chunk or wanted))
+    start = ix.mul(part, inner.args[0])
+    limit = None if chunk else ix.least(inner.args[0], ix.sub(old.args[0], start))
+
+    totals = [expr for expr in kernel.exprs if expr.op in ("reduce", "dot")]
+    partials = [Buffer(total.dtype, count * kernel.rows) for total in totals]
+    stores = [Store(buffer, ix.ravel((part, *kernel.axes)), total) for buffer, total in zip(partials, totals)]
+    stores += [store for store in kernel.stores if store not in kernel.outer_stores]
+
+    def rebind(expr: Expr) -> Expr:
+        return make(expr.op, (inner, *expr.args[1:]), expr.data, expr.dtype) if expr.op in ("reduce", "dot") else expr
+
+    first = Kernel(kernel.form, (part, *kernel.axes), tuple(stores), inner).substituted(
+        {old: ix.add(start, inner)}, rebind
+    )
+    column = ix.var("column", size(count))
+    combined = {
+        total: values.reduce(total.data or P.add, column, values.load(buffer, ix.ravel((column, *kernel.axes))))
+        for buffer, total in zip(partials, totals)
+    }
+    second = Kernel(Form.ROWS, kernel.axes, tuple(kernel.outer_stores), column).substituted(combined)
+    return [replace(first, limit=limit), *split(second, target, size)]
+
+
+def _even_chunk(kernel: Kernel, inner: Expr, wanted: int) -> int | None:
+    """A divisor of the loop near `wanted` that keeps to its digits, so that no division is left inside."""
+    if ix.constant(inner.args[0]) is None:
+        return None
+    cuts = ix.boundaries(kernel.roots, inner)
+    chunks = [
+        chunk
+        for chunk in range(wanted // 3, min(wanted * 2, kernel.columns // 2) + 1)
+        if kernel.columns % chunk == 0 and all(chunk % cut == 0 or cut % chunk == 0 for cut in cuts)
+    ]
+    return min(chunks, key=lambda chunk: abs(math.log(chunk / wanted)), default=None)

@@ -1,0 +1,54 @@
+"""Assigns buffers to slots. Temporaries that are never alive together share one."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from dispatch.devices import Device
+from dispatch.ir.expr import Buffer
+from dispatch.ir.kernel import FAULT
+from dispatch.plan.steps import Launch
+from dispatch.plan.tasks import Move
+
+
+@dataclass
+class Memory:
+    """Slots are whole allocations, so no device needs sub-buffers and a checker still sees every overrun."""
+
+    slots: dict[Buffer, int]
+    count: int
+    scratch: dict[int, tuple[Device, int]] = field(default_factory=dict)  # each shared slot's device and bytes
+
+
+def assign_slots(steps: Sequence[Launch | Move], dedicated: Sequence[Buffer]) -> Memory:
+    """`dedicated` buffers take the first slots, in order."""
+    memory = Memory({buffer: slot for slot, buffer in enumerate(dedicated)}, len(dedicated))
+    last_use = {buffer: step for step in steps for buffer in (*step.reads, *step.writes)}
+    free: dict[Device, list[tuple[int, int]]] = defaultdict(list)  # sorted (bytes, slot)
+    for step in steps:
+        if isinstance(step, Launch):
+            for buffer in step.writes:
+                if buffer not in memory.slots and buffer is not FAULT:
+                    _take(memory, buffer, step.device, free[step.device])
+            step.slots = [None if buffer is FAULT else memory.slots[buffer] for buffer, _ in step.arguments]
+        for buffer in dict.fromkeys((*step.reads, *step.writes)):
+            if last_use[buffer] is step and (slot := memory.slots.get(buffer)) in memory.scratch:
+                device, size = memory.scratch[slot]
+                bisect.insort_left(free[device], (size, slot), key=lambda entry: entry[0])
+    return memory
+
+
+def _take(memory: Memory, buffer: Buffer, device: Device, free: list[tuple[int, int]]) -> None:
+    """The smallest free slot that fits, freed last so it may still be in cache; else the largest, grown."""
+    need = buffer.size * buffer.dtype.itemsize
+    position = min(bisect.bisect_left(free, need, key=lambda entry: entry[0]), len(free) - 1)
+    if free and need // 4 <= free[position][0] <= 4 * need:
+        size, slot = free.pop(position)
+    else:
+        size, slot = need, memory.count
+        memory.count += 1
+    memory.slots[buffer] = slot
+    memory.scratch[slot] = (device, max(size, need))

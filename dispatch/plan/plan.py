@@ -1,0 +1,128 @@
+"""A plan: everything about running a graph that does not depend on the buffers it is given."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from dispatch.devices import Device
+from dispatch.fusion.providers import Provider
+from dispatch.graph.nodes import Graph, Node
+from dispatch.graph.simplify import simplify, with_own_outputs
+from dispatch.ir.expr import Buffer
+from dispatch.ir.kernel import Kernel, Target
+from dispatch.ir.splitting import split
+from dispatch.plan.lower import Lowerer, Merger
+from dispatch.plan.memory import Memory, assign_slots
+from dispatch.plan.steps import Launch, launch_of
+from dispatch.plan.tasks import Move, Task, in_program_order, link
+from dispatch.plan.updates import place_updates
+from dispatch.registry import backend_for
+
+
+class Plan:
+    """Printed, it lists the kernels, what each fused, and the memory. `kernels[i].source` is the generated text.
+
+    If a device has no code generator, `generated` is false and a replay runs the graph's primitives one by one.
+    """
+
+    def __init__(self, graph: Graph, providers: Sequence[Provider], generate: bool = True) -> None:
+        self.graph = simplify(graph)
+        self.steps: list[Launch | Move] = []
+        self.buffers: dict[Node, Buffer] = {}
+        self.memory = Memory({}, 0)
+        self.devices = list(dict.fromkeys(node.layout.device for node in self.graph.nodes))
+        targets = {device: target for device in self.devices if generate and (target := backend_for(device).target())}
+        self.generated = generate and len(targets) == len(self.devices)
+        for provider in providers if self.generated else ():
+            self.graph = provider.rewrite(self.graph)
+        self.graph = with_own_outputs(self.graph)
+        if self.generated:
+            self._generate(providers, targets)
+
+    def _generate(self, providers: Sequence[Provider], targets: dict[Device, Target]) -> None:
+        graph = self.graph
+        by_node = {node: targets[node.layout.device] for node in graph.nodes}
+        inlined = {node for provider in providers for node in provider.inlined(graph, by_node)}
+        lowerer, merger = Lowerer(graph, inlined, targets), Merger(providers, targets)
+        for task in lowerer.tasks():
+            merger.add(task)
+        buffers = self.buffers = lowerer.buffers
+        tasks = [
+            part
+            for task in merger.finished({buffers[node] for node in graph.outputs})
+            for part in _split(task, targets)
+        ]
+        link(tasks)
+        homes = place_updates(
+            tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()]
+        )
+        for group in _grouped(tasks, providers, targets):
+            kernels = [task.work for task in group if isinstance(task.work, Kernel)]
+            nodes = list(dict.fromkeys(node for task in group for node in task.nodes))
+            self.steps.append(launch_of(group[0].device, kernels, nodes, homes) if kernels else group[0].work)  # type: ignore[arg-type]
+        self.memory = assign_slots(self.steps, [buffers[node] for node in self.dedicated()])
+
+    def dedicated(self) -> list[Node]:
+        """The nodes with a slot to themselves, in the order of their slots."""
+        graph = self.graph
+        moved = {buffer for step in self.steps if isinstance(step, Move) for buffer in (step.source, step.result)}
+        others = [node for node, buffer in self.buffers.items() if node.source or buffer in moved]
+        return list(dict.fromkeys([*graph.arguments, *graph.results, *graph.state, *graph.kept, *others]))
+
+    @property
+    def kernels(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that holds intermediate values."""
+        return sum(size for _, size in self.memory.scratch.values())
+
+    def __str__(self) -> str:
+        graph, where = self.graph, " and ".join(map(str, self.devices))
+        if not self.generated:
+            return f"Plan on {where}, replayed one primitive at a time:\n{graph}"
+        lines = [f"Plan on {where}: {len(self.kernels)} kernels"]
+        numbers = itertools.count()
+        for step in self.steps:
+            if isinstance(step, Move):
+                lines.append(f"      transfer of {step.layout} from {step.layout.device}")
+                continue
+            shapes = ", ".join("x".join(str(v.args[0].high) for v in (*k.axes, k.inner) if v) for k in step.parts)
+            fused = " ".join(name + f"*{n}" * (n > 1) for name, n in Counter(step.operations).items())
+            lines.append(f"{next(numbers):4}  {step.name} [{shapes}]: {fused}")
+        state, kept, results = (
+            sum(node.layout.nbytes for node in nodes) for nodes in (graph.state, graph.kept, graph.results)
+        )
+        lines.append(
+            f"Memory in bytes: {self.scratch_bytes:,} scratch, {state:,} state, {kept:,} gradients, {results:,} results"
+        )
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
+    if isinstance(task.work, Move):
+        return [task]
+    return [Task(kernel, task.device, task.nodes, task.position) for kernel in split(task.work, targets[task.device])]
+
+
+def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Device, Target]) -> list[list[Task]]:
+    """The tasks in order, with those that share a launch together. Tasks of one depth never wait for each other."""
+    if not any(target.packs for target in targets.values()):
+        return [[task] for task in in_program_order(tasks)]
+    groups: list[list[Task]] = []
+    for task in sorted(tasks, key=lambda t: (t.depth, str(t.device), isinstance(t.work, Move), t.position)):
+        last = groups[-1] if groups else []
+        kernels = [other.work for other in (*last, task) if isinstance(other.work, Kernel)]
+        target = targets[task.device]
+        together = last and len(kernels) > len(last) and (last[0].depth, last[0].device) == (task.depth, task.device)
+        fits = together and len({buffer for kernel in kernels for buffer in kernel.buffers}) <= target.most_buffers
+        if fits and any(provider.packs(kernels, target) for provider in providers):
+            last.append(task)
+        else:
+            groups.append([task])
+    return groups

@@ -1,0 +1,164 @@
+"""Runs a plan on real buffers, again and again."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.graph.nodes import Node, Source, Use
+from dispatch.layout import Layout, layout_of
+from dispatch.plan.plan import Plan
+from dispatch.plan.steps import Launch
+from dispatch.plan.tasks import Move
+from dispatch.registry import backend_for
+from dispatch.transfer import route_between
+
+
+def _allocate(layout: Layout) -> Any:
+    return backend_for(layout.device).allocate(layout)
+
+
+def _transfer(place: tuple[Any, int], layout: Layout, result: Layout) -> Any:
+    route = route_between(layout.device.type, result.device.type)
+    return route.move(backend_for(layout.device), backend_for(result.device), place, layout)
+
+
+class Replay:
+    """A plan bound to its state. Calls must not overlap, since they share its memory."""
+
+    def __init__(self, plan: Plan, state: Sequence[Any]) -> None:
+        graph = plan.graph
+        self.plan = plan
+        self.bound = dict(zip(graph.state, state))
+        self.bound.update((node, _allocate(node.layout)) for node in (*graph.kept, *graph.feeds))
+        for node in graph.nodes:
+            if node.source is Source.CONSTANT:
+                self.bound[node] = backend_for(node.layout.device).upload(node.data)
+        self.kept = [self.bound[node] for node in graph.kept]
+
+    def feed(self, position: int, numbers: Sequence[Any]) -> None:
+        """Set the numbers of one feed, for the calls from now on."""
+        node = self.plan.graph.feeds[position]
+        with np.errstate(over="ignore"):
+            array = np.array(numbers, node.layout.dtype.numpy)
+        backend_for(node.layout.device).overwrite(self.bound[node], array)
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        """Run with these buffers as arguments, and return new buffers with the results."""
+        raise NotImplementedError
+
+
+class KernelReplay(Replay):
+    """Each run of launches on one device is a segment, which its backend replays in one call."""
+
+    def __init__(self, plan: Plan, state: Sequence[Any]) -> None:
+        super().__init__(plan, state)
+        graph, memory, dedicated = plan.graph, plan.memory, plan.dedicated()
+        self._results = [(backend_for(node.layout.device).allocate, node.layout) for node in graph.results]
+        self._per_call = len(graph.arguments) + len(graph.results)  # these take the first slots
+        self._slots: list[Any] = [None] * memory.count
+        self._layouts = [node.layout for node in dedicated]
+        arrivals = {memory.slots[step.result] for step in plan.steps if isinstance(step, Move)}
+        for slot, node in enumerate(dedicated):
+            if slot >= self._per_call and slot not in arrivals:
+                self._slots[slot] = self.bound[node] if node in self.bound else _allocate(node.layout)
+        for slot, (device, size) in memory.scratch.items():
+            self._slots[slot] = _allocate(layout_of((size,), dtypes.uint8, device))
+        self._stages: list[Callable[[list[Any]], None]] = []
+        for device, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
+            steps: list[Any] = list(group)
+            self._stages += [self._segment(steps)] if device else map(self._move, steps)
+        self._one_segment = len(self._stages) == 1 and not arrivals
+
+    def _segment(self, launches: list[Launch]) -> Callable[[list[Any]], None]:
+        backend = backend_for(launches[0].device)
+        used = {slot for launch in launches for slot in launch.slots if slot is not None}
+        varying = sorted(slot for slot in used if self._slots[slot] is None)
+        replay = backend.link(launches, self._slots, varying)
+        # A fault word belongs to one device, so the others must hear of it before they write state.
+        reports = len(self.plan.devices) > 1 and any(launch.checks for launch in launches)
+
+        def run(slots: list[Any]) -> None:
+            replay([slots[slot] for slot in varying])
+            if reports:
+                backend.synchronize()
+
+        return run
+
+    def _move(self, move: Move) -> Callable[[list[Any]], None]:
+        source, result = self.plan.memory.slots[move.source], self.plan.memory.slots[move.result]
+
+        def run(slots: list[Any]) -> None:
+            slots[result] = _transfer((slots[source], move.offset), move.layout, self._layouts[result])
+
+        return run
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        results = [allocate(layout) for allocate, layout in self._results]
+        slots = arguments + results if self._one_segment else arguments + results + self._slots[self._per_call :]
+        for stage in self._stages:
+            stage(slots)
+        return results
+
+
+class PrimitiveReplay(Replay):
+    """Runs each node as eager mode would, and writes state last."""
+
+    def __init__(self, plan: Plan, state: Sequence[Any]) -> None:
+        super().__init__(plan, state)
+        self._readers = Counter([x for node in plan.graph.nodes for _, x, _ in node.uses()] + plan.graph.outputs)
+        self._readers.update(plan.graph.updates.keys())
+        self._checked = {n.layout.device for n in plan.graph.nodes if n.call and n.call.primitive in P.FAULTS}
+
+    def feed(self, position: int, numbers: Sequence[Any]) -> None:
+        node = self.plan.graph.feeds[position]
+        self.bound[node] = backend_for(node.layout.device).upload(np.array(numbers, node.layout.dtype.numpy))
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        graph, unread = self.plan.graph, self._readers.copy()
+        buffers = {**self.bound, **dict(zip(graph.arguments, arguments))}
+        for node in graph.nodes:
+            if node.call is not None:
+                buffers[node] = _run(
+                    node, [(buffers[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs]
+                )
+                for _, operand, _ in node.uses():
+                    unread[operand] -= 1
+                    if not unread[operand]:
+                        del buffers[operand]
+        for device in self._checked:
+            backend_for(device).synchronize()
+        homes = [(buffers[old], new) for old, new in graph.updates.items()] + list(zip(self.kept, graph.kept))
+        for home, node in homes:
+            if node.layout.size:
+                backend_for(node.layout.device).prepare_write(node.layout, node.layout)((home, 0), (buffers[node], 0))
+        return [buffers[node] for node in graph.results]
+
+
+def _run(node: Node, operands: list[Any]) -> Any:
+    call, backend = node.call, backend_for(node.layout.device)
+    assert call is not None
+    layouts: Any = call.operands
+    if call.primitive is P.transfer:
+        return _transfer(operands[0], layouts[0], node.layout)
+    if call.primitive is P.splice:
+        (strides, offset), source = call.attrs, layouts[1]
+        result = backend.prepare(P.cast.check(layouts[:1], (source.dtype,)))(operands[:1])
+        backend.prepare_write(layout_of(source.shape, source.dtype, source.device, strides), source)(
+            (result, offset), operands[1]
+        )
+        return result
+    if call.launch is None:
+        call.launch = backend.prepare(call)
+    return call.launch(operands)
+
+
+def bind(plan: Plan, state: Sequence[Any]) -> Replay:
+    """Build a plan's kernels, and tie it to the buffers of its state."""
+    return (KernelReplay if plan.generated else PrimitiveReplay)(plan, state)

@@ -1,0 +1,120 @@
+"""Units of work while a plan is being made, and the order among them."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dispatch.devices import Device
+from dispatch.graph.nodes import Node
+from dispatch.ir.expr import Buffer
+from dispatch.ir.kernel import FAULT, Kernel
+from dispatch.layout import Layout
+
+_SEARCH_BUDGET = 400
+
+
+@dataclass(frozen=True)
+class Move:
+    """A transfer between devices. `layout` is the source's."""
+
+    source: Buffer
+    offset: int
+    layout: Layout
+    result: Buffer
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.result]
+
+
+@dataclass(eq=False)
+class Task:
+    """A kernel or a move, with the nodes that it computes. Its depth exceeds that of every task it waits for."""
+
+    work: Kernel | Move
+    device: Device
+    nodes: list[Node]
+    position: int = 0  # in the program
+    depth: int = 0
+    waits_for: set[Task] = field(default_factory=set)
+    awaited_by: set[Task] = field(default_factory=set)
+
+    @property
+    def checks(self) -> bool:
+        return FAULT in self.work.writes
+
+    def wait_for(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if task is not self:
+                self.waits_for.add(task)
+                task.awaited_by.add(self)
+                self._deepen(task.depth + 1)
+
+    def _deepen(self, depth: int) -> None:
+        pending = [(self.depth, id(self), self, depth)]
+        while pending:
+            _, _, task, depth = heapq.heappop(pending)
+            if task.depth < depth:
+                task.depth = depth
+                for later in task.awaited_by:
+                    heapq.heappush(pending, (later.depth, id(later), later, depth + 1))
+
+    def precedes(self, tasks: Iterable[Task]) -> bool:
+        """Whether any of `tasks` may wait for this one. A long search gives up and says yes."""
+        pending = [task for task in tasks if task.depth > self.depth] if self.awaited_by else []
+        seen = set(pending)
+        while pending and len(seen) < _SEARCH_BUDGET:
+            task = pending.pop()
+            if self in task.waits_for:
+                return True
+            earlier = {other for other in task.waits_for if other.depth > self.depth} - seen
+            seen |= earlier
+            pending.extend(earlier)
+        return bool(pending)
+
+    def absorb(self, other: Task) -> None:
+        """Take over another task's nodes and its place in the order."""
+        self.nodes += other.nodes
+        self.position = max(self.position, other.position)
+        for task in other.waits_for:
+            task.awaited_by.discard(other)
+        for task in other.awaited_by:
+            task.waits_for.discard(other)
+        self.wait_for(other.waits_for)
+        for task in other.awaited_by:
+            task.wait_for([self])
+
+
+def link(tasks: Iterable[Task]) -> None:
+    """Make each task wait for the earlier ones that store what it reads."""
+    writers: dict[Buffer, list[Task]] = {}
+    for task in tasks:
+        task.wait_for(writer for buffer in inputs_of(task) for writer in writers.get(buffer, ()))
+        for buffer in task.work.writes:
+            writers.setdefault(buffer, []).append(task)
+
+
+def inputs_of(task: Task) -> list[Buffer]:
+    return task.work.reads + (task.work.writes if isinstance(task.work, Kernel) and task.work.amends else [])
+
+
+def in_program_order(tasks: Iterable[Task]) -> list[Task]:
+    """As near the program's own order as the waits allow, which keeps data in cache and few buffers alive."""
+    number = {task: n for n, task in enumerate(tasks)}
+    waiting = {task: len(task.waits_for) for task in number}
+    ready = sorted((task.position, number[task], task) for task, count in waiting.items() if not count)
+    ordered = []
+    while ready:
+        ordered.append(task := heapq.heappop(ready)[2])
+        for later in task.awaited_by:
+            waiting[later] -= 1
+            if not waiting[later]:
+                heapq.heappush(ready, (later.position, number[later], later))
+    assert len(ordered) == len(number), "the tasks wait for each other in a cycle"
+    return ordered

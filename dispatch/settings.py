@@ -1,0 +1,31 @@
+"""Choices that hold for the whole process, and that plans depend on."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from functools import cache
+from pathlib import Path
+
+threads: int | None = None
+"""How many threads a compiled step uses on the CPU, if the user has said."""
+
+matmul_precision = "highest"
+deterministic = False
+
+
+@cache
+def available_cores() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def cpu_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return threads or (int(asked) if asked.isdigit() else 0) or available_cores()
