@@ -12,6 +12,7 @@ from autodiff.autograd import (
     no_grad,
     set_grad_enabled,
 )
+from autodiff.functions import generator as random
 from autodiff.functions import public as _public
 from autodiff.missing import explain_missing as _explain_missing
 from autodiff.tensor_class import Tensor
@@ -24,8 +25,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
-    "accelerator", "amp", "backends", "cuda", "distributed", "distributions", "func", "fusion", "linalg", "nn",
-    "optim", "special", "testing", "train", "utils",
+    "accelerator", "amp", "backends", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
+    "linalg", "nn", "optim", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "compile": "autodiff.compiler",

@@ -50,6 +50,8 @@ def as_dim(dim: int, ndim: int) -> int:
 
 def as_dims(dims: Dims, ndim: int) -> Shape:
     """Sorted dimensions; all of them for None or an empty sequence."""
+    if type(dims) is int and ndim:
+        return (as_dim(dims, ndim),)
     given = () if dims is None else dims if isinstance(dims, tuple | list) else (dims,)
     found = sorted({as_dim(dim, ndim) for dim in given})
     if len(found) != len(given):

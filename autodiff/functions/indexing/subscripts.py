@@ -175,8 +175,17 @@ def _broadcast(value: Tensor, shape: Shape) -> Tensor:
     return value if value.shape == shape else value.expand(shape)
 
 
+def _rows(input: Tensor, index: Any) -> Tensor:
+    """`input[index]`, as for a batch or an embedding, without the cost of the general case."""
+    spread = spread_along(checked(index, input.shape[0], from_end=True), input, 0)
+    rows = apply(P.gather, (input, spread), (0,))
+    return rows if index.ndim == 1 else rows.reshape((*index.shape, *input.shape[1:]))
+
+
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`."""
+    if isinstance(key, DispatchTensor) and key.dtype is dtypes.int64 and key.ndim and self.ndim:
+        return _rows(self, key)
     view, picks = _viewed(self, key)
     if not picks:
         return view

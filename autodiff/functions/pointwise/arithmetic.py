@@ -35,8 +35,10 @@ true_divide = binary(P.div, "`input / other`")
 def _scaled(input: Operand, other: Operand, alpha: Operand) -> Operand:
     if type(alpha) is int and alpha == 1:
         return other
+    if isinstance(other, DispatchTensor) and other.dtype is getattr(input, "dtype", None) is dtypes.float32:
+        return apply(P.mul, (other, alpha))  # the optimizers' case, which needs no check
     dtype = result_type(input, other)
-    if isinstance(alpha, float) and not dtype.is_floating_point:
+    if not isinstance(alpha, DispatchTensor) and result_type(alpha).category > dtype.category:
         raise DTypeError(f"alpha={alpha} cannot scale {dtype.name} operands; convert them with .float()")
     return (other.to(dtype) if isinstance(other, DispatchTensor) and other.ndim else other) * alpha
 

@@ -116,6 +116,7 @@ def diff(
 @keywords
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """The area under `y` by the trapezoid rule, at the points `x` or at steps of `dx`."""
+    require_ndim("trapezoid", y, 1)
     earlier, later = _neighbours(y, as_dim(dim, y.ndim))
     if x is not None and x.ndim == 1:
         x = x.reshape(replaced([1] * y.ndim, as_dim(dim, y.ndim), -1))

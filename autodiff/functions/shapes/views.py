@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
 from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, keywords, require_ndim
-from dispatch import layout
+from dispatch import execute, layout
 from dispatch import primitives as P
+from dispatch.devices import Kind
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from dispatch.layout import Layout, Shape, Size, layout_of
@@ -224,8 +225,10 @@ def reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]
     """The form of a view that changes the tensor's own shape."""
 
     def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        name = function.__name__
+        if self.kind != Kind.CAPTURE:
+            execute.refuse_capture(f"{name}_ on a tensor from outside", f"write x = x.{name}(...)")
         if self.requires_grad:
-            name = function.__name__
             raise UnsupportedError(f"{name}_ cannot reshape a tensor that requires grad; write x = x.{name}(...)")
         rebind(self, function(self, *args, **kwargs))
         return self

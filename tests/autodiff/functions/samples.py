@@ -113,7 +113,8 @@ SMOOTH = [
     x.index_copy(0, i, y)    x.index_fill(1, i, s)    x.index_fill(1, -i, 2)
     x.scatter_reduce(1, j // 2, y[:, :2], 'amax')    x.scatter_reduce(1, j // 2, y[:, :2], 'amin', include_self=False)
     x.scatter_reduce(1, j // 2, y[:, :2], 'mean')    x.scatter_reduce(1, j // 2, y[:, :2], 'sum', include_self=False)
-    x.index_put((i // 2, i // 2), v[:3], accumulate=True)    c = x.clone(); c[1] = v; c
+    x.index_put((i // 2, i // 2), v[:3], accumulate=True)    x[j - 3]    v[j]
+    c = x.clone(); c[1] = v; c
     c = x.clone(); c[:, 1:3] = 2; c    c = x.clone(); c[0] = v[None, None]; c    c = x.clone(); c[i] = y; c
     c = x.clone(); c[i, i] = s; c    c = x.clone(); c[m] = 0; c    c = x.clone(); c[m] = s; c
     c = z.clone(); c[:, m] = -1; c    c = z.clone(); c[m[0, :2]] = s; c    c = z.clone(); c[[0, 1, 0], :, i] = sq; c
@@ -197,6 +198,7 @@ ROUGH = [
 
 # PyTorch refuses these too.
 REFUSED = _lines("""
+    T.trapezoid(s)    n.add(n, alpha=np.float32(0.5))
     n // 0    n % n    n.fmod(0)    n**-1    m - m    -m    x & x    x + 'a'    x + [1]    x.clamp()
     n.add(n, alpha=0.5)    x + sq    x.div(y, rounding_mode='up')    n.div_(2)    n.sqrt_()    v.detach().add_(x)
     n.mean()    n.var()    n.norm()    n.softmax(0)    x.sum(2)    x.sum((0, 0))    x.sum(dim=0, axis=0)    e.max()
