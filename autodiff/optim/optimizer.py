@@ -41,12 +41,14 @@ class Group(dict[str, Any]):
 class Optimizer:
     """The base of optimizers. A subclass writes `step`, from `self.param_groups` and `self.state`."""
 
+    # On the class, since wrappers of other optimizers often skip `__init__` and only set those two.
+    _revision = 0  # moves whenever a tensor of state is replaced by another
+    _epoch = -1  # of `changes`, when the state last followed its parameters
+
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self._revision = 0  # moves whenever a tensor of state is replaced by another
         self._placed: dict[Tensor, Layout] = {}  # each parameter's layout when its state last followed it
-        self._epoch = -1
         self._state: State = defaultdict(dict)
         if isinstance(params, Tensor):
             raise DTypeError(f"{type(self).__name__}: expected an iterable of tensors, got one tensor; pass [tensor]")

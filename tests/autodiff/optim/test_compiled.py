@@ -78,7 +78,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam"])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "own"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_takes_effect_at_the_next_call(name, change):
     assert_as_eager(name, CHANGES[change])

@@ -150,6 +150,17 @@ def test_state_follows_a_module_to_another_device(device):
     np.testing.assert_allclose(moved_midway("AdamW", device), moved_midway("AdamW", "cpu"), atol=1e-6)
 
 
+def test_a_wrapper_may_skip_the_base_constructor():
+    class Wrapper(optim.Optimizer):
+        def __init__(self, inner):
+            self.param_groups, self.state, self.step = inner.param_groups, inner.state, inner.step
+
+    params, inner = start("Adam")
+    wrapper = Wrapper(inner)
+    descend(params, wrapper, 2)
+    assert wrapper.state_dict()["state"][1]["step"].item() == 2
+
+
 def test_groups_names_and_zeroing():
     model = ad.nn.Linear(2, 1)
     optimizer = optim.SGD(model.named_parameters(), lr=0.5)
