@@ -58,11 +58,29 @@ def two_steps(model, step, x, y):
     return np.concatenate([result.detach().cpu().numpy().ravel() for result in results])
 
 
-def test_a_classifier_gives_the_cpu_s_numbers(device):
-    model, x, y = classifier(), ad.randn(3, 1, 4, 4), ad.tensor([0, -100, 2])
-    moved = copy.deepcopy(model).to(device)
-    got = two_steps(moved, step_of(moved), x.to(device), y.to(device))
-    np.testing.assert_allclose(got, two_steps(model, step_of(model), x, y), rtol=1e-4, atol=1e-6)
+def assert_compiles(model, x, y, device="cpu"):
+    twin = copy.deepcopy(model).to(device)
+    got = two_steps(twin, ad.compile(step_of(twin)), x.to(device), y.to(device))
+    np.testing.assert_allclose(got, two_steps(model, step_of(model), x, y), rtol=1e-4, atol=1e-5)
+
+
+def test_a_compiled_classifier_gives_the_eager_cpu_s_numbers(device):
+    assert_compiles(classifier(), ad.randn(3, 1, 4, 4), ad.tensor([0, -100, 2]), device)
+
+
+def test_eager_dropout_and_pooling_give_the_cpu_s_numbers(device):
+    def pooled(x):
+        ad.manual_seed(1)
+        return F.max_pool2d(F.dropout(x), 3, 2, 1).tolist()
+
+    x = ad.randn(2, 5, 5)
+    assert pooled(x.to(device)) == pooled(x)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_compiled_layer_gives_eager_numbers(name):
+    build, shape = LAYERS[name]
+    assert_compiles(nn.Sequential(nn.Linear(shape[-1], shape[-1]), build()), ad.randn(shape), ad.tensor([1]))
 
 
 def test_convolution_of_known_numbers():
@@ -84,6 +102,7 @@ def test_an_average_does_not_count_the_overhang():
 
 def test_a_norm_is_accurate_far_from_zero():
     np.testing.assert_allclose(F.layer_norm(ad.tensor([1e5 - 1, 1e5 + 1]), (2,)).numpy(), [-1, 1], rtol=1e-4)
+    assert F.layer_norm(ad.full((7,), 123456.0), (7,)).tolist() == [0] * 7
 
 
 def test_batch_norm_averages_all_batches_without_momentum_and_not_a_refused_one():

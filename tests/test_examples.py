@@ -1,0 +1,41 @@
+"""Each example runs, as a script, and its loss falls."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+TEXT = "façade, naïve café. " * 20
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        """What the script prints after its last loss."""
+        monkeypatch.setenv("AUTODIFF_DEVICE", "cpu")
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        *losses, rest = re.split(r"step \d+: loss (.*)\n", capsys.readouterr().out)[1:]
+        assert float(losses[-1]) < 0.7 * float(losses[0])
+        return rest
+
+    return run
+
+
+def test_gpt_samples_the_characters_of_its_text(run, tmp_path):
+    (file := tmp_path / "text.txt").write_text(TEXT, encoding="utf-8")
+    sizes = "--steps 60 --batch 8 --context 8 --width 16 --heads 2 --layers 1 --sample 30"
+    sample = run("gpt.py", str(file), *sizes.split()).removesuffix("\n")
+    assert len(sample) == 30 and set(sample) <= set(TEXT)
+
+
+def test_vae_draws_digits(run):
+    picture = run("vae.py", "--steps", "60")
+    assert len(picture.splitlines()) == 8 and {"*", " "} <= set(picture)
+
+
+def test_pinn_nears_the_exact_solution(run):
+    assert float(run("pinn.py", "--steps", "100").split()[-1]) < 0.05
