@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -69,6 +70,14 @@ class Backend(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for queued work, and raise any fault that a kernel has reported."""
+
+    def timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        """Do some work on this device and wait for it. Gives its result and its seconds."""
+        self.synchronize()
+        start = time.perf_counter()
+        result = work()
+        self.synchronize()
+        return result, time.perf_counter() - start
 
     def memory_stats(self) -> dict[str, int]:
         """Bytes `allocated` to live buffers and `reserved` from the driver, as far as the backend knows."""

@@ -6,7 +6,7 @@ import numbers
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 class _Active(threading.local):
     capture: Capture | None = None
+    profile: Any = None
 
 
 active = _Active()
@@ -54,12 +55,18 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
     if call is None:
         if (mended := _mend_operands(primitive, operands)) is not None:
             return run(primitive, mended, attrs)
+        if active.capture is not None and any(_varies(x) for x in operands):
+            return active.capture.record_varying(primitive, operands)
         call = _check(signature)
     if active.capture is not None:
         return active.capture.record(call, operands)
     if call.launch is None:
         call.launch = backend_for(call.result.device).prepare(call)
-    buffer = call.launch([(x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x for x in operands])
+    places = [(x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x for x in operands]
+    if active.profile is None:
+        buffer = call.launch(places)
+    else:
+        buffer = active.profile.timed(f"{primitive} {call.result}", call.result.device, partial(call.launch, places))
     return new_tensor(Storage(buffer, call.result), call.result)
 
 
@@ -89,7 +96,8 @@ def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] |
     mended = []
     for position, x in enumerate(operands):
         if not isinstance(x, DispatchTensor):
-            x = as_number(x, primitive.name)
+            stays = _varies(x) and active.capture is not None and isinstance(primitive, primitives.Elementwise)
+            x = x if stays else as_number(x, primitive.name)
         elif x.device is not home:
             if x.device is not CPU or (x.ndim and primitive.operand_name(position) != "index"):
                 raise DeviceError(
@@ -99,6 +107,10 @@ def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] |
             x = move(x, home)
         mended.append(x)
     return None if all(new is old for new, old in zip(mended, operands)) else mended
+
+
+def _varies(x: Any) -> bool:
+    return hasattr(type(x), "varies")  # see `dispatch.graph.varying`
 
 
 def as_number(value: Any, operation: str) -> dtypes.Scalar:
@@ -157,16 +169,22 @@ def _prepare_write(target: Layout, source: Layout, for_real: bool) -> Callable[[
 
 def move(tensor: DispatchTensor, device: Device) -> Any:
     """A row-major copy on `device`, by the transfer matrix."""
-    destination = backend_for(device)
-    _require_dtype(destination, tensor.dtype)
+    _require_dtype(backend_for(device), tensor.dtype)
     result = layout_of(tensor.shape, tensor.dtype, device)
     if active.capture is not None:
         return active.capture.move(tensor, result)
     if not tensor.layout.contiguous:
         tensor = copy(tensor)
-    route = route_between(tensor.device.type, device.type)
-    place = (tensor.storage.buffer, tensor.offset)
-    return wrap(route.move(backend_for(tensor.device), destination, place, tensor.layout.dense), result)
+    return wrap(transfer((tensor.storage.buffer, tensor.offset), tensor.layout.dense, device), result)
+
+
+def transfer(place: Place, layout: Layout, device: Device) -> Any:
+    """A buffer on `device` with a copy of a contiguous run of elements."""
+    route = route_between(layout.device.type, device.type)
+    work = partial(route.move, backend_for(layout.device), backend_for(device), place, layout)
+    if active.profile is None:
+        return work()
+    return active.profile.timed(f"transfer of {layout} from {layout.device}: {route}", device, work)
 
 
 def from_host(array: np.ndarray, device: Device) -> Any:

@@ -27,13 +27,12 @@ class Disabled:
 class Enabled:
     """The context of a tracked tensor. It owns the tensor's graph node, which is opaque here."""
 
-    __slots__ = ("checkpointing", "node", "recipe")
+    __slots__ = ("checkpointing", "node")
     enabled = True
 
     def __init__(self, node: Any, checkpointing: Checkpointing = "none") -> None:
         self.node = node
         self.checkpointing = checkpointing
-        self.recipe: Any = None  # under "balanced": how to compute the value again
 
     def __repr__(self) -> str:
         return f"Enabled(checkpointing={self.checkpointing!r})"

@@ -52,6 +52,12 @@ def stored(tensor: Tensor) -> Tensor | None:
     return grad
 
 
+def exists(tensor: Tensor) -> bool:
+    """Whether `.grad` is set, without copying it out."""
+    grad = getattr(tensor, "_grad", None)
+    return (grad.tensor if isinstance(grad, Lent) else grad) is not None
+
+
 def store(tensor: Tensor, grad: Tensor | Lent | None) -> None:
     if isinstance(old := getattr(tensor, "_grad", None), Lent):
         old.loan.intact = False

@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,15 @@ class Capture:
             computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands], user_line())
         )
 
+    def record_varying(self, primitive: P.Primitive, operands: Sequence[Any]) -> Any:
+        """Record an elementwise primitive, with each varying float fed at the precision that a constant would have."""
+        call = primitive.check(tuple(x.layout if isinstance(x, DispatchTensor) else x.__class__ for x in operands), ())
+        fed = [
+            self.feed(x.read, layout_of((), dtype, call.result.device)) if hasattr(type(x), "varies") else x
+            for x, dtype in zip(operands, call.dtypes)
+        ]
+        return self.record(replace(call, operands=tuple(getattr(x, "layout", type(x)) for x in fed)), fed)
+
     def move(self, tensor: DispatchTensor, result: Layout) -> Any:
         dense = execute.copy(tensor)
         return (
@@ -122,13 +131,17 @@ class Capture:
                 self._tensor(computed(call, [Use(old), self.use(source)], user_line())).storage
             )
 
+    def is_real(self, tensor: DispatchTensor) -> bool:
+        """Whether a tensor exists outside the capture."""
+        return not isinstance(tensor.storage, CapturedStorage) or any(tensor is other for other, _ in self._rebound)
+
     def keeps_address(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
         """Prepare for `tensor.data = values`. If true, the caller writes `values` instead of sharing them.
 
         A replay cannot give a real tensor another storage. So it gets a recorded one for now, whose last
-        contents `restore` writes to the real one.
+        contents `settle` writes to the real one.
         """
-        if isinstance(tensor.storage, CapturedStorage) and all(tensor is not other for other, _ in self._rebound):
+        if not self.is_real(tensor):
             return False
         if (values.shape, values.dtype, values.device) != (tensor.shape, tensor.dtype, tensor.device):
             raise CaptureError(
@@ -166,29 +179,34 @@ class Capture:
         return seed, counter
 
     def assume(self, read: Callable[[], Any]) -> Any:
-        self.assumptions.append((read, answer := read()))
+        if (pair := (read, answer := read())) not in self.assumptions[:16]:  # the few that every operation repeats
+            self.assumptions.append(pair)
         return answer
 
-    def restore(self) -> None:
-        """Undo what recording did to real tensors. Call it once the function has returned or raised."""
+    def settle(self) -> None:
+        """Give back their storages to the real tensors whose `.data` was set, with a write of their last values."""
         with execute.capturing(self):
             while self._rebound:
                 tensor, real = self._rebound.pop()
                 execute.write(real, tensor)
                 tensor.storage, tensor.layout, tensor.offset = real.storage, real.layout, real.offset
+
+    def restore(self) -> None:
+        """Undo what recording did to real tensors. Call it once nothing more is to be recorded."""
+        self.settle()
         for storage, writes in self._writes_before.items():
             storage.writes = writes
 
-    def graph(self, results: Sequence[Storage], kept: Sequence[Storage] = ()) -> Graph:
-        """The function that has been recorded, with these storages as its outputs."""
+    def graph(self, results: Sequence[Node], kept: Sequence[Node] = ()) -> Graph:
+        """The function that has been recorded, with these nodes as its outputs."""
         inputs = {**self.arguments, **self.state}
         return Graph(
             list(self.nodes),
             arguments=list(self.arguments.values()),
             state=list(self.state.values()),
             feeds=[self.values[feed.storage] for feed in self.feeds.values()],
-            results=[self.values[storage] for storage in results],
-            kept=[self.values[storage] for storage in kept],
+            results=list(results),
+            kept=list(kept),
             updates={
                 node: self.values[storage] for storage, node in inputs.items() if self.values[storage] is not node
             },

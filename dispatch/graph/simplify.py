@@ -14,9 +14,16 @@ def simplify(graph: Graph) -> Graph:
     return without_dead_nodes(_shared(without_dead_nodes(graph)))
 
 
-def rewritten(graph: Graph, rewrite: Callable[[Node, list[Node]], Node]) -> Graph:
+def _kept(node: Node, nodes: list[Node]) -> Node:
+    nodes.append(node)
+    return node
+
+
+def rewritten(
+    graph: Graph, rewrite: Callable[[Node, list[Node]], Node] = _kept, replacements: dict[Node, Node] | None = None
+) -> Graph:
     """Pass each node through `rewrite(node, nodes)`, which returns its replacement and appends what is new."""
-    new: dict[Node, Node] = {}
+    new = dict(replacements or {})
     nodes: list[Node] = []
     for node in graph.nodes:
         changed = any(new[operand] is not operand for _, operand, _ in node.uses())

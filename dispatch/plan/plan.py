@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 
 from dispatch.devices import Device
@@ -90,9 +89,7 @@ class Plan:
             if isinstance(step, Move):
                 lines.append(f"      transfer of {step.layout} from {step.layout.device}")
                 continue
-            shapes = ", ".join("x".join(str(v.args[0].high) for v in (*k.axes, k.inner) if v) for k in step.parts)
-            fused = " ".join(name + f"*{n}" * (n > 1) for name, n in Counter(step.operations).items())
-            lines.append(f"{next(numbers):4}  {step.name} [{shapes}]: {fused}")
+            lines.append(f"{next(numbers):4}  {step}")
         state, kept, results = (
             sum(node.layout.nbytes for node in nodes) for nodes in (graph.state, graph.kept, graph.results)
         )

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import struct
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dispatch import dtypes
+from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout, layout_of
@@ -17,20 +20,14 @@ from dispatch.plan.plan import Plan
 from dispatch.plan.steps import Launch
 from dispatch.plan.tasks import Move
 from dispatch.registry import backend_for
-from dispatch.transfer import route_between
 
 
 def _allocate(layout: Layout) -> Any:
     return backend_for(layout.device).allocate(layout)
 
 
-def _transfer(place: tuple[Any, int], layout: Layout, result: Layout) -> Any:
-    route = route_between(layout.device.type, result.device.type)
-    return route.move(backend_for(layout.device), backend_for(result.device), place, layout)
-
-
 class Replay:
-    """A plan bound to its state. Calls must not overlap, since they share its memory."""
+    """A plan bound to its state. Calls share its memory, so a caller holds `lock`."""
 
     def __init__(self, plan: Plan, state: Sequence[Any]) -> None:
         graph = plan.graph
@@ -41,12 +38,21 @@ class Replay:
             if node.source is Source.CONSTANT:
                 self.bound[node] = backend_for(node.layout.device).upload(node.data)
         self.kept = [self.bound[node] for node in graph.kept]
+        self._packers = [
+            struct.Struct(f"{n.layout.size}{'d' if n.layout.dtype.is_floating_point else 'q'}") for n in graph.feeds
+        ]
+        self._fed = [b""] * len(graph.feeds)
+        self.lock = threading.Lock()
 
     def feed(self, position: int, numbers: Sequence[Any]) -> None:
-        """Set the numbers of one feed, for the calls from now on."""
-        node = self.plan.graph.feeds[position]
-        with np.errstate(over="ignore"):
-            array = np.array(numbers, node.layout.dtype.numpy)
+        """Set the numbers of one feed. They travel only if they have changed."""
+        if (packed := self._packers[position].pack(*numbers)) != self._fed[position]:
+            node = self.plan.graph.feeds[position]
+            with np.errstate(over="ignore"):
+                self._overwrite(node, np.array(numbers).astype(node.layout.dtype.numpy))
+            self._fed[position] = packed
+
+    def _overwrite(self, node: Node, array: np.ndarray) -> None:
         backend_for(node.layout.device).overwrite(self.bound[node], array)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -95,16 +101,24 @@ class KernelReplay(Replay):
         source, result = self.plan.memory.slots[move.source], self.plan.memory.slots[move.result]
 
         def run(slots: list[Any]) -> None:
-            slots[result] = _transfer((slots[source], move.offset), move.layout, self._layouts[result])
+            slots[result] = execute.transfer((slots[source], move.offset), move.layout, self._layouts[result].device)
 
         return run
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         results = [allocate(layout) for allocate, layout in self._results]
         slots = arguments + results if self._one_segment else arguments + results + self._slots[self._per_call :]
-        for stage in self._stages:
+        for stage in self._stages if execute.active.profile is None else self._timed_stages:
             stage(slots)
         return results
+
+    @cached_property
+    def _timed_stages(self) -> list[Callable[[list[Any]], None]]:
+        return [self._move(step) if isinstance(step, Move) else self._timed(step) for step in self.plan.steps]
+
+    def _timed(self, launch: Launch) -> Callable[[list[Any]], None]:
+        run, name = self._segment([launch]), str(launch)
+        return lambda slots: execute.active.profile.timed(name, launch.device, lambda: run(slots))
 
 
 class PrimitiveReplay(Replay):
@@ -116,9 +130,8 @@ class PrimitiveReplay(Replay):
         self._readers.update(plan.graph.updates.keys())
         self._checked = {n.layout.device for n in plan.graph.nodes if n.call and n.call.primitive in P.FAULTS}
 
-    def feed(self, position: int, numbers: Sequence[Any]) -> None:
-        node = self.plan.graph.feeds[position]
-        self.bound[node] = backend_for(node.layout.device).upload(np.array(numbers, node.layout.dtype.numpy))
+    def _overwrite(self, node: Node, array: np.ndarray) -> None:
+        self.bound[node] = backend_for(node.layout.device).upload(array)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         graph, unread = self.plan.graph, self._readers.copy()
@@ -146,7 +159,7 @@ def _run(node: Node, operands: list[Any]) -> Any:
     assert call is not None
     layouts: Any = call.operands
     if call.primitive is P.transfer:
-        return _transfer(operands[0], layouts[0], node.layout)
+        return execute.transfer(operands[0], layouts[0], node.layout.device)
     if call.primitive is P.splice:
         (strides, offset), source = call.attrs, layouts[1]
         result = backend.prepare(P.cast.check(layouts[:1], (source.dtype,)))(operands[:1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -60,6 +61,14 @@ class Launch:
     @property
     def source(self) -> str:
         return backend_for(self.device).source(self)
+
+    def __str__(self) -> str:
+        loops = Counter("x".join(str(ix.extent(v)) for v in (*k.axes, k.inner) if v) for k in self.parts)
+        return f"{self.name} [{_counted(loops)}]: {_counted(Counter(self.operations))}"
+
+
+def _counted(counts: Counter[str]) -> str:
+    return " ".join(name + f"*{count}" * (count > 1) for name, count in counts.items())
 
 
 def launch_of(device: Device, kernels: list[Kernel], nodes: list[Node], homes: dict[Buffer, Buffer]) -> Launch:

@@ -11,6 +11,7 @@ import numpy as np
 from dispatch.layout import Shape
 
 _ERF_KNOTS_PER_UNIT, _ERF_SATURATES = 1024, 6
+_ERF_BLOCK = 1 << 14
 _SUM_BLOCK = 256
 _SHORT = 16
 
@@ -27,6 +28,12 @@ def _erf_table(dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def erf(a: Any) -> Any:
+    if a.size > _ERF_BLOCK:  # in blocks, the temporaries stay in cache
+        result = np.empty_like(a, order="C")
+        flat, out = a.reshape(-1), result.reshape(-1)
+        for start in range(0, a.size, _ERF_BLOCK):
+            out[start : start + _ERF_BLOCK] = erf(flat[start : start + _ERF_BLOCK])
+        return result
     highest, *others = _erf_table(a.dtype)
     position = np.minimum(np.abs(a), _ERF_SATURATES) * _ERF_KNOTS_PER_UNIT
     nearest = np.rint(position)

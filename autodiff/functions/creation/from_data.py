@@ -126,6 +126,8 @@ def _shared_layout(array: np.ndarray) -> Layout | None:
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A CPU tensor that shares an array's memory. A read-only, reversed or byte-swapped array is copied."""
+    if isinstance(ndarray, DispatchTensor) and execute.active.capture is not None:
+        return ndarray  # a compiled function is given its NumPy arguments as tensors
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")
     layout = _shared_layout(ndarray)

@@ -159,7 +159,7 @@ def _block(kernel: Kernel, t: Tiling, ks: list[Expr], depth: int, scope: Scope) 
                 {stage}
                 for (idx column = 0; column < columns; column += {t.width}) {{
                     {kind} *next = panels + column * {depth};
-                    {kind}_vector {", ".join(f"{total} = {{0}}" for totals in tile for total in totals)};
+                    {kind}_vector {", ".join(f"{total} = ZERO({kind}_vector)" for totals in tile for total in totals)};
                     {nest(scope.inside(), ks, [], multiply, bounds=bounds)}
                     {chr(10).join(spills)}
                 }}

@@ -13,7 +13,7 @@ from backends.codegen.dialects import Machine
 from backends.codegen.loops.nests import dealt, names, nest, refined, wanted_blocks, work_of
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
-from dispatch.ir.expr import Expr
+from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
 from dispatch.ir.values import substitute
 
@@ -30,7 +30,9 @@ def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[li
     if len(variables) < 2 or ix.extent(variables[-1]) > _UNROLLED:
         return variables, [[body] for body in bodies], step.stores
     *rest, tail = variables
-    copies = [substitute(bodies + roots_of(step.stores), {tail: ix.as_index(n)}) for n in range(ix.extent(tail))]
+    roots = bodies + roots_of(step.stores)
+    earlier = {expr: expr for expr in walk(roots) if expr.op == "reduce"}  # they have their own loop over `tail`
+    copies = [substitute(roots, earlier | {tail: ix.as_index(n)}) for n in range(ix.extent(tail))]
     stores = [Store(s.buffer, new[s.address], new[s.value], new[s.mask]) for new in copies for s in step.stores]
     return rest, [[new[body] for new in copies] for body in bodies], stores
 

@@ -19,6 +19,7 @@ typedef float float_vector __attribute__((vector_size(VECTOR_BYTES), aligned(4),
 typedef double double_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
 typedef float float4 __attribute__((vector_size(16), aligned(4), may_alias));
 #define LOAD4(from) (*(const float4 *)(from))
+#define ZERO(type) (type){0}
 #if defined(__clang__) || __GNUC__ >= 12
 #define PICK4(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else

@@ -1,0 +1,81 @@
+"""Describes the tensors that leave a compiled function, so that each call can make them from its own buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from autodiff.compiler import structure
+from autodiff.tensor_class import Tensor
+from dispatch.graph.capture import Capture
+from dispatch.graph.nodes import Node
+from dispatch.graph.varying import Varying
+from dispatch.layout import Layout
+from dispatch.tensor import CapturedStorage, Storage, new_tensor
+
+
+class Output(NamedTuple):
+    """A view of one of a call's storages, which are its arguments' and then its results'; or of `fixed`."""
+
+    position: int
+    layout: Layout | None  # None for an argument itself
+    offset: int = 0
+    fixed: Storage | None = None
+
+    def make(self, given: list[Tensor], arguments: list[Tensor], results: list[Storage]) -> Tensor:
+        position, layout, offset, fixed = self
+        if layout is None:
+            return given[position]
+        if fixed is None and position < len(arguments):
+            return new_tensor(arguments[position].storage, layout, arguments[position].offset + offset)
+        return new_tensor(fixed or results[position - len(arguments)], layout, offset)
+
+
+class Outputs:
+    """Gathers outputs while the captured tensors are alive, and keeps none of them."""
+
+    def __init__(self, capture: Capture, stand_ins: list[Tensor]) -> None:
+        self.outputs: list[Output] = []
+        self.results: list[Node] = []
+        self.tensors: list[Tensor] = []  # emptied by whoever finishes the trace
+        self._capture, self._stand_ins = capture, stand_ins
+        self._positions = {id(storage): n for n, storage in enumerate(capture.arguments)}
+        self._seen: dict[int, int] = {}
+
+    def result(self, node: Node) -> int:
+        """Make a node a result, and return its position among them."""
+        self.results.append(node)
+        return len(self.results) - 1
+
+    def add(self, tensor: Tensor) -> int:
+        if id(tensor) not in self._seen:
+            self._seen[id(tensor)] = len(self.outputs)
+            self.tensors.append(tensor)
+            self.outputs.append(self._describe(tensor))
+        return self._seen[id(tensor)]
+
+    def _describe(self, tensor: Tensor) -> Output:
+        storage = tensor.storage
+        if not isinstance(storage, CapturedStorage):
+            return Output(0, tensor.layout, tensor.offset, storage)
+        if id(storage) not in self._positions:
+            self._positions[id(storage)] = len(self._capture.arguments) + self.result(self._capture.contents(storage))
+        position = self._positions[id(storage)]
+        itself = position < len(self._stand_ins) and self._stand_ins[position] is tensor
+        return Output(position, None if itself else tensor.layout, tensor.offset)
+
+    def builder(self, value: Any) -> Callable[[list[Tensor]], Any]:
+        """A function that makes `value` again from one call's outputs."""
+        return structure.builder(value, self._leaf)
+
+    def _leaf(self, leaf: Any) -> Callable[[list[Tensor]], Any]:
+        if type(leaf) is Varying:
+            read = leaf.read
+            return lambda outputs: read()
+        # A real tensor is passed on as it is, unless the function made it as a view.
+        if isinstance(leaf, Tensor) and (
+            isinstance(leaf.storage, CapturedStorage) or (leaf.origin and leaf.requires_grad)
+        ):
+            return itemgetter(self.add(leaf))
+        return lambda outputs: leaf

@@ -1,0 +1,64 @@
+"""Waiting for devices, their memory, threads and precision."""
+
+from __future__ import annotations
+
+from dispatch import settings
+from dispatch.backend import Backend
+from dispatch.devices import Device, DeviceLike
+from dispatch.errors import ArgumentError
+from dispatch.plan.profiling import profile
+from dispatch.registry import backend_for, best_device, started
+
+__all__ = ["profile"]
+
+
+def _backends(device: DeviceLike | None) -> list[Backend]:
+    return started() if device is None else [backend_for(Device(device))]
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Wait for the work queued on a device, or on all in use, and raise any fault that a kernel reported."""
+    for backend in _backends(device):
+        backend.synchronize()
+
+
+def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
+    """The bytes `allocated` to live tensors and `reserved` from the driver, on a device or on the best one."""
+    return backend_for(best_device() if device is None else Device(device)).memory_stats()
+
+
+def empty_cache(device: DeviceLike | None = None) -> None:
+    """Give the memory that no tensor holds back to the drivers."""
+    for backend in _backends(device):
+        backend.empty_cache()
+
+
+def set_num_threads(threads: int) -> None:
+    """Choose how many threads compiled functions use on the CPU. NumPy's own are set by `OMP_NUM_THREADS`."""
+    if not isinstance(threads, int) or threads < 1:
+        raise ArgumentError(f"set_num_threads needs a positive integer, not {threads!r}")
+    settings.threads = threads
+
+
+def get_num_threads() -> int:
+    return settings.cpu_threads()
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """`"high"` and `"medium"` allow a product to be less exact than float32. At present none is."""
+    if precision not in ("highest", "high", "medium"):
+        raise ArgumentError(f"the precision must be 'highest', 'high' or 'medium', not {precision!r}")
+    settings.matmul_precision = precision
+
+
+def get_float32_matmul_precision() -> str:
+    return settings.matmul_precision
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Every built-in kernel already gives the same bits on every run, so this only records the wish."""
+    settings.deterministic = bool(mode)
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    return settings.deterministic

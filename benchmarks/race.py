@@ -1,0 +1,188 @@
+"""Time whole training steps of this project beside its peers, in one run.
+
+    python race.py --device cpu --entrants ours,ours-eager,torch,torch-compile,jax
+
+Every entrant lives in a process of its own and the timed rounds alternate between them,
+so a noisy machine slows all alike. `ours` is `autodiff.compile` over the whole step.
+A result counts only if its loss at the 12th step agrees with the first entrant's.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import workloads
+
+CHECKED_STEPS = 12
+
+
+def plain_step(loss_of, optimizer):
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_of(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def pool_on(T, workload, device):
+    return [tuple(T.tensor(a, device=device) for a in pair) for pair in workloads.batches(workload)]
+
+
+def prepare_ours(entrant, workload, device, tf32):
+    import autodiff
+
+    if tf32:
+        autodiff.set_float32_matmul_precision("high")
+    step = plain_step(*workloads.build(autodiff, workload, device))
+    return (step if entrant == "ours-eager" else autodiff.compile(step)), pool_on(autodiff, workload, device)
+
+
+def prepare_torch(entrant, workload, device, tf32):
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = True
+    graphed = "graph" in entrant
+    options = {} if entrant == "torch" else {"fused": True, "capturable": graphed}
+    loss_of, optimizer = workloads.build(torch, workload, device, **options)
+    # torch.compile takes neither second derivatives nor nn.LSTM.
+    if "compile" in entrant and workload not in ("pinn", "lstm"):
+        loss_of = torch.compile(loss_of)
+    step, pool = plain_step(loss_of, optimizer), pool_on(torch, workload, device)
+    return (as_cuda_graph(torch, step, pool[0]) if graphed else step), pool
+
+
+def as_cuda_graph(torch, step, example):
+    """Three ordinary steps, then the whole step recorded once and replayed."""
+    slots, graph, side = [t.clone() for t in example], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    calls, loss = 0, None
+
+    def replay(x, y):
+        nonlocal calls, loss
+        calls += 1
+        slots[0].copy_(x)
+        slots[1].copy_(y)
+        if calls <= 3:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(side):
+                result = step(*slots)
+            torch.cuda.synchronize()
+            return result
+        if loss is None:
+            with torch.cuda.graph(graph, stream=side):
+                loss = step(*slots)
+        graph.replay()
+        return loss
+
+    return replay
+
+
+def prepare(entrant, workload, device, tf32):
+    if entrant.startswith("ours"):
+        return prepare_ours(entrant, workload, device, tf32)
+    if entrant.startswith("torch"):
+        return prepare_torch(entrant, workload, device, tf32)
+    if entrant == "jax":
+        os.environ["JAX_PLATFORMS"] = device
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "tensorfloat32" if tf32 else "highest"
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        import with_jax
+
+        return with_jax.prepare(workload)
+    os.environ["DEV"] = {"cpu": "CPU", "cuda": "CUDA", "opencl": "CL"}[device.split(":")[0]]
+    import with_tinygrad
+
+    return with_tinygrad.prepare(workload)
+
+
+def serve(entrant, workload, device, tf32):
+    """Warm up and report the checked loss, then time one round for each line read."""
+    step, pool = prepare(entrant, workload, device, tf32)
+
+    def run(steps):
+        start = time.perf_counter()
+        for i in range(steps):
+            loss = step(*pool[i % len(pool)])
+        return loss.item(), time.perf_counter() - start
+
+    loss, warm_up = run(CHECKED_STEPS)
+    print(json.dumps({"loss": loss, "warm_up_s": warm_up}), flush=True)
+    steps = 0
+    for line in sys.stdin:
+        steps = steps or max(3, int(float(line) / (run(8)[1] / 8)))
+        print(json.dumps(run(steps)[1] / steps * 1e6), flush=True)
+
+
+def answer(worker):
+    line = worker.stdout.readline()
+    return json.loads(line) if line else None
+
+
+def start(entrant, workload, args):
+    command = [sys.executable, __file__, "--serve", entrant, "--workloads", workload, "--device", args.device]
+    return subprocess.Popen(command + ["--tf32"] * args.tf32, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def race(workers, args):
+    """Return {entrant: its figures} for one workload; an entrant that died is left out."""
+    results = {name: ready for name, worker in workers.items() if (ready := answer(worker))}
+    times = {name: [] for name in results}
+    for _ in range(args.rounds):
+        for name in results:
+            time.sleep(0.05)  # lets the last entrant's threads stop spinning
+            print(args.seconds, file=workers[name].stdin, flush=True)
+            times[name].append(answer(workers[name]))
+    for worker in workers.values():
+        worker.communicate()
+    first = next(iter(results.values()), None)
+    for name, result in results.items():
+        result["step_us"] = statistics.median(times[name])
+        result["agrees"] = abs(result["loss"] - first["loss"]) <= (2e-2 if args.tf32 else 2e-3) * abs(first["loss"])
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or opencl[:N]")
+    parser.add_argument(
+        "--entrants",
+        default="torch,jax,ours",
+        help="of ours, ours-eager, torch, torch-compile, torch-graph, torch-compile-graph, jax, tinygrad",
+    )
+    parser.add_argument("--workloads", default=",".join(workloads.NAMES))
+    parser.add_argument("--tf32", action="store_true", help="let every entrant use TF32 products")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.25, help="length of one round")
+    parser.add_argument("--json", help="also write the figures to this file")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        return serve(args.serve, args.workloads, args.device, args.tf32)
+
+    table = {}
+    for workload in args.workloads.split(","):
+        entrants = args.entrants.split(",")
+        table[workload] = race({name: start(name, workload, args) for name in entrants}, args)
+        for name in entrants:
+            if r := table[workload].get(name):
+                verdict = "" if r["agrees"] else "  LOSS DIFFERS"
+                figures = (
+                    f"{r['step_us']:10.1f} us/step  warm-up {r['warm_up_s']:6.2f} s  loss {r['loss']:.5f}{verdict}"
+                )
+            else:
+                figures = "    failed"
+            print(f"{workload:5} {name:20}{figures}", flush=True)
+        if args.json:
+            with open(args.json, "w") as file:
+                json.dump(table, file, indent=1)
+
+
+if __name__ == "__main__":
+    main()
