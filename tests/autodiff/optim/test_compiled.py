@@ -9,6 +9,8 @@ import autodiff as ad
 from autodiff.optim import lr_scheduler
 from tests.autodiff.optim.test_optimizers import RECIPES, descend, start, values
 
+ONE_CAPTURE = 2  # runs of a step's Python: the first call records it, and the second checks the record
+
 
 def run(name, compiled, between, device="cpu", steps=5):
     """The parameters after each step, and how often the step's Python ran."""
@@ -44,13 +46,14 @@ def one_cycle(optimizer):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_one_capture_serves_a_whole_schedule(name):
-    assert assert_as_eager(name, one_cycle) == 1
+    assert assert_as_eager(name, one_cycle) == ONE_CAPTURE
 
 
 def test_a_schedule_on_each_device(device):
-    assert assert_as_eager("AdamW", one_cycle, device) == 1
+    assert assert_as_eager("AdamW", one_cycle, device) == ONE_CAPTURE
 
 
+@pytest.mark.filterwarnings("ignore:step is running eagerly")
 def test_an_own_optimizer_follows_its_settings():
     assert_as_eager("own", one_cycle)
 

@@ -30,6 +30,8 @@ class Momentum(optim.Optimizer):
     def step(self):
         for group in self.param_groups:
             for p in group["params"]:
+                if p.grad is None:
+                    continue
                 state = self.state[p]
                 if not state:
                     state["velocity"] = ad.zeros_like(p)

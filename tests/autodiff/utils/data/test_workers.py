@@ -48,6 +48,16 @@ def test_workers_change_no_batch_even_once_a_driver_has_started(device):
     assert two_epochs(2) == two_epochs(0)
 
 
+def test_a_forked_worker_is_refused_its_parents_gpu(device):
+    held = ad.ones(8, device=device)
+    loader = loader_of(Computed(lambda i: held[i] + i), 8, multiprocessing_context="fork")
+    if device.type == "cpu":
+        assert listed(loader) == [list(range(1, 9))]
+    else:
+        with pytest.raises(ad.AutodiffError, match="fork"):
+            list(loader)
+
+
 def test_they_read_ahead_and_no_further():
     started = multiprocessing.Semaphore(0)
 
