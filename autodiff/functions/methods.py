@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from autodiff.autograd.mutation import in_place
 from autodiff.functions import conversion, creation, indexing, linalg, pointwise, reductions, shapes
+from autodiff.functions.conversion import exchange
 from autodiff.functions.creation import legacy, sampling
 from autodiff.functions.pointwise.forms import operator
 from dispatch import dtypes
@@ -52,6 +53,8 @@ class Methods(DispatchTensor):
     numpy = conversion.numpy
     item = conversion.item
     tolist = conversion.tolist
+    __dlpack__, __dlpack_device__ = exchange.dlpack, exchange.dlpack_device
+    __cuda_array_interface__ = property(exchange.cuda_array_interface)
     type = legacy.type_of
     bool = conversion.caster(dtypes.bool)
     byte = conversion.caster(dtypes.uint8)

@@ -9,6 +9,7 @@ from autodiff.functions.arguments import (
     set_default_device,
 )
 from autodiff.functions.conversion import *
+from autodiff.functions.conversion.exchange import *
 from autodiff.functions.creation import *
 from autodiff.functions.creation.legacy import *
 from autodiff.functions.creation.sampling import *
@@ -31,7 +32,7 @@ __all__ = [
     # Conversion and dtypes
     "clone", "detach", "is_tensor", "is_floating_point", "is_complex", "numel", "finfo", "iinfo", "promote_types",
     "result_type", "can_cast", "set_printoptions", "contiguous_format", "preserve_format", "channels_last",
-    "conj", "real",
+    "conj", "real", "from_dlpack", "to_dlpack",
     # Shapes
     "reshape", "flatten", "ravel", "unflatten", "permute", "swapdims", "swapaxes", "movedim", "moveaxis",
     "broadcast_to", "narrow", "select", "split", "chunk", "tensor_split", "hsplit", "vsplit", "unbind", "flip",

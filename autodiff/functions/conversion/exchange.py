@@ -1,0 +1,219 @@
+"""Sharing memory with other libraries, by DLPack and `__cuda_array_interface__`.
+
+All of the project's work on a GPU is queued on the legacy default stream, which both protocols call 1.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import weakref
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from dispatch import dtypes, execute, registry
+from dispatch.backend import Backend
+from dispatch.devices import CPU, Device, DeviceLike
+from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError, AutodiffError, DeviceUnavailableError, DTypeError
+from dispatch.layout import layout_of, row_major
+from dispatch.registry import backend_for
+from dispatch.tensor import DispatchTensor, Storage, new_tensor
+
+if TYPE_CHECKING:
+    from autodiff.tensor_class import Tensor
+
+__all__ = ["from_dlpack", "to_dlpack"]
+
+_HOST, _GPU, _PINNED_HOST = 1, 2, 3  # DLPack's device types
+_OUR_STREAM, _NO_WAITING = 1, -1
+_BFLOAT = 4
+_CATEGORIES = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
+_READ_ONLY = 1
+# A capsule keeps the address of its name, so these must outlive it.
+_USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
+
+
+class ExchangeError(AutodiffError, BufferError, RuntimeError):
+    """Memory cannot be shared as asked."""
+
+
+class _Description(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
+    _fields_ = [
+        ("data", ctypes.c_void_p), ("device_type", ctypes.c_int32), ("device_index", ctypes.c_int32),
+        ("ndim", ctypes.c_int32), ("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)), ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    ]  # fmt: skip
+
+
+class _Managed(ctypes.Structure):
+    _fields_ = [("tensor", _Description), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p)]
+    major, flags = 1, 0
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = [
+        ("major", ctypes.c_uint32), ("minor", ctypes.c_uint32), ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p), ("flags", ctypes.c_uint64), ("tensor", _Description),
+    ]  # fmt: skip
+
+
+def _capsule_function(name: str, result: Any, *more: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *more)((f"PyCapsule_{name}", ctypes.pythonapi))
+
+
+_name_of = _capsule_function("GetName", ctypes.c_char_p)
+_pointer_of = _capsule_function("GetPointer", ctypes.c_void_p, ctypes.c_char_p)
+_rename = _capsule_function("SetName", ctypes.c_int, ctypes.c_char_p)
+_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+
+
+def _opened(capsule: Any) -> _Managed | _Versioned:
+    if (name := _name_of(capsule)) not in _USED_NAMES:
+        raise ArgumentError(f"from_dlpack: this capsule is named {name!r}; a DLPack capsule can be used only once")
+    managed = (_Managed if name == b"dltensor" else _Versioned).from_address(_pointer_of(capsule, name))
+    if managed.major != 1:
+        raise ExchangeError(f"from_dlpack: DLPack {managed.major} is newer than version 1, which is supported")
+    return managed
+
+
+# Out
+
+
+def _exported(tensor: Tensor) -> Any:
+    execute.refuse_capture("sharing a tensor with another library", "return the tensor and share it outside")
+    if tensor.requires_grad:
+        raise ExchangeError("a tensor that requires grad cannot be shared with another library; .detach() it")
+    return backend_for(tensor.device).export((tensor.storage.buffer, tensor.offset), tensor.layout)
+
+
+def dlpack_device(self: Tensor) -> tuple[int, int]:
+    """What DLPack calls to learn where a tensor is."""
+    if (device_type := backend_for(self.device).dlpack_type) is None:
+        raise ExchangeError(f"a tensor on {self.device} cannot be shared by DLPack; use .cpu() first")
+    return device_type, self.device.index
+
+
+def dlpack(
+    self: Tensor, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+) -> Any:
+    """What another library's `from_dlpack` calls. Work that it queues on `stream` sees all that was queued here."""
+    moves = dl_device is not None and tuple(dl_device) == (_HOST, 0) and self.device is not CPU
+    # Some libraries abort on a negative stride, and none knows of a storage that refuses writes.
+    unshareable = self.storage.refusal or min(self.layout.strides, default=0) < 0
+    if (moves or unshareable) and copy is False:
+        raise ExchangeError(f"this {self.layout} on {self.device} can only be copied, and copy=False was given")
+    if (moves or unshareable or copy) and not self.requires_grad:
+        self = execute.move(self, CPU) if moves else execute.copy(self)
+    array, where = _exported(self), dlpack_device(self)
+    if dl_device is not None and tuple(dl_device) != where:
+        raise ExchangeError(f"a tensor on {self.device} cannot be shared as DLPack device {dl_device}; move it first")
+    if where[0] != _HOST:
+        if stream not in (None, _OUR_STREAM, _NO_WAITING):
+            backend_for(self.device).synchronize()  # the array's library would wait for its own current stream
+        stream = _NO_WAITING
+    capsule = array.__dlpack__(stream=stream, **({"max_version": max_version} if max_version else {}))
+    if self.dtype is dtypes.bfloat16:
+        _opened(capsule).tensor.code = _BFLOAT
+    return capsule
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """A DLPack capsule that shares a tensor's memory. Most libraries take the tensor itself."""
+    return dlpack(tensor)
+
+
+def cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    """What CuPy and Numba read. Only a tensor on a CUDA device has it."""
+    if backend_for(self.device).dlpack_type != _GPU:
+        raise AttributeError(f"a tensor on {self.device} has no __cuda_array_interface__; use .cuda() first")
+    if self.dtype is dtypes.bfloat16:
+        raise DTypeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack, or .float()")
+    return {**_exported(self).__cuda_array_interface__, "version": 3, "stream": _OUR_STREAM}
+
+
+# In
+
+
+def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
+
+    Read-only or reversed memory is copied. An object with only `__cuda_array_interface__` is taken too.
+    """
+    execute.refuse_capture("from_dlpack", "convert outside, and pass the tensor in")
+    is_ours = isinstance(ext_tensor, DispatchTensor)
+    tensor, shareable = (ext_tensor.detach(), True) if is_ours else _taken(_capsule(ext_tensor))
+    target = tensor.device if device is None else Device(device)
+    if target is tensor.device and shareable and not copy:
+        return tensor
+    if copy is False:
+        raise ExchangeError(f"from_dlpack: this {tensor.layout} can only be copied to {target}, and copy is False")
+    return execute.copy(tensor) if target is tensor.device else execute.move(tensor, target)
+
+
+def _capsule(source: Any) -> Any:
+    """A capsule whose memory is ready for work on our stream."""
+    if type(source).__name__ == "PyCapsule":
+        return source
+    if not hasattr(source, "__dlpack__"):
+        if not hasattr(source, "__cuda_array_interface__"):
+            raise DTypeError(f"from_dlpack: a {type(source).__name__} has no __dlpack__; use autodiff.tensor()")
+        source = _backend(_GPU, 0).array_module().asarray(source)  # type: ignore[union-attr]
+    stream = {"stream": _OUR_STREAM} if source.__dlpack_device__()[0] == _GPU else {}
+    try:
+        return source.__dlpack__(**stream, max_version=(1, 0))
+    except TypeError:  # from before DLPack had versions
+        return source.__dlpack__(**stream)
+
+
+def _backend(device_type: int, index: int) -> Backend:
+    if device_type in (_HOST, _PINNED_HOST):
+        return backend_for(CPU)
+    for kind in registry.kinds():
+        with contextlib.suppress(DeviceUnavailableError):
+            if (backend := backend_for(Device(kind, index))).dlpack_type == device_type:
+                return backend
+    raise ExchangeError(f"from_dlpack: no device here is DLPack's ({device_type}, {index}); see `autodiff devices`")
+
+
+def _dtype(described: _Description) -> DType:
+    category = _CATEGORIES.get(described.code, f"DLPack type {described.code} of ")
+    name = "bool" if (category, described.bits) == ("bool", 8) else f"{category}{described.bits}"
+    return dtypes.as_dtype(name if described.lanes == 1 else f"{name} x {described.lanes}")
+
+
+class _Loan(SimpleNamespace):
+    """Another library's memory, described for an array module. It is given back when this is dropped."""
+
+
+def _taken(capsule: Any) -> tuple[Tensor, bool]:
+    """A view of a capsule's memory, and whether it is fit to be handed out."""
+    managed = _opened(capsule)
+    described = managed.tensor
+    dtype, backend = _dtype(described), _backend(described.device_type, described.device_index)
+    shape = tuple(described.shape[n] for n in range(described.ndim))
+    strides = tuple(described.strides[: len(shape)]) if described.strides else row_major(shape)
+    address = (described.data or 0) + described.byte_offset
+    if address % dtype.itemsize:
+        raise ExchangeError(f"from_dlpack: the memory is not aligned for {dtype.name}; copy the array first")
+    loan = _Loan()
+    _rename(capsule, _USED_NAMES[_name_of(capsule)])
+    if managed.deleter:
+        weakref.finalize(loan, _Deleter(managed.deleter), ctypes.addressof(managed)).atexit = False
+
+    layout = layout_of(shape, dtype, backend.device, strides)
+    if not layout.size:
+        return new_tensor(Storage(backend.allocate(layout.dense), layout.dense), layout.dense), True
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides)]
+    before, span = -sum(reach for reach in reaches if reach < 0), 1 + sum(map(abs, reaches))
+    interface = {"version": 3, "shape": (span * dtype.itemsize,), "typestr": "|u1"}
+    interface["data"] = (address - before * dtype.itemsize, False)
+    setattr(loan, "__array_interface__" if backend.dlpack_type == _HOST else "__cuda_array_interface__", interface)
+    array = backend.array_module().asarray(loan)  # type: ignore[union-attr]
+    buffer = backend.adopt(array.view(dtype.numpy) if backend.dlpack_type == _HOST else array)
+    storage = Storage(buffer, layout_of((span,), dtype, backend.device))
+    tensor = new_tensor(storage, layout.dense if layout.contiguous else layout, before)
+    return tensor, not before and not managed.flags & _READ_ONLY

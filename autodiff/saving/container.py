@@ -1,0 +1,79 @@
+"""The safetensors container: the length of a JSON header, the header, and then each tensor's bytes."""
+
+from __future__ import annotations
+
+import json
+from typing import IO, Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+
+from autodiff.tensor_class import Tensor
+from dispatch.errors import FileFormatError
+
+METADATA = "__metadata__"
+DTYPES = {
+    "BOOL": np.dtype(bool),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+}
+CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+
+
+def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> None:
+    """Write tensors and arrays one at a time. The `safetensors` package would hold them all on the host, twice."""
+    ordered = sorted(values.items(), key=lambda item: -item[1].itemsize)  # which leaves each one aligned
+    header: dict[str, Any] = {METADATA: metadata}
+    end = 0
+    for name, value in ordered:
+        start, end = end, end + value.nbytes
+        header[name] = {"dtype": CODES[value.dtype.name], "shape": list(value.shape), "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    _write_all(file, len(text).to_bytes(8, "little") + text)
+    for _, value in ordered:
+        array = value.numpy(force=True) if isinstance(value, Tensor) else value
+        _write_all(file, np.ascontiguousarray(array, DTYPES[CODES[array.dtype.name]]).reshape(-1).view(np.uint8))
+
+
+def _write_all(file: IO[bytes], data: Any) -> None:
+    """An unbuffered file may take only a part at a time."""
+    rest = memoryview(data)
+    while rest and (taken := file.write(rest)) is not None:
+        rest = rest[taken:]
+
+
+def read(data: bytes) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    """A file's metadata, and its arrays in the order of its header."""
+    header = _header(data)
+    try:
+        found = dict(safetensors.deserialize(data))
+    except safetensors.SafetensorError as error:
+        raise FileFormatError(f"it is damaged ({error})") from None
+    arrays = {}
+    for name in filter(found.__contains__, header):
+        entry = found[name]
+        if entry["dtype"] not in DTYPES:
+            raise FileFormatError(f"{name!r} has the dtype {entry['dtype']}, which is not supported")
+        arrays[name] = np.frombuffer(entry["data"], DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return header.get(METADATA) or {}, arrays
+
+
+def _header(data: bytes) -> dict[str, Any]:
+    if len(data) < 9:
+        raise FileFormatError(f"it is truncated, or empty: it has only {len(data)} bytes")
+    if data.startswith(b"version https://git-lfs"):
+        raise FileFormatError("it is a Git LFS pointer; fetch the real file with `git lfs pull`")
+    if data[8:9] != b"{":
+        if data[0] == 0x80:
+            raise FileFormatError("it is a pickle, or from PyTorch before 1.6; load it there and save it again")
+        raise FileFormatError(f"it is neither safetensors nor a PyTorch checkpoint; it starts with {data[:12]!r}")
+    needed = 8 + int.from_bytes(data[:8], "little")
+    if needed <= len(data):
+        header = json.loads(data[8:needed])
+        needed += max((entry["data_offsets"][1] for name, entry in header.items() if name != METADATA), default=0)
+    if needed > len(data):
+        raise FileFormatError(f"it is truncated: it has {len(data):,} bytes and needs at least {needed:,}")
+    return header

@@ -1,0 +1,199 @@
+"""What `save` writes, `load` gives back; and a bad file says what is wrong with it."""
+
+import argparse
+import io
+import json
+import math
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import autodiff as ad
+from autodiff import nn
+from dispatch import dtypes
+
+FILES = Path(__file__).with_name("files")
+
+
+def sample():
+    """What `files/format1.safetensors` holds."""
+    tied = ad.tensor([[1.5, -2.0], [0.25, 8.0]])
+    return {
+        "z": OrderedDict([("b.weight", tied), ("a.weight", tied.detach()), ("turned", tied.T)]),
+        3: (1, [2.5, None, True], "naïve", b"\0\xff", 2**70, -0.0, math.inf, ()),
+        "3": {(1, "x"): {4}, None: frozenset("a"), "__metadata__": ad.tensor(7)},
+        "dtypes": [ad.tensor([0, 1, 100]).to(dtype) for dtype in dtypes.ALL],
+        "numpy": [np.arange(6, dtype=np.uint32).reshape(2, 3).T, np.float64(0.1), np.bool_(True), np.zeros((0, 2))],
+        "others": [ad.Size([2, 3]), ad.bfloat16, ad.device("opencl:1"), Path("runs/a"), ad.zeros(0, 3)],
+        "leaves": [nn.Parameter(ad.ones(2)), ad.ones(1).requires_grad_(checkpointing="balanced")],
+    }
+
+
+def assert_same(actual, expected):
+    assert type(actual) is type(expected)
+    if isinstance(expected, ad.Tensor):
+        assert (actual.device, repr(actual.autodiff)) == (expected.device, repr(expected.autodiff))
+        assert_same(actual.numpy(force=True), expected.numpy(force=True))
+    elif isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape, actual.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    elif isinstance(expected, dict):
+        assert_same(list(actual.items()), list(expected.items()))
+    elif isinstance(expected, list | tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert repr(actual) == repr(expected)
+
+
+def saved(value):
+    ad.save(value, file := io.BytesIO())
+    return file.getvalue()
+
+
+def reloaded(value, **options):
+    return ad.load(io.BytesIO(saved(value)), **options)
+
+
+def test_a_round_trip_through_a_path_and_through_a_file(tmp_path):
+    ad.save(sample(), tmp_path / "a.pt")
+    assert_same(ad.load(str(tmp_path / "a.pt")), sample())
+    assert_same(reloaded(sample()), sample())
+    assert [path.name for path in tmp_path.iterdir()] == ["a.pt"]
+
+
+def test_format_1_stays_readable():
+    assert_same(ad.load(FILES / "format1.safetensors"), sample())
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        1,
+        math.nan,
+        {},
+        {"__metadata__": ad.ones(1)},
+        {"a.b": ad.ones(1), "a": {"b": ad.zeros(1)}},
+        ad.eye(3)[1:, ::2],
+    ],
+)
+def test_odd_values(value):
+    assert_same(reloaded(value), value)
+
+
+def test_tied_tensors_stay_tied_and_all_can_be_written():
+    loaded = reloaded(sample())
+    loaded["z"]["a.weight"].zero_()
+    loaded["numpy"][0][...] = 0
+    assert not loaded["z"]["b.weight"].any() and loaded["z"]["turned"].any()
+
+
+def test_the_safetensors_package_reads_and_writes_a_state_dict(tmp_path):
+    weight = ad.randn(3, 2)
+    state = {"w": weight, "tied": weight, "t": weight.T, "half": weight.half(), "brain": weight.bfloat16()}
+    ad.save(state, tmp_path / "ours")
+    arrays = safetensors.numpy.load_file(tmp_path / "ours")
+    safetensors.numpy.save_file(arrays, tmp_path / "theirs")
+    back = ad.load(tmp_path / "theirs")
+    assert back.keys() == state.keys()
+    for name, tensor in state.items():
+        assert_same(back[name], tensor)
+
+
+def test_map_location(device):
+    x, cpu = ad.arange(3.0).to(device), ad.device("cpu")
+    assert_same(reloaded(x), x)
+    assert_same(reloaded(x.cpu(), map_location=device), x)
+    for place in ("cpu", {str(device): "cpu"}, lambda tensor, saved: tensor):
+        assert reloaded(x, map_location=place).device is cpu
+    assert reloaded(x, map_location=lambda tensor, saved: None).device is device
+
+
+def test_an_absent_device_suggests_map_location():
+    data = saved(ad.ones(1)).replace(b'\\"cpu\\"', b'\\"tpu\\"')
+    with pytest.raises(ad.DeviceUnavailableError, match="map_location='cpu'"):
+        ad.load(io.BytesIO(data))
+    assert ad.load(io.BytesIO(data), "cpu").item() == 1
+
+
+def test_training_state_goes_on_as_if_unbroken():
+    def build():
+        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout())
+        optimizer = ad.optim.AdamW(model.parameters())
+        return model, optimizer, ad.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10)
+
+    def advance(model, optimizer, schedule):
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(ad.randn(5, 3)).square().sum().backward()
+            optimizer.step()
+            schedule.step()
+        return model.state_dict()
+
+    advance(*(first := build()))
+    states, random = reloaded(([part.state_dict() for part in first], ad.get_rng_state()))
+    expected, second = advance(*first), build()
+    for part, state in zip(second, states):
+        part.load_state_dict(state)
+    ad.set_rng_state(random)
+    assert_same(advance(*second), expected)
+
+
+def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
+    ad.save(1, path := tmp_path / "a")
+    (loop := []).append(loop)
+    for value, message in [
+        (nn.Linear(1, 1), r"a Linear, .*state_dict\(\)"),
+        ({"a": [argparse.Namespace()]}, r"Namespace at \['a'\]\[0\].*vars\(\)"),
+        (ad.Generator(), "get_state"),
+        (np.array(["a"]), "ndarray of <U1"),
+        (loop, "hold itself"),
+    ]:
+        with pytest.raises(ad.DTypeError, match=message):
+            ad.save(value, path)
+    with pytest.raises(ad.ArgumentError, match="binary mode"):
+        ad.save(1, io.StringIO())
+    with pytest.raises(ad.CaptureError, match="between calls"):
+        ad.compile(lambda x: ad.save(x, path))(ad.ones(1))
+    assert ad.load(path) == 1
+
+
+def with_header(header):
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (saved(ad.ones(9))[:30], "truncated"),
+        (saved(ad.ones(9))[:-1], "truncated"),
+        (saved(ad.ones(9)) + b"more", "damaged"),
+        (b"<!DOCTYPE html><html>", "neither safetensors nor"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"\x80\x02\x8a\x0alegacy file", "pickle"),
+        (with_header({"__metadata__": {"autodiff.format": "2"}}), "format 2, which is newer"),
+        (with_header({"__metadata__": {"autodiff.format": "1", "autodiff.tree": '{"array": "x"}'}}), "damaged"),
+        (with_header({"x": {"dtype": "C64", "shape": [0], "data_offsets": [0, 0]}}), "C64"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_file_is_named_with_the_cause(data, cause, tmp_path):
+    (tmp_path / "bad.bin").write_bytes(data)
+    with pytest.raises(ad.FileFormatError, match=rf"bad\.bin: .*{cause}"):
+        ad.load(tmp_path / "bad.bin")
+
+
+@pytest.mark.parametrize("name", ["format1.safetensors", "checkpoint.pt"])
+def test_damage_anywhere_gives_a_value_or_our_error(name):
+    whole, random, refused = (FILES / name).read_bytes(), np.random.default_rng(0), 0
+    for place in random.integers(len(whole), size=300):
+        try:
+            ad.load(io.BytesIO(whole[:place] + random.bytes(1) + whole[place + 1 :]), "cpu")
+        except ad.FileFormatError:
+            refused += 1
+    assert refused > 100
