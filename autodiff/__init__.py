@@ -56,8 +56,9 @@ __all__ += core.__all__
 __all__ += _public.__all__
 
 if TYPE_CHECKING:
-    from autodiff import linalg, nn, optim, special
+    from autodiff import distributed, linalg, nn, optim, special, train
     from autodiff.compiler import compile
+    from autodiff.saving import load, save
 
 
 def __getattr__(name: str) -> Any:

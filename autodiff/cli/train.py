@@ -5,14 +5,16 @@ from __future__ import annotations
 import argparse
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+import numpy as np
 
 import autodiff as ad
 from autodiff import datasets, nn
 from autodiff.cli.models import MODELS
+from autodiff.train.history import History, can_plot
 from dispatch.errors import ArgumentError
 from dispatch.registry import backend_for
 
@@ -27,9 +29,12 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument
     add("data", nargs="?", default="digits", help="digits (the default), fashion-mnist, or a folder of IDX files")
     add("--model", choices=MODELS, default="cnn", help="default: cnn")
-    add("--device", metavar="D", help="such as cpu, cuda or opencl:1; default: the best one")
+    add("--device", metavar="D", help="such as cpu, cuda or opencl:1, or cpu,cuda for two ranks; default: the best")
     add("--epochs", type=_positive, metavar="N", help="default: 10 for digits, otherwise 3")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--batch-size", type=_positive, default=BATCH, metavar="N", help=f"for each rank; default: {BATCH}")
+    add("--out", type=Path, metavar="DIR", help="a folder for the weights, metrics, loss curve and checkpoint")
+    add("--resume", action="store_true", help="go on from the checkpoint in --out, if there is one")
     add("--json", action="store_true", help="end with the result as one line of JSON")
     parser.set_defaults(run=run)
 
@@ -42,21 +47,38 @@ def _positive(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> None:
     """Train and report. The time counts compiling, training and testing, but not reading the data."""
-    device = ad.best_device() if arguments.device is None else backend_for(ad.device(arguments.device)).device
-    data = _load(arguments.data)
-    epochs = arguments.epochs or (10 if arguments.data == "digits" else 3)
+    if arguments.resume and arguments.out is None:
+        raise ArgumentError("--resume needs --out, the folder of the run to go on with")
+    rank, ranks = ad.distributed.get_rank(), ad.distributed.get_world_size()
+    device, data = _device(arguments.device), _load(arguments.data)
+    count, height, width = data.train.images.shape
+    if count < ranks:
+        raise ArgumentError(f"{count} training images are too few for {ranks} ranks")
     start = time.perf_counter()
     ad.manual_seed(arguments.seed)
-    count, height, width = data.train.images.shape
     model = MODELS[arguments.model](height, width, data.classes).to(device)
-    print(f"Training the {arguments.model} on {count:,} images from {arguments.data}, on {device}", flush=True)
-    brightest = int(data.train.images.max()) or 1
-    _fit(model, _OnDevice(data.train, brightest, device), epochs)
-    accuracy = _accuracy(model, _OnDevice(data.test, brightest, device))
-    seconds = time.perf_counter() - start
+    if rank == 0:
+        where = f"{device}" + f" and {ranks - 1} more rank{'s' * (ranks > 2)}" * (ranks > 1)
+        print(f"Training the {arguments.model} on {count:,} images from {arguments.data}, on {where}", flush=True)
+    history = _fit(model, data, device, arguments)
+    seconds, accuracy = time.perf_counter() - start, history["val_accuracy"][-1]
+    if rank != 0:
+        return
+    if arguments.out is not None:
+        ad.save({name: x.cpu() for name, x in model.state_dict().items()}, arguments.out / "model.safetensors")
+        if can_plot():
+            history.plot(arguments.out / "loss.png")
     print(f"Accuracy {accuracy:.2%} on {len(data.test.labels):,} held-out images, in {seconds:.1f} s")
     if arguments.json:
         print(json.dumps({"device": str(device), "test_accuracy": accuracy, "seconds": round(seconds, 3)}))
+
+
+def _device(names: str | None) -> ad.device:
+    """The ranks on a host take the listed devices in turn."""
+    if names is None:
+        return ad.distributed.local_device()
+    listed = [ad.device(name) for name in names.split(",")]
+    return backend_for(listed[ad.distributed.get_local_rank() % len(listed)]).device
 
 
 def _load(name: str) -> datasets.ImageSet:
@@ -67,52 +89,50 @@ def _load(name: str) -> datasets.ImageSet:
     return datasets.from_folder(name)
 
 
-class _OnDevice:
-    """Labelled images that stay on the device as bytes. A compiled function gathers and scales its own batch."""
+class _Shuffled:
+    """Batches of row numbers. Together the ranks take the batches that one process would, were its own that large."""
 
-    def __init__(self, data: datasets.LabelledImages, brightest: int, device: ad.device) -> None:
-        self.images = ad.tensor(data.images[:, None], device=device)
-        self.labels = ad.tensor(data.labels.astype("int64"), device=device)
-        self.count, self.brightest, self.device = len(data.labels), brightest, device
+    def __init__(self, count: int, size: int, device: ad.device) -> None:
+        self.count, self.ranks, self.device = count, ad.distributed.get_world_size(), device
+        self.size = min(size, count // self.ranks)
+        self.generator = ad.Generator().manual_seed(ad.initial_seed() + 1)  # the same on every rank
 
-    def batch(self, rows: ad.Tensor) -> tuple[ad.Tensor, ad.Tensor]:
-        return self.images.index_select(0, rows) / self.brightest, self.labels.index_select(0, rows)
+    def __len__(self) -> int:
+        return self.count // (self.size * self.ranks)  # a short last batch would need a plan of its own
+
+    def __iter__(self) -> Iterator[ad.Tensor]:
+        order = ad.randperm(self.count, generator=self.generator)[: len(self) * self.ranks * self.size]
+        return iter(order.view(len(self), self.ranks, self.size)[:, ad.distributed.get_rank()].to(self.device))
 
 
-def _fit(model: nn.Module, data: _OnDevice, epochs: int) -> None:
-    size = min(BATCH, data.count)
-    steps = data.count // size  # a short last batch would need a plan of its own
+def _fit(model: nn.Module, data: datasets.ImageSet, device: ad.device, arguments: argparse.Namespace) -> History:
+    """All images stay on the device as bytes, the held-out ones last. A compiled step gathers and scales its batch."""
+    images = ad.tensor(np.concatenate([part.images for part in data])[:, None], device=device)
+    labels = ad.tensor(np.concatenate([part.labels for part in data]), ad.int64, device)
+    count, brightest = len(data.train.labels), int(data.train.images.max()) or 1
+    batches = _Shuffled(count, arguments.batch_size, device)
+    held_out = ad.arange(count, len(labels))[ad.distributed.get_rank() :: batches.ranks].to(device)
+    epochs = arguments.epochs or (10 if arguments.data == "digits" else 3)
     optimizer = ad.optim.Adam(model.parameters(), lr=LEARNING_RATE)
-    schedule = ad.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * steps)
-
-    @ad.compile
-    def step(rows: ad.Tensor) -> ad.Tensor:
-        images, labels = data.batch(rows)
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    with tqdm(total=epochs * steps, unit="step", desc=f"epoch 1/{epochs}") as bar:
-        for epoch in range(1, epochs + 1):
-            bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
-            order = ad.randperm(data.count)[: steps * size].view(steps, size).to(data.device)
-            for rows in order:
-                loss = step(rows)
-                schedule.step()
-                if bar.update():  # reading the loss waits for the device, so only when the bar is redrawn
-                    bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
-
-
-def _accuracy(model: nn.Module, data: _OnDevice) -> float:
-    model.eval()
-
-    @ad.compile
-    def correct(rows: ad.Tensor) -> ad.Tensor:
-        images, labels = data.batch(rows)
-        return (model(images).argmax(1) == labels).sum()
-
-    with ad.no_grad():
-        batches = ad.arange(data.count).to(data.device).split(TEST_BATCH)
-        return sum(correct(rows).item() for rows in batches) / data.count
+    return ad.train.fit(
+        model,
+        nn.functional.cross_entropy,
+        optimizer,
+        batches,
+        held_out.split(TEST_BATCH) if len(held_out) else (),
+        epochs=epochs,
+        metrics={"accuracy": ad.train.accuracy},
+        scheduler=ad.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(batches)),
+        schedule_every="step",
+        prepare=lambda rows: (images.index_select(0, rows) / brightest, labels.index_select(0, rows)),
+        out=arguments.out,
+        resume=arguments.resume,
+        config={
+            "data's shape": data.train.images.shape,
+            "--model": arguments.model,
+            "--epochs": epochs,
+            "--seed": arguments.seed,
+            "--batch-size times ranks": batches.size * batches.ranks,
+        },
+        progress=True,
+    )

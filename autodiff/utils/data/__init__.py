@@ -1,5 +1,7 @@
 """Datasets, samplers, and the loader that turns them into batches."""
 
+from typing import Any
+
 from autodiff.missing import explain_missing
 from autodiff.utils.data.collate import default_collate, default_convert
 from autodiff.utils.data.dataloader import DataLoader
@@ -28,4 +30,10 @@ __all__ = [
     "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
 
-__getattr__ = explain_missing(__name__)
+
+def __getattr__(name: str) -> Any:
+    if name == "DistributedSampler":  # it is built on this package, so it cannot be imported above
+        from autodiff.distributed import DistributedSampler
+
+        return DistributedSampler
+    return explain_missing(__name__)(name)

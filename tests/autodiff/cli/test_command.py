@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import autodiff as ad
-from autodiff.cli import main
+from autodiff.cli import main, train
+from autodiff.train.history import can_plot
 from tests.autodiff.datasets.files import write_folder
 
 
@@ -40,6 +41,7 @@ def test_the_seed_fixes_the_result(capsys):
     [
         (["nowhere"], "is not digits, fashion-mnist or a folder"),
         (["--device", "cpu:7"], "no such index"),
+        (["--resume"], "needs --out"),
         (["--device", "abacus"], "no backend named"),
         (["--device", "?"], "does not name a device"),
         (["cut", "--device", "cpu"], "train-labels-idx1-ubyte is truncated"),
@@ -71,3 +73,25 @@ def test_devices_accounts_for_every_kind():
         line = next(line for line in lines if line.startswith(kind))
         assert ("not available: " in line) == all(device.type != kind for device in ad.devices())
     assert "staged through the host" in output and lines[-1] == f"best device: {ad.best_device()}"
+
+
+def test_out_and_resume(tmp_path, capsys, monkeypatch):
+    arguments = ["--model", "mlp", "--device", "cpu", "--epochs", "2", "--out"]
+    whole = trained(capsys, *arguments, tmp_path / "whole")
+    names = {"model.safetensors", "best.safetensors", "last.safetensors", "metrics.csv"}
+    assert {path.name for path in (tmp_path / "whole").iterdir()} == names | ({"loss.png"} if can_plot() else set())
+
+    def interrupt(self):
+        if self.generator.counter:
+            raise KeyboardInterrupt
+        return batches(self)
+
+    batches = train._Shuffled.__iter__
+    with monkeypatch.context() as patch:
+        patch.setattr(train._Shuffled, "__iter__", interrupt)
+        assert main(["train", *arguments, str(tmp_path / "broken"), "--resume"]) == 130
+    assert len((tmp_path / "broken/metrics.csv").read_text().splitlines()) == 2
+    assert trained(capsys, *arguments, tmp_path / "broken", "--resume")["test_accuracy"] == whole["test_accuracy"]
+    assert len({(tmp_path / run / "model.safetensors").read_bytes() for run in ("whole", "broken")}) == 1
+    assert main(["train", *arguments, str(tmp_path / "broken"), "--resume", "--epochs", "3"]) == 1
+    assert "its --epochs was 2 and is now 3" in capsys.readouterr().err

@@ -1,0 +1,122 @@
+"""What all ranks do together. Values travel through the host, so each rank may use any device."""
+
+from __future__ import annotations
+
+import enum
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff.autograd.modes import no_grad
+from autodiff.distributed.world import require_rank, world
+from autodiff.functions.creation import from_numpy
+from autodiff.saving import load, save
+from autodiff.tensor_class import Tensor
+from dispatch.errors import ArgumentError, DTypeError
+
+_MOST_AT_ONCE = 1 << 28  # older MPI libraries count elements in 32 bits
+
+
+class ReduceOp(enum.Enum):
+    """How `all_reduce` combines the ranks' values."""
+
+    SUM, AVG, PRODUCT, MIN, MAX = "SUM", "AVG", "PROD", "MIN", "MAX"
+
+
+def barrier() -> None:
+    """Wait for every rank."""
+    world().meet("barrier")
+
+
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    flat = array.reshape(-1)
+    return [flat[start : start + _MOST_AT_ONCE] for start in range(0, flat.size, _MOST_AT_ONCE)]
+
+
+def reduce_array(array: np.ndarray, name: str = "SUM") -> None:
+    """Combine a row-major array in place. The ranks have already met."""
+    job = world()
+    for piece in _pieces(array) if job.size > 1 else ():
+        job.communicator.Allreduce(job.mpi.IN_PLACE, piece, getattr(job.mpi, name))
+
+
+def _broadcast_array(array: np.ndarray, source: int) -> None:
+    for piece in _pieces(array):
+        world().communicator.Bcast(piece.view(np.uint8), source)
+
+
+@no_grad()
+def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
+    """Replace a tensor, on every rank, with the sum or another combination of all the ranks' values."""
+    if not isinstance(op, ReduceOp):
+        raise ArgumentError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}")
+    if op is ReduceOp.AVG and not tensor.is_floating_point():
+        raise DTypeError(f"all_reduce: cannot average a {tensor.layout}; convert it with .float()")
+    job = world()
+    job.meet(f"all_reduce {op.name} of {tensor.layout}")
+    wide = tensor.dtype.computed.numpy if tensor.is_floating_point() else np.int64
+    array = np.array(tensor.numpy(force=True), wide, order="C")
+    reduce_array(array, "SUM" if op is ReduceOp.AVG else op.value)
+    if op is ReduceOp.AVG:
+        array /= job.size
+    tensor.copy_(from_numpy(array).to(tensor.dtype))
+
+
+@no_grad()
+def broadcast(tensor: Tensor, src: int = 0) -> None:
+    """Overwrite a tensor, on every rank, with rank `src`'s."""
+    job = world()
+    require_rank(src, job.size, "broadcast: src")
+    job.meet(f"broadcast from {src} of {tensor.layout}")
+    if job.size > 1:
+        sends = job.rank == src
+        array = np.array(tensor.numpy(force=True), order="C") if sends else np.empty(tensor.shape, tensor.dtype.numpy)
+        _broadcast_array(array, src)
+        if not sends:
+            tensor.copy_(from_numpy(array))
+
+
+def shared(value: Any, source: int = 0) -> Any:
+    """Rank `source`'s value, which is anything that `save` takes. Other ranks get its tensors on the CPU."""
+    job, file = world(), io.BytesIO()
+    require_rank(source, job.size, "the source rank")
+    if job.size > 1 and job.rank == source:
+        save(value, file)
+    job.meet(f"a broadcast of state from {source}")
+    if job.size == 1:
+        return value
+    length = job.communicator.bcast(file.tell(), source)
+    data = np.frombuffer(file.getbuffer(), np.uint8) if job.rank == source else np.empty(length, np.uint8)
+    _broadcast_array(data, source)
+    return value if job.rank == source else load(io.BytesIO(data.data), "cpu")
+
+
+def broadcast_state(*holders: Any, src: int = 0) -> None:
+    """Give every rank the state that models, optimizers and schedulers have on rank `src`."""
+    world().meet(f"broadcast_state of {len(holders)}")
+    sends = world().rank == src
+    for holder in holders if world().size > 1 else ():
+        state = shared(holder.state_dict() if sends else None, src)
+        if not sends:
+            holder.load_state_dict(state)
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every rank's small value, by rank."""
+    job = world()
+    job.meet("all_gather_object")
+    return job.communicator.allgather(value) if job.size > 1 else [value]
+
+
+def all_gather_object(object_list: list[Any], obj: Any) -> None:
+    """Fill `object_list` with every rank's `obj`, which is pickled."""
+    object_list[:] = gathered(obj)
+
+
+def in_lockstep(batches: Iterable[Any]) -> Iterator[Any]:
+    """This rank's batches, and then None for as long as any other rank has more."""
+    job, remaining = world(), iter(batches)
+    while job.meet("its next batch", (batch := next(remaining, None)) is not None):
+        yield batch

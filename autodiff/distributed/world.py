@@ -1,0 +1,175 @@
+"""The job that this process is a rank of: joining it, keeping in step with it, and ending it on a failure."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import os
+import sys
+import time
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.runtime import set_num_threads
+from dispatch import execute, registry, settings
+from dispatch.devices import Device
+from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
+
+_LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_CALL_BYTES = 96
+_SPIN_SECONDS, _NAP_SECONDS, _LAST_WORDS_SECONDS = 0.01, 0.0005, 0.3
+
+
+class DistributedError(AutodiffError, RuntimeError):
+    """The ranks of a job cannot start, or disagree about what to do next."""
+
+
+class World:
+    """One process on its own."""
+
+    rank, size, local_rank = 0, 1, 0
+    mpi: Any = None
+    communicator: Any = None
+
+    def meet(self, operation: str, flag: bool = False) -> bool:
+        """Wait until every rank is about to do `operation`. Gives whether any of them raised `flag`."""
+        execute.refuse_capture(
+            f"{operation} between ranks",
+            "use autodiff.distributed.DataParallelStep, which compiles the work before and after it",
+        )
+        return self._meet(operation, flag)
+
+    def _meet(self, operation: str, flag: bool) -> bool:
+        return flag
+
+
+class MpiWorld(World):
+    """MPI hangs when ranks make different calls, so they first tell each other what they are about to do."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise DistributedError(
+                f"this process was started by an MPI launcher, but mpi4py does not load ({error}); "
+                "pip install 'autodiff-dispatch[mpi]'"
+            ) from None
+        self.mpi, self.communicator, self._process = MPI, MPI.COMM_WORLD.Dup(), os.getpid()
+        self.rank, self.size = self.communicator.Get_rank(), self.communicator.Get_size()
+        launched = int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or self.size)
+        if launched != self.size:
+            raise DistributedError(
+                f"the launcher started {launched} ranks but MPI sees {self.size}; "
+                "use the mpiexec of the MPI library that mpi4py loads"
+            )
+        self._calls = np.zeros((self.size, _CALL_BYTES), np.uint8)
+        self._report, sys.excepthook = sys.excepthook, self._fail
+        atexit.register(self._leave)
+        self._share_host()
+
+    def _share_host(self) -> None:
+        """Threads that outnumber the cores wait for each other, and are far slower than one."""
+        host = self.communicator.Split_type(self.mpi.COMM_TYPE_SHARED, key=self.rank)
+        self.local_rank = host.Get_rank()
+        mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        sharers = sum(bool(mine & theirs) for theirs in host.allgather(mine))
+        host.Free()
+        if settings.threads is None and not os.environ.get("OMP_NUM_THREADS"):
+            set_num_threads(max(1, settings.available_cores() // sharers))
+
+    def _meet(self, operation: str, flag: bool) -> bool:
+        call = operation.encode()[: _CALL_BYTES - 1].ljust(_CALL_BYTES - 1)
+        message = bytes([flag]) + call
+        request = self.communicator.Iallgather([message, self.mpi.BYTE], [self._calls, self.mpi.BYTE])
+        patience = time.perf_counter() + _SPIN_SECONDS
+        while not request.Test():  # MPI's own wait would keep a core from the rank that it waits for
+            if time.perf_counter() > patience:
+                time.sleep(_NAP_SECONDS)
+        calls = self._calls.tobytes()
+        if calls.count(call) != self.size:
+            doing = [f"rank {n} is at {row[1:].tobytes().decode().strip()}" for n, row in enumerate(self._calls)]
+            raise DistributedError(f"the ranks are out of step: {'; '.join(doing)}")
+        return any(calls[::_CALL_BYTES])
+
+    def _fail(self, *exception: Any) -> NoReturn:
+        try:
+            print(f"autodiff: rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
+            self._report(*exception)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet forwarded
+        finally:
+            if os.getpid() == self._process and not self.mpi.Is_finalized():
+                self.mpi.COMM_WORLD.Abort(1)
+            os._exit(1)
+
+    def _leave(self) -> None:
+        if os.getpid() == self._process and not self.mpi.Is_finalized():
+            try:
+                self._meet("its exit", False)
+            except DistributedError as error:
+                self._fail(type(error), error.with_traceback(None), None)
+
+
+_world: World | None = None
+
+
+def world() -> World:
+    """The job, joined on first use."""
+    global _world
+    if _world is None:
+        _world = MpiWorld() if any(name in os.environ for name in _LAUNCHER_VARIABLES) else World()
+    return _world
+
+
+def init_process_group(backend: str | None = None) -> None:
+    """Join the job now, which first use would do anyway. From then on a rank that fails ends the whole job."""
+    if backend not in (None, "mpi"):
+        raise UnsupportedError(f"init_process_group: the only backend is 'mpi', not {backend!r}; launch with mpiexec")
+    world()
+
+
+def destroy_process_group() -> None:
+    """Wait for the other ranks to get here. MPI itself is closed when the process exits."""
+    world().meet("destroy_process_group")
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+def is_initialized() -> bool:
+    """Whether this process has joined a job that a launcher started."""
+    return isinstance(_world, MpiWorld)
+
+
+def get_rank() -> int:
+    """This process's number in the job."""
+    return world().rank
+
+
+def get_world_size() -> int:
+    """How many ranks the job has."""
+    return world().size
+
+
+def get_local_rank() -> int:
+    """This process's number among the ranks on its host."""
+    return world().local_rank
+
+
+def local_device() -> Device:
+    """`best_device()`, except that the ranks on a host take its GPUs of that model in turn."""
+    best = registry.best_device()
+    if os.environ.get("AUTODIFF_DEVICE"):
+        return best
+    found = registry.discover(best.type)
+    alike = [index for index, info in enumerate(found) if info.name == found[best.index].name]
+    return Device(best.type, alike[get_local_rank() % len(alike)])
+
+
+def require_rank(rank: int, size: int, what: str) -> None:
+    if not 0 <= rank < size:
+        raise ArgumentError(f"{what} must be from 0 to {size - 1}, got {rank}")

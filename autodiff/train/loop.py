@@ -1,0 +1,141 @@
+"""`fit`: epochs of compiled steps, with validation, early stopping and checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from autodiff.distributed.sampler import DistributedSampler
+from autodiff.distributed.world import world
+from autodiff.nn.modules.module import Module
+from autodiff.optim.lr_scheduler import ReduceLROnPlateau
+from autodiff.optim.optimizer import Optimizer
+from autodiff.train.checkpoints import Folder
+from autodiff.train.history import History
+from autodiff.train.randomness import parts_of
+from autodiff.train.run import Run, require
+from autodiff.train.steps import Measure, Steps
+from autodiff.utils.data.sampler import RandomSampler, SequentialSampler, positive
+
+
+def fit(
+    model: Module,
+    loss: Measure,
+    optimizer: Optimizer,
+    train_loader: Iterable[Any],
+    val_loader: Iterable[Any] | None = None,
+    *,
+    epochs: int = 1,
+    metrics: Mapping[str, Measure] | None = None,
+    scheduler: Any = None,
+    schedule_every: Literal["step", "epoch"] = "epoch",
+    max_grad_norm: float | None = None,
+    prepare: Callable[[Any], Any] | None = None,
+    monitor: str | None = None,
+    mode: Literal["min", "max"] = "min",
+    patience: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    checkpoint_every: int | None = None,
+    config: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    compile: bool = True,
+) -> History:
+    """Train `model` to lower `loss(model(*inputs), target)` on batches of `(*inputs, target)`.
+
+    `docs/training.md` describes the options. Under `mpiexec` the ranks train together.
+    """
+    steps = Steps(model, loss, optimizer, metrics or {}, prepare, max_grad_norm, compile)
+    names = ["loss", *(steps.names if val_loader is not None else ())]
+    monitor = monitor or ("loss" if val_loader is None else "val_loss")
+    require(monitor in names, f"monitor must be one of {names}, not {monitor!r}")
+    require(mode in ("min", "max"), f"mode must be 'min' or 'max', not {mode!r}")
+    require(schedule_every in ("step", "epoch"), f"schedule_every must be 'step' or 'epoch', not {schedule_every!r}")
+    require(val_loader is not None or not metrics, "metrics are measured on a val_loader, so pass one")
+    require(out is not None or not (resume or checkpoint_every), "resume and checkpoint_every need a folder as out")
+    plateau = isinstance(scheduler, ReduceLROnPlateau)
+    require(not plateau or schedule_every == "epoch", "ReduceLROnPlateau needs schedule_every='epoch'")
+    for name, count in {"epochs": epochs, "patience": patience, "checkpoint_every": checkpoint_every}.items():
+        if count is not None or name == "epochs":
+            positive(count, f"fit: {name}")
+
+    folder = None if out is None else Folder(out, dict(config or {}))
+    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder)
+    run.start(folder.last() if folder and resume else None)
+    history = run.history
+    with _training(model, run.loaders) as set_mode, _bar(train_loader, epochs, run, progress) as bar:
+        while len(history) < epochs and not history.stopped_early:
+            bar.set_description(f"epoch {len(history) + 1}/{epochs}", refresh=False)
+            set_mode(True)
+            row = run.train_epoch(bar, scheduler if schedule_every == "step" else None, checkpoint_every)
+            set_mode(False)
+            row |= {} if val_loader is None else steps.validate(val_loader)
+            run.shown = {name: f"{row[name]:.4g}" for name in names}
+            bar.set_postfix(run.shown, refresh=False)
+            history.rows.append({**row, "seconds": round(time.perf_counter() - run.started, 3)})
+            _judge(history, monitor, mode, patience)
+            if scheduler is not None and schedule_every == "epoch":
+                scheduler.step(*[row[monitor]] * plateau)
+            run.end_epoch()
+    return history
+
+
+def _judge(history: History, monitor: str, mode: str, patience: int | None) -> None:
+    """A tie is no improvement, and neither is NaN."""
+    scores = [value if mode == "min" else -value for value in history[monitor]]
+    if scores[-1] < (math.inf if history.best_epoch is None else scores[history.best_epoch - 1]):
+        history.best_epoch = len(history)
+    history.stopped_early = patience is not None and len(history) - (history.best_epoch or 0) >= patience
+
+
+@contextlib.contextmanager
+def _training(model: Module, loaders: list[Any]) -> Iterator[Callable[[bool], Any]]:
+    """Gives a switch between training and evaluating, and puts back what the run changes.
+
+    In a model that is training, a part in evaluation mode, such as a frozen batch norm, stays so.
+    """
+    modes = [(module, module.training) for module in model.modules()]
+    parts = [part for loader in loaders for part in parts_of(loader)]
+    padded = [part for part in parts if isinstance(part, DistributedSampler) and part.pad]
+    if (
+        world().size > 1
+        and any(isinstance(part, RandomSampler | SequentialSampler) for part in parts)
+        and not world().rank
+    ):
+        warnings.warn("fit: every rank reads all of a loader's data; give it a DistributedSampler", stacklevel=4)
+
+    def restore_modes() -> None:
+        for module, training in modes:
+            module.training = training
+
+    def set_mode(training: bool) -> None:
+        restore_modes() if training and modes[0][1] else model.train(training)
+
+    try:
+        for sampler in padded:  # a repeated sample would count twice, and uneven batches are no trouble here
+            sampler.pad = False
+        yield set_mode
+    finally:
+        restore_modes()
+        for sampler in padded:
+            sampler.pad = True
+
+
+def _bar(loader: Any, epochs: int, run: Run, progress: bool | None) -> Any:
+    """Unless asked for, it shows only in a terminal or a notebook."""
+    with warnings.catch_warnings(action="ignore"):  # without ipywidgets a notebook gets a bar of text
+        from tqdm.auto import tqdm
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        per_epoch = len(loader)
+    except TypeError:
+        per_epoch = 0
+    done = per_epoch * len(run.history) + run.step
+    return tqdm(total=per_epoch * epochs or None, initial=done, unit="step", disable=not progress or world().rank > 0)

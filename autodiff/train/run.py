@@ -1,0 +1,128 @@
+"""A position in training: moving it on by an epoch, saving it, and going back to it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from autodiff.autograd import trees
+from autodiff.distributed.collectives import broadcast, broadcast_state, gathered, in_lockstep
+from autodiff.distributed.world import world
+from autodiff.nn.modules.module import Module
+from autodiff.optim.optimizer import Optimizer
+from autodiff.train.checkpoints import Folder
+from autodiff.train.history import History
+from autodiff.train.randomness import Randomness, parts_of, separate
+from autodiff.train.steps import Steps
+from dispatch.errors import ArgumentError
+
+_SECONDS_BETWEEN_READS = 0.25
+
+
+def require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ArgumentError(f"fit: {problem}")
+
+
+class Run:
+    """A position in training, and all that is needed to go on from it."""
+
+    def __init__(
+        self,
+        model: Module,
+        optimizer: Optimizer,
+        scheduler: Any,
+        steps: Steps,
+        train_loader: Any,
+        val_loader: Any,
+        folder: Folder | None,
+    ) -> None:
+        self.model, self.optimizer, self.steps, self.folder = model, optimizer, steps, folder
+        self.holders: dict[str, Any] = {"model": model, "optimizer": optimizer}
+        self.holders |= {} if scheduler is None else {"scheduler": scheduler}
+        self.loaders = [train_loader] if val_loader is None else [train_loader, val_loader]
+        self.history, self.step, self.started = History(), 0, 0.0
+        self.shown: dict[str, str] = {}
+        self._randomness = Randomness(self.loaders)
+        self._epoch_random: Any = None  # as it was when this epoch began
+
+    def start(self, saved: dict[str, Any] | None) -> None:
+        job = world()
+        if saved is None:
+            broadcast_state(*self.holders.values())
+            separate(job.rank)
+            return
+        ranks = len(saved["random"])
+        require(("scheduler" in saved) == ("scheduler" in self.holders), "resume with the scheduler that was saved")
+        require(ranks == job.size or not saved["step"], f"the checkpoint is from mid-epoch, so it needs {ranks} ranks")
+        for name, holder in self.holders.items():
+            holder.load_state_dict(saved[name])
+        self.history, self.step = History(**saved["history"]), saved["step"]
+        self.steps.totals.copy_(saved["totals"])
+        self._epoch_random, now = saved["random"][job.rank if job.rank < ranks else 0]
+        self._randomness.set(now)
+        separate(0 if job.rank < ranks else job.rank)
+
+    def _batches(self) -> Iterator[Any]:
+        """What is left of this epoch. A resumed one is drawn again from its start, and wound forward."""
+        for part in parts_of(self.loaders[0]):
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(len(self.history))
+        now = self._randomness.get() if self.folder else None
+        if self.step:
+            self._randomness.set(self._epoch_random)
+        else:
+            self._epoch_random = now
+        batches = iter(self.loaders[0])
+        if self.step and now:
+            for _ in itertools.islice(batches, self.step):
+                pass
+            self._randomness.set(now)
+        return batches if world().size == 1 else in_lockstep(batches)
+
+    def train_epoch(self, bar: Any, scheduler: Any, checkpoint_every: int | None) -> dict[str, float]:
+        train, clock = self.steps.train, time.perf_counter
+        self.started = shown_at = clock()
+        shown_step = self.step
+        for batch in self._batches():
+            train(batch)
+            if scheduler is not None:
+                scheduler.step()
+            self.step += 1
+            if checkpoint_every and self.step % checkpoint_every == 0:
+                self._align()
+                self._checkpoint()
+            if not bar.disable and clock() - shown_at > _SECONDS_BETWEEN_READS:
+                bar.set_postfix({**self.shown, "loss": f"{self.steps.mean_loss():.4g}"}, refresh=False)
+                bar.update(self.step - shown_step)
+                shown_at, shown_step = clock(), self.step
+        require(self.step > 0, "the training loader gave no batches; an iterator can be used only once")
+        bar.update(self.step - shown_step)
+        self._align()
+        loss = gathered(self.steps.mean_loss())[0]  # rank 0's, so that all decide alike when to stop
+        return {"epoch": len(self.history) + 1, "loss": loss, "lr": float(self.optimizer.param_groups[0]["lr"])}
+
+    def _align(self) -> None:
+        """Ranks drift apart in batch norm's statistics, and by rounding if their backends differ."""
+        if world().size > 1:
+            parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+            state = [self.optimizer.state.get(p, {}) for p in parameters]
+            for tensor in trees.tensors([self.model.state_dict(), state]):
+                broadcast(tensor)
+
+    def end_epoch(self) -> None:
+        self.step = 0
+        self.steps.totals.zero_()
+        if self.folder is not None:
+            self.folder.save_epoch(self.history, self.model.state_dict())
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        assert self.folder is not None
+        state = {name: holder.state_dict() for name, holder in self.holders.items()}
+        state |= {"history": dataclasses.asdict(self.history), "step": self.step, "totals": self.steps.totals}
+        state["random"] = gathered((self._epoch_random if self.step else None, self._randomness.get()))
+        self.folder.save_last(state)

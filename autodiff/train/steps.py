@@ -1,0 +1,98 @@
+"""The compiled work on one batch. Sums stay on the device until they are asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from autodiff.autograd import no_grad, trees
+from autodiff.compiler import compile as compiled
+from autodiff.distributed.collectives import gathered
+from autodiff.distributed.gradients import DataParallelStep, samples_in
+from autodiff.functions.creation import zeros
+from autodiff.functions.shapes import stack
+from autodiff.nn.modules.module import Module
+from autodiff.nn.utils import clip_grad_norm_
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
+from dispatch.devices import Device
+from dispatch.errors import ArgumentError, ShapeError
+
+Measure = Callable[[Any, Any], Tensor]
+
+
+def accuracy(output: Tensor, target: Tensor) -> Tensor:
+    """The fraction of targets whose class scores highest along dimension 1, as `cross_entropy` lays them out."""
+    if output.ndim < 2 or target.shape != output.shape[:1] + output.shape[2:]:
+        raise ShapeError(
+            f"accuracy: expected scores (N, C, ...) and classes (N, ...), got {output.layout} and {target.layout}"
+        )
+    return (output.argmax(1) == target).float().mean()
+
+
+def _predictor(model: Module, prepare: Callable[[Any], Any] | None, device: Device) -> Callable[[Any], Any]:
+    def predict(batch: Any) -> tuple[Any, Any]:
+        batch = trees.mapped(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, batch)
+        batch = batch if prepare is None else prepare(batch)
+        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            raise ArgumentError(
+                f"fit: a batch must be (input, ..., target), not this {type(batch).__name__}; see the prepare option"
+            )
+        return model(*batch[:-1]), batch[-1]
+
+    return predict
+
+
+class Steps:
+    """Trains and validates a model. The compiled functions are closures, which is how `compile` finds the model."""
+
+    def __init__(
+        self,
+        model: Module,
+        loss: Measure,
+        optimizer: Optimizer,
+        metrics: Mapping[str, Measure],
+        prepare: Callable[[Any], Any] | None,
+        max_grad_norm: float | None,
+        compile: bool,
+    ) -> None:
+        parameters = tuple(p for group in optimizer.param_groups for p in group["params"])
+        device = next(model.parameters(), parameters[0]).device
+        predict, measures = _predictor(model, prepare, device), (loss, *metrics.values())
+        self.names = ["val_loss", *(f"val_{name}" for name in metrics)]
+        self.totals = totals = zeros(2, device=device)  # the training loss times its samples, and the samples
+        loss_total, sample_total = totals.unbind()
+
+        def before_update(value: Tensor, samples: Any) -> None:
+            loss_total.add_(value.to(device, totals.dtype).reshape(()) * samples)
+            sample_total.add_(samples)
+            if max_grad_norm is not None:
+                clip_grad_norm_(parameters, max_grad_norm)
+
+        def validation_step(batch: Any) -> Tensor:
+            output, target = predict(batch)
+            values = [measure(output, target) for measure in measures]
+            if not all(isinstance(value, Tensor) and value.numel() == 1 for value in values):
+                raise ArgumentError("fit: the loss and each metric must give a tensor of one number, the batch's mean")
+            return stack([value.to(device, totals.dtype).reshape(()) for value in values]) * samples_in(batch)
+
+        self.train = DataParallelStep(
+            lambda batch: loss(*predict(batch)), optimizer, before_update=before_update, compile=compile
+        )
+        self._validate = compiled(validation_step, disable=not compile)
+
+    def mean_loss(self) -> float:
+        """Over the epoch so far. Reading it waits for the device."""
+        total, samples = self.totals.tolist()
+        return total / samples if samples else math.nan
+
+    @no_grad()
+    def validate(self, batches: Iterable[Any]) -> dict[str, float]:
+        """The loss and the metrics, as means over the samples of all ranks."""
+        results = [(samples_in(batch), self._validate(batch)) for batch in batches]
+        rows = [row for rows in gathered([[n, *sums.tolist()] for n, sums in results if n]) for row in rows]
+        if not rows:
+            raise ArgumentError("fit: the validation loader gave no batches; an iterator can be used only once")
+        samples, *sums = map(sum, zip(*rows))
+        return {name: total / samples for name, total in zip(self.names, sums)}

@@ -1,0 +1,5 @@
+"""Where PyTorch keeps `DistributedSampler`."""
+
+from autodiff.distributed.sampler import DistributedSampler
+
+__all__ = ["DistributedSampler"]

@@ -1,0 +1,83 @@
+"""What the ranks of the tests' jobs run: `python -m` this module, with a function's name and its arguments."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+import autodiff as ad
+import autodiff.distributed as dist
+import autodiff.nn.functional as F
+from autodiff import nn
+from autodiff.distributed import gradients
+from autodiff.utils.data import DataLoader, DistributedSampler, TensorDataset
+from tests.autodiff.train import job
+
+
+def regression(device, batch, count=17):
+    """With two ranks and batches of 4, one rank has a third batch of one sample, and the other has none."""
+    random = ad.Generator().manual_seed(0)
+    data = TensorDataset(ad.randn(count, 3, generator=random), ad.randn(count, 2, generator=random))
+    ad.manual_seed(dist.get_rank())
+    model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2))
+    model.unused = nn.Parameter(ad.ones(2))
+    optimizer = ad.optim.SGD(model.to(device).parameters(), lr=0.1, momentum=0.9, weight_decay=0.1)
+    loader = DataLoader(data, batch, sampler=DistributedSampler(data))
+    history = ad.train.fit(model, F.mse_loss, optimizer, loader, loader, epochs=3, max_grad_norm=0.5)
+    return {name: x.cpu() for name, x in model.state_dict().items()}, history["loss"] + history["val_loss"]
+
+
+def train(out, *devices):
+    ad.save(regression(devices[dist.get_rank()], 4), f"{out}/{dist.get_rank()}")
+
+
+def collectives():
+    rank = dist.get_rank()
+    assert (dist.get_world_size(), dist.get_local_rank(), dist.is_initialized()) == (2, rank, True)
+    assert ad.get_num_threads() == max(1, ad.runtime.settings.available_cores() // 2)
+    for op, expected in zip(dist.ReduceOp, [5, 2.5, 6, 2, 3]):
+        for dtype in (ad.bfloat16, ad.float64) + (ad.int8,) * (op is not dist.ReduceOp.AVG):
+            dist.all_reduce((x := ad.full((2, 2), rank + 2, dtype=dtype))[:, 0], op)
+            assert x.tolist() == [[expected, rank + 2]] * 2
+    dist.broadcast(x := ad.tensor(bool(rank)), src=1)
+    dist.all_gather_object(names := [None, None], f"rank {rank}")
+    assert x.item() and names == ["rank 0", "rank 1"]
+    assert list(dist.in_lockstep(range(1 + rank))) == [0, 1 if rank else None]
+
+    gradients._BUFFER_BYTES = 8
+    both, one, none = parameters = [nn.Parameter(ad.ones(2, dtype=dtype)) for dtype in (ad.double, ad.half, ad.float)]
+    both.grad, one.grad = ad.full_like(both, 4 * rank), ad.full_like(one, 8) if rank == 0 else None
+    dist.average_gradients(parameters, samples=1 + 2 * rank)
+    assert (both.grad.tolist(), one.grad.tolist(), none.grad) == ([3, 3], [2, 2], None)
+
+    with pytest.raises(ad.CaptureError, match="DataParallelStep"):
+        ad.compile(dist.all_reduce)(ad.ones(1))
+    with pytest.raises(RuntimeError, match=r"rank 0 is at all_reduce SUM of float32\[1\]; rank 1 .*\[2\]"):
+        dist.all_reduce(ad.ones(1 + rank))
+
+
+def resume(out):
+    unbroken = job.bits(*job.train(f"{out}/whole", checkpoint_every=1))
+    dist.all_gather_object(seen := [None, None], (unbroken, ad.rand(1).item()))
+    assert seen[0][0] == seen[1][0] and seen[0][1] != seen[1][1]
+    folder = f"{out}/broken/{dist.get_rank()}"  # as if each host had its own disk
+    with pytest.raises(job.Crash):
+        job.train(folder, checkpoint_every=1, on_read=job.crash_after(35))
+    assert job.bits(*job.train(folder, seed=1, resume=True, checkpoint_every=1)) == unbroken
+
+
+def fail(how):
+    if how == "early" and os.environ["PMI_RANK"] == "1":
+        raise ValueError("no data here")
+    if dist.get_rank() == 1:
+        if how == "raise":
+            raise ValueError("no data here")
+        if how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        sys.exit("no data here" if how == "exit" else 0)
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

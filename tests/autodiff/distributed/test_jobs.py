@@ -1,0 +1,75 @@
+"""Jobs of two real ranks on this machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import autodiff as ad
+from autodiff.cli import main
+from tests.autodiff.distributed import ranks
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def launch():
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    if not (mpiexec and ad.distributed.is_available()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the mpi extra")
+
+    def launch(*arguments, module=ranks.__name__, succeeds=True):
+        command = [mpiexec, "-n", "2", sys.executable, "-m", module, *map(str, arguments)]
+        environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+        environment |= {"MPIEXEC_TIMEOUT": "120", "OPENBLAS_NUM_THREADS": "1"}
+        result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=110)
+        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+        assert "running eagerly" not in result.stderr
+        return result
+
+    return launch
+
+
+def test_two_ranks_match_one_process_with_twice_the_batch(launch, device, tmp_path):
+    launch("train", tmp_path, "cpu", device)
+    weights, losses = ranks.regression("cpu", 8)
+    for rank in "01":
+        their_weights, their_losses = ad.load(tmp_path / rank)
+        assert their_losses == pytest.approx(losses, abs=1e-5) and their_weights["unused"].tolist() == [1, 1]
+        assert all(their_weights[name].allclose(x, atol=1e-5) for name, x in weights.items())
+
+
+def test_collectives(launch):
+    assert launch("collectives").stdout == ""
+
+
+def test_a_job_resumes_to_the_same_bits_and_only_rank_0_saves(launch, tmp_path):
+    launch("resume", tmp_path)
+    assert [path.name for path in (tmp_path / "broken").iterdir()] == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("raise", "ValueError: no data here"),
+        ("early", "ValueError: no data here"),
+        ("exit", "no data here"),
+        ("return", "rank 0 is at barrier; rank 1 is at its exit"),
+        ("kill", "Killed"),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(how, message, launch):
+    result = launch("fail", how, succeeds=False)
+    assert message in result.stdout + result.stderr
+
+
+def test_the_command(launch, tmp_path, capsys):
+    arguments = ["train", "--model", "mlp", "--device", "cpu", "--epochs", "1", "--json"]
+    lines = launch(*arguments, "--batch-size", 32, "--out", tmp_path, module="autodiff").stdout.splitlines()
+    assert main(arguments) == 0
+    alone = json.loads(capsys.readouterr().out.splitlines()[-1])["test_accuracy"]
+    assert len(lines) == 3 and json.loads(lines[-1])["test_accuracy"] == pytest.approx(alone, abs=0.003)
