@@ -53,7 +53,7 @@ class ArrayBackend(Backend):
 
     def array(self, place: Place, layout: Layout) -> Any:
         buffer, offset = place
-        if layout.contiguous and buffer.shape == layout.shape:
+        if layout.contiguous and buffer.shape == layout.shape and buffer.dtype is layout.dtype.numpy:
             return buffer
         return self.strided(buffer, offset, layout) if layout.size else self.allocate(layout)
 

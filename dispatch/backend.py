@@ -36,6 +36,7 @@ class Backend(ABC):
 
     missing_dtypes: frozenset[DType] = frozenset()
     missing_primitives: frozenset[str] = frozenset()
+    dlpack_type: int | None = None
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -85,6 +86,20 @@ class Backend(ABC):
 
     def empty_cache(self) -> None:  # noqa: B027
         """Give pooled memory back to the driver."""
+
+    # These three let other libraries share memory. bfloat16, which they may lack, travels as uint16.
+
+    def array_module(self) -> Any | None:
+        """The library whose arrays `export` gives and `adopt` takes."""
+        return None
+
+    def export(self, place: Place, layout: Layout) -> Any | None:
+        """An array that shares the buffer's memory, or None if there can be none."""
+        return None
+
+    def adopt(self, array: Any) -> Any:
+        """A buffer that shares the memory of a contiguous array on this device."""
+        raise NotImplementedError
 
     # The rest is for backends with a code generator. Without one, a plan replays its primitives.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -19,12 +19,21 @@ class Dialect:
     prelude: str
     opening: str
     offsets_pointers: bool  # whether the host can pass a pointer into the middle of a buffer
+    restrict: str = "restrict "
+    overlaps: bool = False
 
 
 C = Dialect(
     "c.h", "static __attribute__((noinline)) void {name}_body({parameters}, const i64 block_id)", offsets_pointers=True
 )
-CUDA = Dialect("cuda.h", 'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})', True)
+CUDA = Dialect(
+    "cuda.h", 'extern "C" __global__ void __launch_bounds__({threads}, 2) {name}({parameters})', True, "__restrict__ "
+)
+CUDA_OVERLAPPED = replace(CUDA, overlaps=True)
+"""From Hopper on, a kernel may start as the one before it ends, and wait for it, which hides part of a launch.
+
+Its inputs then change during its life, so the compiler must not take them for constants.
+"""
 OPENCL = Dialect(
     "opencl.h", "kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void {name}({parameters})", False
 )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.codegen import grid, loops
 from backends.codegen.dialects import C, Machine
 from backends.codegen.writer import STORED, Part, Scope, Unit
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import Kernel
+from dispatch.ir.kernel import Form, Kernel
 from dispatch.plan.steps import Launch
 
 _NARROW = 2**31 - 2**20  # 32-bit indices need room for a last block's overshoot
@@ -38,7 +38,10 @@ def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterabl
     unit = Unit(buffers, vectorised=not gpu)
     # Blocks start in order, so the kernels with the longest loops go first.
     kernels = sorted(kernels, key=lambda kernel: -kernel.columns)
-    parts = [(grid if gpu else loops).write(kernel, Scope(unit, kernel.guarded), machine) for kernel in kernels]
+    parts = [
+        (grid if gpu else loops).write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels))
+        for kernel in kernels
+    ]
 
     reach = [max(e.high, -e.low) for kernel in kernels for e in (*kernel.exprs, *kernel.axes) if e.dtype is None]
     index_bytes = 4 if gpu and max(reach + [kernel.rows for kernel in kernels]) < _NARROW else 8
@@ -48,14 +51,19 @@ def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterabl
     fields += [f"{STORED[expr.dtype.name] if expr.dtype else index_type} {unit.numbers[expr]};" for expr in numbers]
 
     written = {buffer for kernel in kernels for buffer in kernel.writes}
-    types = [f"GLOBAL {'const ' * (b not in written)}{STORED[b.dtype.name]} *" for b in buffers]
-    parameters = [f"{kind}RESTRICT {unit.buffers[buffer]}" for kind, buffer in zip(types, buffers)]
+    types = [
+        f"GLOBAL {'const ' * (b not in written and not machine.dialect.overlaps)}{STORED[b.dtype.name]} *"
+        for b in buffers
+    ]
+    parameters = [f"{kind}{machine.dialect.restrict}{unit.buffers[buffer]}" for kind, buffer in zip(types, buffers)]
     parameters += ["const struct NAME_numbers numbers"] * bool(fields)
     listed = ", ".join(parameters)
     shared_words = -(-max(part.shared_bytes for part in parts) // 8)
     lines = [
         f"struct NAME_numbers {{ {' '.join(fields)} }};" if fields else "",
         machine.dialect.opening.format(name="NAME", parameters=listed, threads=machine.threads) + " {",
+        *([f"ESCAPE({name});" for name in unit.buffers.values()] + ["AWAIT_EARLIER_KERNEL;"])
+        * machine.dialect.overlaps,
         f"typedef {index_type} idx; typedef u{8 * index_bytes} uidx;",
         f"SHARED i64 scratch[{shared_words}] __attribute__((aligned(16)));" if shared_words else "",
         *(f"{unit.buffers[buffers[n]]} += numbers.offset{n};" for n in offset),
@@ -81,6 +89,15 @@ def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterabl
     )
 
 
+def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machine:
+    """Products in one launch share a GPU, so each is tiled for its part of the multiprocessors."""
+    work = {other: other.rows * other.columns for other in kernels if other.form is Form.PRODUCT}
+    if not machine.target.gpu or kernel not in work or len(work) == 1:
+        return machine
+    units = max(machine.target.units * work[kernel] // sum(work.values()), machine.target.units // 4, 1)
+    return replace(machine, target=replace(machine.target, units=units))
+
+
 def _choice(parts: list[Part]) -> str:
     """Each part takes its own range of blocks."""
     if len(parts) == 1:
@@ -99,7 +116,7 @@ def render_launch(launch: Launch, machine: Machine) -> Source:
     offset = [] if machine.dialect.offsets_pointers else [n for n, argument in enumerate(arguments) if argument.offset]
     kernels = launch.parts
     if machine.dialect is C:  # its runner stops at a fault, so stores need no guard
-        kernels = [Kernel(k.form, k.axes, k.stores, k.inner, k.limit) for k in kernels]
+        kernels = [replace(kernel, guarded=frozenset()) for kernel in kernels]
     return render(kernels, [buffer for buffer, _ in arguments], offset, machine)
 
 

@@ -15,7 +15,7 @@ from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Buffer, Expr, walk
-from dispatch.ir.kernel import FAULT, Store
+from dispatch.ir.kernel import FAULT, Kernel, Store
 from dispatch.ir.values import TRUE, const
 
 STORED = {
@@ -76,14 +76,14 @@ class Unit:
 class Scope:
     """Calling it gives the name of an expression's value, and adds the lines that compute it to `lines`."""
 
-    def __init__(self, unit: Unit, guarded: frozenset[Buffer], known: ChainMap[Expr, str] | None = None) -> None:
-        self.unit, self.guarded = unit, guarded
+    def __init__(self, unit: Unit, kernel: Kernel, known: ChainMap[Expr, str] | None = None) -> None:
+        self.unit, self.kernel = unit, kernel
         self.known: ChainMap[Expr, str] = ChainMap() if known is None else known
         self.lines: list[str] = []
 
     def inside(self, names: dict[Expr, str] | None = None) -> Scope:
         """A nested scope, in which some expressions already have names."""
-        return Scope(self.unit, self.guarded, self.known.new_child(names))
+        return Scope(self.unit, self.kernel, self.known.new_child(names))
 
     def flush(self, *more: str) -> str:
         lines, self.lines = [*self.lines, *more], []
@@ -99,12 +99,12 @@ class Scope:
 
     def hoist(self, roots: Iterable[Expr], varying: frozenset[str]) -> str:
         """Compute here all that does not depend on the `varying` variables."""
+        amended = self.kernel.writes if self.kernel.amends else ()  # what a load finds there depends on when it runs
         for part in walk(roots, self.known):
-            if (
-                part.free.isdisjoint(varying)
-                and part.op not in ("reduce", "dot")
-                and all(a in self.known for a in part.args)
-            ):
+            movable = part.op not in ("reduce", "dot", "running_sum") and not (
+                part.op == "load" and part.data in amended
+            )
+            if movable and part.free.isdisjoint(varying) and all(arg in self.known for arg in part.args):
                 self._name(part)
         return self.flush()
 
@@ -112,7 +112,7 @@ class Scope:
         """All values come before any store, so that a store may replace what another's value reads."""
         statements = []
         for buffer, address, value, mask in stores:
-            tests = ["sound"] * (buffer in self.guarded) + [self(mask)] * (mask is not TRUE)
+            tests = ["sound"] * (buffer in self.kernel.guarded) + [self(mask)] * (mask is not TRUE)
             guard = f"if ({' && '.join(tests)}) " if tests else ""
             statements.append(f"{guard}{self.unit.buffers[buffer]}[{_bare(self(address))}] = {self(value)};")
         return self.flush(*statements)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from backends.arrays import ArrayBackend
+from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place
 from dispatch.layout import Layout
 
@@ -38,6 +39,8 @@ def _toolchain(chosen: str | None) -> Any:
 
 
 class CpuBackend(ArrayBackend):
+    dlpack_type = 1
+
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
         name = platform.machine()
@@ -56,6 +59,16 @@ class CpuBackend(ArrayBackend):
 
     def alias(self, place: Place, layout: Layout) -> Any:
         return self.array(place, layout)
+
+    def array_module(self) -> Any:
+        return np
+
+    def export(self, place: Place, layout: Layout) -> Any:
+        array = self.strided(*place, layout) if layout.size else self.allocate(layout)
+        return array.view(np.uint16) if layout.dtype is dtypes.bfloat16 else array
+
+    def adopt(self, array: Any) -> Any:
+        return array
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:
         buffer[...] = array

@@ -34,7 +34,9 @@ class Toolchain:
         self.vector_bytes = 64 if "__AVX512F__" in macros else 32 if "__AVX__" in macros else 16
         self.registers = 32 if "__AVX512F__" in macros or "__aarch64__" in macros else 16
         self.flags = _FLAGS + ["-mprefer-vector-width=512"] * (self.vector_bytes == 64)
-        self.flags += ["-fvect-cost-model=dynamic", "-fpeel-loops", "-fno-tree-pre"] * ("__clang__" not in macros)
+        self.flags += ["-fvect-cost-model=dynamic", "-fpeel-loops", "-fno-tree-pre", "-fno-thread-jumps"] * (
+            "__clang__" not in macros
+        )
 
     def load(self, text: str) -> ctypes.CDLL:
         """The macros name the compiler's version and each instruction set in use, so they identify the binary."""

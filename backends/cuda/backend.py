@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from backends.building import Bound, failure
-from backends.codegen.dialects import CUDA, Machine
+from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import Source
 from backends.cuda import driver, nvrtc
 from backends.cuda.graphs import Graph
 from backends.generated import KernelBackend
+from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place
 from dispatch.devices import Device
 from dispatch.errors import DeviceUnavailableError
@@ -23,9 +24,9 @@ from dispatch.ir.kernel import Target
 from dispatch.layout import Layout
 
 
-def machine_with(multiprocessors: int) -> Machine:
+def machine_with(multiprocessors: int, overlapped: bool = False) -> Machine:
     target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
-    return Machine(CUDA, target, threads=256, shared_bytes=48 << 10, warp=32)
+    return Machine(CUDA_OVERLAPPED if overlapped else CUDA, target, threads=256, shared_bytes=48 << 10, warp=32)
 
 
 def _cupy() -> Any:
@@ -51,6 +52,8 @@ _thread = _Thread()
 
 
 class CudaBackend(KernelBackend):
+    dlpack_type = 2
+
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
         runtime = _cupy().cuda.runtime
@@ -74,8 +77,13 @@ class CudaBackend(KernelBackend):
         self._architecture = int(self._handle.compute_capability)
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
-        machine = machine_with(self._handle.attributes["MultiProcessorCount"])
-        super().__init__(device, machine, machine, most_programs=16)
+        units = self._handle.attributes["MultiProcessorCount"]
+        self._overlaps = (
+            self._architecture >= 90
+            and cupy.cuda.runtime.driverGetVersion() >= 12030
+            and not __import__("os").environ.get("NOPDL")
+        )
+        super().__init__(device, machine_with(units, self._overlaps), machine_with(units), most_programs=16)
 
     def _enter(self) -> None:
         """With several GPUs another library may have switched since, so the device is set every time."""
@@ -104,6 +112,28 @@ class CudaBackend(KernelBackend):
 
     def alias(self, place: Place, layout: Layout) -> Any:
         return place[0] + place[1] * layout.dtype.itemsize
+
+    def array_module(self) -> Any:
+        return _cupy()
+
+    def export(self, place: Place, layout: Layout) -> Any:
+        self._enter()
+        dtype = np.uint16 if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy
+        strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+        return _cupy().ndarray(layout.shape, dtype, self.alias(place, layout), strides)
+
+    def adopt(self, array: Any) -> Any:
+        return array.data
+
+    def timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        self._enter()
+        cuda = _cupy().cuda
+        start, end = cuda.Event(), cuda.Event()
+        start.record(cuda.Stream.null)
+        result = work()
+        end.record(cuda.Stream.null)
+        end.synchronize()
+        return result, cuda.get_elapsed_time(start, end) / 1e3
 
     def copy_from_peer(self, source: CudaBackend, place: Place, layout: Layout) -> Any:
         source.synchronize()  # also raises the source's fault, which this device would not see
@@ -144,7 +174,7 @@ class CudaBackend(KernelBackend):
 
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
         self._enter()
-        graph = Graph(kernels, count)
+        graph = Graph(kernels, count, self._overlaps)
 
         def replay(given: Sequence[Any]) -> None:
             if _thread.current is not self:

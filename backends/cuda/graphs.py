@@ -11,9 +11,12 @@ from typing import Any
 from backends.building import Bound
 from backends.cuda import driver
 
+_NO_DEPENDENCIES = (None, c_size_t(0))
+_EARLY_START = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a programmatic edge: see `CUDA_OVERLAPPED`
+
 
 class Graph:
-    def __init__(self, kernels: list[Bound], count: int) -> None:
+    def __init__(self, kernels: list[Bound], count: int, overlapped: bool) -> None:
         self._alive = kernels
         self._addresses = [0] * count
         self._users: list[list[tuple[int, int, int]]] = [[] for _ in range(count)]  # (node, argument, byte offset)
@@ -29,14 +32,27 @@ class Graph:
             node = driver.KernelNode(
                 function, (source.blocks, 1, 1), (source.threads, 1, 1), 0, ctypes.addressof(addresses)
             )
-            after = (byref(self._nodes[-1][0]), c_size_t(1)) if self._nodes else (None, c_size_t(0))
-            handle = driver.created("cuGraphAddKernelNode_v2", graph, *after, byref(node))
+            handle = driver.created(
+                "cuGraphAddKernelNode_v2", graph, *(_NO_DEPENDENCIES if overlapped else self._last()), byref(node)
+            )
+            if overlapped and self._nodes:
+                driver.call(
+                    "cuGraphAddDependencies_v2",
+                    graph,
+                    byref(self._nodes[-1][0]),
+                    byref(handle),
+                    _EARLY_START,
+                    c_size_t(1),
+                )
             self._nodes.append((handle, byref(node), (values, addresses)))
         self._graph = driver.created("cuGraphInstantiateWithFlags", graph, c_uint64(0))
         library = driver.library()
         self._launch, self._repoint = library.cuGraphLaunch, library.cuGraphExecKernelNodeSetParams_v2
         for destroy, handle in ((library.cuGraphDestroy, graph), (library.cuGraphExecDestroy, self._graph)):
             weakref.finalize(self, destroy, handle).atexit = False
+
+    def _last(self) -> tuple[Any, Any]:
+        return (byref(self._nodes[-1][0]), c_size_t(1)) if self._nodes else _NO_DEPENDENCIES
 
     def __call__(self, given: Sequence[Any]) -> None:
         """The driver copies a node's arguments when they are set, so launches that are still queued keep theirs."""

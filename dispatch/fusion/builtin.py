@@ -8,6 +8,7 @@ from dispatch.fusion.inlining import choose_inlined
 from dispatch.fusion.products import join_summed_products
 from dispatch.fusion.providers import Provider
 from dispatch.graph.nodes import Graph, Node
+from dispatch.ir import index as ix
 from dispatch.ir.kernel import Form, Kernel, Target
 from dispatch.ir.splitting import chunk_length
 
@@ -26,11 +27,13 @@ class Elementwise(Provider):
         return merged.form is Form.MAP
 
 
-def _starves(first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
-    """Whether elementwise work would wait on a GPU's few threads for a reduction down the columns."""
-    stores_inside = any(one.stores for one in merged.passes)
-    if not (target.gpu and stores_inside and merged.inner is not None and Form.MAP in (first.form, second.form)):
+def _slows(first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
+    """Whether elementwise work would run worse inside a reduction's loops than on its own."""
+    if merged.inner is None or Form.MAP not in (first.form, second.form) or not any(p.stores for p in merged.passes):
         return False
+    if not target.gpu:  # it would chop the loop that is vectorised
+        return merged.columns > 256 and min(ix.boundaries(merged.roots, merged.inner), default=8) <= 4
+    # A reduction down the columns has few threads.
     return merged.columns > 128 and merged.contiguous_along(merged.axes[-1]) > merged.contiguous_along(merged.inner)
 
 
@@ -40,7 +43,7 @@ class Reduce(Provider):
     name = "reduce"
 
     def merges(self, first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
-        return merged.form is Form.ROWS and len(merged.passes) == 1 and not _starves(first, second, merged, target)
+        return merged.form is Form.ROWS and len(merged.passes) == 1 and not _slows(first, second, merged, target)
 
 
 class Rows(Provider):
@@ -51,7 +54,7 @@ class Rows(Provider):
     def merges(self, first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
         if merged.form is not Form.ROWS or len(merged.passes) == 1:
             return False
-        return chunk_length(merged, target) is None and not _starves(first, second, merged, target)
+        return chunk_length(merged, target) is None and not _slows(first, second, merged, target)
 
 
 class Matmul(Provider):

@@ -11,7 +11,7 @@ from dispatch.graph.nodes import Graph, Node
 from dispatch.graph.simplify import is_copy
 from dispatch.ir.kernel import Target
 from dispatch.ir.lowering import is_pointwise
-from dispatch.layout import Layout
+from dispatch.layout import Layout, collapse
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory
 _COSTLY = 12  # what exp and its like count as
@@ -25,16 +25,18 @@ class _Cost(NamedTuple):
 
 
 def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
-    stored, demand = _requirements(graph, targets)
+    stored, factors, demand = _requirements(graph, targets)
     costs: dict[Node, _Cost] = {}  # of the inlined nodes
     for node in graph.nodes:
         if node.call is None or node in stored or not is_pointwise(node.call):
             continue
         cost, size = _cost(node, costs), node.layout.size
-        if demand[node] <= size:
+        if node in factors:
+            inline = True
+        elif demand[node] <= size:
             inline = cost.operations <= _LONGEST
         elif demand[node] >= _BROADCAST * size and cost.reads:
-            inline = cost.operations == 0 or node.call.primitive is P.pad
+            inline = cost.operations == 0
         else:
             inline = cost.operations <= _CHEAP and sum(2 * read.layout.size > size for read in cost.reads) <= 1
         if inline:
@@ -44,7 +46,8 @@ def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
 
 def _cost(node: Node, costs: dict[Node, _Cost]) -> _Cost:
     assert node.call is not None
-    operations = 0 if is_copy(node) else _COSTLY if getattr(node.call.primitive, "costly", False) else 1
+    costly = node.call.primitive is P.gather or getattr(node.call.primitive, "costly", False)
+    operations = 0 if is_copy(node) else _COSTLY if costly else 1
     reads: frozenset[Node] = frozenset()
     for (operand, _), (position, layout) in {(x, view): (n, view) for n, x, view in node.uses()}.items():
         cost = costs.get(operand, _Cost(0, frozenset((operand,))))
@@ -66,9 +69,19 @@ def _elements_read(node: Node, position: int, layout: Layout) -> int:
     return node.layout.size if isinstance(primitive, P.Elementwise) or primitive is P.gather else layout.size
 
 
-def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node], Counter[Node]]:
-    """The nodes that must be in memory, and how many elements are read from each node in all."""
-    stored, factors = set(graph.outputs), set[Node]()
+def _interleaves(copy: Node) -> bool:
+    """Whether copies gather very short runs, as pooling's gradient does. A CPU could not vectorise its readers."""
+    while is_copy(copy):
+        ((_, copy, layout),) = copy.uses()
+        runs = collapse(layout.shape, layout.strides)
+        if len(runs) > 1 and runs[-1][0] <= 4 and layout.size > 1024:
+            return True
+    return False
+
+
+def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node], set[Node], Counter[Node]]:
+    """The nodes that must be in memory, those that products load, and how many elements are read from each node in all."""
+    stored, factors, computed_on = set(graph.outputs), set[Node](), set[Node]()
     demand: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         if node.call is None:
@@ -80,9 +93,18 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
         addressing = node.inputs[0].node.name != "matmul" if is_copy(node) else primitive is P.pad and targets[node].gpu
         if node in factors and not addressing:
             stored.add(node)
+        if (
+            is_copy(node)
+            and not targets[node].gpu
+            and node not in factors
+            and node in computed_on
+            and _interleaves(node)
+        ):
+            stored.add(node)
         for (operand, _, layout), position in {
             (x, node.inputs[n].offset, view): n for n, x, view in node.uses()
         }.items():
+            computed_on.update([] if is_copy(node) else [operand])
             demand[operand] += _elements_read(node, position, layout)
             if (primitive is P.matmul and not is_pointwise(node.call)) or (node in factors and node not in stored):
                 factors.add(operand)
@@ -90,4 +112,4 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
                 primitive is P.pad and math.prod(layout.shape) > 1 and is_copy(operand)
             ):
                 stored.add(operand)
-    return stored, demand
+    return stored, factors, demand

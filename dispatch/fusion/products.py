@@ -15,6 +15,7 @@ from dispatch.graph.simplify import rewritten, without_dead_nodes
 from dispatch.layout import Layout, layout_of
 
 _FEWEST = 4
+_DEEP = 512  # a product with a longer inner dimension already outweighs the pass over its result
 
 
 class _Term(NamedTuple):
@@ -50,7 +51,7 @@ def _find_sums(graph: Graph) -> dict[Node, list[_Term]]:
         primitive, uses = node.call and node.call.primitive, list(node.uses())
         if node.layout.ndim != 2 or node.layout.dtype.computed is not node.layout.dtype:
             continue
-        if primitive is P.matmul:
+        if primitive is P.matmul and uses[0][2].shape[-1] < _DEEP:
             sums[node] = [_Term(node, False)]
         elif primitive is P.add and len(uses) == 2 and all(x in sums and readers[x] == 1 for _, x, _ in uses):
             whole = all((view.shape, view.dtype) == (node.layout.shape, node.layout.dtype) for _, _, view in uses)

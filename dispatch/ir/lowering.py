@@ -234,13 +234,14 @@ def _gather(site: Site, at: Expr) -> Expr:
     return site.where(valid).read(0, *_around(shape, dim, outer, ix.lookup(index, shape[dim]), inner))
 
 
-def _scattered(site: Site, at: Expr, turn: Expr) -> tuple[Expr, Expr]:
-    """Whether the source's element at one turn lands on `at`, and that element."""
+def _scattered(site: Site, at: Expr, turn: Expr, sparse: bool = False) -> tuple[Expr, Expr]:
+    """Whether the source's element at one turn lands on `at`, and that element; if `sparse`, read only then."""
     (dim,), shape = site.call.attrs, site.call.result.shape
     outer, along, inner = _split_at(site, at, shape, dim)
     place = _around(shape, dim, outer, turn, inner)
     index, _ = _position(site, site.read(1, *place), shape[dim])
-    return compute(P.eq, index, values.value_of(along, index.dtype)), site.read(2, *place)
+    lands = compute(P.eq, index, values.value_of(along, index.dtype))
+    return lands, (site.where(lands) if sparse else site).read(2, *place)
 
 
 def _plus(a: Expr, b: Expr) -> Expr:
@@ -256,7 +257,7 @@ def _scatter_element(site: Site, at: Expr) -> Expr:
 
 
 def _scatter_sum(site: Site, at: Expr, turn: Expr) -> Expr:
-    lands, source = _scattered(site, at, ix.add(turn))
+    lands, source = _scattered(site, at, ix.add(turn), sparse=True)
     arriving = compute(P.where, lands, _widened(source), const(0, source.dtype.computed))
     return compute(P.add, _widened(_whole(site, at)), values.reduce(P.add, turn, arriving))
 

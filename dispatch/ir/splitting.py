@@ -26,8 +26,8 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
         if not target.gpu:
             return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
         tiles = math.prod(lead) * -(-m // 32) * -(-n // 32)
-        if length >= _LONGEST_CHAIN and tiles < target.units:
-            return min(max(256, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
+        if length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
+            return min(max(128, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
     if kernel.form is not Form.ROWS or kernel.inner is None:
         return None

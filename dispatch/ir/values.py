@@ -33,12 +33,12 @@ def load(buffer: Buffer, address: Expr, mask: Expr = TRUE) -> Expr:
 
 
 def value_of(index: ix.Index, dtype: DType = dtypes.int64) -> Expr:
-    return make("value_of", (ix.as_index(index),), None, dtype)
+    return make("value_of", (ix.add(index),), None, dtype)
 
 
 def below(index: Expr, bound: ix.Index) -> Expr:
     """Whether `0 <= index < bound`."""
-    limit = ix.as_index(bound)
+    index, limit = ix.add(index), ix.add(bound)
     if ix.constant(limit) is not None and index.low >= 0 and index.high < limit.low:
         return TRUE
     return make("below", (index, limit), None, dtypes.bool)
@@ -51,6 +51,8 @@ def both(a: Expr, b: Expr) -> Expr:
 def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype is dtype:
         return value
+    if value.op == "cast" and (value.args[0].dtype, value.dtype, dtype) == (dtypes.int32, dtypes.int64, dtypes.int32):
+        return value.args[0]
     if value.op == "value_of" and dtype in (dtypes.int32, dtypes.int64):
         return value_of(value.args[0], dtype)
     narrow = value.dtype.computed is not value.dtype or dtype.computed is not dtype

@@ -82,8 +82,9 @@ class Merger:
         for buffer in task.work.writes:
             self.writers.setdefault(buffer, []).append(task)
         if isinstance(task.work, Kernel):
-            # The latest producer first: merging with an earlier one would tie that to everything in between.
-            for other in [*sorted(task.waits_for, key=lambda t: (-t.depth, -t.position))[:8], *self._siblings(task)]:
+            # Only the latest producers: an earlier one would be held back, and with it all else that reads it.
+            latest = [other for other in task.waits_for if other.depth == task.depth - 1]
+            for other in [*sorted(latest, key=lambda t: (-t.depth, -t.position))[:8], *self._siblings(task)]:
                 if other in self.tasks and other is not task:
                     self._try_merge(other, task)
             self.last_reader.update((load, task) for load in task.work.loads)
@@ -111,6 +112,8 @@ class Merger:
             return
         if any(provider.merges(first, second, kernel, self.targets[task.device]) for provider in self.providers):
             task.work, task.nodes, other.nodes = kernel, [], other.nodes + task.nodes
+            if first.rows * first.columns >= second.rows * second.columns:
+                task.position = other.position  # so an update runs with its gradient, while that is in cache
             task.absorb(other)
             del self.tasks[other]
             for buffer in first.writes:

@@ -81,12 +81,12 @@ class Task:
     def absorb(self, other: Task) -> None:
         """Take over another task's nodes and its place in the order."""
         self.nodes += other.nodes
-        self.position = max(self.position, other.position)
         for task in other.waits_for:
             task.awaited_by.discard(other)
         for task in other.awaited_by:
             task.waits_for.discard(other)
         self.wait_for(other.waits_for)
+        self.depth = max((task.depth + 1 for task in self.waits_for), default=0)
         for task in other.awaited_by:
             task.wait_for([self])
 
@@ -107,14 +107,17 @@ def inputs_of(task: Task) -> list[Buffer]:
 def in_program_order(tasks: Iterable[Task]) -> list[Task]:
     """As near the program's own order as the waits allow, which keeps data in cache and few buffers alive."""
     number = {task: n for n, task in enumerate(tasks)}
+    urgency: dict[Task, int] = {}  # a task is as urgent as anything that waits for it
+    for task in sorted(number, key=lambda task: -task.depth):
+        urgency[task] = min([task.position, *(urgency[later] for later in task.awaited_by)])
     waiting = {task: len(task.waits_for) for task in number}
-    ready = sorted((task.position, number[task], task) for task, count in waiting.items() if not count)
+    ready = sorted((urgency[task], task.position, number[task], task) for task, count in waiting.items() if not count)
     ordered = []
     while ready:
-        ordered.append(task := heapq.heappop(ready)[2])
+        ordered.append(task := heapq.heappop(ready)[-1])
         for later in task.awaited_by:
             waiting[later] -= 1
             if not waiting[later]:
-                heapq.heappush(ready, (later.position, number[later], later))
+                heapq.heappush(ready, (urgency[later], later.position, number[later], later))
     assert len(ordered) == len(number), "the tasks wait for each other in a cycle"
     return ordered

@@ -69,7 +69,7 @@ def _last(view: Tensor, rank: int) -> Shape:
 
 def _only_at(first: Tensor, values: Tensor, kernel: Shape) -> Tensor:
     """Windows that keep `values` at position `first`, and are zero elsewhere."""
-    return where(first == arange(math.prod(kernel), device=first.device).reshape(kernel), values, 0)
+    return where(first == arange(math.prod(kernel), dtype=first.dtype, device=first.device).reshape(kernel), values, 0)
 
 
 def _to_first(g: Tensor, view_layout: Layout, first: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], 
     hits = (values == peak) | (values != values)
     if padded:  # padding must not win a tie with a real -inf
         hits = hits & view_of(full(image, True, device=input.device), False)
-    first = apply(P.first_true, (hits,), (dims,))
+    first = apply(P.first_true, (hits,), (dims,)).int()  # as wide as a float, so that both fill the same vectors
     result = _window_max(view, peak, first, rank)
     if not indices:
         return result

@@ -82,7 +82,7 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
         loop = (
             f"UNROLL\nfor (idx turn_ = 0; turn_ < {turns}; turn_++)"
             if fixed and turns <= 16
-            else f'_Pragma("unroll 4")\nfor (idx turn_ = 0; turn_ < ({stop} + {team - 1}) / {team}; turn_++)'
+            else f'_Pragma("unroll 8")\nfor (idx turn_ = 0; turn_ < ({stop} + {team - 1}) / {team}; turn_++)'
         )
         text.append(f"""{loop} {{
             const idx {column.data} = turn_ * {team} + lane;

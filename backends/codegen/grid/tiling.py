@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
+
+PADDING = 4
+"""Added to the rows of a slab, so that eight of them start in different banks of shared memory."""
+
+Shape = tuple[int, int, int, int]
+"""Batch, rows, columns and depth."""
 
 
 class Tile(NamedTuple):
@@ -22,39 +28,47 @@ class Tile(NamedTuple):
         """Threads beyond those that the tile needs split the inner dimension among teams."""
         return threads * self.down * self.across // (self.rows * self.columns)
 
+    @property
+    def rounds(self) -> int:
+        """The largest totals pass through shared memory in two bands."""
+        return 2 if self.down * self.across > 32 else 1
+
+    def blocks(self, shape: Shape) -> int:
+        return shape[0] * -(-shape[1] // self.rows) * -(-shape[2] // self.columns)
+
     def shared_elements(self, threads: int) -> int:
-        return max(self.depth * (self.rows + self.columns + 8), self.teams(threads) * self.rows * (self.columns + 1))
+        slabs = sum(side * self.depth + PADDING * max(side, self.depth) for side in (self.rows, self.columns))
+        return max(slabs, self.teams(threads) * self.rows * (self.columns + 1) // self.rounds)
 
 
 @cache
-def candidates(machine: Machine, itemsize: int) -> list[Tile]:
-    sides, threads = (8, 16, 32, 64, 128), machine.threads
-    found = []
-    for rows, columns, depth, held in itertools.product(sides, sides, sides, ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4))):
-        tile = Tile(rows, columns, depth, *held)
-        loads = depth * min(rows, columns) // threads, depth * (rows + columns) // threads
-        if 1 <= tile.teams(threads) <= min(depth, 16) and loads[0] >= 1 and loads[1] <= 32:
-            if tile.shared_elements(threads) * itemsize <= machine.shared_bytes:
-                found.append(tile)
-    return found
+def candidates(threads: int, shared_elements: int) -> list[Tile]:
+    def fits(tile: Tile) -> bool:
+        loads = [tile.depth * side // threads for side in (tile.rows, tile.columns)]
+        shares = 1 <= tile.teams(threads) <= min(tile.depth // 2, 32)
+        return shares and min(loads) >= 1 and sum(loads) <= 32 and tile.shared_elements(threads) <= shared_elements
+
+    sides, held = (8, 16, 32, 64, 128), ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))
+    tiles = (Tile(*sizes, *each) for *sizes, each in itertools.product(sides, sides, (*sides, 256), held))
+    return list(filter(fits, tiles))
 
 
-def cycles(tile: Tile, batch: int, m: int, n: int, k: int, machine: Machine) -> float:
-    threads, teams = machine.threads, tile.teams(machine.threads)
-    blocks = batch * -(-m // tile.rows) * -(-n // tile.columns)
-    waves, steps = -(-blocks // machine.target.units), -(-k // tile.depth)
-    loads, turns = tile.depth * (tile.rows + tile.columns) / threads, tile.depth / teams
-    step = 22 * loads + turns * max(2.4 * tile.down * tile.across, 5 * (tile.down + tile.across))
-    finish = 14 * tile.down * tile.across + 40 * tile.rows * tile.columns / threads
-    return steps * (max(waves * step, 300 + step) + 40) + waves * finish
+def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
+    """The constants are a least-squares fit to `benchmarks/tilings.py` on an H100, where the choice came within 7%
+    of the best tile, in the geometric mean.
+    """
+    waves, steps = -(-tile.blocks(shape) // units), -(-shape[3] // tile.depth)
+    held, loads = tile.down * tile.across, tile.depth * (tile.rows + tile.columns) / threads
+    fetching = loads * (14.7 + 36 / min(tile.rows, tile.columns))
+    multiplying = tile.depth / tile.teams(threads) * (1.5 * held + 4.3 * (tile.down + tile.across))
+    resident = 2 if held + loads > 24 else 4  # blocks that fit at once, and so hide each other's waits
+    return waves * (steps * (fetching + multiplying) + 27.5 * held) + -(-waves // resident) * steps * 180
 
 
-@cache
-def choose_tile(batch: int, m: int, n: int, k: int, itemsize: int, fixed: bool, machine: Machine) -> Tile:
+@lru_cache(maxsize=1 << 12)
+def choose_tile(shape: Shape, itemsize: int, fixed: bool, machine: Machine) -> Tile:
     """Unless sizes are `fixed`, only a few tiles compete, so that a new shape seldom compiles anything."""
-    tiles = candidates(machine, itemsize)
+    tiles = candidates(machine.threads, machine.shared_bytes // itemsize)
     if not fixed:
-        tiles = list(
-            dict.fromkeys(choose_tile(1, side, side, 256, itemsize, True, machine) for side in (128, 512, 4096))
-        )
-    return min(tiles, key=lambda tile: cycles(tile, batch, m, n, k, machine))
+        tiles = [choose_tile((1, side, side, 256), itemsize, True, machine) for side in (128, 512, 4096)]
+    return min(tiles, key=lambda tile: cycles(tile, shape, machine.threads, machine.target.units))

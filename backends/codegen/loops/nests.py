@@ -63,6 +63,11 @@ def work_of(kernel: Kernel) -> int:
     return kernel.rows * kernel.columns * (each + 2 * len(kernel.stores))
 
 
+def simd_hint(extent: int) -> str:
+    """What to write before a loop that is to be vectorised."""
+    return "SIMD" if extent >= _SHORTEST_VECTOR else ""
+
+
 def nest(
     scope: Scope,
     variables: Sequence[Expr],
@@ -83,7 +88,7 @@ def nest(
     variable, *rest = variables
     start, stop = bounds or ("0", scope.extent(variable))
     return f"""{hoisted}
-        {"SIMD" if simd and not rest and ix.extent(variable) >= _SHORTEST_VECTOR else ""}
+        {simd_hint(ix.extent(variable)) if simd and not rest else ""}
         for (idx {variable.data} = {start}; {variable.data} < {stop}; {variable.data}++) {{
             {nest(scope.inside(), rest, roots, body, simd=simd, later=later)}
         }}"""

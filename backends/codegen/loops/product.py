@@ -8,56 +8,37 @@ wherever they lie. So a convolution reads its windows in place, as the left oper
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from backends.codegen.dialects import Machine
-from backends.codegen.loops.nests import cut, dealt, names, nest, refined, wanted_blocks
+from backends.codegen.loops.nests import Body, cut, dealt, names, nest, refined, wanted_blocks
+from backends.codegen.loops.tiling import Roles, Tiling, choose_tiling, stride
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
-from dispatch.ir.values import TRUE
 
-_PANEL_BYTES = 192 * 1024
-_WIDEST_BLOCK = 256
 _SHORTEST_SIDE = 32
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """`m` and `left` are the side that is broadcast; `n` and `right` the side that fills vectors."""
-
-    m: Expr
-    n: Expr
-    left: Expr
-    right: Expr
-    rows: int  # of a tile
-    vectors: int  # in a row of a tile
-    lanes: int
-    columns: int  # of a block
-    blocks_down: int
-
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
+_FAR = 1 << 15  # elements; a smaller buffer is likely to be in cache
+_STRIP = 48  # rows that are staged, or transposed, together: whole cache lines, and whole tiles of most heights
 
 
 def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     assert kernel.inner is not None
     *batch, m, n = kernel.axes
-    depth, ks, work = kernel.columns, [kernel.inner], kernel.rows * kernel.columns / 2
+    ks, wanted = [kernel.inner], wanted_blocks(kernel.rows * kernel.columns / 2, machine)
     if kernel.limit is None:
         kernel, ks = refined(kernel, ks)
     kernel, m = _without_digits(kernel, m, batch)
     kernel, n = _without_digits(kernel, n, batch)
     kernel, batch = refined(kernel, batch)
-    wanted = wanted_blocks(work, machine)
-    tiling = _choose(
-        kernel, m, n, ks, depth, min(wanted, machine.target.units) / math.prod(map(ix.extent, batch)), machine
+    _, left, right = _dot(kernel).args
+    cores = -(-min(wanted, machine.target.units) // math.prod(map(ix.extent, batch)))
+    tiling = choose_tiling(
+        [Roles(kernel, m, n, left, right, tuple(ks)), Roles(kernel, n, m, right, left, tuple(ks))], cores, machine
     )
-    across, down = ix.var("across", -(-ix.extent(tiling.n) // tiling.columns)), ix.var("down", tiling.blocks_down)
-    blocks = max(wanted, tiling.blocks_down)
-    return dealt(scope, [*batch, across, down], blocks, [], lambda inner: _block(kernel, tiling, ks, depth, inner))
+    down = ix.var("down", -(-ix.extent(tiling.roles.m) // tiling.share))
+    across = ix.var("across", -(-ix.extent(tiling.roles.n) // tiling.columns))
+    return dealt(scope, [*batch, down, across], wanted, [], lambda inner: _Block(tiling, inner).text())
 
 
 def _dot(kernel: Kernel) -> Expr:
@@ -75,191 +56,209 @@ def _without_digits(kernel: Kernel, side: Expr, batch: list[Expr]) -> tuple[Kern
     return kernel, inner
 
 
-def _stride(operand: Expr, variable: Expr) -> int | None:
-    """How far a plain load moves with each step of `variable`; None if that is not constant."""
-    if operand.op != "load" or operand.args[1] is not TRUE:
-        return None
-    atoms, _ = ix.terms(operand.args[0])
-    return (
-        None if any(atom is not variable and variable.free <= atom.free for atom in atoms) else atoms.get(variable, 0)
-    )
+_lines = "\n".join
 
 
-def _stores_along(kernel: Kernel, side: Expr) -> int:
-    return sum(ix.terms(store.address)[0].get(side) == 1 for store in kernel.stores)
+class _Block:
+    def __init__(self, tiling: Tiling, scope: Scope) -> None:
+        self.t, self.roles, self.scope = tiling, tiling.roles, scope
+        self.kind = c_type(self.roles.left.dtype)
+        self.height, self.breadth = ix.extent(self.roles.m), ix.extent(self.roles.n)
+        self.outermost, inner = ix.extent(self.roles.ks[0]), math.prod(map(ix.extent, self.roles.ks[1:]))
+        self.depth, self.whole = tiling.slab * inner, tiling.slab >= self.outermost
+        self.deep = ix.sub(ix.ravel(self.roles.ks), ix.mul(ix.var("slab", self.outermost), inner))  # within a slab
+        long = not (self.roles.stores_by_row and self.roles.reads_left_in_place)
+        self.strip = math.lcm(tiling.rows, 4) * max(_STRIP // math.lcm(tiling.rows, 4), 1) if long else 2 * tiling.rows
 
-
-def _choose(kernel: Kernel, m: Expr, n: Expr, ks: list[Expr], depth: int, blocks: float, machine: Machine) -> Tiling:
-    """The cheapest by a count of cycles: multiply-adds with padding, packing, and stores that are not vectors."""
-    _, left, right = _dot(kernel).args
-    lanes, costs = machine.vector_bytes // left.dtype.itemsize, {}
-    shapes = [(6, 2), (4, 3), (5, 2), (4, 2), (8, 1)] + [(6, 4), (8, 3), (12, 2), (8, 2)] * (machine.registers > 16)
-    for sides in ((m, n, left, right), (n, m, right, left)):
-        height, breadth = ix.extent(sides[0]), ix.extent(sides[1])
-        packing = 0.25 if _stride(sides[3], sides[1]) == 1 else 0.6 if _transposes(sides[3], ks) else 1.5
-        storing = 0.2 if _stores_along(kernel, sides[1]) >= _stores_along(kernel, sides[0]) else 0.1 * len(kernel.exprs)
-        for rows, vectors in shapes:
-            width = vectors * lanes
-            panels, tiles = -(-breadth // width), -(-height // rows)
-            fitting = min(max(_PANEL_BYTES // (depth * width * left.dtype.itemsize), 1), _WIDEST_BLOCK // width)
-            fewest = -(-panels // fitting)
-            for across in {fewest, min(panels, math.ceil(blocks) * -(-fewest // math.ceil(blocks)))}:
-                per_block = -(-panels // across)
-                across = -(-panels // per_block)
-                down = (
-                    min(tiles, math.ceil(blocks) // math.gcd(across, math.ceil(blocks))) if across < 4 * blocks else 1
-                )
-                step = max(rows * vectors / 2, (rows + vectors) / 2, 4.5) + 0.4  # two units, two loads, latency
-                one = per_block * depth * (-(-tiles // down) * step + width * packing) + depth * height / down * 0.3
-                cost = one * math.ceil(across * down / max(blocks, 1)) + storing * height * breadth / max(blocks, 1)
-                costs[Tiling(*sides, rows, vectors, lanes, per_block * width, down)] = cost
-    return min(costs, key=costs.__getitem__)
-
-
-def _transposes(right: Expr, ks: list[Expr]) -> bool:
-    """Whether the operand runs along the inner dimension, so that it can be packed in squares of four."""
-    return c_type(right.dtype) == "float" and _stride(right, ks[-1]) == 1 and ix.extent(ks[-1]) % 4 == 0
-
-
-def _block(kernel: Kernel, t: Tiling, ks: list[Expr], depth: int, scope: Scope) -> str:
-    kind, height, breadth = c_type(t.left.dtype), ix.extent(t.m), ix.extent(t.n)
-    stores_by_row = _stores_along(kernel, t.n) >= _stores_along(kernel, t.m)
-    strip = t.rows * (2 if stores_by_row else 8)
-    share = -(-height // (t.blocks_down * t.rows)) * t.rows
-    bounds = ("0", scope(kernel.limit)) if kernel.limit else None
-    columns = t.columns if breadth % t.columns == 0 else f"LEAST({t.columns}, {breadth} - left_edge)"
-    stage, left = _left(t, ks, depth, bounds, scope)
-    tile = [[f"c{row}_{vector}" for vector in range(t.vectors)] for row in range(t.rows)]
-
-    def multiply(inner: Scope) -> str:
-        lines = [f"const {kind}_vector r{v} = *({kind}_vector *)(next + {v * t.lanes});" for v in range(t.vectors)]
-        for row, totals in enumerate(tile):
-            element = left(row, inner)
-            lines += [inner.flush(f"const {kind} l{row} = {element};")]
-            lines += [f"{total} = {kind}_mad(l{row}, r{v}, {total});" for v, total in enumerate(totals)]
-        return "\n".join([*lines, f"next += {t.width};"])
-
-    spills = [
-        f"*({kind}_vector *)&result[row + {row}][column + {v * t.lanes}] = {total};"
-        for row, totals in enumerate(tile)
-        for v, total in enumerate(totals)
-    ]
-    row_loop = f"for (idx row = 0; row < rows; row++) {{\nconst idx {t.m.data} = top + row;"
-    column_loop = f"for (idx column = 0; column < columns; column++) {{\nconst idx {t.n.data} = left_edge + column;"
-    outer = scope.inside()
-    return f"""{scope.flush()}
-        const idx left_edge = across * {t.columns}, columns = {columns};
-        const idx bottom = LEAST((down + 1) * {share}, {height});
-        {kind} panels[{depth * t.columns}] __attribute__((aligned(64)));
-        {_packed(t, ks, depth, bounds, scope)}
-        for (idx top = down * {share}; top < bottom; top += {strip}) {{
-            const idx rows = LEAST({strip}, bottom - top);
-            {kind} result[{strip}][{t.columns}] __attribute__((aligned(64)));
-            for (idx row = 0; row < rows; row += {t.rows}) {{
-                {stage}
-                for (idx column = 0; column < columns; column += {t.width}) {{
-                    {kind} *next = panels + column * {depth};
-                    {kind}_vector {", ".join(f"{total} = ZERO({kind}_vector)" for totals in tile for total in totals)};
-                    {nest(scope.inside(), ks, [], multiply, bounds=bounds)}
-                    {chr(10).join(spills)}
+    def text(self) -> str:
+        t, kind, strip, limit = self.t, self.kind, self.strip, self.roles.kernel.limit
+        columns = t.columns if self.breadth % t.columns == 0 else f"LEAST({t.columns}, {self.breadth} - left_edge)"
+        slab_end = f"slab + {t.slab}" if self.outermost % t.slab == 0 else f"LEAST(slab + {t.slab}, {self.outermost})"
+        slab_end = self.scope(limit) if limit else slab_end
+        # Between slabs a block's totals wait in memory; with one slab, only a strip's do.
+        totals = "totals" if self.whole else f"totals + (top - down * {t.share})"
+        return f"""{self.scope.flush()}
+            const idx left_edge = across * {t.columns}, columns = {columns};
+            const idx bottom = LEAST((down + 1) * {t.share}, {self.height});
+            {kind} panels[{self.depth * t.columns}] __attribute__((aligned(64)));
+            {kind} totals[{strip + (0 if self.whole else t.share)}][{t.columns}] __attribute__((aligned(64)));
+            for (idx slab = 0; slab < {self.outermost}; slab += {t.slab}) {{
+                const idx slab_end = {slab_end};
+                {self._pack_right()}
+                for (idx top = down * {t.share}; top < bottom; top += {strip}) {{
+                    const idx rows = LEAST({strip}, bottom - top);
+                    {kind} (*result)[{t.columns}] = {totals};
+                    {"" if self.roles.reads_left_in_place else self._stage_left()}
+                    for (idx row = 0; row < rows; row += {t.rows}) {{
+                        {self._tiles()}
+                    }}
+                    if (slab + {t.slab} >= {self.outermost}) {{
+                        {self._finish()}
+                    }}
                 }}
-            }}
-            {row_loop if stores_by_row else column_loop}
-                {outer.hoist(kernel.roots, names([t.n if stores_by_row else t.m, *ks]))}
-                SIMD
-                {column_loop if stores_by_row else row_loop}
-                    {outer.inside({_dot(kernel): "result[row][column]"}).stores(kernel.stores)}
-                }}
-            }}
-        }}"""
+            }}"""
 
+    def _over_slab(self, body: Body, roots: tuple[Expr, ...] = ()) -> str:
+        return nest(self.scope.inside(), self.roles.ks, roots, body, bounds=("slab", "slab_end"))
 
-def _packed(t: Tiling, ks: list[Expr], depth: int, bounds: tuple[str, str] | None, scope: Scope) -> str:
-    """Copy the block's columns into panels, each as wide as a tile. Columns past the edge repeat the last."""
-    n, breadth, position = t.n.data, ix.extent(t.n), ix.ravel(ks)
+    def _row(self, offset: object) -> str:
+        """Rows and columns past the edge repeat the last, and are never stored."""
+        return f"top + {offset}" if self.height % self.t.rows == 0 else f"LEAST(top + {offset}, {self.height - 1})"
 
-    def column(offset: object) -> str:
-        return (
-            f"left_edge + column + {offset}"
-            if breadth % t.width == 0
-            else f"LEAST(left_edge + column + {offset}, {breadth - 1})"
-        )
+    def _column(self, offset: object) -> str:
+        column = f"left_edge + column + {offset}"
+        return column if self.breadth % self.t.width == 0 else f"LEAST({column}, {self.breadth - 1})"
 
-    def place(inner: Scope) -> str:
-        return f"panels + column * {depth} + {inner(position)} * {t.width}"
-
-    def one_row(inner: Scope) -> str:
-        def lanes(at: str) -> str:
-            lane = inner.inside()
-            value = lane(t.right)
-            return f"for (idx lane = 0; lane < {t.width}; lane++) {{\nconst idx {n} = {at};\n{lane.flush(f'({place(lane)})[lane] = {value};')}\n}}"
-
-        whole = "SIMD\n" + lanes("left_edge + column + lane")
-        edge = f"if (column + {t.width} <= columns) {{\n{whole}\n}} else {{\n{lanes(column('lane'))}\n}}"
-        return f"for (idx column = 0; column < columns; column += {t.width}) {{\n{edge if breadth % t.width else whole}\n}}"
-
-    def squares(inner: Scope) -> str:
-        k, sources = ks[-1].data, []
-        for offset in range(4):
-            one = inner.inside({t.n: f"n{offset}"})
-            address = one(t.right.args[0])
-            sources.append(
-                f"const idx n{offset} = {column(f'lane + {offset}')};\n"
-                + one.flush(f"const float4 s{offset} = LOAD4({scope.unit.buffers[t.right.data]} + {address});")
+    def _tiles(self) -> str:
+        t, kind, roles = self.t, self.kind, self.roles
+        tile = {
+            (row, v): f"*({kind}_vector *)&result[row + {row}][column + {v * t.lanes}]"
+            for row in range(t.rows)
+            for v in range(t.vectors)
+        }
+        if roles.reads_left_in_place:
+            atoms, _ = ix.terms(roles.left.args[0])
+            along = ix.linear([(atom, c) for atom, c in atoms.items() if atom.free & names(roles.ks)])
+            start, pointers = ix.sub(roles.left.args[0], along), []
+            for row in range(t.rows):
+                one = self.scope.inside({roles.m: f"m{row}"})
+                line = f"GLOBAL const {kind} *left{row} = {self.scope.unit.buffers[roles.left.data]} + {one(start)};"
+                pointers += [f"const idx m{row} = {self._row(f'row + {row}')};", one.flush(line)]
+        else:
+            along, pointers = (
+                ix.mul(self.deep, self.strip),
+                [f"{kind} *left{n} = staged + row + {n};" for n in range(t.rows)],
             )
-        return f"""for (idx {k} = 0; {k} < {ix.extent(ks[-1])}; {k} += 4) {{
-            UNROLL
-            for (idx lane = 0; lane < {t.width}; lane += 4) {{
-                {chr(10).join(sources)}
-                store_transposed({place(inner.inside())} + lane, {t.width}, s0, s1, s2, s3);
+
+        def multiply(inner: Scope) -> str:
+            lines = [f"{kind}_vector r{v} = *({kind}_vector *)(next + {v * t.lanes});" for v in range(t.vectors)]
+            lines += [f"IN_REGISTER(r{v});" for v in range(t.vectors)]
+            for row in range(t.rows):
+                lines += [inner.flush(f"const {kind} l{row} = left{row}[{inner(along)}];")]
+                lines += [f"c{row}_{v} = {kind}_mad(l{row}, r{v}, c{row}_{v});" for v in range(t.vectors)]
+            return _lines([*lines, f"next += {t.width};"])
+
+        resume = _lines(f"c{row}_{v} = {place};" for (row, v), place in tile.items())
+        return f"""{_lines(pointers)}
+            for (idx column = 0; column < columns; column += {t.width}) {{
+                {self._prefetch()}
+                {kind} *next = panels + column * {self.depth};
+                {kind}_vector {", ".join(f"c{row}_{v} = ZERO({kind}_vector)" for row, v in tile)};
+                {"" if self.whole else f"if (slab) {{ {resume} }}"}
+                {self._over_slab(multiply)}
+                {_lines(f"{place} = c{row}_{v};" for (row, v), place in tile.items())}
+            }}"""
+
+    def _prefetch(self) -> str:
+        """Ask for the memory that a tile's stores and the work before them will touch, while it is multiplied."""
+        t, roles, scope = self.t, self.roles, self.scope.inside()
+        places = [(store.buffer, store.address) for store in roles.kernel.stores]
+        places += [(load.data, load.args[0]) for load in roles.kernel.loads if load.free.isdisjoint(names(roles.ks))]
+        outer, inner = (roles.m, roles.n) if roles.stores_by_row else (roles.n, roles.m)
+        hints = [
+            f"__builtin_prefetch(&{scope.unit.buffers[buffer]}[{scope(address)}]);"
+            for buffer, address in dict.fromkeys(places)
+            if buffer.size >= _FAR and outer.free <= address.free and ix.terms(address)[0].get(inner) == 1
+        ]
+        if not hints or any(expr.op == "lookup" for expr in roles.kernel.exprs):
+            return ""
+        steps = {roles.m: 1, roles.n: 1, inner: 64 // roles.left.dtype.itemsize}
+        return f"""if (slab + {t.slab} >= {self.outermost} && row % {steps[roles.m]} < {t.rows}) {{
+            for (idx y = 0; y < {t.rows}; y += {steps[roles.m]}) for (idx x = 0; x < {t.width}; x += {steps[roles.n]}) {{
+                const idx {roles.m.data} = top + row + y, {roles.n.data} = left_edge + column + x;
+                {scope.flush(*hints)}
             }}
         }}"""
 
-    if _stride(t.right, t.n) != 1 and _transposes(t.right, ks) and bounds is None:
-        return f"for (idx column = 0; column < columns; column += {t.width}) {{\n{nest(scope.inside(), ks[:-1], [], squares)}\n}}"
-    if _stride(t.right, t.n) == 1:
-        return nest(scope.inside(), ks, [], one_row, bounds=bounds)
+    def _copy(
+        self, operand: Expr, side: Expr, first: str, count: int, whole: str, clamped: str, to: str, scope: Scope
+    ) -> str:
+        """Copy `count` neighbours along one side. They are a plain vector loop where `whole` holds."""
 
-    def one_element(inner: Scope) -> str:
-        value = inner(t.right)
-        return inner.flush(f"({place(inner)})[lane] = {value};")
+        def loop(position: str) -> str:
+            inner = scope.inside()
+            line = f"({to})[lane] = {inner(operand)};"
+            return f"for (idx lane = 0; lane < {count}; lane++) {{\nconst idx {side.data} = {position};\n{inner.flush(line)}\n}}"
 
-    return f"""for (idx column = 0; column < columns; column += {t.width}) {{
-        for (idx lane = 0; lane < {t.width}; lane++) {{
-            const idx {n} = {column("lane")};
-            {nest(scope.inside(), ks, [t.right], one_element, bounds=bounds)}
-        }}
-    }}"""
+        plain = f"SIMD\n{loop(f'{first} + lane')}"
+        return f"if ({whole}) {{\n{plain}\n}} else {{\n{loop(clamped)}\n}}" if whole else plain
 
+    def _stage_left(self) -> str:
+        roles, strip = self.roles, self.strip
+        whole = "" if self.height % strip == self.t.share % strip == 0 else f"top + {strip} <= {self.height}"
+        clamped = f"LEAST(top + lane, {self.height - 1})"
 
-def _left(t: Tiling, ks: list[Expr], depth: int, bounds: tuple[str, str] | None, scope: Scope):  # type: ignore[no-untyped-def]
-    """The lines that find a tile's rows of the left operand, and a function that names an element of one."""
-    kind, inner_names = c_type(t.left.dtype), names(ks)
-    clamp = "{}" if ix.extent(t.m) % t.rows == 0 else f"LEAST({{}}, {ix.extent(t.m) - 1})"
-    lines = [f"const idx m{row} = {clamp.format(f'top + row + {row}')};" for row in range(t.rows)]
-    atoms, offset = ix.terms(t.left.args[0]) if t.left.op == "load" else ({}, 0)
-    separate = _stride(t.left, ks[-1]) is not None and not any(
-        t.m.free <= a.free and a.free & inner_names for a in atoms
-    )
-    # Rows that are far apart along the inner dimension would evict each other from the L1 cache between panels.
-    if separate and (abs(_stride(t.left, ks[-1]) or 0) <= 64 or t.columns <= 2 * t.width):
-        along = ix.linear([(atom, c) for atom, c in atoms.items() if atom.free & inner_names])
-        start = ix.linear([(atom, c) for atom, c in atoms.items() if not atom.free & inner_names], offset)
-        for row in range(t.rows):
-            one = scope.inside({t.m: f"m{row}"})
-            address = one(start)
-            lines.append(one.flush(f"GLOBAL const {kind} *left{row} = {scope.unit.buffers[t.left.data]} + {address};"))
-        return "\n".join(lines), lambda row, inner: f"left{row}[{inner(along)}]"
+        def one_step(inner: Scope) -> str:
+            to = f"staged + {inner(self.deep)} * {strip}"
+            return inner.flush(self._copy(roles.left, roles.m, "top", strip, whole, clamped, to, inner))
 
-    position = ix.mul(ix.ravel(ks), t.rows)
+        return f"{self.kind} staged[{self.depth * strip}] __attribute__((aligned(64)));\n{self._over_slab(one_step)}"
 
-    def copy(inner: Scope) -> str:
-        copies = []
-        for row in range(t.rows):
-            one = inner.inside({t.m: f"m{row}"})
-            value = one(t.left)
-            copies.append(one.flush(f"staged[{one(position)} + {row}] = {value};"))
-        return "\n".join(copies)
+    def _pack_right(self) -> str:
+        """Copy the block's columns into panels, each as wide as a tile, in the order that the operand lies in."""
+        roles, width = self.roles, self.t.width
+        each_panel = f"for (idx column = 0; column < columns; column += {width}) {{"
 
-    lines += [f"{kind} staged[{depth * t.rows}];", nest(scope.inside(), ks, [], copy, bounds=bounds)]
-    return "\n".join(lines), lambda row, inner: f"staged[{inner(position)} + {row}]"
+        def place(inner: Scope) -> str:
+            return f"panels + column * {self.depth} + {inner(self.deep)} * {width}"
+
+        def one_step(inner: Scope) -> str:
+            whole = f"column + {width} <= columns" if self.breadth % width else ""
+            copy = self._copy(
+                roles.right, roles.n, "left_edge + column", width, whole, self._column("lane"), place(inner), inner
+            )
+            return inner.flush(each_panel, copy, "}")
+
+        def squares(inner: Scope) -> str:
+            k, loads = roles.ks[-1], []
+            for n in range(4):
+                one = inner.inside({roles.n: f"n{n}"})
+                line = f"const float4 s{n} = LOAD4({self.scope.unit.buffers[roles.right.data]} + {one(roles.right.args[0])});"
+                loads += [f"const idx n{n} = {self._column(f'lane + {n}')};", one.flush(line)]
+            start, stop = ("slab", "slab_end") if len(roles.ks) == 1 else (0, ix.extent(k))
+            return f"""for (idx {k.data} = {start}; {k.data} < {stop}; {k.data} += 4) {{
+                for (idx lane = 0; lane < {width}; lane += 4) {{
+                    {_lines(loads)}
+                    store_transposed({place(inner.inside())} + lane, {width}, s0, s1, s2, s3);
+                }}
+            }}"""
+
+        def one_element(inner: Scope) -> str:
+            return inner.flush(f"({place(inner)})[lane] = {inner(roles.right)};")
+
+        if stride(roles.right, roles.n) == 1:
+            return self._over_slab(one_step)
+        if roles.transposes_right:
+            return _lines(
+                [each_panel, nest(self.scope.inside(), roles.ks[:-1], [], squares, bounds=("slab", "slab_end")), "}"]
+            )
+        return f"""{each_panel}
+            for (idx lane = 0; lane < {width}; lane++) {{
+                const idx {roles.n.data} = {self._column("lane")};
+                {self._over_slab(one_element, (roles.right,))}
+            }}
+        }}"""
+
+    def _finish(self) -> str:
+        """The work on a strip's totals, in the order of its stores."""
+        roles, kernel, scope = self.roles, self.roles.kernel, self.scope.inside()
+        rows = f"for (idx row = 0; row < rows; row++) {{\nconst idx {roles.m.data} = top + row;"
+        columns = f"for (idx column = 0; column < columns; column++) {{\nconst idx {roles.n.data} = left_edge + column;"
+        outer, inner, inner_side = (rows, columns, roles.n) if roles.stores_by_row else (columns, rows, roles.m)
+        total, turn = "result[row][column]", ""
+        if not roles.stores_by_row and self.kind == "float":
+            total, turn = (
+                "turned[column][row]",
+                f"""float turned[{self.t.columns}][{self.strip}] __attribute__((aligned(64)));
+                for (idx row = 0; row < rows; row += 4) for (idx column = 0; column < columns; column += 4) {{
+                    store_transposed(&turned[column][row], {self.strip}, {", ".join(f"LOAD4(&result[row + {n}][column])" for n in range(4))});
+                }}""",
+            )
+        return f"""{turn}
+            {outer}
+                {scope.hoist(kernel.roots, names([inner_side, *roles.ks]))}
+                SIMD
+                {inner}
+                    {scope.inside({_dot(kernel): total}).stores(kernel.stores)}
+                }}
+            }}"""

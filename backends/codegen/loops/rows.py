@@ -7,10 +7,11 @@ steps through neighbouring elements: along a row, to be folded at its end, or ac
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from backends.codegen.dialects import Machine
-from backends.codegen.loops.nests import dealt, names, nest, refined, wanted_blocks, work_of
+from backends.codegen.loops.nests import dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr, walk
@@ -19,6 +20,7 @@ from dispatch.ir.values import substitute
 
 _LANES_ALONG, _LANES_ACROSS = 32, 256
 _UNROLLED = 4
+_KEPT = 4096
 
 
 def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[list[Expr]], list[Store]]:
@@ -41,7 +43,30 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     wanted = wanted_blocks(work_of(kernel), machine)
     kernel, variables = refined(kernel, kernel.axes)
     variables, _, stores = _unroll_tail(variables, Pass([], list(kernel.stores)))
-    return dealt(scope, variables, wanted, roots_of(stores), lambda inner: inner.stores(stores), simd=True)
+    extent = ix.extent(variables[-1]) if variables else 1
+    if (
+        len(variables) < 2
+        or extent > 32
+        or extent & (extent - 1) == 0
+        or extent < 4
+        or not set(kernel.reads).isdisjoint(kernel.writes)
+    ):
+        return dealt(scope, variables, wanted, roots_of(stores), lambda inner: inner.stores(stores), simd=True)
+    # A short loop would be mostly scalar remainder. Instead its last vector overlaps the one before.
+    *outer, last = variables
+    lanes = 8 if extent > 8 else 4
+
+    def overlapped(scope: Scope) -> str:
+        return f"""for (idx first = 0; first < {extent}; first += {lanes}) {{
+            const idx from = LEAST(first, {extent - lanes});
+            SIMD_OF({lanes})
+            for (idx lane = 0; lane < {lanes}; lane++) {{
+                const idx {last.data} = from + lane;
+                {scope.inside().stores(stores)}
+            }}
+        }}"""
+
+    return dealt(scope, outer, wanted, roots_of(stores), overlapped, later=names([last]))
 
 
 def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
@@ -57,11 +82,27 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
         )
 
     def one_row(scope: Scope) -> str:
-        return "\n".join(
-            [_along(kernel, step, scope, columns) for step in kernel.passes] + [scope.stores(kernel.outer_stores)]
-        )
+        kept = {expr: scope.unit.fresh("kept") for expr in _repeated(kernel, columns)}
+        arrays = [f"{c_type(expr.dtype)} {name}[{kernel.columns}];" for expr, name in kept.items()]
+        passes = [_along(kernel, step, scope, columns, kept) for step in kernel.passes]
+        return "\n".join([*arrays, *passes, scope.stores(kernel.outer_stores)])
 
     return dealt(scope, rows, wanted, kernel.roots, one_row, later=names(columns))
+
+
+def _inside(step: Pass, columns: list[Expr]) -> list[Expr]:
+    """What a pass computes for each column."""
+    roots = [total.args[1] for total in step.reductions] + roots_of(step.stores)
+    outside = {expr for expr in walk(roots) if expr.free.isdisjoint(names(columns))}
+    return list(walk(roots, outside))
+
+
+def _repeated(kernel: Kernel, columns: list[Expr]) -> list[Expr]:
+    """The costly values that several passes over a short row need, such as softmax's exponentials."""
+    if len(columns) > 1 or kernel.columns > _KEPT:
+        return []
+    counts = Counter(expr for step in kernel.passes for expr in _inside(step, columns))
+    return [expr for expr, count in counts.items() if count > 1 and getattr(expr.op, "costly", False)]
 
 
 def _declared(totals: dict[Expr, str], lanes: int, scope: Scope) -> str:
@@ -84,21 +125,22 @@ def _totals(step: Pass, scope: Scope) -> dict[Expr, str]:
     return {total: scope.unit.fresh("total") for total in step.reductions}
 
 
-def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr]) -> str:
-    """One pass over one row."""
+def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: dict[Expr, str]) -> str:
+    """One pass over one row. The first to compute each of `kept` leaves it in that array for the others."""
     (*outer, last), terms, stores = _unroll_tail(columns, step)
     totals, roots = _totals(step, scope), [term for own in terms for term in own] + roots_of(stores)
-    extent = ix.extent(last)
+    extent, keeping = ix.extent(last), [x for x in _inside(step, columns) if x in kept and x not in scope.known]
     lanes = extent if extent < 2 * _LANES_ALONG or not totals else _LANES_ALONG
     stop = scope(kernel.limit) if kernel.limit else str(extent)
 
     def run(first: str, count: object, scope: Scope) -> str:
         inner = scope.inside()
-        return f"""{"SIMD" if lanes >= _UNROLLED else ""}
+        return f"""{simd_hint(lanes)}
             for (idx lane = 0; lane < {count}; lane++) {{
                 const idx {last.data} = {first} + lane;
                 {_accumulated(totals, terms, inner)}
                 {inner.stores(stores)}
+                {chr(10).join(f"{kept[expr]}[{last.data}] = {inner(expr)};" for expr in keeping)}
             }}"""
 
     def sweep(scope: Scope) -> str:
@@ -107,6 +149,7 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr]) -> str
         return f"for (idx first = 0; first < {whole}; first += {lanes}) {{\n{run('first', lanes, scope)}\n}}\n{rest}"
 
     text = [scope.flush(_declared(totals, lanes, scope)), nest(scope, outer, roots, sweep, later=names([last]))]
+    scope.known.update({expr: f"{kept[expr]}[{last.data}]" for expr in keeping})
     for total, name in totals.items():
         count = lanes
         while count > 1:
@@ -131,7 +174,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
         inner = scope.inside({total: f"{name}[lane]" for total, name in known.items()})
-        return f"""{"SIMD" if lanes >= _UNROLLED else ""}
+        return f"""{simd_hint(lanes)}
             for (idx lane = 0; lane < count; lane++) {{
                 const idx {lane.data} = group * {lanes} + lane;
                 {_accumulated(totals, [[total.args[1]] for total in totals], inner)}

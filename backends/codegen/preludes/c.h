@@ -7,8 +7,14 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
-#define RESTRICT restrict
 #define SIMD _Pragma("omp simd")
+#define PRAGMA(text) _Pragma(#text)
+#define SIMD_OF(lanes) PRAGMA(omp simd simdlen(lanes))
+#if defined(__AVX__) && !defined(__clang__)  // GCC would load it again for each use
+#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define IN_REGISTER(vector)
+#endif
 #define UNROLL _Pragma("GCC unroll 16")
 
 FUNCTION float as_float(u32 bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }

@@ -3,12 +3,13 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef long long i6
 
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
-#define RESTRICT __restrict__
 #define block_id blockIdx.x
 #define thread_id threadIdx.x
 #define LOCAL
 #define SHARED __shared__
 #define BARRIER __syncthreads()
+#define ESCAPE(pointer) asm volatile("" :: "l"(pointer) : "memory")
+#define AWAIT_EARLIER_KERNEL asm volatile("griddepcontrol.wait;" ::: "memory")
 #define UNROLL _Pragma("unroll")
 #define EXCHANGE(value, distance) __shfl_xor_sync(0xffffffff, value, distance)
 

@@ -8,7 +8,6 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL global
-#define RESTRICT restrict
 #define block_id get_group_id(0)
 #define thread_id get_local_id(0)
 #define LOCAL local
@@ -18,6 +17,8 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 
 // For CPU devices, which get the same loops as C does.
 #define SIMD _Pragma("clang loop vectorize(assume_safety)")
+#define SIMD_OF(lanes) SIMD
+#define IN_REGISTER(vector)
 #define MAD(a, b, c) fma((float)(a), (float)(b), (float)(c))
 #define LOAD4(from) vload4(0, from)
 #define ZERO(type) 0

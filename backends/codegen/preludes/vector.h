@@ -10,16 +10,20 @@ FUNCTION void store_transposed(float *to, int pitch, float4 a, float4 b, float4 
 }
 
 // The C library's functions are calls, which stop a loop from being vectorised. These have no branches, and are
-// within 3 units in the last place. Their polynomials are minimax fits on the intervals named.
+// within 3 units in the last place. Their polynomials are minimax fits on the intervals named, evaluated in pairs
+// of terms, since a long chain of dependent operations leaves the processor waiting.
+
+// Only for results that are normal numbers.
+FUNCTION float normal_exp(float x) {
+    float shifted = MAD(x, 1.44269504f, 12582912.0f), n = shifted - 12582912.0f;  // rounds to an integer
+    float r = MAD(n, -1.42860677e-6f, MAD(n, -0.693145752f, x)), z = r * r;       // |r| <= log(2) / 2
+    float p = MAD(MAD(0.00139505067f, z, MAD(0.00836890191f, r, 0.041666206f)), z, MAD(0.166665182f, r, 0.5f));
+    return as_float(as_uint(MAD(p, z, r) + 1.0f) + (as_uint(shifted) << 23));
+}
 
 FUNCTION float exp_float(float x) {
-    float bounded = x < -104.0f ? -104.0f : x;  // NaN passes both tests
-    bounded = bounded > 89.0f ? 89.0f : bounded;
-    float shifted = MAD(bounded, 1.44269504f, 12582912.0f), n = shifted - 12582912.0f;  // rounds to an integer
-    float r = MAD(n, -1.42860677e-6f, MAD(n, -0.693145752f, bounded));  // |r| <= log(2) / 2
-    float p = MAD(MAD(MAD(MAD(0.00139505067f, r, 0.00836890191f), r, 0.041666206f), r, 0.166665182f), r, 0.5f);
-    i32 power = (i32)(as_uint(shifted) - 0x4b400000), half_power = power >> 1;  // in two steps, to reach 0 and infinity
-    return (MAD(p * r, r, r) + 1.0f) * as_float((u32)(half_power + 127) << 23) * as_float((u32)(power - half_power + 127) << 23);
+    float inside = normal_exp(x), outside = x < 0 ? 0.0f : x * INFINITY;
+    return (x >= -87.3365402f) & (x <= 88.7228317f) ? inside : outside;
 }
 
 FUNCTION float log_float(float x) {
@@ -35,18 +39,22 @@ FUNCTION float log_float(float x) {
 }
 
 FUNCTION float tanh_float(float x) {
-    float size = fabs(x), z = x * x;
-    float p = MAD(MAD(MAD(MAD(-0.00572163006f, z, 0.0206552185f), z, -0.0537451431f), z, 0.133315146f), z, -0.333332837f);
-    float near = MAD(p * z, size, size), far = 1.0f - 2.0f / (exp_float(size + size) + 1.0f);
-    return copysign(size < 0.625f ? near : far, x);
+    float size = fabs(x), z = x * x, zz = z * z;
+    float p = MAD(MAD(-0.00572163006f, zz, MAD(0.0206552185f, z, -0.0537451431f)), zz, MAD(0.133315146f, z, -0.333332837f));
+    float near = MAD(p, z * size, size), far = 1.0f - 2.0f / (normal_exp(size + size) + 1.0f);
+    float other = size > 10.0f ? 1.0f : near;  // which is NaN for NaN
+    return copysign((size >= 0.625f) & (size <= 10.0f) ? far : other, x);
 }
 
 FUNCTION float erf_float(float x) {
-    float size = fabs(x) > 4.0f ? 4.0f : fabs(x), z = x * x;
-    float p = MAD(MAD(MAD(7.8891193e-05f, z, -0.000802084105f), z, 0.00518953521f), z, -0.0268544443f);
-    p = MAD(MAD(MAD(p, z, 0.112836003f), z, -0.37612626f), z, 0.128379166f);  // erf(x) / x - 1, below 1
-    float q = MAD(MAD(MAD(0.00015424173f, size, -0.00263911276f), size, 0.0206313394f), size, -0.10064365f);
-    q = MAD(MAD(MAD(q, size, -0.640914977f), size, -1.12545991f), size, -0.000733457156f);  // log(erfc(x)), from 1 to 4
-    float near = MAD(p, size, size), far = 1.0f - exp_float(q);
-    return copysign(size < 1.0f ? near : far, x);
+    float size = fabs(x), z = x * x, zz = z * z, t = size - 1.5f, tt = t * t;
+    // erf(x) / x - 1, below 1
+    float p = MAD(MAD(7.8891193e-05f, zz, MAD(-0.000802084105f, z, 0.00518953521f)), zz, MAD(-0.0268544443f, z, 0.112836003f));
+    p = MAD(p, zz, MAD(-0.37612626f, z, 0.128379166f));
+    // the fourth root of erfc(x), from 1 to 4
+    float upper = MAD(MAD(-0.000157278831f, t, 0.00127876294f), tt, MAD(-0.00153111643f, t, -0.0125189871f));
+    float lower = MAD(MAD(0.0329389013f, t, 0.0693321675f), tt, MAD(-0.37638405f, t, 0.429075211f));
+    float root = MAD(upper, tt * tt, lower), square = root * root;
+    float near = MAD(p, size, size), far = MAD(-square, square, 1.0f);
+    return copysign(size > 4.0f ? 1.0f : size < 1.0f ? near : far, x);
 }
