@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from autodiff.autograd import engine
-from autodiff.autograd.graph import JointNode, Leaf, ResultNode, changed_in_place, freed
+from autodiff.autograd.graph import JointNode, Leaf, ResultNode, RuleNode, changed_in_place, freed
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
-from autodiff.compiler.outputs import Outputs
-from autodiff.compiler.replays import buffer_of, built
+from autodiff.compiler.effects import NotReplayable
+from autodiff.compiler.outputs import Outputs, Owner, tensor_of
+from autodiff.compiler.replays import Turn, buffer_of, built
+from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch import primitives as P
@@ -22,30 +24,59 @@ from dispatch.graph.simplify import rewritten, without_dead_nodes
 from dispatch.plan.replay import Replay
 from dispatch.tensor import Enabled, Storage, new_tensor
 
+OUTSIDE_HISTORY = "it uses a tensor from outside that has a history; pass that as an argument, or .detach() it"
+
+
+def backward_of(
+    capture: Capture, outputs: Outputs, stand_ins: list[Tensor], first_order: int, hooked: bool
+) -> Backward | None:
+    """None if no output can be differentiated, as when the function's own backward has freed their graph."""
+    made = [(n, x.autodiff.node) for n, x in enumerate(outputs.tensors) if outputs.outputs[n].layout]
+    roots = {n: node for n, node in made if node is not None}
+    spent: set[Any] = set()
+    for node in engine.ancestors(roots.values()):
+        if (isinstance(node, RuleNode) and node.rules is None) or not spent.isdisjoint(node.parents):
+            spent.add(node)
+    positions = [n for n, node in roots.items() if node not in spent]
+    arguments = {x.context.node: n for n, x in enumerate(stand_ins) if x.is_leaf}
+    sources: dict[Leaf, Owner] = {}
+    for node in engine.ancestors(roots[n] for n in positions):
+        if not isinstance(node, Leaf):
+            if node.order < first_order:
+                raise NotReplayable(OUTSIDE_HISTORY)
+            if hooked or node.hooks or node.retained:
+                raise NotReplayable("a later backward must call a hook, or fill a .grad, on a value inside it")
+        elif node in arguments:
+            sources[node] = arguments[node]
+        elif (tensor := node.tensor()) is not None and (node.order < first_order or _outlives(tensor, capture)):
+            sources[node] = tensor
+    try:
+        return Backward(capture, outputs, positions, sources) if sources else None
+    except GradientError:  # an eager backward would fail too
+        return None
+
+
+def _outlives(leaf: Tensor, capture: Capture) -> bool:
+    """Whether a leaf that the function enabled is still there afterwards."""
+    return capture.is_real(leaf) or isinstance(leaf, Parameter)
+
 
 class Backward:
     """The gradient of a captured function's outputs, from values that its forward plan saves."""
 
-    def __init__(self, capture: Capture, outputs: Outputs, stand_ins: list[Tensor], first_order: int) -> None:
-        """Raises `GradientError` if the function's own backward has freed the graph."""
-        self.positions = [n for n, x in enumerate(outputs.tensors) if x.requires_grad and outputs.outputs[n].layout]
-        tensors = [outputs.tensors[n] for n in self.positions]
-        self.strategies = [x.autodiff.checkpointing for x in tensors]
-        arguments = {x.context.node: n for n, x in enumerate(stand_ins) if x.is_leaf}
-        nodes = engine.ancestors(context_of(x).node for x in tensors)
-        leaves = [node for node in nodes if isinstance(node, Leaf) and (node.order < first_order or node in arguments)]
-        self.sources: list[Any] = [
-            arguments.get(leaf, leaf) for leaf in leaves
-        ]  # an argument's position, or a real leaf
-
+    def __init__(self, capture: Capture, outputs: Outputs, positions: list[int], sources: dict[Leaf, Owner]) -> None:
+        tensors, leaves = [outputs.tensors[n] for n in positions], list(sources)
+        self.positions = positions
+        self.strategies = [x.autodiff.checkpointing or "none" for x in tensors]
         start, forward_arguments = len(capture.nodes), list(capture.arguments.values())
         try:
             seeds = [capture.argument(x.layout.dense) for x in tensors]
             found = _gradients([(x.context.node, seed) for x, seed in zip(tensors, seeds)], leaves)
-            self.reached = [n for n, leaf in enumerate(leaves) if leaf in found]
-            results = [capture.contents(execute.copy(found[leaves[n]]).storage) for n in self.reached]
+            reached = [leaf for leaf in leaves if leaf in found]
+            results = [capture.contents(execute.copy(found[leaf]).storage) for leaf in reached]
+            self._sources = [sources[leaf] for leaf in reached]
             self._seeds = [capture.contents(seed.storage) for seed in seeds]
-            self._layouts = [leaves[n].layout.dense for n in self.reached]
+            self._layouts = [leaf.layout.dense for leaf in reached]
         finally:
             later, capture.nodes[start:] = capture.nodes[start:], []
             capture.nodes += [node for node in later if node.source in (Source.STATE, Source.FEED)]
@@ -54,6 +85,7 @@ class Backward:
         own = [node for node in later if node.source not in (Source.STATE, Source.FEED)]
         self._graph = self._split(without_dead_nodes(Graph(own, self._seeds, results=results)), capture, outputs)
         self._replays: dict[tuple[int, ...], tuple[Replay, list[int]]] = {}
+        self._turn = Turn()
 
     def _split(self, graph: Graph, capture: Capture, outputs: Outputs) -> Graph:
         """Make an argument of each value that comes from the forward pass."""
@@ -76,21 +108,21 @@ class Backward:
         """Enable one call's outputs."""
         tensors = arguments + [new_tensor(storage, storage.layout) for storage in results]
         saved = [tensors[home] if isinstance(home, int) else new_tensor(home, home.layout) for home in self.saved]
-        sources = [self.sources[n] for n in self.reached]
-        parents = [context_of(given[source]).node if isinstance(source, int) else source for source in sources]
+        leaves = [tensor_of(source, given) for source in self._sources]
+        parents = [context_of(x).node or Leaf(x) for x in leaves]  # one that has been frozen since takes nothing
         joint = _CompiledNode(self, parents, [x.detach() for x in saved], outputs[self.positions[0]].layout)
         for n, (position, strategy) in enumerate(zip(self.positions, self.strategies)):
-            outputs[position].context = Enabled(ResultNode(joint, n, outputs[position].layout), strategy)  # type: ignore[arg-type]
+            outputs[position].context = Enabled(ResultNode(joint, n, outputs[position].layout), strategy)
 
     def run(self, saved: list[Tensor], gradients: dict[int, Tensor]) -> list[Tensor | None]:
         present = tuple(sorted(gradients))
         if present not in self._replays:
             graph, answered = _without_seeds(self._graph, {seed: n in gradients for n, seed in enumerate(self._seeds)})
-            self._replays[present] = built(graph, []), answered
+            self._replays[present] = built(graph, ()), answered
         replay, answered = self._replays[present]
-        with replay.lock:
+        with self._turn.lock:
             buffers = replay([buffer_of(x)[1] for x in (*saved, *(gradients[n] for n in present))])
-        shares: list[Tensor | None] = [None] * len(self.reached)
+        shares: list[Tensor | None] = [None] * len(self._sources)
         for n, buffer, node in zip(answered, buffers, replay.plan.graph.results):
             shares[n] = new_tensor(Storage(buffer, node.layout), self._layouts[n])
         return shares
@@ -133,9 +165,8 @@ def _without_seeds(graph: Graph, seeded: dict[Node, bool]) -> tuple[Graph, list[
 
     answered = [n for n, node in enumerate(graph.results) if seeded.get(node, True)]
     arguments = [node for node in graph.arguments if seeded.get(node, True)]
-    return rewritten(
-        replace(graph, arguments=arguments, results=[graph.results[n] for n in answered]), zeroed
-    ), answered
+    partial = replace(graph, arguments=arguments, results=[graph.results[n] for n in answered])
+    return rewritten(partial, zeroed), answered
 
 
 class _CompiledNode(JointNode):

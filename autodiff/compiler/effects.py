@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,14 +12,19 @@ from typing import Any
 import numpy as np
 
 from autodiff.autograd import grads
-from autodiff.compiler.code import Ran
-from autodiff.compiler.places import KEYS, MISSING, Place, same
+from autodiff.compiler.reach.code import Ran
+from autodiff.compiler.reach.places import CONTENTS, MISSING, Place, same
+from autodiff.compiler.reach.survey import Survey
 from autodiff.compiler.structure import leaves
-from autodiff.compiler.survey import Survey
+from autodiff.nn.modules.module import Module
 from autodiff.tensor_class import Tensor
 from dispatch.errors import CaptureError
 from dispatch.graph.capture import Capture
-from dispatch.tensor import CapturedStorage
+from dispatch.tensor import CapturedStorage, Checkpointing
+
+
+class NotReplayable(CaptureError):
+    """This call is right only when it is run eagerly. The message says why."""
 
 
 class GradJournal:
@@ -36,8 +42,8 @@ class GradJournal:
         if not self._outlives(tensor):
             return grads.stored(tensor)
         if tensor not in self.written and tensor not in self.found:
-            absent = grads.stored(self._real.get(tensor, tensor)) is None
-            self.found[tensor] = None if absent else self._capture.argument(tensor.layout.dense)
+            present = grads.exists(self._real.get(tensor, tensor))
+            self.found[tensor] = self._capture.argument(tensor.layout.dense) if present else None
         return self.written[tensor] if tensor in self.written else self.found[tensor]
 
     def write(self, tensor: Tensor, grad: Tensor | None) -> None:
@@ -46,13 +52,24 @@ class GradJournal:
         else:
             grads.store(tensor, grad)
 
-
-def holds_captured(value: Any) -> bool:
-    return any(isinstance(leaf, Tensor) and isinstance(leaf.storage, CapturedStorage) for leaf in leaves(value))
+    def require_replayable(self) -> None:
+        for stand_in, real in self._real.items():
+            node = real.autodiff.node
+            reached = stand_in in self.written or stand_in in self.found
+            if reached and not real.is_leaf:
+                raise NotReplayable("its backward goes on into the history of an argument; .detach() that argument")
+            if reached and node is not None and node.hooks:
+                raise NotReplayable("its backward reaches an argument that has a hook")
+            if real in self.written or real in self.found:
+                raise NotReplayable("an argument is also a parameter of its optimizer; make it an nn.Parameter")
+        if any(grad is not None and grad.requires_grad for grad in self.written.values()):
+            raise NotReplayable("it leaves a .grad that has a history")
 
 
 @contextmanager
-def holding(places: list[Place], values: list[Any], originals: list[Any]) -> Iterator[None]:
+def holding(places: list[Place], values: list[Any]) -> Iterator[None]:
+    """Put values in places for a while."""
+    originals = [place.read() for place in places]
     try:
         for place, value in zip(places, values):
             place.write(value)
@@ -62,64 +79,105 @@ def holding(places: list[Place], values: list[Any], originals: list[Any]) -> Ite
             place.write(value)
 
 
-def undo_toggles(contexts: dict[Tensor, Any], stand_ins: list[Tensor]) -> dict[Tensor, Any]:
-    """Find the tensors that were enabled or disabled, and put back the contexts of the real ones.
+class Changes:
+    """Notes how things stand before a function runs, to find afterwards what it changed."""
 
-    Gives each one's new strategy: None if it is now disabled, and NotImplemented if it now has a history.
-    """
-    toggled = {}
-    for tensor, context in contexts.items():
-        if tensor.context is not context and tensor.origin is None:
-            if not tensor.is_leaf:
-                toggled[tensor] = NotImplemented
-            elif tensor.context.checkpointing != context.checkpointing:
-                toggled[tensor] = tensor.context.checkpointing
-            if all(tensor is not stand_in for stand_in in stand_ins):
-                tensor.context = context
-    return toggled
+    def __init__(self, roots: list[tuple[str, Any]], stand_ins: list[Tensor]) -> None:
+        self._roots, self._stand_ins, self._before = roots, set(stand_ins), Survey(roots)
+        self._contexts = {x: x.context for x in [*self._before.tensors, *stand_ins]}
+        generators = {"random": random._inst, "numpy.random": np.random.mtrand._rand, **self._before.generators}
+        self._generators = {
+            label: (g, pickle.dumps(g)) for label, g in generators.items() if not isinstance(g, random.SystemRandom)
+        }
+        self.toggled: dict[Tensor, Checkpointing | None] = {}  # each one's new strategy, or None if it was disabled
+        self.written: dict[Place, Any] = {}
+        self.logs: set[Place] = set()  # lists that grew by plain values, and numbers that are only counted up
+        self.has_backward_hooks = False  # on any module that it reached
+        self._leak: str | None = None  # a list that was given a captured tensor
+        self._obstacle: str | None = None  # why the call must run eagerly
 
+    def undo(self, ran: Ran) -> None:
+        """Put back all but the logs, which are left as they are and so happen only during capture."""
+        self._undo_toggles()
+        before, after = self._before, Survey(self._roots, ran)
+        modules = [x for x in after.visited.values() if isinstance(x, Module)]
+        self.has_backward_hooks = any(module._backward_hooks or module._backward_pre_hooks for module in modules)
+        changed = {
+            place: old
+            for place, old in {**dict.fromkeys(before.added(), MISSING), **before.values}.items()
+            if not same(old, place.read()) and self._is_own(place, after, ran)
+        }
+        for place, old in changed.items():
+            if place.key is CONTENTS:
+                self._undo_resizing(place, old)
+        for place, old in changed.items():
+            if place.key is CONTENTS or same(old, now := place.read()):
+                continue
+            unread = place in after.unread or place not in after.values
+            if unread and place.key in ran.names.counted and type(now) in (int, float):
+                self.logs.add(place)
+                continue
+            if id(place.owner) in before.optimizer_state and type(now) in (int, float):
+                self._obstacle = "its optimizer counts steps in Python; keep the count in a tensor"
+            self.written[place] = now
+            place.write(old)
 
-def undo_writes(before: Survey, after: Survey, where: str) -> tuple[dict[Place, Any], set[Any]]:
-    """Put back what each place held. Gives the values that were written, and the places not to guard.
+    def _is_own(self, place: Place, after: Survey, ran: Ran) -> bool:
+        """Whether the code that ran can have made a change. If not, another thread did."""
+        if not ran.complete or (isinstance(place.owner, Module) and id(place.owner) in after.visited):
+            return True
+        if place.attribute or place in self._before.named:
+            names = ran.names
+            return place.key in names.stored or "setattr" in names.variables or names.reflects_on(place.owner)
+        return id(place.owner) in after.visited
 
-    A log is left as it is, and happens only during capture: a list that grew by plain values, or a number that
-    the function counts up and never reads.
-    """
-    written, logs, leak = {}, set(), None
-    for place, old in {**dict.fromkeys(before.added(), MISSING), **before.values}.items():
-        if same(old, now := place.read()):
-            continue
-        if place.key is not KEYS:
-            counted = type(now) in (int, float) and type(old) is type(now)
-            if counted and (place in after.unread or place not in after.values):
-                logs.add(place)
-            else:
-                written[place] = now
-        elif isinstance(place.owner, list) and now > old:
-            logs.update([place, *(Place(place.owner, n, "") for n in range(now))])
-            if holds_captured(place.owner[old:]):
-                leak = place.label.removeprefix("the contents of ")
-                del place.owner[old:]
-    for place in written:
-        place.write(before.values.get(place, MISSING))
-    if leak is not None:
-        raise CaptureError(
-            f"{where}: a compiled function added a tensor to the list {leak}, which a replay would not do. "
-            "Return the tensor, and append it outside"
-        )
-    return written, logs
+    def _undo_toggles(self) -> None:
+        for tensor, context in self._contexts.items():
+            if tensor.context is not context and tensor.origin is None:
+                if not tensor.is_leaf:
+                    self._obstacle = "it writes a value that requires grad over a tensor from outside"
+                elif tensor.context.checkpointing != context.checkpointing:
+                    self.toggled[tensor] = tensor.context.checkpointing
+                if tensor not in self._stand_ins:
+                    tensor.context = context
 
+    def _undo_resizing(self, place: Place, old: Any) -> None:
+        container = place.owner
+        if not isinstance(container, list):
+            if not isinstance(container, dict):  # whose items are places of their own
+                self.logs.add(place)
+        elif len(container) < old:
+            self._obstacle = f"it takes items out of {_name_of(place)}"
+            items = [self._before.values.get(Place(container, n, ""), MISSING) for n in range(old)]
+            if all(item is not MISSING for item in items):
+                container[:] = items
+        else:
+            self.logs.update([place, *(Place(container, n, "") for n in range(len(container)))])
+            if any(isinstance(x, Tensor) and isinstance(x.storage, CapturedStorage) for x in leaves(container[old:])):
+                self._leak = _name_of(place)
+                del container[old:]
 
-def host_random_state(survey: Survey) -> dict[str, bytes]:
-    generators = {"random": random._inst, "numpy.random": np.random.mtrand._rand, **survey.generators}  # type: ignore[attr-defined]
-    return {label: pickle.dumps(g) for label, g in generators.items() if not isinstance(g, random.SystemRandom)}
-
-
-def refuse_host_randomness(before: dict[str, bytes], survey: Survey, ran: Ran, where: str) -> None:
-    for label, state in host_random_state(survey).items():
-        if state != before[label]:
-            line = ran.names.get(label.rpartition(".")[2], where)
+    def require_replayable(self, ran: Ran, where: str) -> None:
+        if self._leak is not None:
             raise CaptureError(
-                f"{line}: a compiled function drew from {label}, and a replay would repeat the same numbers. "
-                "Draw with autodiff.rand and its like, or draw outside and pass the result in"
+                f"{ran.line_with('append') or where}: a compiled function added a tensor to the list {self._leak}, "
+                "which a replay would not do. Return the tensor, and append it outside"
             )
+        if ran.clock is not None:
+            raise CaptureError(
+                f"{ran.clock}: a compiled function read the time, which a replay would not do. "
+                "Read it outside, and pass it as an argument"
+            )
+        for label, (generator, state) in self._generators.items():
+            line = ran.line_with(label.rpartition(".")[2]) if pickle.dumps(generator) != state else ""
+            if line or (line is None and threading.active_count() == 1):  # else another thread may have drawn
+                raise CaptureError(
+                    f"{line or where}: a compiled function drew from {label}, and a replay would repeat the same "
+                    "numbers. Draw with autodiff.rand and its like, or draw outside and pass the result as an argument"
+                )
+        if self._obstacle is not None:
+            raise NotReplayable(self._obstacle)
+
+
+def _name_of(contents: Place) -> str:
+    return contents.label.removeprefix("the contents of ")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from autodiff import changes
-from autodiff.compiler.places import Place, same
-from dispatch.tensor import DispatchTensor
+from autodiff.compiler.reach.places import Place, same
+from autodiff.tensor_class import Tensor
 
 
-def facts(tensor: DispatchTensor) -> tuple[Any, ...]:
+def _facts(tensor: Tensor) -> tuple[Any, ...]:
     """All about a tensor that a plan relies on, besides its values."""
     node = tensor.context.node
-    return tensor.storage, tensor.layout, tensor.offset, node, node and tuple(node.hooks or ())
+    return tensor.storage, tensor.layout, tensor.offset, type(node), node and tuple(node.hooks or ())
 
 
 class Guards:
@@ -22,36 +22,36 @@ class Guards:
     def __init__(
         self,
         places: dict[Place, Any],
-        announced: set[Place],
-        tensors: Iterable[tuple[DispatchTensor, tuple[Any, ...]]],
-        assumptions: list[tuple[Callable[[], Any], Any]],
+        announced: Container[Place],
+        tensors: Iterable[Tensor],
+        assumptions: dict[Callable[[], Any], Any],
     ) -> None:
         self.places = places
+        self.epoch = -1  # when the announced places and the tensors were last found unchanged
         self._always = [(place.read, value) for place, value in places.items() if place not in announced]
         self._announced = [(place.read, value) for place, value in places.items() if place in announced]
-        self._tensors = list(tensors)
-        self._assumptions = assumptions
-        self._epoch = -1
+        self._tensors = [(tensor, _facts(tensor)) for tensor in tensors]
+        self._assumptions = list(assumptions.items())
 
     def hold(self) -> bool:
         for read, value in self._always:
-            if (now := read()) is not value and not same(value, now):
+            if read() is not value and not same(value, read()):
                 return False
-        if (epoch := changes.epoch) != self._epoch:
-            if not all(same(value, read()) for read, value in self._announced) or self._changed_tensor() is not None:
+        if (epoch := changes.epoch) != self.epoch:
+            if not all(same(value, read()) for read, value in self._announced) or self._changed_tensors():
                 return False
-            self._epoch = epoch
+            self.epoch = epoch
         for read, answer in self._assumptions:  # noqa: SIM110  (a generator would double the cost)
             if read() != answer:
                 return False
         return True
 
-    def _changed_tensor(self) -> DispatchTensor | None:
-        for tensor, (*storage, node, hooks) in self._tensors:
-            *storage_now, node_now, hooks_now = facts(tensor)
-            if storage_now != storage or type(node_now) is not type(node) or hooks_now != hooks:
-                return tensor
-        return None
+    def _changed_tensors(self) -> list[Tensor]:
+        return [tensor for tensor, facts in self._tensors if _facts(tensor) != facts]
+
+    def outlived(self) -> bool:
+        """Whether a tensor has moved to other memory, so that these guards only keep the old memory alive."""
+        return any(tensor.storage is not facts[0] for tensor, facts in self._tensors)
 
     def changed_places(self) -> list[Place]:
         return [place for place, value in self.places.items() if not same(value, place.read())]
@@ -60,11 +60,9 @@ class Guards:
         """In words, what no longer holds."""
         if places := self.changed_places():
             return f"{places[0]} changed"
-        if (tensor := self._changed_tensor()) is not None:
-            return f"a {tensor.layout} was moved, replaced, frozen or unfrozen"
-        changed = [
-            f"a value that was {answer!r} became {now!r}"
-            for read, answer in self._assumptions
-            if (now := read()) != answer
-        ]
-        return changed[0] if changed else "a gradient was set or cleared"
+        if tensors := self._changed_tensors():
+            return f"a {tensors[0].layout} was moved, replaced, frozen or unfrozen"
+        for read, answer in self._assumptions:
+            if (now := read()) != answer:
+                return f"a value that was {answer} became {now}"
+        return "a gradient was set or cleared"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from autodiff.compiler.function import CompiledFunction
 from autodiff.nn.modules.module import Module
 
 
-def compiled_module(module: Module, compile: Callable[[Any], Any]) -> Module:
+def compiled_module(module: Module) -> Module:
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
-    compiled = compile(module)
+    compiled = CompiledFunction(module)
 
     class Compiled(type(module)):  # type: ignore[misc]
         is_compiled = True
@@ -20,7 +20,7 @@ def compiled_module(module: Module, compile: Callable[[Any], Any]) -> Module:
             return compiled(*args, **kwargs)
 
         def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-            return compiled_module, (module, compile)
+            return compiled_module, (module,)
 
     if not hasattr(module, "plan"):
         Compiled.plan = staticmethod(compiled.plan)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autodiff.compiler import structure
 from autodiff.tensor_class import Tensor
 from dispatch.graph.capture import Capture
@@ -13,6 +15,13 @@ from dispatch.graph.nodes import Node
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout
 from dispatch.tensor import CapturedStorage, Storage, new_tensor
+
+Owner = Tensor | int
+"""A real tensor, or the position of a tensor argument."""
+
+
+def tensor_of(owner: Owner, given: list[Tensor]) -> Tensor:
+    return given[owner] if isinstance(owner, int) else owner
 
 
 class Output(NamedTuple):
@@ -33,12 +42,13 @@ class Output(NamedTuple):
 
 
 class Outputs:
-    """Gathers outputs while the captured tensors are alive, and keeps none of them."""
+    """Gathers outputs while the captured tensors are alive. What it builds keeps none of them."""
 
     def __init__(self, capture: Capture, stand_ins: list[Tensor]) -> None:
         self.outputs: list[Output] = []
         self.results: list[Node] = []
-        self.tensors: list[Tensor] = []  # emptied by whoever finishes the trace
+        self.tensors: list[Tensor] = []
+        self.plain: list[Any] = []  # the numbers and strings that leave with them
         self._capture, self._stand_ins = capture, stand_ins
         self._positions = {id(storage): n for n, storage in enumerate(capture.arguments)}
         self._seen: dict[int, int] = {}
@@ -73,9 +83,11 @@ class Outputs:
         if type(leaf) is Varying:
             read = leaf.read
             return lambda outputs: read()
-        # A real tensor is passed on as it is, unless the function made it as a view.
-        if isinstance(leaf, Tensor) and (
-            isinstance(leaf.storage, CapturedStorage) or (leaf.origin and leaf.requires_grad)
-        ):
+        # A parameter or a real tensor is passed on as it is, unless the function made it as a view.
+        if type(leaf) is Tensor and (isinstance(leaf.storage, CapturedStorage) or (leaf.origin and leaf.requires_grad)):
             return itemgetter(self.add(leaf))
+        if isinstance(leaf, (*structure.BY_VALUE, float)):
+            self.plain.append(leaf)
+        if isinstance(leaf, np.ndarray):
+            return lambda outputs: leaf.copy()
         return lambda outputs: leaf

@@ -5,37 +5,24 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from autodiff.functions.creation import as_tensor
+from autodiff.nn.modules.module import Module
+from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.layout import Size
+from dispatch.tensor import DISABLED
 
 BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Size, DType, Device, enum.Enum, np.generic, frozenset)
 _PLAIN = frozenset({type(None), bool, int, str, Size, DType, Device})
-
-
-class Same:
-    """An object that is compared by identity."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.value is self.value
-
-    def __repr__(self) -> str:
-        return f"a {type(self.value).__name__} at {id(self.value):#x}"
 
 
 class Parts:
@@ -46,53 +33,72 @@ class Parts:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self.floats: list[float] = []
-        self.objects: list[Same] = []
+        self.objects: list[Any] = []  # described by their ids, so whoever keeps a description keeps these too
 
-    def describe(self, value: Any) -> Any:
+    def describe(self, values: Iterable[Any]) -> tuple[Any, ...]:
         """A description that is equal for values which differ only in their floats and their tensors' contents."""
-        kind = type(value)
-        if kind is Tensor:
-            for position, earlier in enumerate(self.tensors):
+        found: list[Any] = []
+        tensors = self.tensors
+        for value in values:  # every call passes through this loop, so tensors are dealt with in it
+            if type(value) is not Tensor:
+                found.append(self._describe_other(value))
+                continue
+            for earlier in tensors:
                 if earlier is value:
-                    return Same, position
-            self.tensors.append(value)
-            layout = value.layout
-            return Tensor, layout.shape, layout.dtype, layout.device, value.autodiff.checkpointing
+                    found.append((itertools.repeat, [x is value for x in tensors].index(True)))
+                    break
+            else:
+                tensors.append(value)
+                layout = value.layout
+                tracking = None if value.context is DISABLED and value.origin is None else _tracking(value)
+                found.append((Tensor, layout.shape, layout.dtype, layout.device, tracking))
+        return tuple(found)
+
+    def _describe_other(self, value: Any) -> Any:
+        kind = type(value)
         if kind in _PLAIN:
             return kind, value
         if kind is tuple or kind is list:
-            return kind, *map(self.describe, value)
-        return self._describe_rare(value)
-
-    def _describe_rare(self, value: Any) -> Any:
+            return kind, *self.describe(value)
         if isinstance(value, float):
             self.floats.append(value)
             return (float,)
         if isinstance(value, BY_VALUE):
-            return type(value), repr(value) if isinstance(value, np.generic) else value
-        if _is_data(value):
-            return np.ndarray, self.describe(as_tensor(value))
+            return kind, repr(value) if isinstance(value, np.generic) else value
+        if is_array(value):
+            return np.ndarray, *self.describe([as_tensor(value)])
         if (children := children_of(value)) is not None:
-            return type(value), tuple(children), *map(self.describe, children.values())
-        self.objects.append(Same(value))
-        return self.objects[-1]
+            return kind, tuple(children), *self.describe(children.values())
+        self.objects.append(value)
+        if kind is MethodType:  # a new one is made each time that it is looked up
+            return object, kind, id(value.__self__), id(value.__func__)
+        return object, kind, id(value)
 
 
-def _is_data(value: Any) -> bool:
+def _tracking(tensor: Tensor) -> tuple[bool, bool, str | None] | None:
+    """What a backward pass inside the function would meet at this argument."""
+    context = tensor.autodiff
+    return (tensor.is_leaf, bool(context.node.hooks), context.checkpointing) if context.node else None
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is a NumPy array that a tensor can hold."""
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUMmc"
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:
-    """The contents of a tuple, list, dict, slice or dataclass. A module is never taken apart."""
+    """The contents of a tuple, list, dict, slice or dataclass. One that holds a model is never taken apart."""
     if isinstance(value, dict):
         return value
     if isinstance(value, tuple | list) and not isinstance(value, Size):
         return dict(enumerate(value))
     if isinstance(value, slice):
         return dict(enumerate((value.start, value.stop, value.step)))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "_parameters"):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+    if not dataclasses.is_dataclass(value) or isinstance(value, type | Module):
+        return None
+    children = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    children |= getattr(value, "__dict__", {})
+    return None if any(isinstance(child, Module | Optimizer) for child in children.values()) else children
 
 
 def rebuilt(value: Any, children: dict[Any, Any]) -> Any:
@@ -121,7 +127,7 @@ def leaves(value: Any) -> list[Any]:
 
 def is_input(value: Any) -> bool:
     """Whether `Parts.describe` takes a leaf as a tensor. A parameter is known by its identity instead."""
-    return type(value) is Tensor or _is_data(value)
+    return type(value) is Tensor or is_array(value)
 
 
 def builder(value: Any, leaf: Callable[[Any], Callable[[Any], Any]]) -> Callable[[Any], Any]:
@@ -137,11 +143,10 @@ def builder(value: Any, leaf: Callable[[Any], Callable[[Any], Any]]) -> Callable
 
 def difference(old: Any, new: Any) -> str:
     """In words, the first thing in which two descriptions differ."""
-    if not (isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new) and old and old[0] is new[0]):
-        return f"{_shown(old)} became {_shown(new)}"
-    if old[0] is Tensor or issubclass(old[0], BY_VALUE):
-        return f"{_shown(old)} became {_shown(new)}"
-    return next((difference(a, b) for a, b in zip(old[1:], new[1:]) if a != b), "nothing")
+    alike = isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new) and old[0] is new[0]
+    if alike and isinstance(old[0], type) and old[0] not in (Tensor, object) and not issubclass(old[0], BY_VALUE):
+        return next(difference(a, b) for a, b in zip(old, new) if a != b)
+    return f"{_shown(old)} became {_shown(new)}"
 
 
 def _shown(description: Any) -> str:
@@ -150,8 +155,8 @@ def _shown(description: Any) -> str:
     kind, *rest = description
     if kind is Tensor:
         return f"a {rest[1].name}{list(rest[0])} on {rest[2]}" + " that requires grad" * bool(rest[3])
-    return (
-        repr(rest[0])
-        if issubclass(kind, BY_VALUE)
-        else f"a {kind.__name__}" + f" of {len(rest)}" * (kind in (tuple, list))
-    )
+    if kind is object:
+        return f"the {rest[0].__name__} at {rest[1]:#x}"
+    if issubclass(kind, BY_VALUE):
+        return repr(rest[0])
+    return f"a {kind.__name__}" + f" of {len(rest)}" * (kind in (tuple, list))

@@ -5,36 +5,32 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
-import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from autodiff.autograd import engine, grads
+from autodiff.autograd import grads
 from autodiff.autograd.graph import Leaf, next_order
-from autodiff.compiler import effects, structure
-from autodiff.compiler.backward import Backward
-from autodiff.compiler.code import Ran
-from autodiff.compiler.guards import Guards, facts
-from autodiff.compiler.outputs import Output, Outputs
-from autodiff.compiler.places import Place
-from autodiff.compiler.survey import Survey
+from autodiff.autograd.modes import mode
+from autodiff.compiler import structure
+from autodiff.compiler.backward import OUTSIDE_HISTORY, backward_of
+from autodiff.compiler.effects import Changes, GradJournal, NotReplayable, holding
+from autodiff.compiler.guards import Guards
+from autodiff.compiler.outputs import Outputs, Owner
+from autodiff.compiler.reach.code import Ran
+from autodiff.compiler.reach.places import MISSING, Place
+from autodiff.compiler.reach.survey import MOST_PLACES, Survey
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.dtypes import default_float
-from dispatch.errors import GradientError
+from dispatch.errors import CaptureError, GradientError
 from dispatch.fusion.providers import providers
 from dispatch.graph.capture import Capture
-from dispatch.graph.nodes import Node
-from dispatch.graph.varying import Varying
-from dispatch.tensor import CapturedStorage
-
-Owner = Tensor | int
-"""A real tensor, or the position of a tensor argument."""
-
-
-class NotReplayable(Exception):
-    """This call is right only when run eagerly. The message says why."""
+from dispatch.graph.nodes import Graph, Node, Use
+from dispatch.plan.plan import Plan
+from dispatch.plan.replay import bind
+from dispatch.tensor import CapturedStorage, DispatchTensor
 
 
 @dataclass
@@ -46,108 +42,141 @@ class Request:
     kwargs: dict[str, Any]
     carried: list[Place]
     parts: structure.Parts
-    varying: set[int]  # positions in `parts.floats`
+    varying: set[int] | None  # the positions in `parts.floats` of run-time values; with None, no float is one
 
     @property
     def where(self) -> str:
         code = getattr(getattr(self.function, "forward", self.function), "__code__", None)
-        return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self.function)
+        return f"{code.co_filename}:{code.co_firstlineno}" if code else type(self.function).__name__
 
 
 def _environment() -> tuple[Any, ...]:
-    return providers(), default_float(), settings.threads
+    return providers(), default_float(), settings.threads, settings.matmul_precision, settings.deterministic
+
+
+class _Capture(Capture):
+    """Stops at a tensor with a real history, before a recorded backward can free that."""
+
+    def __init__(self, floats_vary: bool) -> None:
+        super().__init__(floats_vary)
+        self.first_order = next_order()
+
+    def use(self, tensor: DispatchTensor) -> Use:
+        node = (tensor if tensor.origin is None else tensor.origin.base).context.node
+        if node is not None and node.order < self.first_order and not isinstance(node, Leaf) and mode.enabled:
+            raise NotReplayable(OUTSIDE_HISTORY)
+        return super().use(tensor)
+
+
+def trace(request: Request) -> Trace:
+    """If the function trips over a stand-in for a float, it is tried again with the floats themselves."""
+    capture = _Capture(request.varying is not None)
+    try:
+        return Trace(request, capture)
+    except Exception as error:
+        fill_constants(capture)
+        if isinstance(error, GradientError) and not all(x.is_leaf for x in request.parts.tensors):
+            raise NotReplayable(f"it needs the history of an argument ({error})") from None
+        if isinstance(error, CaptureError) or not capture.has_varied:
+            raise
+    return trace(replace(request, varying=None))
+
+
+def fill_constants(capture: Capture) -> None:
+    """For a capture that will not run: compute what depends on no input, since a cache of masks may have kept it."""
+    constant = capture.constants()
+    kept = {s: node for s, node in capture.values.items() if isinstance(s, CapturedStorage) and node in constant}
+    if kept:
+        plan = Plan(Graph(list(constant), results=list(kept.values())), (), generate=False)
+        for storage, buffer in zip(kept, bind(plan, ())([])):
+            storage.fill(buffer)
 
 
 class Trace:
     """A graph, the guards under which it is the function, and the effects that go with it."""
 
-    def __init__(self, request: Request) -> None:
-        self.capture = Capture()
+    def __init__(self, request: Request, capture: _Capture) -> None:
+        self.capture, self.varying, self.where = capture, request.varying, request.where
+        self.objects = request.parts.objects
         self.floats = list(request.parts.floats)  # a replay puts its own here before anything reads them
-        self.capture.assume(_environment)
-        self.backward: Backward | None = None
+        self.environment = capture.assume(_environment)
+        self.ran = Ran()
         try:
             results, kept = self._record(request)
         finally:
-            self.capture.restore()
+            capture.restore()
         self.survivors = self._survivors()
-        self.graph = self.capture.graph([*results, *map(self.capture.contents, self.survivors)], kept)
+        self.graph = capture.graph([*results, *map(capture.contents, self.survivors)], kept)
+        if self.survivors and not set(self.graph.nodes).issuperset(self.graph.results):
+            raise CaptureError(f"{self.where}: its backward keeps a tensor outside; compile the whole step instead")
+
+    @cached_property
+    def fingerprint(self) -> list[Any]:
+        return self.graph.fingerprint()
 
     def _record(self, request: Request) -> tuple[list[Node], list[Node]]:
         """Every captured tensor that the project holds is local to this call, so that the others can be found."""
-        capture, first_order, given = self.capture, next_order(), request.parts.tensors
+        capture, given = self.capture, request.parts.tensors
         stand_ins = [capture.argument(x.layout.dense) for x in given]
         for stand_in, real in zip(stand_ins, given):
             stand_in.requires_grad_(real.requires_grad, checkpointing=real.autodiff.checkpointing)
-        journal = effects.GradJournal(capture, dict(zip(stand_ins, given)))
-        result, written, toggled = self._call(request, stand_ins, journal)
-        _require_replayable(journal, dict(zip(stand_ins, given)))
+        roots = [(getattr(request.function, "__name__", "model"), request.function)]
+        roots += [(type(x).__name__, x) for x in self.objects]
+        journal = GradJournal(capture, dict(zip(stand_ins, given)))
+        result, changes = self._call(request, roots, stand_ins, journal)
 
         owners: dict[Tensor, Owner] = {stand_in: n for n, stand_in in enumerate(stand_ins)}
         outputs = Outputs(capture, stand_ins)
         self.result = outputs.builder(result)
-        self.writes = [(place, outputs.builder(value)) for place, value in written.items()]
-        self.overwritten = {place: value if type(value) in (int, float) else None for place, value in written.items()}
-        self.toggles = [(owners.get(x, x), strategy) for x, strategy in toggled.items()]
+        self.plain_results = tuple(outputs.plain)
+        written = sorted(changes.written, key=lambda place: repr(place.identity))  # in one order at every capture
+        self.writes = {place: outputs.builder(changes.written[place]) for place in written}
+        self.numbers = {place: value for place, value in changes.written.items() if type(value) in (int, float)}
+        self.toggles = [(owners.get(x, x), strategy) for x, strategy in changes.toggled.items()]
         self.grad_reads = [(owners.get(x, x), grad is not None) for x, grad in journal.found.items()]
         with self._recording(journal):
-            self._capture_backward(outputs, stand_ins, first_order)
+            self.backward = backward_of(capture, outputs, stand_ins, capture.first_order, changes.has_backward_hooks)
         kept = self._describe_grads(journal, owners, outputs)
-        self.outputs: list[Output] = outputs.outputs
+        self.outputs = outputs.outputs
+
+        reach = Survey(roots, self.ran, {*changes.logs, *request.carried})
+        if len(reach.values) >= MOST_PLACES:
+            raise NotReplayable(f"it can reach over {MOST_PLACES:,} Python values; pass it only the data that it needs")
+        self.guards = self._guards(reach, [*journal.found, *journal.written, *changes.toggled], request.carried)
         return outputs.results, kept
 
     @contextlib.contextmanager
-    def _recording(self, journal: effects.GradJournal) -> Iterator[None]:
+    def _recording(self, journal: GradJournal) -> Iterator[None]:
         grads.watching.journal = journal
         try:
-            with execute.capturing(self.capture):
+            with execute.capturing(self.capture), self.ran.watching():
                 yield
-                self.capture.settle()
         finally:
             grads.watching.journal = None
+            self.capture.settle()
 
     def _call(
-        self, request: Request, stand_ins: list[Tensor], journal: effects.GradJournal
-    ) -> tuple[Any, dict[Place, Any], dict[Tensor, Any]]:
-        """Call the function between surveys, which show what it wrote and what it can have read."""
-        roots = [(getattr(request.function, "__name__", "model"), request.function)]
-        roots += [(type(x.value).__name__, x.value) for x in request.parts.objects]
-        originals = [place.read() for place in request.carried]
-        passed = args, kwargs, carried = self._substituted(request, stand_ins, originals)
-        leaves, ran = structure.leaves(passed), Ran()
-        seen = sys.getprofile() is None  # under a profiler what runs cannot be seen, so all in reach is guarded
-        with effects.holding(request.carried, carried, originals):
-            before = Survey(roots)
-            contexts = {x: x.context for x in [*before.tensors, *stand_ins]}
-            known, randomness = {x: facts(x) for x in before.tensors}, effects.host_random_state(before)
+        self, request: Request, roots: list[tuple[str, Any]], stand_ins: list[Tensor], journal: GradJournal
+    ) -> tuple[Any, Changes]:
+        passed = args, kwargs, carried = self._substituted(request, stand_ins)
+        leaves, enabled = structure.leaves(passed), mode.enabled
+        with holding(request.carried, carried):
+            changes = Changes(roots, stand_ins)
             try:
-                with self._recording(journal), ran.watching() if seen else contextlib.nullcontext():
+                with self._recording(journal):
                     result = request.function(*args, **kwargs)
             finally:
-                after = Survey(roots, ran if seen else None)
-                toggled = effects.undo_toggles(contexts, stand_ins)
-                written, logs = effects.undo_writes(before, after, ran.names.get("append", request.where))
-        effects.refuse_host_randomness(randomness, before, ran, request.where)
+                switched, mode.enabled = mode.enabled != enabled, enabled
+                changes.undo(self.ran)
+        changes.require_replayable(self.ran, self.where)
+        journal.require_replayable()
         if list(map(id, leaves)) != list(map(id, structure.leaves(passed))):
-            raise NotReplayable("it changes a list or dict that it is given")
-        if any(
-            id(place.owner) in before.optimizer_state and type(value) in (int, float)
-            for place, value in written.items()
-        ):
-            raise NotReplayable("its optimizer counts steps in Python; keep the count in a tensor")
-        if NotImplemented in toggled.values():
-            raise NotReplayable("it writes a value that requires grad over a tensor from outside")
+            raise NotReplayable("it changes a list, dict or dataclass that it is given")
+        if switched:
+            raise NotReplayable("it leaves gradients switched on or off; use set_grad_enabled as a with block")
+        return result, changes
 
-        reach = Survey(roots, ran if seen else None, {*logs, *request.carried})
-        places = {place: value for place, value in reach.values.items() if place not in reach.unread}
-        used = [*self.capture.touched.values(), *journal.found, *journal.written, *toggled]
-        tensors = {x: known.get(x) or facts(x) for x in used if self.capture.is_real(x)}
-        self.guards = Guards(places, reach.announced, tensors.items(), self.capture.assumptions)
-        self.lines = ran.names
-        self.real_storages = {x.storage for x in tensors}
-        return result, written, toggled
-
-    def _substituted(self, request: Request, stand_ins: list[Tensor], carried: list[Any]) -> Any:
+    def _substituted(self, request: Request, stand_ins: list[Tensor]) -> Any:
         """The arguments and the carried values, with a stand-in for each tensor and each varying float."""
         unused, known, positions, floats = iter(stand_ins), dict[int, Tensor](), itertools.count(), self.floats
 
@@ -158,25 +187,30 @@ class Trace:
                 return known[id(leaf)]
             if not isinstance(leaf, float):
                 return leaf
-            if (position := next(positions)) in request.varying:
-                return Varying(lambda: floats[position])
-            self.capture.assume(lambda: floats[position].hex())
-            return leaf
+            position = next(positions)
+            return self.capture.number(lambda: floats[position], position in (request.varying or ()))
 
-        return structure.mapped((request.args, request.kwargs, carried), stand_in)
+        return structure.mapped((request.args, request.kwargs, [p.read() for p in request.carried]), stand_in)
 
-    def _capture_backward(self, outputs: Outputs, stand_ins: list[Tensor], first_order: int) -> None:
-        """Once the function's own backward has freed the graph, its outputs are disabled."""
-        nodes = [x.autodiff.node for x in outputs.tensors if x.requires_grad]
-        if any(node.order < first_order and not isinstance(node, Leaf) for node in engine.ancestors(nodes)):
-            raise NotReplayable("it uses a tensor from outside that has a history; pass that as an argument")
-        with contextlib.suppress(GradientError):
-            backward = Backward(self.capture, outputs, stand_ins, first_order) if nodes else None
-            self.backward = backward if backward and backward.positions else None
+    def _guards(self, reach: Survey, with_grads: list[Tensor], carried: list[Place]) -> Guards:
+        names = self.ran.names
 
-    def _describe_grads(
-        self, journal: effects.GradJournal, owners: dict[Tensor, Owner], outputs: Outputs
-    ) -> list[Node]:
+        def matters(place: Place, value: Any) -> bool:
+            """Storing what a place holds already cannot be seen, so a replay may skip it only while that is so."""
+            if place not in reach.unread:
+                return True
+            unseen = place.key in names.stored and place.key not in names.counted and place not in self.writes
+            return unseen and not isinstance(value, Tensor)
+
+        places = {place: value for place, value in reach.values.items() if matters(place, value)}
+        for place in self.writes:  # an attribute that it creates, perhaps because reading it failed
+            if place.read() is MISSING and place.attribute and place.key in names.attributes and place not in carried:
+                places[place] = MISSING
+        used: list[Any] = [*reach.tensors, *self.capture.touched.values(), *with_grads]
+        tensors = [x for x in dict.fromkeys(used) if self.capture.is_real(x)]
+        return Guards(places, reach.announced - self.writes.keys(), tensors, self.capture.assumptions)
+
+    def _describe_grads(self, journal: GradJournal, owners: dict[Tensor, Owner], outputs: Outputs) -> list[Node]:
         """A parameter's new gradient stays in the plan's memory. Any other is an output."""
         kept: list[Node] = []
         self.lent: list[tuple[Tensor, int | None]] = []
@@ -194,25 +228,13 @@ class Trace:
         whole = grad.layout.contiguous and grad.layout.size == storage.layout.size
         return whole and isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
 
-    def _survivors(self) -> list[Any]:
+    def _survivors(self) -> list[CapturedStorage]:
         """The captured storages that something unseen still holds, such as a cache of masks."""
         ours = {*self.capture.arguments, *(feed.storage for feed in self.capture.feeds.values())}
 
-        def alive() -> list[Any]:
+        def alive() -> list[CapturedStorage]:
             return [s for s in list(self.capture.values) if isinstance(s, CapturedStorage) and s not in ours]
 
         if alive():
             gc.collect()
         return alive()
-
-
-def _require_replayable(journal: effects.GradJournal, given: dict[Tensor, Tensor]) -> None:
-    for stand_in, real in given.items():
-        if stand_in in journal.written and not real.is_leaf:
-            raise NotReplayable("its backward goes on into the history of an argument; .detach() that argument")
-        if real in journal.written or real in journal.found:
-            raise NotReplayable(
-                "a tensor is both an argument and a parameter of its optimizer; make it an nn.Parameter"
-            )
-    if any(grad is not None and grad.requires_grad for grad in journal.written.values()):
-        raise NotReplayable("it leaves a .grad that has a history")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from autodiff.autograd import enable_grad, no_grad
@@ -22,25 +23,19 @@ _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay",
 class Settings:
     """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
 
-    def __init__(self, optimizer: Optimizer, position: int, like: Tensor) -> None:
-        self._optimizer, self._position, self._like = optimizer, position, like
-
-    def current(self) -> dict[str, Any]:
-        """The settings as a plain dict, which a compiled step does not watch."""
-        return self._optimizer.param_groups[self._position].copy()
+    def __init__(self, group: dict[str, Any], like: Tensor) -> None:
+        self.current = group.copy  # gives the settings as a plain dict, which a compiled step does not watch
+        self._like = like
 
     def number(self, read: Read) -> Any:
         """A number for tensor arithmetic. A compiled step reads it again at each call."""
-        return execute.runtime_value(lambda: float(read(self.current())), self._like.dtype.computed, self._like.device)
+        current = self.current
+        return execute.runtime_value(lambda: float(read(current())), self._like.dtype.computed, self._like.device)
 
-    def holds(self, *names: str) -> tuple[bool, ...]:
+    def holds(self, first: str, second: str, *others: str) -> tuple[bool, ...]:
         """Whether each setting is on, to branch on. A compiled step is captured again when that changes."""
-
-        def read() -> tuple[bool, ...]:
-            group = self.current()
-            return tuple([bool(group[name]) for name in names])
-
-        return execute.assume(read)
+        current, pick = self.current, itemgetter(first, second, *others)
+        return execute.assume(lambda: tuple(map(bool, pick(current()))))
 
     def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:
         """A function from a parameter to the gradient to descend, weight decay included."""
@@ -84,14 +79,14 @@ class BuiltInOptimizer(Optimizer):
         with enable_grad():
             loss = None if closure is None else closure()
         with no_grad():
-            for position, group in enumerate(self.param_groups):
+            for group in self.param_groups:
                 batches = defaultdict(list)
                 for p in group["params"]:
                     if p.grad is not None:
                         batches[p.device, p.dtype].append(p)
                 for params in batches.values():
-                    self.update(params, Settings(self, position, params[0]))
-        execute.assume(lambda: (self._revision, len(self._state)))  # a plan holds these very tensors of state
+                    self.update(params, Settings(group, params[0]))
+        execute.assume(self._current_revision)  # a plan holds these very tensors of state
         return loss
 
     def update(self, params: list[Tensor], settings: Settings) -> None:

@@ -3,39 +3,60 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autodiff import changes
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
-from dispatch.errors import ArgumentError, DTypeError
+from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
 from dispatch.layout import Layout
+
+if TYPE_CHECKING:
+    from dispatch.graph.capture import Capture
 
 State = dict[Tensor, dict[str, Any]]
 _MEMBERS = ("params", "param_names")
 
 
 class Group(dict[str, Any]):
-    """Parameters and their settings. A compiled function that reads a setting is captured again when it changes."""
+    """Parameters and their settings. A compiled function that reads a setting follows later changes to it."""
 
     def __getitem__(self, key: str) -> Any:
-        self._watch(key)
-        return super().__getitem__(key)
+        if execute.active.capture is None or key in _MEMBERS:
+            return super().__getitem__(key)
+        execute.assume(lambda: key in self)
+        super().__getitem__(key)  # which raises if it is absent
+        return _followed(lambda: dict.__getitem__(self, key), execute.active.capture)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self._watch(key)
-        return super().get(key, default)
+        return self[key] if execute.assume(lambda: key in self) else default
+
+    def items(self) -> Any:
+        return super().items() if execute.active.capture is None else {key: self[key] for key in self}.items()
 
     def __setitem__(self, key: str, value: Any) -> None:
         execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")
         super().__setitem__(key, value)
+        if key in _MEMBERS:
+            changes.bump()
 
-    def _watch(self, key: str) -> None:
-        if execute.active.capture is not None and key not in _MEMBERS and not isinstance(dict.get(self, key), Tensor):
-            execute.assume(lambda: copy.copy(dict.get(self, key)))
+
+def _followed(read: Callable[[], Any], capture: Capture) -> Any:
+    """A setting as a captured function sees it. Floats become run-time values, and all else is assumed."""
+    kind, value = capture.assume(lambda: type(read())), read()
+    if kind is float:
+        return capture.number(read)
+    if kind in (tuple, list):
+        length = capture.assume(lambda: len(read()))
+        return kind(_followed(functools.partial(lambda n: read()[n], n), capture) for n in range(length))
+    # The bound method keeps a tensor alive, and is equal only for the same one.
+    capture.assume(lambda: read().detach if isinstance(value, Tensor) else copy.copy(read()))
+    return value
 
 
 class Optimizer:
@@ -44,6 +65,8 @@ class Optimizer:
     # On the class, since wrappers of other optimizers often skip `__init__` and only set those two.
     _revision = 0  # moves whenever a tensor of state is replaced by another
     _epoch = -1  # of `changes`, when the state last followed its parameters
+    _exposed = True  # whether `state` has been handed out since `_held` was listed
+    _held: tuple[Any, ...] = ()
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -100,7 +123,7 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters from their gradients. `closure` computes the loss again, and its result is returned."""
-        raise NotImplementedError(f"{type(self).__name__} must define step()")
+        raise UnsupportedError(f"{type(self).__name__} must define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or with `set_to_none=False` fill it with zeros."""
@@ -118,6 +141,7 @@ class Optimizer:
         if self._epoch != changes.epoch:  # moving a parameter moves the epoch
             self._follow_parameters()
             self._epoch = changes.epoch
+        self._exposed = True
         return self._state
 
     @state.setter
@@ -129,6 +153,14 @@ class Optimizer:
     def _revise(self) -> None:
         self._revision += 1
         changes.bump()
+
+    def _current_revision(self) -> int:
+        """Also moves if the user has replaced part of the state, which is looked for only after they could have."""
+        if self._exposed:
+            held = tuple([value for kept in self._state.values() for value in kept.values()])
+            self._revision += len(held) != len(self._held) or not all(map(operator.is_, held, self._held))
+            self._held, self._exposed = held, False
+        return self._revision
 
     def _follow_parameters(self) -> None:
         moved = False
@@ -179,7 +211,7 @@ class Optimizer:
         return _copied_for(p, kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_state": self.state, "_placed": {}, "_epoch": -1}
+        return {**vars(self), "_state": self.state, "_placed": {}, "_held": (), "_epoch": -1}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)

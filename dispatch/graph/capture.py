@@ -17,6 +17,7 @@ from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.errors import CaptureError
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
+from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor
 
@@ -57,7 +58,9 @@ class Capture:
 
     user_line = staticmethod(user_line)
 
-    def __init__(self) -> None:
+    def __init__(self, floats_vary: bool = True) -> None:
+        self._floats_vary = floats_vary
+        self.has_varied = False  # whether a `Varying` has been handed out
         self.nodes: list[Node] = []
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
         self.arguments: dict[Storage, Node] = {}
@@ -65,9 +68,9 @@ class Capture:
         self.touched: weakref.WeakValueDictionary[int, DispatchTensor] = weakref.WeakValueDictionary()
         self.feeds: dict[tuple[DType, Device], Feed] = {}
         self.draws: dict[Any, Draws] = {}
-        self.assumptions: list[tuple[Callable[[], Any], Any]] = []
+        self.assumptions: dict[Callable[[], Any], Any] = {}
         self._writes_before: dict[Storage, int] = {}
-        self._rebound: list[tuple[DispatchTensor, DispatchTensor]] = []
+        self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
 
     def _tensor(self, node: Node) -> Any:
         self.nodes.append(node)
@@ -108,7 +111,7 @@ class Capture:
         """Record an elementwise primitive, with each varying float fed at the precision that a constant would have."""
         call = primitive.check(tuple(x.layout if isinstance(x, DispatchTensor) else x.__class__ for x in operands), ())
         fed = [
-            self.feed(x.read, layout_of((), dtype, call.result.device)) if hasattr(type(x), "varies") else x
+            self.feed(x.read, layout_of((), dtype, call.result.device)) if type(x) is Varying else x
             for x, dtype in zip(operands, call.dtypes)
         ]
         return self.record(replace(call, operands=tuple(getattr(x, "layout", type(x)) for x in fed)), fed)
@@ -133,7 +136,7 @@ class Capture:
 
     def is_real(self, tensor: DispatchTensor) -> bool:
         """Whether a tensor exists outside the capture."""
-        return not isinstance(tensor.storage, CapturedStorage) or any(tensor is other for other, _ in self._rebound)
+        return not isinstance(tensor.storage, CapturedStorage) or id(tensor) in self._rebound
 
     def keeps_address(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
         """Prepare for `tensor.data = values`. If true, the caller writes `values` instead of sharing them.
@@ -149,7 +152,7 @@ class Capture:
                 "that exists outside it; move or convert it before the call"
             )
         if not isinstance(tensor.storage, CapturedStorage):
-            self._rebound.append((tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)))
+            self._rebound[id(tensor)] = tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)
             self.use(tensor)
         fresh = execute.copy(values)
         tensor.storage, tensor.layout, tensor.offset = fresh.storage, fresh.layout, 0
@@ -179,15 +182,32 @@ class Capture:
         return seed, counter
 
     def assume(self, read: Callable[[], Any]) -> Any:
-        if (pair := (read, answer := read())) not in self.assumptions[:16]:  # the few that every operation repeats
-            self.assumptions.append(pair)
+        """Return `read()`, and note that the graph is right only while that stays the same."""
+        answer = read()
+        self.assumptions.setdefault(read, answer)
         return answer
+
+    def number(self, read: Callable[[], float], varies: bool = True) -> Any:
+        """A float from the host: a stand-in that each call reads afresh, or else its value, which is then assumed."""
+        if varies and self._floats_vary:
+            self.has_varied = True
+            return Varying(read)
+        self.assume(lambda: repr(read()))
+        return read()
+
+    def constants(self) -> dict[Node, None]:
+        """In order, the nodes that depend on no input."""
+        found: dict[Node, None] = {}
+        for node in self.nodes:
+            if node.source in (None, Source.CONSTANT) and all(x in found for _, x, _ in node.uses()):
+                found[node] = None
+        return found
 
     def settle(self) -> None:
         """Give back their storages to the real tensors whose `.data` was set, with a write of their last values."""
         with execute.capturing(self):
             while self._rebound:
-                tensor, real = self._rebound.pop()
+                tensor, real = self._rebound.popitem()[1]
                 execute.write(real, tensor)
                 tensor.storage, tensor.layout, tensor.offset = real.storage, real.layout, real.offset
 

@@ -43,18 +43,25 @@ class Varying:
     def __init__(self, read: Callable[[], float]) -> None:
         self.read = read
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         return float  # for `isinstance`
 
     def __float__(self) -> float:
-        return float.fromhex(assume(lambda: float(self.read()).hex()))
+        return float(assume(lambda: repr(float(self.read()))))  # as text, so that NaN is NaN and 0.0 is not -0.0
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return float, (float(self),)
 
     def __getattr__(self, name: str) -> Any:
+        getattr(float, name)  # asking for what no float has must not tie the plan to the value
         return getattr(float(self), name)
 
     def __neg__(self) -> Varying:
         return Varying(lambda: -self.read())
+
+    def __pos__(self) -> Varying:
+        return self
 
     def __abs__(self) -> Varying:
         return Varying(lambda: abs(self.read()))

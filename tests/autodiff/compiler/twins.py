@@ -1,0 +1,91 @@
+"""Runs one program twice, eagerly and compiled, and compares all that it yields."""
+
+import copy
+import functools
+import inspect
+
+import numpy as np
+
+import autodiff as ad
+from autodiff import nn
+from autodiff.compiler import structure
+from autodiff.nn import functional as F
+
+SETTLED = 4
+"""Calls after which a function only replays. Until then it is captured again, which would hide a missing guard."""
+
+
+def snapshot(value):
+    return [
+        np.array(x.detach().cpu().numpy()) if isinstance(x, ad.Tensor) else copy.copy(x)
+        for x in structure.leaves(value)
+    ]
+
+
+def assert_close(found, expected, where=""):
+    assert len(found) == len(expected), where
+    for got, wanted in zip(found, expected):
+        if isinstance(wanted, np.ndarray):
+            np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-6, strict=True, err_msg=where)
+        else:
+            assert got == wanted, where
+
+
+def outcomes(program, compile, **arguments):
+    ad.manual_seed(0)
+    return [snapshot(value) for value in program(compile, **arguments)]
+
+
+def compare(program, **arguments):
+    expected, found = outcomes(program, lambda f: f, **arguments), outcomes(program, ad.compile, **arguments)
+    assert len(found) == len(expected) > 0
+    for n, pair in enumerate(zip(found, expected)):
+        assert_close(*pair, where=f"at yield {n}")
+
+
+def as_eager(program):
+    """Make a test of a generator whose first argument is `compile`. Any others are pytest's."""
+
+    @functools.wraps(program)
+    def test(**arguments):
+        compare(program, **arguments)
+
+    test.__signature__ = inspect.Signature(list(inspect.signature(program).parameters.values())[1:])
+    del test.__wrapped__
+    return test
+
+
+def repeat(function, *args, times=SETTLED, **kwargs):
+    for _ in range(times):
+        yield function(*args, **kwargs)
+
+
+def batch(rows=4, seed=0, device="cpu"):
+    rng = np.random.default_rng(seed)
+    return ad.tensor(rng.standard_normal((rows, 3), np.float32), device=device), ad.tensor(
+        rng.integers(0, 2, rows), device=device
+    )
+
+
+class Job:
+    """A small classifier, with its optimizer and its step."""
+
+    def __init__(self, compile, *middle, optimizer=None, device="cpu"):
+        self.model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), *middle, nn.Linear(4, 2)).to(device)
+        self.optimizer = (optimizer or functools.partial(ad.optim.SGD, momentum=0.5))(self.model.parameters(), lr=0.1)
+        self.device = device
+        self.step = compile(self.eager_step)
+
+    def eager_step(self, x, y):
+        self.optimizer.zero_grad()
+        loss = F.cross_entropy(self.model(x), y)
+        loss.backward()
+        self.optimizer.step()
+        return loss
+
+    def state(self):
+        return self.model.state_dict(), [p.grad for p in self.model.parameters()]
+
+    def run(self, steps=SETTLED, rows=4):
+        for seed in range(steps):
+            yield self.step(*batch(rows, seed, self.device)), self.state()
