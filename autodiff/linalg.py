@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from autodiff.functions import linalg as products
-from autodiff.functions.arguments import Dims, as_ints, keywords, require_ndim
+from autodiff.functions.arguments import Dims, as_ints, keywords, require_ndim, rounded_once
 from autodiff.functions.linalg import matmul, matrix_power
 from autodiff.functions.reductions import vector_norm
 from autodiff.missing import explain_missing
@@ -75,6 +75,7 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 
 
 @keywords
+@rounded_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products along `dim`."""
     return (x * y).sum(dim)

@@ -113,6 +113,23 @@ def floating(function: Function) -> Function:
     return call  # type: ignore[return-value]
 
 
+def rounded_once(function: Function) -> Function:
+    """If all of a function's tensors are one 16-bit float, compute in float32 and round only its result."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        found = {x.dtype for x in (*args, *kwargs.values()) if isinstance(x, DispatchTensor)}
+        if len(found) != 1 or (dtype := found.pop()).computed is dtype:
+            return function(*args, **kwargs)
+
+        def wide(x: Any) -> Any:
+            return x.to(dtype.computed) if getattr(x, "dtype", None) is dtype else x
+
+        return function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}).to(dtype)
+
+    return call  # type: ignore[return-value]
+
+
 def keywords(function: Function) -> Function:
     """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`."""
 

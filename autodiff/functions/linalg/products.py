@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_int, keywords, require_floating, require_ndim, stored
+from autodiff.functions.arguments import as_int, keywords, require_floating, require_ndim, rounded_once, stored
 from autodiff.functions.creation import eye
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
@@ -97,26 +97,31 @@ def _added(input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tenso
     return scaled.add(base, alpha=beta) if beta else scaled + base.masked_fill(base.new_ones((), dtype=dtypes.bool), 0)
 
 
+@rounded_once
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
+@rounded_once
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
     return _added(input, mv(mat, vec), beta, alpha)
 
 
+@rounded_once
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
     return _added(input, outer(vec1, vec2), beta, alpha)
 
 
+@rounded_once
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
+@rounded_once
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     return _added(input, bmm(batch1, batch2).sum(0).to(batch1.dtype), beta, alpha)
@@ -131,6 +136,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @keywords
+@rounded_once
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product along `dim`, by default the first of size 3."""
     dim = next((d for d, n in enumerate(input.shape) if n == 3), -1) if dim is None else dim

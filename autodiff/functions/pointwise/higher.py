@@ -40,7 +40,10 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 @functools.cache
 def _fitted(function: Callable[[float], float], dtype: DType) -> list[float]:
     """The coefficients of a polynomial that matches a smooth function on [-1, 1]."""
-    series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(function), 23 if dtype is dtypes.float64 else 11)
+    points = np.polynomial.chebyshev.chebpts1(400)  # far more than the degree, so that their rounding averages out
+    series = np.polynomial.chebyshev.chebfit(
+        points, np.vectorize(function)(points), 23 if dtype is dtypes.float64 else 11
+    )
     return np.polynomial.chebyshev.cheb2poly(series).tolist()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, floating, keywords, require_ndim
+from autodiff.functions.arguments import as_dim, floating, keywords, require_ndim, rounded_once
 from autodiff.functions.creation import positions
 from autodiff.functions.pointwise import logaddexp, where
 from autodiff.functions.reductions.extremes import Selection
@@ -99,6 +99,7 @@ def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 
 @keywords
+@rounded_once
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
@@ -114,6 +115,7 @@ def diff(
 
 
 @keywords
+@rounded_once
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """The area under `y` by the trapezoid rule, at the points `x` or at steps of `dx`."""
     require_ndim("trapezoid", y, 1)

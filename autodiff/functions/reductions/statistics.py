@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import composite
-from autodiff.functions.arguments import Dims, as_dim, as_float, keywords, require_floating, require_ndim
+from autodiff.functions.arguments import Dims, as_dim, as_float, keywords, require_floating, require_ndim, rounded_once
 from autodiff.functions.pointwise import where
 from autodiff.functions.reductions.totals import count_along
 from dispatch import execute
@@ -146,6 +146,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     return input * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
 
 
+@rounded_once
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     """The covariances of the rows, each of which is a variable."""
     require_ndim("cov", input, 0, 2)
@@ -154,6 +155,7 @@ def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     return (centred @ centred.mT / max(rows.shape[1] - correction, 0)).squeeze()
 
 
+@rounded_once
 def corrcoef(input: Tensor) -> Tensor:
     """The correlations of the rows, each of which is a variable."""
     covariance = cov(input)

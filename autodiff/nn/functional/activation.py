@@ -9,6 +9,7 @@ from typing import Any
 from autodiff.autograd.mutation import in_place
 from autodiff.autograd.record import composite
 from autodiff.functions import pointwise
+from autodiff.functions.arguments import rounded_once
 from autodiff.functions.creation import arange, zeros_like
 from autodiff.functions.pointwise import maximum, minimum, where
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
@@ -200,11 +201,13 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_mish, input, inplace)
 
 
+@rounded_once
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
     return input / (input.abs() + 1)
 
 
+@rounded_once
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
     return input - input.tanh()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autodiff.autograd.modes import no_grad
+from autodiff.functions.arguments import rounded_once
 from autodiff.functions.creation import arange
 from autodiff.functions.indexing import checked
 from autodiff.functions.pointwise import maximum, where
@@ -18,6 +19,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + bias
 
 
+@rounded_once
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
     if input1.shape[:-1] != input2.shape[:-1] or weight.shape[1:] != input1.shape[-1:] + input2.shape[-1:]:
