@@ -1,7 +1,16 @@
 """Tensors with gradients on CPU, CUDA and OpenCL, spelled as PyTorch spells them."""
 
+# ruff: noqa: E402
 import importlib
+import importlib.util
+import os
 from typing import TYPE_CHECKING, Any
+
+# These names are common ones, and Python looks beside the user's script first.
+for _package, _known_file in (("dispatch", "execute.py"), ("backends", "arrays.py")):
+    _spec = importlib.util.find_spec(_package)
+    if _spec and _spec.origin and not os.path.exists(os.path.join(os.path.dirname(_spec.origin), _known_file)):
+        raise ImportError(f"{_spec.origin} hides autodiff's own package {_package!r}; rename it, or move it away")
 
 from autodiff import autograd, core
 from autodiff.autograd import (
@@ -29,6 +38,7 @@ _SUBMODULES = {
     "linalg", "nn", "optim", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
+    "ArrayBackend": "backends.arrays",
     "compile": "autodiff.compiler",
     "capture": "autodiff.compiler",
     "save": "autodiff.saving",

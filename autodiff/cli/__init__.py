@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import autodiff
-from autodiff.cli import devices, train
+from autodiff.cli import devices, parity, train
 from dispatch.errors import AutodiffError
 
-SUBCOMMANDS = [train, devices]
+SUBCOMMANDS = [train, devices, parity]
 
 
 class _Parser(argparse.ArgumentParser):

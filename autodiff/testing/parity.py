@@ -83,12 +83,15 @@ class Trial:
                     noise[name] = max(noise[name], shift.max(initial=0))
         return noise
 
-    def compare(self, answers: Answers, tolerance: tuple[float, float] | None = None) -> Difference:
-        """The first answer that is wrong, or else the worst error."""
-        if answers.keys() != self.expected.keys():
-            return Difference(np.inf, f"only one device gives {min(answers.keys() ^ self.expected.keys())}")
+    def compare(
+        self, answers: Answers, tolerance: tuple[float, float] | None = None, outputs: bool = True
+    ) -> Difference:
+        """The first answer that is wrong, or else the worst error. Without `outputs`, only the others count."""
+        wanted = {name: x for name, x in self.expected.items() if outputs or not name.startswith("output")}
+        if answers.keys() != wanted.keys():
+            return Difference(np.inf, f"only one device gives {min(answers.keys() ^ wanted.keys())}")
         worst = 0.0
-        for name, expected in self.expected.items():
+        for name, expected in wanted.items():
             if answers[name].dtype != expected.dtype:
                 return Difference(np.inf, f"{name} is {answers[name].dtype}, not {expected.dtype}")
             allowed = _allowance(expected, tolerance)

@@ -15,7 +15,7 @@ from autodiff.testing.parity import Trial
 from autodiff.testing.samples import make_tensor, on_host
 from autodiff.testing.statements import MOST_ELEMENTS, Writer
 from dispatch.devices import Device, DeviceLike
-from dispatch.errors import AutodiffError, UnsupportedError
+from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
 
 _NAME = re.compile(r"\b[xv]\d+\b")
 
@@ -83,15 +83,25 @@ def _shapes_if_valid(program: Program, most: int) -> dict[str, tuple[int, ...]] 
         if not all(0 < x.numel() <= most and x.ndim < 6 and abs(on_host(x)).max() < 1e3 for x in values.values()):
             return None
         if not re.match(r"v\d+ = ", program.lines[-1]):  # a write may spoil a value that a gradient needs
-            Trial(*replace(program, outputs=names).built())
+            _trial(replace(program, outputs=names))
     except AutodiffError:
         return None
     return {name: tuple(x.shape) for name, x in values.items()}
 
 
+def _trial(program: Program) -> Trial:
+    """Raises for a program that is not valid, which includes one that `compile` rightly leaves to run eagerly."""
+    function, inputs = program.built()
+    constants = [x for x in inputs if not x.requires_grad]
+    function(*inputs)
+    if any(x.requires_grad for x in constants):
+        raise ArgumentError("a program cannot write a value that requires grad over one of its inputs")
+    return Trial(*program.built())
+
+
 def _problem(program: Program, device: Device) -> str | None:
     try:
-        trial = Trial(*program.built())
+        trial = _trial(program)
     except (AutodiffError, NameError):  # shrinking made it invalid
         return None
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import traceback
@@ -20,7 +21,7 @@ from dispatch.layout import layout_of
 from dispatch.registry import backend_for
 
 _LABEL = re.compile(r"(\w+) (\w+)\[([\d, ]*)\]")
-_LIBRARY = tuple(str(Path(file).parents[1] / "_")[:-1] for file in (__file__, P.__path__[0]))
+_LIBRARY = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(execute.__file__).parent))
 _ROUNDED = {"add", "sub", "mul", "div", "sum", "prod", "cumsum", "matmul", "scatter_add"}
 _ROUNDED |= {name for name, primitive in P.TABLE.items() if getattr(primitive, "costly", False)}
 

@@ -1,0 +1,130 @@
+"""Activations, normalisations and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.testing.table.drawing import Draw
+from autodiff.testing.table.pointwise import erfc, sigmoid
+from autodiff.testing.table.reductions import norm, softmax
+from autodiff.testing.table.rows import FLOATS, Accuracy, rows_of
+
+row = rows_of(FLOATS, Accuracy.SUMMED, "F.", special=False)
+clipped = rows_of(FLOATS, Accuracy.ROUNDED, "F.")
+
+
+def wide(*extra: Any) -> Callable[[Draw], Any]:
+    return lambda d: [d.x(low=-8, high=8), *extra]
+
+
+def elu(x: Any, alpha: float) -> Any:
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def gelu(x: Any, approximate: str) -> Any:
+    if approximate == "tanh":
+        return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
+    return x * erfc(-x / 2**0.5) / 2
+
+
+def by_channel(values: Any, x: Any) -> Any:
+    return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def standard(x: Any, axes: Any) -> Any:
+    return (x - x.mean(tuple(axes), keepdims=True)) / np.sqrt(x.var(tuple(axes), keepdims=True) + 1e-5)
+
+
+def affine(d: Draw, x: Any) -> list[Any]:
+    return [d.tensor(x.shape[1]), d.tensor(x.shape[1])]
+
+
+def batch(d: Draw) -> list[Any]:
+    x, training = d.x(2, 4, 2), d.flag()
+    running = [None if training else d.tensor(x.shape[1], low=0.5, constant=True) for _ in range(2)]
+    return [x, *running, *affine(d, x), training]
+
+
+def batch_norm(x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: bool) -> Any:
+    y = (
+        standard(x, {*range(x.ndim)} - {1})
+        if training
+        else (x - by_channel(mean, x)) / by_channel(var + 1e-5, x) ** 0.5
+    )
+    return y * by_channel(weight, x) + by_channel(bias, x)
+
+
+def group_norm(x: Any, groups: int, weight: Any, bias: Any) -> Any:
+    return standard(x.reshape(len(x), groups, -1), [2]).reshape(x.shape) * by_channel(weight, x) + by_channel(bias, x)
+
+
+def last_dims(d: Draw) -> list[Any]:
+    x = d.x(1, 4, 2)
+    return [x, shape := tuple(x.shape[-d.pick(1, 2) :]), d.tensor(*shape)]
+
+
+def heads(d: Draw) -> list[Any]:
+    lead, queries, keys, width = (d.size(1), d.pick(1, 2)), d.size(1), d.long(1), d.pick(4, 3, 8)
+    shapes = ((queries, width), (keys, width), (keys, d.size(1)))
+    options = d.pick({}, {"is_causal": True}, {"attn_mask": d.tensor(queries, keys)})
+    return [*(d.tensor(*lead, *shape, low=-1, high=1) for shape in shapes), options]
+
+
+def attention(query: Any, key: Any, value: Any, is_causal: bool = False, attn_mask: Any = 0) -> Any:
+    scores = query @ key.mT / np.sqrt(query.shape[-1]) + attn_mask
+    return softmax(np.where(np.tri(*scores.shape[-2:]), scores, -np.inf) if is_causal else scores, -1) @ value
+
+
+def unit(x: Any, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Any:
+    return x / np.maximum(norm(x, p, dim, True), eps)
+
+
+def two_batches(d: Draw) -> list[Any]:
+    return [x := d.x(2, 2, 1), d.like(x)]
+
+
+clipped("relu6", wide(), lambda x: x.clip(0, 6))
+clipped("hardtanh", wide(-2, 1.5), np.clip)
+clipped("leaky_relu", wide(0.25), lambda x, slope: np.where(x > 0, x, slope * x))
+clipped("threshold", wide(0.5, -2), lambda x, limit, value: np.where(x <= limit, value, x))
+clipped("hardshrink", wide(1.5), lambda x, limit: np.where(abs(x) <= limit, 0, x))
+clipped("softshrink", wide(1.5), lambda x, limit: x - x.clip(-limit, limit))
+row("prelu", lambda d: [x := d.x(2, 4, 1), d.tensor(x.shape[1])], lambda x, w: np.where(x > 0, x, by_channel(w, x) * x))
+row("elu", wide(0.5), elu, special=True)
+row("celu", wide(2.0), lambda x, alpha: alpha * elu(x / alpha, 1), special=True)
+row("selu", wide(), lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772), special=True)
+row("gelu", lambda d: wide({"approximate": d.pick("none", "tanh")})(d), gelu)
+row("silu", wide(), lambda x: x * sigmoid(x))
+row("mish", wide(), lambda x: x * np.tanh(np.logaddexp(0, x)))
+row("glu", lambda d: [d.tensor(d.long(), 6)], lambda x: x[:, :3] * sigmoid(x[:, 3:]))
+row("hardsigmoid", wide(), lambda x: (x / 6 + 0.5).clip(0, 1), special=True)
+row("hardswish", wide(), lambda x: x * (x / 6 + 0.5).clip(0, 1))
+row("logsigmoid", wide(), lambda x: -np.logaddexp(0, -x), special=True)
+row("softplus", wide(2.0), lambda x, beta: np.logaddexp(0, beta * x) / beta, special=True)
+row("softsign", wide(), lambda x: x / (1 + abs(x)))
+row("tanhshrink", wide(), lambda x: x - np.tanh(x), special=True)
+
+row("batch_norm", batch, batch_norm)
+row("group_norm", lambda d: [x := d.tensor(d.size(1), 6, d.long(2)), d.pick(2, 3, 1), *affine(d, x)], group_norm)
+row(
+    "instance_norm",
+    lambda d: [x := d.x(3, 4, 2), None, None, *affine(d, x)],
+    lambda x, _, __, w, b: group_norm(x, x.shape[1], w, b),
+)
+row(
+    "layer_norm",
+    lambda d: [*(a := last_dims(d)), d.like(a[2])],
+    lambda x, s, w, b: standard(x, range(-len(s), 0)) * w + b,
+)
+row(
+    "rms_norm",
+    lambda d: [*last_dims(d), 1e-3],
+    lambda x, s, w, eps: x * w / np.sqrt((x * x).mean((-1, -2)[: len(s)], keepdims=True) + eps),
+)
+row("normalize", lambda d: [x := d.x(1, 4, 1), d.pick(2, 1), d.dim(x), 1e-3], unit)
+row("cosine_similarity", two_batches, lambda x, y: (unit(x) * unit(y)).sum(1))
+row("pairwise_distance", two_batches, lambda x, y: norm(x - y + 1e-6, 2, -1))
+row("scaled_dot_product_attention", heads, attention)
