@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import importlib.util
 import os
+import signal
 import sys
 import time
-from typing import Any, NoReturn
+from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +20,7 @@ from dispatch.devices import Device
 from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-_CALL_BYTES = 96
+_CALL_BYTES, _JOIN_SECONDS = 96, 300
 _SPIN_SECONDS, _NAP_SECONDS, _LAST_WORDS_SECONDS = 0.01, 0.0005, 0.3
 
 
@@ -47,15 +50,9 @@ class World:
 class MpiWorld(World):
     """MPI hangs when ranks make different calls, so they first tell each other what they are about to do."""
 
-    def __init__(self) -> None:
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            raise DistributedError(
-                f"this process was started by an MPI launcher, but mpi4py does not load ({error}); "
-                "pip install 'autodiff-dispatch[mpi]'"
-            ) from None
-        self.mpi, self.communicator, self._process = MPI, MPI.COMM_WORLD.Dup(), os.getpid()
+    def __init__(self, seconds: float) -> None:
+        self.mpi = _started_mpi(seconds)
+        self.communicator = self.mpi.COMM_WORLD.Dup()
         self.rank, self.size = self.communicator.Get_rank(), self.communicator.Get_size()
         launched = int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or self.size)
         if launched != self.size:
@@ -64,7 +61,6 @@ class MpiWorld(World):
                 "use the mpiexec of the MPI library that mpi4py loads"
             )
         self._calls = np.zeros((self.size, _CALL_BYTES), np.uint8)
-        self._report, sys.excepthook = sys.excepthook, self._fail
         atexit.register(self._leave)
         self._share_host()
 
@@ -92,42 +88,78 @@ class MpiWorld(World):
             raise DistributedError(f"the ranks are out of step: {'; '.join(doing)}")
         return any(calls[::_CALL_BYTES])
 
-    def _fail(self, *exception: Any) -> NoReturn:
-        try:
-            print(f"autodiff: rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
-            self._report(*exception)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet forwarded
-        finally:
-            if os.getpid() == self._process and not self.mpi.Is_finalized():
-                self.mpi.COMM_WORLD.Abort(1)
-            os._exit(1)
-
     def _leave(self) -> None:
-        if os.getpid() == self._process and not self.mpi.Is_finalized():
+        if os.getpid() == _process and not self.mpi.Is_finalized():
             try:
                 self._meet("its exit", False)
             except DistributedError as error:
-                self._fail(type(error), error.with_traceback(None), None)
+                _end_job(str(error))
+
+
+def _started_mpi(seconds: float) -> Any:
+    try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise DistributedError(
+            f"this process was started by an MPI launcher, but mpi4py does not load ({error}); "
+            "pip install 'autodiff-dispatch[mpi]'"
+        ) from None
+    if not MPI.Is_initialized():
+        _wait_for_every_rank_to_join(MPI, seconds)
+    return MPI
+
+
+def _wait_for_every_rank_to_join(mpi: Any, seconds: float) -> None:
+    """MPI would wait for ever for a rank that has already exited, and it lets no Python thread run meanwhile."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+    try:
+        mpi.Init_thread()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _end_job(reason: str) -> None:
+    try:
+        print(f"autodiff: rank {_launched_as} ends the job: {reason}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        time.sleep(_LAST_WORDS_SECONDS)  # the launcher drops output that it has not yet forwarded
+    finally:
+        if isinstance(_world, MpiWorld) and not _world.mpi.Is_finalized():
+            _world.mpi.COMM_WORLD.Abort(1)
+        os.kill(os.getpid(), signal.SIGKILL)  # until a rank has joined, a launcher overlooks any gentler exit
+
+
+def _report_and_end_job(*exception: Any) -> None:
+    try:
+        _report(*exception)
+    finally:
+        if os.getpid() == _process:
+            _end_job(f"it raised {exception[0].__name__}")
 
 
 _world: World | None = None
+_launched_as = next((os.environ[name] for name in _LAUNCHER_VARIABLES if name in os.environ), None)
+_process, _report = os.getpid(), sys.excepthook
+if _launched_as is not None:
+    sys.excepthook = _report_and_end_job
 
 
-def world() -> World:
+def world(seconds: float = _JOIN_SECONDS) -> World:
     """The job, joined on first use."""
     global _world
     if _world is None:
-        _world = MpiWorld() if any(name in os.environ for name in _LAUNCHER_VARIABLES) else World()
+        _world = World() if _launched_as is None else MpiWorld(seconds)
     return _world
 
 
-def init_process_group(backend: str | None = None) -> None:
-    """Join the job now, which first use would do anyway. From then on a rank that fails ends the whole job."""
+def init_process_group(backend: str | None = None, *, timeout: timedelta | None = None) -> None:
+    """Join the job now, which first use would do anyway. It ends if some rank has not joined within `timeout`."""
     if backend not in (None, "mpi"):
         raise UnsupportedError(f"init_process_group: the only backend is 'mpi', not {backend!r}; launch with mpiexec")
-    world()
+    world(_JOIN_SECONDS if timeout is None else timeout.total_seconds())
 
 
 def destroy_process_group() -> None:

@@ -1,7 +1,5 @@
 """What the ranks of the tests' jobs run: `python -m` this module, with a function's name and its arguments."""
 
-import os
-import signal
 import sys
 
 import pytest
@@ -65,18 +63,6 @@ def resume(out):
     with pytest.raises(job.Crash):
         job.train(folder, checkpoint_every=1, on_read=job.crash_after(35))
     assert job.bits(*job.train(folder, seed=1, resume=True, checkpoint_every=1)) == unbroken
-
-
-def fail(how):
-    if how == "early" and os.environ["PMI_RANK"] == "1":
-        raise ValueError("no data here")
-    if dist.get_rank() == 1:
-        if how == "raise":
-            raise ValueError("no data here")
-        if how == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        sys.exit("no data here" if how == "exit" else 0)
-    dist.barrier()
 
 
 if __name__ == "__main__":

@@ -25,8 +25,8 @@ def launch():
     def launch(*arguments, module=ranks.__name__, succeeds=True):
         command = [mpiexec, "-n", "2", sys.executable, "-m", module, *map(str, arguments)]
         environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-        environment |= {"MPIEXEC_TIMEOUT": "120", "OPENBLAS_NUM_THREADS": "1"}
-        result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=110)
+        environment |= {"OPENBLAS_NUM_THREADS": "1"}
+        result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=90)
         assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
         assert "running eagerly" not in result.stderr
         return result
@@ -57,13 +57,13 @@ def test_a_job_resumes_to_the_same_bits_and_only_rank_0_saves(launch, tmp_path):
     [
         ("raise", "ValueError: no data here"),
         ("early", "ValueError: no data here"),
-        ("exit", "no data here"),
+        ("absent", "_wait_for_every_rank_to_join"),
         ("return", "rank 0 is at barrier; rank 1 is at its exit"),
         ("kill", "Killed"),
     ],
 )
 def test_a_rank_that_fails_ends_the_job(how, message, launch):
-    result = launch("fail", how, succeeds=False)
+    result = launch(how, module=f"{__package__}.failing", succeeds=False)
     assert message in result.stdout + result.stderr
 
 

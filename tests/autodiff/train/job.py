@@ -1,4 +1,4 @@
-"""A small run with shuffling, dropout, batch norm, a schedule and a noisy dataset. As a script, it resumes in a folder."""
+"""A small run with shuffling, dropout, batch norm, a schedule and a noisy dataset. As a script, it resumes."""
 
 import random
 import sys
@@ -32,7 +32,7 @@ def train(out=None, device="cpu", seed=0, on_read=lambda: None, **options):
     model = nn.Sequential(nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 2)).to(device)
     optimizer = ad.optim.Adam(model.parameters(), lr=0.05)
     noisy, plain = Noisy(x, y, on_read), TensorDataset(x, y)
-    order = {"sampler": DistributedSampler(noisy)} if ad.distributed.is_initialized() else {"shuffle": True}
+    order = {"sampler": DistributedSampler(noisy)} if ad.distributed.get_world_size() > 1 else {"shuffle": True}
     loaders = DataLoader(noisy, 10, **order), DataLoader(plain, 20, sampler=DistributedSampler(plain, shuffle=False))
     settings = {
         "epochs": 4,
