@@ -15,7 +15,7 @@ from dispatch import dtypes, execute, registry
 from dispatch.backend import Backend
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, AutodiffError, DeviceUnavailableError, DTypeError
+from dispatch.errors import ArgumentError, AutodiffError, DeviceUnavailableError, DTypeError, MissingAttributeError
 from dispatch.layout import layout_of, row_major
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
@@ -129,7 +129,7 @@ def to_dlpack(tensor: Tensor) -> Any:
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """What CuPy and Numba read. Only a tensor on a CUDA device has it."""
     if backend_for(self.device).dlpack_type != _GPU:
-        raise AttributeError(f"a tensor on {self.device} has no __cuda_array_interface__; use .cuda() first")
+        raise MissingAttributeError(f"a tensor on {self.device} has no __cuda_array_interface__; use .cuda() first")
     if self.dtype is dtypes.bfloat16:
         raise DTypeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack, or .float()")
     return {**_exported(self).__cuda_array_interface__, "version": 3, "stream": _OUR_STREAM}
