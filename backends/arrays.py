@@ -63,7 +63,7 @@ class ArrayBackend(Backend):
 
     def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
         form, attrs, result, as_array = self.form(call), call.attrs, call.result, self.xp.asarray
-        widen = call.primitive.name not in _KEEP_BITS
+        widen = call.primitive.name not in _KEEP_BITS and primitives.TABLE.get(call.primitive.name) is call.primitive
         readers = [self._reader(x, dtype, widen) for x, dtype in zip(call.operands, call.dtypes)]
         if result.size == 0 and call.primitive not in primitives.FAULTS:
             return lambda operands: self.allocate(result)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from backends.codegen.dialects import Machine
 from backends.codegen.source import Source, program, render_launch
-from dispatch.errors import KernelError
+from dispatch.devices import Device
+from dispatch.errors import KernelError, UnsupportedError
 from dispatch.plan.steps import Launch
 from dispatch.settings import available_cores
 
@@ -106,3 +107,10 @@ def failure(action: str, source: Source, operations: str, log: object) -> Kernel
         f"kernel {source.name} failed to {action}. It computes {operations}. Please report this; "
         f"AUTODIFF_COMPILE=off, or another device, may avoid it.\n{log}\n{source.text}"
     )
+
+
+def require_threads(entry: str, threads: int, most: int, device: Device) -> None:
+    if threads > most:
+        raise UnsupportedError(
+            f"{device} runs {entry} with at most {most} threads in a block, not {threads}; use fewer"
+        )

@@ -68,7 +68,7 @@ def prepare(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], A
     temporaries = list(dict.fromkeys(b for kernel in kernels for b in kernel.writes if b not in (out, FAULT)))
     layouts = [result, *(layout_of((b.size,), b.dtype, result.device) for b in temporaries)]
     steps = [_step(backend, kernel, [*buffers, out, *temporaries, FAULT], call.primitive.name) for kernel in kernels]
-    checks, position = call.primitive in P.FAULTS, len(buffers)
+    checks, position = any(FAULT in kernel.writes for kernel in kernels), len(buffers)
 
     def launch(operands: Sequence[Any]) -> Any:
         places = [*operands, *[(allocate(layout), 0) for layout in layouts]]

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 Place = tuple[Any, int]
 """A buffer, and the offset in elements of a tensor's first element."""
 
+RawLauncher = Callable[[Sequence[Any], int, int], None]
+"""Runs hand-written source, given its buffers and NumPy scalars, a count of blocks, and the threads in each."""
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -37,6 +40,7 @@ class Backend(ABC):
     missing_dtypes: frozenset[DType] = frozenset()
     missing_primitives: frozenset[str] = frozenset()
     dlpack_type: int | None = None
+    language: str | None = None  # of the source that `raw_launcher` takes
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -118,6 +122,10 @@ class Backend(ABC):
 
         `buffers` is indexed by slot. The function takes new buffers for the slots in `varying`.
         """
+        raise NotImplementedError
+
+    def raw_launcher(self, text: str, entry: str) -> RawLauncher:
+        """Build a user's source."""
         raise NotImplementedError
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import re
 from collections import ChainMap
@@ -16,7 +17,7 @@ from dispatch.dtypes import DType
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Buffer, Expr, walk
 from dispatch.ir.kernel import FAULT, Kernel, Store
-from dispatch.ir.values import TRUE, const
+from dispatch.ir.values import TRUE, const, parameter
 
 STORED = {
     "bool": "u8", "uint8": "u8", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64",
@@ -101,9 +102,7 @@ class Scope:
         """Compute here all that does not depend on the `varying` variables."""
         amended = self.kernel.writes if self.kernel.amends else ()  # what a load finds there depends on when it runs
         for part in walk(roots, self.known):
-            movable = part.op not in ("reduce", "dot", "running_sum") and not (
-                part.op == "load" and part.data in amended
-            )
+            movable = part.op not in ("reduce", "dot", "running") and not (part.op == "load" and part.data in amended)
             if movable and part.free.isdisjoint(varying) and all(arg in self.known for arg in part.args):
                 self._name(part)
         return self.flush()
@@ -111,17 +110,53 @@ class Scope:
     def stores(self, stores: Iterable[Store]) -> str:
         """All values come before any store, so that a store may replace what another's value reads."""
         statements = []
-        for buffer, address, value, mask in stores:
-            tests = ["sound"] * (buffer in self.kernel.guarded) + [self(mask)] * (mask is not TRUE)
-            guard = f"if ({' && '.join(tests)}) " if tests else ""
-            statements.append(f"{guard}{self.unit.buffers[buffer]}[{_bare(self(address))}] = {self(value)};")
+        for store in stores:
+            tests = ["sound"] * (store.buffer in self.kernel.guarded) + [self(store.mask)] * (store.mask is not TRUE)
+            statements.append((f"if ({' && '.join(tests)}) " if tests else "") + self._statement(store))
         return self.flush(*statements)
 
+    def _statement(self, store: Store) -> str:
+        address, value, dtype = self(store.address), self(store.value), store.value.dtype
+        if store.label is not None:
+            label = "".join(f"\\{byte:03o}" for byte in store.label.encode())  # as data, whatever it holds
+            kind, form = (c_type(dtype), "%.9g") if dtype.is_floating_point else ("i64", '" I64 "')
+            return f'printf("%s[%d] = {form}\\n", "{label}", (i32){address}, ({kind}){value});'
+        element = f"{self.unit.buffers[store.buffer]}[{_bare(address)}]"
+        return f"{self._atomic(store.atomic, dtype)}(&{element}, {value});" if store.atomic else f"{element} = {value};"
+
+    def _atomic(self, combine: P.Elementwise, dtype: DType) -> str:
+        """By compare and swap, which every device has."""
+        kind, bits, function = c_type(dtype), 8 * dtype.itemsize, f"atomic_{combine.name}_{dtype.name}"
+        self.unit.helpers[function] = f"""FUNCTION void {function}(GLOBAL {kind} *place, {kind} value) {{
+            union {{ {kind} value; u{bits} bits; }} old, next;
+            old.bits = *(volatile GLOBAL u{bits} *)place;
+            for (;;) {{
+                next.value = {self.unit.operation(combine, dtype, ["old.value", "value"])};
+                const u{bits} found = SWAP_IF_{bits}((GLOBAL u{bits} *)place, old.bits, next.bits);
+                if (found == old.bits) return;
+                old.bits = found;
+            }}
+        }}"""
+        return function
+
     def combine(self, reduction: Expr, a: str, b: str) -> str:
-        return self.unit.operation(reduction.data, reduction.dtype, [a, b])
+        dtype, combine = reduction.dtype, reduction.data
+        if isinstance(combine, P.Elementwise):
+            return self.unit.operation(combine, dtype, [a, b])
+        own = Unit([], self.unit.vectorised)
+        own.helpers = self.unit.helpers
+        scope = Scope(own, self.kernel).inside({parameter(0, dtype): "a", parameter(1, dtype): "b"})
+        kind, result = c_type(dtype), scope(combine.body)
+        body = scope.flush(f"return {result};")
+        function = f"combine_{hashlib.sha256((kind + body).encode()).hexdigest()[:16]}"
+        self.unit.helpers[function] = f"FUNCTION {kind} {function}({kind} a, {kind} b) {{\n{body}\n}}"
+        return f"{function}({a}, {b})"
 
     def identity(self, reduction: Expr) -> str:
-        return self(const(P.identity(reduction.data, reduction.dtype), reduction.dtype))
+        combine, dtype = reduction.data, reduction.dtype
+        return self(
+            const(P.identity(combine, dtype) if isinstance(combine, P.Elementwise) else combine.identity, dtype)
+        )
 
     def _name(self, expr: Expr) -> None:
         if expr.op == "var":

@@ -15,8 +15,9 @@ import numpy as np
 
 from backends.arrays import ArrayBackend
 from dispatch import dtypes
-from dispatch.backend import DeviceInfo, Place
+from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.layout import Layout
+from dispatch.primitives import TABLE, Call
 
 if TYPE_CHECKING:
     from dispatch.ir.kernel import Target
@@ -40,6 +41,7 @@ def _toolchain(chosen: str | None) -> Any:
 
 class CpuBackend(ArrayBackend):
     dlpack_type = 1
+    language = "c"
 
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
@@ -79,6 +81,19 @@ class CpuBackend(ArrayBackend):
             resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             return {"allocated": resident, "reserved": resident}
         return {}
+
+    def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
+        """A user's kernel is generated even in eager mode, as a plan of its own."""
+        if TABLE.get(call.primitive.name) is call.primitive or self.target() is None:
+            return super().prepare(call)
+        from dispatch.plan.replay import single
+
+        return single(call)
+
+    def raw_launcher(self, text: str, entry: str) -> RawLauncher:
+        from backends.cpu import plans
+
+        return plans.raw_launcher(_toolchain(os.environ.get("CC")), text, entry)
 
     def target(self) -> Target | None:
         from backends.cpu import plans

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import Library, bound_kernels
+from backends.building import CompilerLog, Library, bound_kernels
 from backends.codegen.dialects import C, Machine
 from backends.cpu.toolchain import Toolchain
 from dispatch import primitives as P
 from dispatch import settings
+from dispatch.backend import RawLauncher
+from dispatch.errors import ArgumentError, KernelError
 from dispatch.ir.kernel import Target
 from dispatch.plan.steps import Launch
 
@@ -73,3 +75,26 @@ class Segment:
         # Asking NumPy for an address takes a microsecond, so C reads it from the array object.
         if code := self._replay(self._plan, self._pack(*map(id, given)), object.__basicsize__, self._threads):
             raise P.reported_fault(code, "in a compiled function")
+
+
+def raw_launcher(toolchain: Toolchain | None, text: str, entry: str) -> RawLauncher:
+    """The function is called once. It runs its own loops, so it has no blocks or threads."""
+    if toolchain is None:
+        raise KernelError(f"the raw kernel {entry} needs a C compiler; install gcc or clang, or set CC to one")
+    try:
+        function = toolchain.load(text)[entry]
+    except (CompilerLog, AttributeError, OSError) as log:
+        raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
+
+    def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
+        if (blocks, threads) != (1, 1):
+            raise ArgumentError(f"{entry} is a C function, which is called once; leave out grid and block")
+        as_c = np.ctypeslib.as_ctypes_type
+        function(
+            *(
+                as_c(x.dtype)(x.item()) if isinstance(x, np.generic) else ctypes.c_void_p(x.ctypes.data)
+                for x in arguments
+            )
+        )
+
+    return launch

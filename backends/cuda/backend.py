@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import Bound, failure
+from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import Source
 from backends.cuda import driver, nvrtc
 from backends.cuda.graphs import Graph
 from backends.generated import KernelBackend
 from dispatch import dtypes
-from dispatch.backend import DeviceInfo, Place
+from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
-from dispatch.errors import DeviceUnavailableError
+from dispatch.errors import DeviceUnavailableError, KernelError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout
 
@@ -53,6 +53,7 @@ _thread = _Thread()
 
 class CudaBackend(KernelBackend):
     dlpack_type = 2
+    language = "cuda"
 
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
@@ -78,11 +79,7 @@ class CudaBackend(KernelBackend):
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
         units = self._handle.attributes["MultiProcessorCount"]
-        self._overlaps = (
-            self._architecture >= 90
-            and cupy.cuda.runtime.driverGetVersion() >= 12030
-            and not __import__("os").environ.get("NOPDL")
-        )
+        self._overlaps = self._architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
         super().__init__(device, machine_with(units, self._overlaps), machine_with(units), most_programs=16)
 
     def _enter(self) -> None:
@@ -169,6 +166,29 @@ class CudaBackend(KernelBackend):
             pack(thread.arguments, 0, *[buffer.ptr for buffer in buffers], numbers)
             if status := start(config, function, thread.addresses, None):
                 raise failure("launch", source, operations, driver.explain(status))
+
+        return launch
+
+    def raw_launcher(self, text: str, entry: str) -> RawLauncher:
+        try:
+            (function,) = self.build(text, [entry])
+        except (CompilerLog, KernelError) as log:
+            raise KernelError(f'the raw kernel {entry} failed to build (it must be extern "C"):\n{log}') from None
+        most = driver.created("cuFuncGetAttribute", 0, function).value or 0  # attribute 0 is the most threads
+
+        def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
+            require_threads(entry, threads, most, self.device)
+            self._enter()
+            values, addresses = driver.parameter_block(max(len(arguments), 1))
+            for n, x in enumerate(arguments):
+                values[n] = int.from_bytes(x.tobytes(), "little") if isinstance(x, np.generic) else x.ptr
+            driver.call(
+                "cuLaunchKernelEx",
+                byref(driver.LaunchConfig((blocks, 1, 1), (threads, 1, 1))),
+                function,
+                addresses,
+                None,
+            )
 
         return launch
 

@@ -12,20 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import Bound, CompilerLog, failure
+from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import OPENCL, Machine
 from backends.codegen.source import Source
 from backends.generated import KernelBackend
 from backends.opencl import devices
 from dispatch import dtypes
-from dispatch.backend import DeviceInfo
+from dispatch.backend import DeviceInfo, RawLauncher
 from dispatch.devices import Device
+from dispatch.errors import KernelError
 from dispatch.ir.kernel import Target
 
 _SMALL_COPY = 1 << 16
 
 
 class OpenClBackend(KernelBackend):
+    language = "opencl"
+
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
         return [
@@ -41,7 +44,9 @@ class OpenClBackend(KernelBackend):
         from pyopencl import tools
 
         limits = self.limits(handle)
-        target = Target(gpu=True, units=limits.units, packs=True, most_buffers=limits.argument_bytes // 16 - 1)
+        # A CPU's driver runs a GPU's kernels only in tests, and PoCL miscompiles a barrier in a branch.
+        packs = devices.is_gpu(handle) or not limits.gpu
+        target = Target(gpu=True, units=limits.units, packs=packs, most_buffers=limits.argument_bytes // 16 - 1)
         grid = Machine(OPENCL, target, limits.threads, limits.shared_bytes)
         # On a CPU a plan gets the loops that C does. Eager kernels cannot, since those need their sizes.
         loops = Machine(
@@ -120,6 +125,25 @@ class OpenClBackend(KernelBackend):
                     set_argument(position, buffer)
                 set_argument(len(buffers), numbers)
                 enqueue()
+
+        return launch
+
+    def raw_launcher(self, text: str, entry: str) -> RawLauncher:
+        try:
+            kernel = self._cl.Kernel(self.build(text, [entry])[0], entry)
+        except (CompilerLog, self._cl.Error) as log:
+            raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
+        most = kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._context.devices[0])
+
+        def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
+            require_threads(entry, threads, most, self.device)
+            try:
+                with self._setting_arguments:
+                    for position, argument in enumerate(arguments):
+                        kernel.set_arg(position, argument)
+                    self._cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * threads,), (threads,))
+            except self._cl.Error as error:
+                raise KernelError(f"the raw kernel {entry} failed to launch: {error}") from None
 
         return launch
 

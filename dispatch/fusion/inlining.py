@@ -11,6 +11,7 @@ from dispatch.graph.nodes import Graph, Node
 from dispatch.graph.simplify import is_copy
 from dispatch.ir.kernel import Target
 from dispatch.ir.lowering import is_pointwise
+from dispatch.ir.programs import Program
 from dispatch.layout import Layout, collapse
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory
@@ -108,8 +109,10 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
             demand[operand] += _elements_read(node, position, layout)
             if (primitive is P.matmul and not is_pointwise(node.call)) or (node in factors and node not in stored):
                 factors.add(operand)
-            if primitive in (P.argsort, P.transfer) or (
-                primitive is P.pad and math.prod(layout.shape) > 1 and is_copy(operand)
+            if (
+                primitive in (P.argsort, P.transfer)
+                or isinstance(primitive, Program)
+                or (primitive is P.pad and math.prod(layout.shape) > 1 and is_copy(operand))
             ):
                 stored.add(operand)
     return stored, factors, demand

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dispatch import dtypes
 from dispatch.ir import index as ix
@@ -33,6 +33,11 @@ class Store(NamedTuple):
     address: Expr
     value: Expr
     mask: Expr = TRUE
+    atomic: Any = None  # the elementwise primitive that combines the value with the element, in one step
+    label: str | None = None  # print the value after this, instead of storing it
+
+    def through(self, new: dict[Expr, Expr]) -> Store:
+        return self._replace(address=new[self.address], value=new[self.value], mask=new[self.mask])
 
 
 def roots_of(stores: Iterable[Store]) -> list[Expr]:
@@ -42,7 +47,7 @@ def roots_of(stores: Iterable[Store]) -> list[Expr]:
 class Form(Enum):
     MAP = "elementwise"  # no inner loop
     ROWS = "reduce"  # `reduce` expressions over `inner`, and stores that depend on it, in any order
-    SERIAL = "serial"  # every store happens for each value of `inner`, in order
+    SERIAL = "serial"  # like ROWS, but `inner` runs in order, as `running` totals and repeated indices need
     PRODUCT = "matmul"  # one `dot` over `inner`; the last two axes are the matrix's
 
 
@@ -62,7 +67,7 @@ class Kernel:
     stores: tuple[Store, ...]
     inner: Expr | None = None
     limit: Expr | None = None
-    amends: bool = False  # it overwrites part of what earlier kernels stored in its buffer
+    amends: bool = False  # it stores over what earlier kernels did, at places of its own choosing
     guarded: frozenset[Buffer] = frozenset()  # state, which must not be written while a fault is pending
 
     @property
@@ -104,20 +109,25 @@ class Kernel:
         passes: dict[int, Pass] = {}
         for expr in self.exprs:
             waits[expr] = max([waits[arg] for arg in expr.args], default=0)
-            if expr.op in ("reduce", "running_sum"):
+            if expr.op == "reduce":
                 passes.setdefault(waits[expr], Pass([], [])).reductions.append(expr)
-                waits[expr] += expr.op == "reduce"
+                waits[expr] += 1
         for store in self.stores:
             if store not in self.outer_stores:
-                passes.setdefault(waits[store.value], Pass([], [])).stores.append(store)
+                passes.setdefault(max(map(waits.__getitem__, roots_of([store]))), Pass([], [])).stores.append(store)
+        finished = {expr for expr in waits if expr.op == "reduce"}
+        for step in passes.values() if self.form is Form.SERIAL else ():  # each pass makes the running totals it needs
+            inside = walk([total.args[1] for total in step.reductions] + roots_of(step.stores), finished)
+            step.reductions[:0] = [expr for expr in inside if expr.op == "running"]
         return [passes[level] for level in sorted(passes)]
 
     @cached_property
     def outer_stores(self) -> list[Store]:
         """The stores that come after the inner loops."""
-        if self.form is Form.SERIAL:
-            return []
-        return [store for store in self.stores if self.inner is None or not self.inner.free & store.address.free]
+        if self.form is Form.SERIAL and any(buffer in self.writes for buffer in self.reads):
+            return []  # each turn adds to what the last one stored
+        inner = frozenset() if self.inner is None else self.inner.free
+        return [store for store in self.stores if all(inner.isdisjoint(root.free) for root in roots_of([store]))]
 
     def contiguous_along(self, variable: Expr) -> int:
         """How many of the inner loops' loads and stores step through neighbouring elements with `variable`."""
@@ -127,5 +137,5 @@ class Kernel:
 
     def substituted(self, replacements: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] | None = None) -> Kernel:
         new = substitute(self.roots, replacements, rewrite)
-        stores = tuple(Store(s.buffer, new[s.address], new[s.value], new[s.mask]) for s in self.stores)
+        stores = tuple(store.through(new) for store in self.stores)
         return replace(self, stores=stores, limit=None if self.limit is None else new[self.limit])

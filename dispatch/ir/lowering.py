@@ -13,6 +13,7 @@ from dispatch.ir import algorithms, values
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel, Store
+from dispatch.ir.programs import Program
 from dispatch.ir.values import TRUE, below, both, cast, compute, const
 from dispatch.layout import Layout, Shape, broadcast_strides, collapse
 
@@ -108,6 +109,8 @@ def element(site: Site, at: Expr) -> Expr:
 def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     """Kernels that, run in order, store the result in `out`."""
     call, primitive = site.call, site.call.primitive
+    if isinstance(primitive, Program):
+        return primitive.kernels(list(site.sources), out)
     if primitive in P.FAULTS:
         return [_check(site)]
     if is_pointwise(call) and (site.size.fixed or primitive not in _KERNELS and not isinstance(primitive, P.Reduction)):
@@ -290,8 +293,10 @@ def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         site.var("inner", math.prod(result.shape[dim + 1 :])),
     )
     turn = site.var("turn", result.shape[dim])
-    total = values.running_sum(
-        turn, cast(site.read(0, *_around(result.shape, dim, *map(ix.add, (outer, turn, inner)))), out.dtype.computed)
+    total = values.running(
+        P.add,
+        turn,
+        cast(site.read(0, *_around(result.shape, dim, *map(ix.add, (outer, turn, inner)))), out.dtype.computed),
     )
     return [
         Kernel(Form.SERIAL, (outer, inner), (Store(out, ix.ravel((outer, turn, inner)), cast(total, out.dtype)),), turn)

@@ -44,7 +44,7 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
 def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int) -> list[Kernel]:
     """The kernel itself, or the kernels to run in its place."""
     wanted = chunk_length(kernel, target)
-    if wanted is None or kernel.inner is None or (kernel.form is Form.ROWS and len(kernel.passes) > 1):
+    if wanted is None or kernel.inner is None or kernel.amends or (kernel.form is Form.ROWS and len(kernel.passes) > 1):
         return [kernel]
     old = kernel.inner
     chunk = _even_chunk(kernel, old, wanted)

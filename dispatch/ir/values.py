@@ -7,6 +7,7 @@ loaded, stored, selected and cast, so that they keep their bits; arithmetic is o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -79,13 +80,19 @@ def high_product(a: Expr, b: Expr) -> Expr:
     return make("high_product", (a, b), None, dtypes.int64)
 
 
-def reduce(combine: P.Elementwise, over: Expr, body: Expr) -> Expr:
+def parameter(position: int, dtype: DType) -> Expr:
+    """One of the two values that a user's combining function takes."""
+    return make("parameter", (), position, dtype)
+
+
+def reduce(combine: Any, over: Expr, body: Expr) -> Expr:
+    """`combine` is an elementwise primitive, or a user's `Combiner`."""
     return make("reduce", (over, body), combine, body.dtype)
 
 
-def running_sum(over: Expr, body: Expr) -> Expr:
-    """The sum of `body` up to and including the present value of `over`."""
-    return make("running_sum", (over, body), P.add, body.dtype)
+def running(combine: Any, over: Expr, body: Expr) -> Expr:
+    """The combination of `body` up to and including the present value of `over`."""
+    return make("running", (over, body), combine, body.dtype)
 
 
 def dot(over: Expr, left: Expr, right: Expr) -> Expr:

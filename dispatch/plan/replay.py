@@ -14,7 +14,7 @@ import numpy as np
 
 from dispatch import dtypes, execute
 from dispatch import primitives as P
-from dispatch.graph.nodes import Node, Source, Use
+from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.steps import Launch
@@ -175,3 +175,20 @@ def _run(node: Node, operands: list[Any]) -> Any:
 def bind(plan: Plan, state: Sequence[Any]) -> Replay:
     """Build a plan's kernels, and tie it to the buffers of its state."""
     return (KernelReplay if plan.generated else PrimitiveReplay)(plan, state)
+
+
+def single(call: P.Call) -> Callable[[Sequence[Any]], Any]:
+    """One call on contiguous operands as a plan, in the form that `Backend.prepare` returns."""
+    layouts: Any = call.operands
+    arguments = [Node(layout.dense, source=Source.ARGUMENT) for layout in layouts]
+    node = computed(call, map(Use, arguments))
+    replay, backend = (
+        bind(Plan(Graph([*arguments, node], arguments, results=[node]), ()), ()),
+        backend_for(call.result.device),
+    )
+
+    def launch(places: Sequence[Any]) -> Any:
+        with replay.lock:
+            return replay([backend.alias(place, layout) for place, layout in zip(places, layouts)])[0]
+
+    return launch

@@ -46,7 +46,7 @@ def place_updates(tasks: list[Task], updates: list[tuple[Buffer, Buffer, Device]
 
 def _overwrites_safely(kernel: object, old: Buffer, new: Buffer) -> bool:
     """Whether each element of `old` is read only by the iteration that replaces it, and before it does."""
-    if not isinstance(kernel, Kernel) or len(kernel.outer_stores) < len(kernel.stores):
+    if not isinstance(kernel, Kernel) or kernel.amends or len(kernel.outer_stores) < len(kernel.stores):
         return False
     addresses = {store.address for store in kernel.stores if store.buffer is new}
     return len(addresses) == 1 and all(load.args[0] in addresses for load in kernel.loads if load.data is old)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -119,8 +120,13 @@ FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
 }
 """A kernel reports a fault by its position here, counted from 1."""
 
+KERNEL_FAULTS: dict[int, Callable[[int], Exception]] = {}
+"""Users' kernels report a bad access by a key of this in the word's low 12 bits."""
+
 
 def reported_fault(code: int, where: str) -> Exception:
+    if code > len(FAULTS):
+        return KERNEL_FAULTS[code & 0xFFF](code)
     error, cause = list(FAULTS.values())[code - 1]
     return error(
         f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since; "

@@ -35,7 +35,7 @@ def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[li
     roots = bodies + roots_of(step.stores)
     earlier = {expr: expr for expr in walk(roots) if expr.op == "reduce"}  # they have their own loop over `tail`
     copies = [substitute(roots, earlier | {tail: ix.as_index(n)}) for n in range(ix.extent(tail))]
-    stores = [Store(s.buffer, new[s.address], new[s.value], new[s.mask]) for new in copies for s in step.stores]
+    stores = [store.through(new) for new in copies for store in step.stores]
     return rest, [[new[body] for new in copies] for body in bodies], stores
 
 
@@ -186,7 +186,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
         bounds = ("0", scope(kernel.limit)) if kernel.limit else None
         for step in kernel.passes:
             totals = _totals(step, scope)
-            known |= totals
+            known = {total: name for total, name in known.items() if total.op == "reduce"} | totals
             roots = [total.args[1] for total in totals] + roots_of(step.stores)
             text.append(scope.flush(_declared(totals, lanes, scope)))
             text.append(

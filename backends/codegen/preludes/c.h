@@ -1,4 +1,5 @@
 #include <stdint.h>
+int printf(const char *, ...);
 #include <tgmath.h>
 #undef I
 
@@ -7,6 +8,9 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
+#define I64 "%ld"
+#define SWAP_IF_32 __sync_val_compare_and_swap
+#define SWAP_IF_64 __sync_val_compare_and_swap
 #define SIMD _Pragma("omp simd")
 #define PRAGMA(text) _Pragma(#text)
 #define SIMD_OF(lanes) PRAGMA(omp simd simdlen(lanes))

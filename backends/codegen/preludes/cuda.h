@@ -3,6 +3,9 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef long long i6
 
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
+#define I64 "%lld"
+#define SWAP_IF_32 atomicCAS
+#define SWAP_IF_64 atomicCAS
 #define block_id blockIdx.x
 #define thread_id threadIdx.x
 #define LOCAL

@@ -2,12 +2,18 @@
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
 
 typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
 typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL global
+#define I64 "%ld"
+#define SWAP_IF_32 atomic_cmpxchg
+#define SWAP_IF_64 atom_cmpxchg
 #define block_id get_group_id(0)
 #define thread_id get_local_id(0)
 #define LOCAL local

@@ -1,0 +1,60 @@
+"""Picks a kernel's constants by timing them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.autograd.modes import no_grad
+from autodiff.functions.creation import zeros_like
+from autodiff.kernels.blocks import mistake
+from autodiff.kernels.definition import Kernel
+from autodiff.tensor_class import Tensor
+from dispatch import execute, settings
+from dispatch.registry import backend_for
+
+_TIMINGS = 5
+
+
+class Tuned:
+    """A kernel whose tuned constants are left out of its calls. `choices` holds what was picked."""
+
+    def __init__(self, kernel: Kernel, candidates: dict[str, Sequence[Any]]) -> None:
+        if not isinstance(kernel, Kernel):
+            raise mistake("autotune goes above @kernel")
+        for name, options in candidates.items():
+            if name not in kernel.signature.kinds or not isinstance(options, list | tuple) or not options:
+                raise mistake(
+                    f"autotune takes a list of values for a parameter of {kernel.name}, not {name}={options!r}"
+                )
+        self.kernel = kernel
+        self.candidates = [dict(zip(candidates, chosen)) for chosen in itertools.product(*candidates.values())]
+        self.choices: dict[Any, dict[str, Any]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if execute.assume(lambda: settings.deterministic):  # a block's size decides the order of its sums
+            return self.kernel(*args, **kwargs, **self.candidates[0])
+        arguments = self.kernel.signature.bind(args, kwargs | self.candidates[0])
+        self.kernel.specialised(arguments)
+        key = tuple(
+            (x.device, x.dtype, x.shape) if isinstance(x, Tensor) else x
+            for x in arguments.values()
+            if not isinstance(x, float)
+        )
+        if key not in self.choices:
+            with execute.capturing(None), no_grad():
+                real = {
+                    name: zeros_like(x) if getattr(x, "kind", "") == "capture" else x for name, x in arguments.items()
+                }
+                self.choices[key] = min(self.candidates, key=lambda candidate: self._seconds(real | candidate))
+        return self.kernel(**arguments | self.choices[key])
+
+    def _seconds(self, arguments: dict[str, Any]) -> float:
+        backend = backend_for(arguments[self.kernel.signature.tensors[0]].device)
+        return min(backend.timed(lambda: self.kernel(**arguments))[1] for _ in range(_TIMINGS))
+
+
+def autotune(**candidates: Sequence[Any]) -> Callable[[Kernel], Tuned]:
+    """Time every combination of these constants at the first call for each device and shape, and keep the fastest."""
+    return lambda kernel: Tuned(kernel, candidates)

@@ -1,0 +1,113 @@
+"""A kernel's parameters, and the check of a call against them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autodiff.kernels.blocks import mistake
+from autodiff.kernels.tracing import Pointer
+from autodiff.tensor_class import Tensor
+from dispatch.dtypes import DType, Scalar
+from dispatch.errors import ArgumentError, DeviceError, DTypeError
+
+
+class In(Pointer):
+    """Annotates an input. Its dtype is the one that the kernel is specialised for, or with `In[dtype]` a fixed one."""
+
+    def __class_getitem__(cls, dtype: DType) -> DType:
+        return dtype
+
+
+class Out(Pointer):
+    """Annotates an output, which the call makes and returns instead of taking."""
+
+
+class constexpr:
+    """Annotates any hashable value that is fixed when the kernel is built, as an `int` or a `bool` also is."""
+
+
+@dataclass(frozen=True)
+class Like:
+    """An output like a tensor, or of a shape. With `fill`, its elements start at that value."""
+
+    model: Tensor | Sequence[int] | int
+    dtype: DType | None = None
+    fill: Scalar | None = None
+
+
+def cdiv(a: int, b: int) -> int:
+    """`a / b`, rounded up."""
+    return -(-a // b)
+
+
+def next_power_of_2(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name = function.__name__
+        try:
+            declared = inspect.signature(function, eval_str=True)
+        except NameError as error:
+            raise mistake(f"an annotation of {self.name} cannot be read: {error}") from None
+        self.kinds: dict[str, Any] = {name: parameter.annotation for name, parameter in declared.parameters.items()}
+        for name, kind in self.kinds.items():
+            if not isinstance(kind, DType) and kind not in (In, Out, constexpr, int, bool, float):
+                raise mistake(f"annotate {self.name}'s parameter {name} as In, In[dtype], Out, int, float or constexpr")
+        self.outputs = [name for name, kind in self.kinds.items() if kind is Out]
+        self.tensors = [name for name, kind in self.kinds.items() if kind is In or isinstance(kind, DType)]
+        if not self.outputs or not self.tensors:
+            raise mistake(f"kernel {self.name} needs a parameter annotated In, and one annotated Out")
+        self.public = declared.replace(parameters=[p for p in declared.parameters.values() if p.annotation is not Out])
+        self._given = list(self.public.parameters)
+        self._defaults = {name: p.default for name, p in self.public.parameters.items() if p.default is not p.empty}
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments by name, in the order of the parameters."""
+        given = {**self._defaults, **dict(zip(self._given, args)), **kwargs}
+        if (
+            len(args) > len(self._given)
+            or given.keys() != set(self._given)
+            or not kwargs.keys().isdisjoint(self._given[: len(args)])
+        ):
+            listed = ", ".join([f"{len(args)} by position", *kwargs])
+            raise DTypeError(f"kernel {self.name} takes ({', '.join(self._given)}), but was given {listed}")
+        return {name: given[name] for name in self._given}
+
+    def check(self, arguments: dict[str, Any], dtypes: Sequence[DType]) -> DType:
+        """The dtype to specialise for."""
+        for name, value in arguments.items():
+            kind = self.kinds[name]
+            wanted: Any = (
+                Tensor
+                if name in self.tensors
+                else int | float
+                if kind is float
+                else object
+                if kind is constexpr
+                else kind
+            )
+            if not isinstance(value, wanted) or (kind is int and isinstance(value, bool)):
+                shown = "a tensor" if wanted is Tensor else kind.__name__
+                raise DTypeError(f"kernel {self.name}: {name} must be {shown}, not {type(value).__name__}")
+            if kind is constexpr and type(value).__hash__ is None:
+                raise ArgumentError(f"kernel {self.name}: the constant {name} must be hashable, such as a tuple")
+        chosen = next((arguments[name].dtype for name in self.tensors if self.kinds[name] is In), dtypes[0])
+        first = arguments[self.tensors[0]]
+        for name in self.tensors:
+            tensor, allowed = arguments[name], dtypes if self.kinds[name] is In else [self.kinds[name]]
+            if tensor.dtype not in allowed or (self.kinds[name] is In and tensor.dtype is not chosen):
+                listed = " or ".join(dtype.name for dtype in (allowed if tensor.dtype not in allowed else [chosen]))
+                raise DTypeError(
+                    f"kernel {self.name}: {name} must be {listed}, not {tensor.dtype.name}; use .to(dtype)"
+                )
+            if tensor.device is not first.device:
+                raise DeviceError(
+                    f"kernel {self.name}: {name} is on {tensor.device}; move it with .to('{first.device}')"
+                )
+        return chosen

@@ -1,0 +1,154 @@
+"""A user's block program as a primitive: a kernel whose rows are programs and whose columns are a block's lanes."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from dispatch import primitives as P
+from dispatch.dtypes import DType, Scalar, int32
+from dispatch.errors import IndexingError
+from dispatch.ir import index as ix
+from dispatch.ir import values
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import FAULT, Form, Kernel, Store
+from dispatch.ir.values import TRUE, both, compute, const
+from dispatch.primitives.base import Result
+
+_SITE_BITS, _FARTHEST = 12, (1 << 18) - 1  # a fault word holds which access it was, and how far outside
+
+
+@dataclass(frozen=True, eq=False)
+class Combiner:
+    """A user's function of two values, as an expression of `values.parameter(0)` and `values.parameter(1)`."""
+
+    body: Expr
+    identity: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """A load or store, which must stay inside the argument `name` wherever `mask` holds."""
+
+    name: str
+    size: int
+    index: Expr  # an int64 value
+    mask: Expr
+    inside: Expr
+    line: str
+
+    def error(self, kernel: str, index: object) -> IndexingError:
+        return IndexingError(
+            f"{self.line}: kernel {kernel} used index {index} of {self.name}, which has {self.size} elements; "
+            "nothing was touched there. Pass a mask that leaves it out"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    name: str
+    buffer: Buffer
+    fill: Scalar | None
+
+
+class Program(P.Primitive):
+    """One specialisation of a user's kernel. Its result is its outputs of one dtype, laid end to end."""
+
+    def __init__(
+        self,
+        name: str,
+        grid: Expr,
+        lane: Expr,
+        inputs: list[Buffer],
+        outputs: list[Output],
+        stores: list[Store],
+        accesses: list[Access],
+    ) -> None:
+        from dispatch.ir.interpreter import interpret
+
+        super().__init__(name, "input", "dtype device", self._rule, None)
+        self.grid, self.lane, self.inputs, self.outputs = grid, lane, inputs, outputs
+        self.stores, self.accesses = stores, accesses
+        self.arguments: dict[str, Any] = {}
+        self.numpy = lambda *args: interpret(self, args[:-2], args[-2], checking=False)
+
+    def offsets(self, dtype: DType) -> tuple[dict[Buffer, int], int]:
+        """Where each output of this dtype starts in the result, and the result's size."""
+        starts, size = {}, 0
+        for output in self.outputs:
+            if output.buffer.dtype is dtype:
+                starts[output.buffer], size = size, size + output.buffer.size
+        return starts, size
+
+    def _rule(self, *arguments: Any) -> Result:
+        *operands, dtype, device = arguments
+        return Result((self.offsets(dtype)[1],), dtype, tuple(x.dtype for x in operands), device)
+
+    @cached_property
+    def _fault(self) -> list[Store]:
+        """One store for all the accesses that are not known to be inside."""
+        code = const(0, int32)
+        for access in self.accesses:
+            if access.inside not in _conditions(access.mask):
+                code = compute(P.maximum, code, self._code(access))
+        if code.op == "const":
+            return []
+        worst = values.reduce(P.maximum, self.lane, code)
+        return [Store(FAULT, ix.as_index(0), worst, compute(P.lt, const(0, int32), worst))]
+
+    def _code(self, access: Access) -> Expr:
+        key = zlib.crc32(f"{self.name} {access.name} {access.size} {access.line}".encode())
+        site, wide = 16 + key % ((1 << _SITE_BITS) - 16), access.index.dtype
+
+        def explain(code: int) -> Exception:
+            distance, negative = code >> _SITE_BITS + 1, code >> _SITE_BITS & 1
+            index = -1 - distance if negative else access.size + distance
+            return access.error(self.name, f"{index} or beyond" if distance == _FARTHEST else index)
+
+        P.KERNEL_FAULTS[site] = explain
+        negative = compute(P.lt, access.index, const(0, wide))
+        before, after = (
+            compute(P.sub, const(-1, wide), access.index),
+            compute(P.sub, access.index, const(access.size, wide)),
+        )
+        distance = values.cast(
+            compute(P.minimum, compute(P.where, negative, before, after), const(_FARTHEST, wide)), int32
+        )
+        tag = compute(P.where, negative, const(site | 1 << _SITE_BITS, int32), const(site, int32))
+        code = compute(P.add, compute(P.mul, distance, const(2 << _SITE_BITS, int32)), tag)
+        return compute(P.where, both(access.mask, compute(P.ne, access.inside, TRUE)), code, const(0, int32))
+
+    def kernels(self, fetchers: list[Any], out: Buffer) -> list[Kernel]:
+        """Kernels that read the inputs through `fetchers` and store the outputs of `out`'s dtype."""
+        starts, _ = self.offsets(out.dtype)
+        sources = dict(zip(self.inputs, fetchers))
+        filled = [
+            output
+            for output in self.outputs
+            if output.buffer in starts and output.fill is not None and output.buffer.size
+        ]
+        kernels = [
+            Kernel(Form.MAP, (i,), (Store(out, ix.add(i, starts[output.buffer]), const(output.fill, out.dtype)),))  # type: ignore[arg-type]
+            for output in filled
+            for i in [ix.var("i", output.buffer.size)]
+        ]
+        stores = [
+            s._replace(buffer=out, address=ix.add(s.address, starts[s.buffer]))
+            for s in self.stores
+            if s.buffer in starts
+        ]
+        if out.dtype is self.outputs[0].buffer.dtype:  # once, however many dtypes there are
+            stores += [store for store in self.stores if store.buffer is FAULT] + self._fault
+        kernel = Kernel(Form.ROWS, (self.grid,), tuple(stores), self.lane, amends=True)
+        if any(expr.op == "running" for expr in kernel.exprs):
+            kernel = replace(kernel, form=Form.SERIAL)
+        if not stores:
+            return kernels
+        return [*kernels, kernel.substituted({}, lambda e: sources[e.data](*e.args) if e.op == "load" else e)]
+
+
+def _conditions(mask: Expr) -> list[Expr]:
+    """What is known to hold wherever a mask does."""
+    return [TRUE, mask, *(known for part in mask.args if mask.op is P.bitwise_and for known in _conditions(part))]
