@@ -61,7 +61,7 @@ class Run:
         for name, holder in self.holders.items():
             holder.load_state_dict(saved[name])
         self.history, self.step = History(**saved["history"]), saved["step"]
-        self.steps.totals.copy_(saved["totals"])
+        self.steps.set_totals(saved["totals"])
         self._epoch_random, now = saved["random"][job.rank if job.rank < ranks else 0]
         self._randomness.set(now)
         separate(0 if job.rank < ranks else job.rank)
@@ -115,7 +115,7 @@ class Run:
 
     def end_epoch(self) -> None:
         self.step = 0
-        self.steps.totals.zero_()
+        self.steps.set_totals((0.0, 0.0))
         if self.folder is not None:
             self.folder.save_epoch(self.history, self.model.state_dict())
             self._checkpoint()

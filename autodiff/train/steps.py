@@ -10,7 +10,7 @@ from autodiff.autograd import no_grad, trees
 from autodiff.compiler import compile as compiled
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
-from autodiff.functions.creation import zeros
+from autodiff.functions.creation import as_tensor, zeros
 from autodiff.functions.shapes import stack
 from autodiff.nn.modules.module import Module
 from autodiff.nn.utils import clip_grad_norm_
@@ -61,11 +61,12 @@ class Steps:
         device = next(model.parameters(), parameters[0]).device
         predict, measures = _predictor(model, prepare, device), (loss, *metrics.values())
         self.names = ["val_loss", *(f"val_{name}" for name in metrics)]
-        self.totals = totals = zeros(2, device=device)  # the training loss times its samples, and the samples
-        loss_total, sample_total = totals.unbind()
+        # Two tensors, since each write to a part of one would cost the step a kernel.
+        self.totals = loss_total, sample_total = zeros((), device=device), zeros((), device=device)
+        dtype = loss_total.dtype
 
         def before_update(value: Tensor, samples: Any) -> None:
-            loss_total.add_(value.to(device, totals.dtype).reshape(()) * samples)
+            loss_total.add_(value.to(device, dtype).reshape(()) * samples)
             sample_total.add_(samples)
             if max_grad_norm is not None:
                 clip_grad_norm_(parameters, max_grad_norm)
@@ -75,16 +76,21 @@ class Steps:
             values = [measure(output, target) for measure in measures]
             if not all(isinstance(value, Tensor) and value.numel() == 1 for value in values):
                 raise ArgumentError("fit: the loss and each metric must give a tensor of one number, the batch's mean")
-            return stack([value.to(device, totals.dtype).reshape(()) for value in values]) * samples_in(batch)
+            return stack([value.to(device, dtype).reshape(()) for value in values]) * samples_in(batch)
 
         self.train = DataParallelStep(
             lambda batch: loss(*predict(batch)), optimizer, before_update=before_update, compile=compile
         )
         self._validate = compiled(validation_step, disable=not compile)
 
+    def set_totals(self, values: Iterable[Tensor | float]) -> None:
+        """The sum of the epoch's losses, each times its samples, and the count of those samples."""
+        for total, value in zip(self.totals, values):
+            total.copy_(as_tensor(value))
+
     def mean_loss(self) -> float:
         """Over the epoch so far. Reading it waits for the device."""
-        total, samples = self.totals.tolist()
+        total, samples = (each.item() for each in self.totals)
         return total / samples if samples else math.nan
 
     @no_grad()
