@@ -4,8 +4,9 @@ the tolerance, and raises `AssertionError` beyond it."""
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,32 +95,23 @@ def differentiable(example: Example) -> bool:
     return example.row.gradient and any(x.requires_grad for x in example.tensors)
 
 
-def _weights(outputs: Sequence[Any]) -> list[Tensor]:
-    return [make_tensor(y.shape, seed=n + 1) for n, y in enumerate(outputs)]
+def _weight(position: int, shape: Sequence[int]) -> Tensor:
+    return make_tensor(shape, seed=position + 1)
 
 
 def _gradients(example: Example, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Of the weighted sum of the results, by the tensors that require grad. They can be differentiated again."""
     varied, outputs = [x for x in tensors if x.requires_grad], example.run(tensors, tensors[0].device)
-    pairs = [
-        (y, w.to(y.dtype).to(y.device))
-        for y, w in zip(outputs, _weights(map(_shaped, outputs)))
-        if getattr(y, "requires_grad", False)
-    ]  # type: ignore[arg-type]
-    if not pairs:
+    tracked = {n: y for n, y in enumerate(outputs) if isinstance(y, Tensor) and y.requires_grad}
+    if not tracked:
         return [x.new_zeros(x.shape) for x in varied]
-    return list(
-        autograd.grad([y for y, _ in pairs], varied, [w for _, w in pairs], create_graph=True, materialize_grads=True)
-    )
+    weights = [_weight(n, y.shape).to(y.dtype).to(y.device) for n, y in tracked.items()]
+    return list(autograd.grad(list(tracked.values()), varied, weights, create_graph=True, materialize_grads=True))
 
 
-def _shaped(y: Any) -> Any:
-    return y if isinstance(y, Tensor) else np.asarray(y)
-
-
-def _agrees_with_slope(claimed: float, at: Callable[[float], Any], subject: str) -> None:
-    """`at` gives the terms of a sum, a step along some direction. A kink within the step excuses its jump."""
-    below, middle, above = (at(step) for step in (-_STEP, 0, _STEP))
+def _agrees_with_slope(claimed: float, terms: Sequence[Any], subject: str) -> None:
+    """`terms` are those of a sum a step back, in place and a step on. A kink within the step excuses its jump."""
+    below, middle, above = terms
     if not np.isfinite(middle).all():  # as for the mean of nothing
         return
     slopes = (above - below) / (2 * _STEP)
@@ -130,44 +122,38 @@ def _agrees_with_slope(claimed: float, at: Callable[[float], Any], subject: str)
         )
 
 
-def _terms(arrays: Sequence[np.ndarray], weights: Sequence[Tensor]) -> Any:
-    return np.concatenate([[0.0], *((x * on_host(w)).ravel() for x, w in zip(arrays, weights) if is_float(x))])
+def _terms(arrays: Sequence[np.ndarray]) -> Any:
+    """The elements of the weighted sum that is differentiated."""
+    return np.concatenate(
+        [[0], *((x * on_host(_weight(n, x.shape))).ravel() for n, x in enumerate(arrays) if is_float(x))]
+    )
 
 
 def check_finite_differences(example: Example) -> None:
     """In float64 on the CPU, gradients are the reference's slopes, and second derivatives are the gradients'."""
-    if example.row.random and dtypes.float64 not in example.row.dtypes:  # float64 would draw other numbers
-        return
     start, varied = operands(example), [n for n, x in enumerate(example.tensors) if x.requires_grad]
-    directions = np.random.default_rng(example.seed)
 
-    def gradients_at(arrays: Sequence[np.ndarray]) -> tuple[list[Tensor], list[Tensor]]:
+    def differentiated(arrays: Sequence[np.ndarray]) -> tuple[list[Tensor], list[Tensor]]:
         tensors = [tensor(x, requires_grad=n in varied) for n, x in enumerate(arrays)]
         with _seeded(example.seed):
             return [tensors[n] for n in varied], _gradients(example, tensors)
 
-    (leaves, first), weights = gradients_at(start), _weights(evaluated(example, start))
-    again = _weights(first)
-    total = sum((g * w).sum() for g, w in zip(first, again))
-    second = autograd.grad(total, leaves, materialize_grads=True) if total.requires_grad else [x * 0 for x in leaves]  # type: ignore[union-attr,arg-type]
-    for n, g, h in zip(varied, first, second):
-        direction = directions.uniform(-1, 1, g.shape)
+    def gradients(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [on_host(x) for x in differentiated(arrays)[1]]
 
-        def moved(step: float, n: int = n, direction: Any = direction) -> list[np.ndarray]:
-            return [np.asarray(x + step * direction) if position == n else x for position, x in enumerate(start)]
-
-        if example.result.computed is example.result:  # rounding to 16 bits has no slope to measure
-            slope = float((on_host(g) * direction).sum())
-            _agrees_with_slope(
-                slope,
-                lambda s: _terms(evaluated(example, moved(s)), weights),
-                f"{example}: the gradient of operand {n}",
-            )
-        _agrees_with_slope(
-            float((on_host(h) * direction).sum()),
-            lambda s: _terms([on_host(x) for x in gradients_at(moved(s))[1]], again),
-            f"{example}: the second derivative by operand {n}",
-        )
+    leaves, first = differentiated(start)
+    total: Any = sum((g * _weight(n, g.shape)).sum() for n, g in enumerate(first))
+    second = autograd.grad(total, leaves, materialize_grads=True) if total.requires_grad else [x * 0 for x in leaves]
+    orders = [("second derivative by", second, gradients)]
+    # There is no slope to measure through a rounding to 16 bits, nor where float64 would draw other numbers.
+    if example.result.itemsize != 2 and (dtypes.float64 in example.row.dtypes or not example.row.random):
+        orders.insert(0, ("gradient of", first, partial(evaluated, example)))
+    for name, derivatives, function in orders:
+        for n, derivative in zip(varied, derivatives):
+            direction = np.random.default_rng([example.seed, n]).uniform(-1, 1, derivative.shape)
+            moved = [[*start[:n], np.asarray(start[n] + k * _STEP * direction), *start[n + 1 :]] for k in (-1, 0, 1)]
+            claimed, subject = float((on_host(derivative) * direction).sum()), f"{example}: the {name} operand {n}"
+            _agrees_with_slope(claimed, [_terms(function(arrays)) for arrays in moved], subject)
 
 
 def check_gradients(example: Example, device: Device) -> float:

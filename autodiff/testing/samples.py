@@ -26,7 +26,7 @@ def make_tensor(
     requires_grad: bool = False,
 ) -> Tensor:
     """Values spread evenly over `[low, high)`, drawn without touching the library's generator."""
-    values = np.random.default_rng(seed).uniform(low, high, tuple(shape))
+    values: Any = np.random.default_rng(seed).uniform(low, high, tuple(shape))
     if not dtype.is_floating_point:
         values = values > (low + high) / 2 if dtype is dtypes.bool else np.floor(values)
     return execute.from_host(dtypes.convert(np.asarray(values), dtype), Device(device)).requires_grad_(requires_grad)

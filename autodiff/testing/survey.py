@@ -60,13 +60,14 @@ class _Worker:
         self._child: Any = None
 
     def check(self, operation: str, device: str, examples: int, seed: int) -> Outcome:
-        child = self._child = self._child or subprocess.Popen(
+        self._child = self._child or subprocess.Popen(
             [sys.executable, "-c", _COMMAND, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
             env={"AUTODIFF_JUNK": "1", "OMP_NUM_THREADS": "1"} | dict(os.environ),
         )
+        child: Any = self._child
         alarm = threading.Timer(_PATIENCE_SECONDS + examples, child.kill)
         alarm.start()
         try:

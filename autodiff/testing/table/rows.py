@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from random import Random
 from typing import Any
 
 from autodiff.autograd import trees
@@ -60,7 +60,7 @@ class Row:
         implied = [f"Tensor.{name}{end}" for end in ("", "_") for name in methods if name not in _NOT_METHODS]
         return list(dict.fromkeys([*self.names, *(name for name in implied if hasattr(Tensor, name[7:]))]))
 
-    def draw(self, source: random.Random, dtype: DType | None = None, values: str | None = None) -> Example:
+    def draw(self, source: Random, dtype: DType | None = None, values: str | None = None) -> Example:
         odd = ("special", "special" if self.accuracy is Accuracy.SUMMED else "far") * self.special
         dtype = dtype or source.choice(self.dtypes[:1] * 2 + self.dtypes)
         wanted = values or source.choice(("smooth", "smooth", "ties", *odd))
@@ -126,7 +126,7 @@ def rows_of(dtypes: tuple[DType, ...], accuracy: Accuracy, prefix: str = "", **s
     """A function that adds rows with these defaults. A row's names are separated by spaces."""
 
     def add(names: str, arguments: Callable[[Draw], Any], reference: Callable[..., Any], **own: Any) -> None:
-        options = {"dtypes": dtypes, "accuracy": accuracy} | shared | own
+        options: dict[str, Any] = {"dtypes": dtypes, "accuracy": accuracy} | shared | own
         row = Row(tuple(prefix + name for name in names.split()), arguments, reference, **options)
         ROWS[row.name] = row
 

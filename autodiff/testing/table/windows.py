@@ -57,7 +57,7 @@ def conv(x: Any, weight: Any, bias: Any, stride: int, padding: int, dilation: in
 def conv_transpose(x: Any, weight: Any, bias: Any, stride: int, padding: int, dilation: int, groups: int) -> Any:
     weight, kernel = ungrouped(weight, groups), weight.shape[2:]
     sizes = [(n - 1) * stride + dilation * (k - 1) + 1 for n, k in zip(x.shape[2:], kernel)]
-    result = np.zeros((len(x), len(bias), *sizes))
+    result: Any = np.zeros((len(x), len(bias), *sizes))
     for at, key in taps(result.shape, kernel, stride, dilation):
         result[key] += np.einsum("bi...,io->bo...", x, weight[..., *at])
     return result[..., *(slice(padding, n - padding) for n in sizes)] + by_channel(bias, x)
