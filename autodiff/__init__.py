@@ -35,12 +35,14 @@ __version__ = "0.1.0"
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
     "accelerator", "amp", "backends", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
-    "linalg", "nn", "optim", "special", "testing", "train", "utils",
+    "kernels", "linalg", "nn", "optim", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
     "compile": "autodiff.compiler",
     "capture": "autodiff.compiler",
+    "kernel": "autodiff.kernels",
+    "RawKernel": "autodiff.kernels",
     "save": "autodiff.saving",
     "load": "autodiff.saving",
     "autocast": "autodiff.amp",

@@ -34,12 +34,11 @@ def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
     key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
     with contextlib.suppress(OSError):
         entry = (home / key).read_bytes()
-        if entry[:_DIGEST_BYTES] == _digest(
-            key, entry[_DIGEST_BYTES:]
-        ):  # loading a damaged binary can kill the process
+        binary = entry[_DIGEST_BYTES:]
+        if entry[:_DIGEST_BYTES] == _digest(key, binary):  # loading a damaged binary can kill the process
             with contextlib.suppress(OSError):
                 os.utime(home / key)
-            return entry[_DIGEST_BYTES:]
+            return binary
     binary = build()
     with contextlib.suppress(OSError):
         _store(home / key, _digest(key, binary) + binary)
@@ -64,9 +63,12 @@ def _store(path: Path, entry: bytes) -> None:
 
 def _trim(home: Path) -> None:
     """Remove the entries that have gone unused the longest."""
-    entries = sorted((status.st_mtime, status.st_size, e.path) for e in os.scandir(home) for status in [e.stat()])
+    entries = []
+    for entry in os.scandir(home):
+        with contextlib.suppress(FileNotFoundError):  # another process has just renamed or removed it
+            entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     excess = sum(size for _, size, _ in entries) - MOST_BYTES
-    for _, size, path in entries:
+    for _, size, path in sorted(entries):
         if excess <= 0:
             break
         Path(path).unlink(missing_ok=True)

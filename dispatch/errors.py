@@ -53,5 +53,17 @@ class KernelError(AutodiffError, RuntimeError):
     """A generated kernel failed to build or launch."""
 
 
+class KernelDefinitionError(AutodiffError, TypeError, RuntimeError):
+    """A user's kernel is written in a way that no device can run."""
+
+
+class MissingAttributeError(AutodiffError, AttributeError):
+    """A module, a tensor or a layer has nothing by this name."""
+
+
+class MemberNameError(AutodiffError, KeyError):
+    """A parameter, buffer or submodule cannot take this name."""
+
+
 class FileFormatError(AutodiffError, ValueError, RuntimeError):
     """A file is damaged, or is not what it should be."""

@@ -8,7 +8,7 @@ from typing import Any
 import autodiff as ad
 from autodiff.tensor_class import Tensor
 from dispatch import execute
-from dispatch.errors import ArgumentError
+from dispatch.errors import ArgumentError, UnsupportedError
 from dispatch.layout import Size
 
 
@@ -36,15 +36,15 @@ class Distribution:
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws that gradients flow through."""
-        raise NotImplementedError(f"{type(self).__name__} has no rsample(); use sample() with log_prob()")
+        raise UnsupportedError(f"{type(self).__name__} has no rsample(); use sample() with log_prob()")
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log of the density or probability of `value`."""
-        raise NotImplementedError(f"{type(self).__name__} must define log_prob()")
+        raise UnsupportedError(f"{type(self).__name__} must define log_prob()")
 
     def entropy(self) -> Tensor:
         """The entropy of each distribution, in nats."""
-        raise NotImplementedError(f"{type(self).__name__} must define entropy()")
+        raise UnsupportedError(f"{type(self).__name__} must define entropy()")
 
     def perplexity(self) -> Tensor:
         """The exponential of the entropy."""

@@ -1,5 +1,7 @@
 """Well-known methods of PyTorch's tensors that these lack, so that asking for one explains itself."""
 
+from dispatch.errors import MissingAttributeError
+
 NAMES = """
     H adjoint align_to angle apply_ as_strided as_subclass cdouble cfloat cholesky cholesky_solve coalesce
     data_ptr det float_power gcd histogram i0 imag index_reduce inverse istft lcm ldexp logdet lu map_
@@ -17,6 +19,6 @@ class Absent:
     def __get__(self, tensor: object, owner: type) -> "Absent":
         if tensor is None:  # tools that walk a class expect every name in it to answer
             return self
-        raise AttributeError(
+        raise MissingAttributeError(
             f"PyTorch's Tensor.{self.name} is not supported; docs/pytorch.md lists the parts of PyTorch that are"
         )

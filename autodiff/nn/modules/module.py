@@ -18,7 +18,7 @@ from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
+from dispatch.errors import ArgumentError, DTypeError, MemberNameError, MissingAttributeError, UnsupportedError
 from dispatch.tensor import Checkpointing
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -106,9 +106,9 @@ class Module:
         if not isinstance(name, str):
             raise DTypeError(f"a member's name must be a string, not {name!r}")
         if not name or "." in name:
-            raise KeyError(f"a member's name cannot be empty or hold a dot, as {name!r} does")
+            raise MemberNameError(f"a member's name cannot be empty or hold a dot, as {name!r} does")
         if name not in members and hasattr(self, name):
-            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}; choose another name")
+            raise MemberNameError(f"{type(self).__name__} already has an attribute {name!r}; choose another name")
         self._enrol(members, name, value, kind)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -131,7 +131,7 @@ class Module:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         if (member := vars(owner)[kind].get(name)) is None:
-            raise AttributeError(f"{type(owner).__name__} has no {name!r} among its {kind.strip('_')}")
+            raise MissingAttributeError(f"{type(owner).__name__} has no {name!r} among its {kind.strip('_')}")
         return member
 
     def get_submodule(self, target: str) -> Module:

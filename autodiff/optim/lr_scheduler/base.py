@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.optim.optimizer import Optimizer
 from dispatch import execute
-from dispatch.errors import ArgumentError, DTypeError
+from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
 
 
 class LRScheduler:
@@ -41,7 +41,7 @@ class LRScheduler:
 
     def get_lr(self) -> list[float]:
         """Compute each group's rate for `last_epoch`. To read the rates in use, call `get_last_lr`."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_lr()")
+        raise UnsupportedError(f"{type(self).__name__} must define get_lr()")
 
     def get_last_lr(self) -> list[float]:
         """The rates that the latest step set."""

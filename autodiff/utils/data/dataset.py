@@ -16,7 +16,7 @@ from autodiff.functions.creation import tensor
 from autodiff.functions.generator import Generator
 from autodiff.tensor_class import Tensor
 from autodiff.utils.data.sampler import host_random, shuffled
-from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError, UnsupportedError
 
 Sample = TypeVar("Sample", covariant=True)
 
@@ -25,7 +25,7 @@ class Dataset(Generic[Sample]):
     """The base of datasets that are read by index. A subclass writes `__getitem__` and `__len__`."""
 
     def __getitem__(self, index: Any) -> Sample:
-        raise NotImplementedError(f"{type(self).__name__} must define __getitem__()")
+        raise UnsupportedError(f"{type(self).__name__} must define __getitem__()")
 
     def __add__(self, other: Any) -> Dataset[Sample]:
         return ConcatDataset([self, other])
@@ -35,7 +35,7 @@ class IterableDataset(Dataset[Sample]):
     """The base of datasets that are read as a stream. A subclass writes `__iter__`."""
 
     def __iter__(self) -> Iterator[Sample]:
-        raise NotImplementedError(f"{type(self).__name__} must define __iter__()")
+        raise UnsupportedError(f"{type(self).__name__} must define __iter__()")
 
     def __add__(self, other: Any) -> Dataset[Sample]:
         return ChainDataset([self, other])

@@ -15,7 +15,7 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import CPU
 from dispatch.dtypes import float64
-from dispatch.errors import ArgumentError
+from dispatch.errors import ArgumentError, UnsupportedError
 
 Index = TypeVar("Index", covariant=True)
 
@@ -71,7 +71,7 @@ class Sampler(Generic[Index]):
         """Older subclasses pass their dataset here. It is theirs to keep."""
 
     def __iter__(self) -> Iterator[Index]:
-        raise NotImplementedError(f"{type(self).__name__} must define __iter__()")
+        raise UnsupportedError(f"{type(self).__name__} must define __iter__()")
 
 
 class SequentialSampler(Sampler[int]):

@@ -1,7 +1,6 @@
 """Random interleavings of calls and changes, applied to an eager and a compiled twin."""
 
 import copy
-import os
 import types
 import warnings
 from unittest import mock
@@ -15,8 +14,8 @@ from autodiff import nn
 from autodiff.compiler.budget import Budget
 from autodiff.nn import functional as F
 from tests.autodiff.compiler.twins import assert_close, batch, snapshot
+from tests.profiles import LONG
 
-LONG = os.environ.get("AUTODIFF_TEST_PROFILE") == "long"
 calls = {"rows": st.sampled_from([4, 4, 3]), "seed": st.integers(0, 3), "times": st.integers(1, 3)}
 
 

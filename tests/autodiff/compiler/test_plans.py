@@ -1,0 +1,58 @@
+"""`step.plan` shows what a call would run, and runs nothing."""
+
+import functools
+import re
+
+import pytest
+
+import autodiff as ad
+from tests.autodiff.compiler.twins import Job, assert_close, batch, snapshot
+
+
+def test_a_plan_lists_its_kernels_and_its_memory(device):
+    job, data = Job(ad.compile, ad.nn.Dropout(0.3), device=device), batch(device=device)
+    before = snapshot([job.state(), ad.get_rng_state()])
+    plan = job.step.plan(*data)
+    assert_close(snapshot([job.state(), ad.get_rng_state()]), before)
+    first, *kernels, memory = str(plan).splitlines()
+    assert first == f"Plan on {device}: {len(plan.kernels)} kernels"
+    assert re.match(r"Memory in bytes: [\d,]+ scratch, [\d,]+ state", memory)
+    for line, kernel in zip(kernels, plan.kernels, strict=True):
+        assert all(operation in line for operation in kernel.operations)
+        assert {"cpu": "void", "opencl": "kernel void", "cuda": "__global__"}[device.type] in kernel.source
+    assert any({"matmul", "tanh"} <= set(kernel.operations) for kernel in plan.kernels)
+    job.step(*data)
+    assert str(job.step.plan(*data)) == str(plan)
+
+
+def test_every_call_makes_one_update(device):
+    total = ad.zeros(11).to(device)
+    step, x = ad.compile(lambda x: total.add_(x)), ad.ones(11).to(device)
+    step.plan(x)
+    assert [step(x).tolist() for _ in range(4)] == [[n] * 11 for n in (1, 2, 3, 4)]
+
+
+def test_a_module_and_a_method_have_plans():
+    class Net(ad.nn.Module):
+        @ad.compile
+        def forward(self, x):
+            return x.exp()
+
+    assert "exp" in str(Net().forward.plan(ad.ones(2))) and "exp" in str(ad.compile(Net()).plan(ad.ones(2)))
+
+
+def test_planning_leaves_a_cached_mask_usable():
+    mask = functools.lru_cache(lambda: ad.arange(2) + 1)
+    assert "mul" in str(ad.capture(lambda x: x * mask(), ad.ones(2)))
+    assert mask().tolist() == [1, 2]
+
+
+def test_a_call_that_runs_eagerly_has_no_plan():
+    with pytest.raises(ad.CaptureError, match="no plan"):
+        ad.compile(lambda items: items.pop()).plan([ad.ones(1)])
+
+
+def test_constants_that_are_equal_in_python_do_not_share_a_plan():
+    step = ad.compile(lambda x: 1 / (x * ad.tensor(zero[0]) * zero[1]))
+    for zero in [(0.0, 1), (-0.0, 1), (0.0, -1), (0.0, 1)]:
+        assert step(ad.ones(())).item() == (1 / (ad.tensor(zero[0]) * zero[1])).item()

@@ -1,0 +1,50 @@
+"""The six benchmark jobs reach PyTorch's losses, eager and compiled, on every device.
+
+`workload_losses.json` holds PyTorch's. To make it again: python -m tests.torch_parity.workload_losses
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from benchmarks import workloads
+from tests.profiles import require_thorough
+
+RECORDED = Path(__file__).with_name("workload_losses.json")
+STEPS = 4
+QUICK = {
+    ("cpu", "eager"): workloads.NAMES,
+    ("cpu", "compiled"): workloads.NAMES,
+    ("opencl", "compiled"): ("tiny", "pinn"),
+}
+
+
+def losses(library, name, device, compile=lambda step: step):
+    loss_of, optimizer = workloads.build(library, name, device)
+
+    @compile
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_of(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    # Each batch comes twice, so that a wrong update shows in the next loss.
+    pool = [[library.tensor(array).to(device) for array in pair] for pair in workloads.batches(name, 2)]
+    return [step(*pool[n // 2]).item() for n in range(STEPS)]
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+@pytest.mark.parametrize("name", workloads.NAMES)
+def test_a_job_reaches_pytorchs_losses(device, name, how):
+    if name != "tiny" and name not in QUICK.get((device.type, how), ()):
+        require_thorough(device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*(running eagerly|run unfused)")
+        found = losses(ad, name, device, ad.compile if how == "compiled" else lambda step: step)
+    np.testing.assert_allclose(found, json.loads(RECORDED.read_text())["losses"][name], rtol=1e-4)
