@@ -36,12 +36,12 @@ def test_long_reductions_and_products(target):
     assert_parity(function, make_tensor((10_007, 3)), make_tensor((10_007, 5), seed=1), devices=[target], compiled=True)
 
 
-def simulated(*arguments):
-    """Oclgrind reports on standard error, and exits with 0 whatever it finds."""
+def simulated(log, *arguments):
+    """Oclgrind exits with 0 whatever it finds, so its log is what counts."""
     if shutil.which("oclgrind") is None and not os.environ.get("CI"):
         pytest.skip("oclgrind is not installed")
     return subprocess.run(
-        ["oclgrind", "--data-races", "--build-options", "-cl-opt-disable", sys.executable, *arguments],
+        ["oclgrind", "--data-races", "--build-options", "-cl-opt-disable", "--log", log, sys.executable, *arguments],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYOPENCL_NO_CACHE": "1", "OCLGRIND_NUM_THREADS": "1"},
         capture_output=True,
@@ -50,12 +50,13 @@ def simulated(*arguments):
 
 
 @pytest.mark.usefixtures("modest")
-def test_oclgrind_has_nothing_to_report():
-    result = simulated("-m", "tests.parity.simulated", "modest")
-    assert (result.stderr, result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n")
+def test_oclgrind_has_nothing_to_report(tmp_path):
+    result = simulated(log := tmp_path / "log", "-m", "tests.parity.simulated", "modest")
+    assert (log.read_text(), result.returncode, result.stdout) == ("", 0, "Oclgrind Simulator\n"), result.stderr
 
 
 @pytest.mark.usefixtures("modest")
-def test_oclgrind_would_report_an_overrun():
+def test_oclgrind_would_report_an_overrun(tmp_path):
     code = "import tests.opencl_probe as p; p.SOURCE = p.SOURCE.replace('(0)] =', '(0) + 1] ='); p.main()"
-    assert "Invalid write" in simulated("-c", code).stderr
+    simulated(log := tmp_path / "log", "-c", code)
+    assert "Invalid write" in log.read_text()
