@@ -83,6 +83,7 @@ def main():
     parser.add_argument("--size", type=int, help="pixels along a side; default: 224, or 64 for the digits")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--out", help="a folder for checkpoints")
+    parser.add_argument("--compile", action="store_true", help="compile the step, which pays in a long run")
     args = parser.parse_args()
 
     ad.manual_seed(0)
@@ -92,8 +93,10 @@ def main():
     model = load(args.model)
     model.fc = nn.Linear(model.fc.in_features, labels.max().item() + 1)
     model.to(device)
-    body = [p for name, p in model.named_parameters() if not name.startswith("fc.")]
-    optimizer = ad.optim.AdamW([{"params": body, "lr": 5e-4}, {"params": model.fc.parameters()}], lr=5e-3)
+    for general in (model.conv1, model.bn1, model.layer1, model.layer2, model.layer3):  # edges and textures carry over
+        general.requires_grad_(False).eval()
+    groups = [{"params": model.layer4.parameters(), "lr": 5e-4}, {"params": model.fc.parameters(), "lr": 5e-3}]
+    optimizer = ad.optim.AdamW(groups)
     mean, deviation = (ad.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, DEVIATION))
 
     history = ad.train.fit(
@@ -106,6 +109,7 @@ def main():
         metrics={"accuracy": ad.train.accuracy},
         prepare=lambda batch: ((batch[0] / 255 - mean) / deviation, batch[1]),
         out=args.out,
+        compile=args.compile,
     )
     for row in history.rows:
         print(f"epoch {row['epoch']}: loss {row['loss']:.3f}, held-out accuracy {row['val_accuracy']:.1%}")

@@ -51,9 +51,8 @@ def test_gpt2_continues_a_prompt(run, tmp_path):
     assert words[:2] == ["two", "five"] and len(words) == 8 and set(words) <= set(WORDS)
 
 
-def test_resnet_learns_new_classes(run, tmp_path, monkeypatch):
+def test_resnet_learns_new_classes(run, tmp_path):
     image = pytest.importorskip("PIL.Image")
-    monkeypatch.setenv("AUTODIFF_COMPILE", "off")  # twenty convolutions take far longer to build than to run
     ad.save(example("resnet_finetune.py")["ResNet18"](4, 7).state_dict(), tmp_path / "model.safetensors")
     random = np.random.default_rng(0)
     for name, low in {"dark": 0, "light": 200}.items():
