@@ -68,6 +68,7 @@ PROVOKED = {
     "GradientError": (backward_twice, "exp.*retain_graph=True"),
     "CaptureError": (lambda _: ad.compile(lambda x: x.item())(ad.ones(1)), r"test_errors\.py:\d+.*outside"),
     "KernelError": (build_with_a_failing_compiler, r"(?s)failed to build.*exp.*the log.*void"),
+    "KernelDefinitionError": (lambda _: ad.kernel(dtypes=[ad.int32]), r"test_errors\.py:\d+.*needs a grid"),
     "MissingAttributeError": (lambda _: ad.no_such_name, "pytorch.md"),
     "MemberNameError": (lambda _: ad.nn.Module().register_buffer("a.b", None), "a dot"),
     "FileFormatError": (read_a_damaged_file, "images"),

@@ -50,6 +50,8 @@ def backward_of(
             sources[node] = arguments[node]
         elif (tensor := node.tensor()) is not None and (node.order < first_order or _outlives(tensor, capture)):
             sources[node] = tensor
+        elif node in roots.values():
+            raise NotReplayable("it returns a leaf that it enabled; .detach() that, or enable it outside")
     try:
         return Backward(capture, outputs, positions, sources) if sources else None
     except GradientError:  # an eager backward would fail too

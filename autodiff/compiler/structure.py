@@ -68,6 +68,7 @@ class Parts:
         if is_array(value):
             return np.ndarray, *self.describe([as_tensor(value)])
         if (children := children_of(value)) is not None:
+            self.objects += [kind] * dataclasses.is_dataclass(kind)  # for the attributes of its class
             return kind, tuple(children), *self.describe(children.values())
         self.objects.append(value)
         if kind is MethodType:  # a new one is made each time that it is looked up

@@ -160,6 +160,7 @@ class Trace:
     ) -> tuple[Any, Changes]:
         passed = args, kwargs, carried = self._substituted(request, stand_ins)
         leaves, enabled = structure.leaves(passed), mode.enabled
+        views = [(x.storage, x.layout, x.offset) for x in stand_ins]
         with holding(request.carried, carried):
             changes = Changes(roots, stand_ins)
             try:
@@ -172,6 +173,8 @@ class Trace:
         journal.require_replayable()
         if list(map(id, leaves)) != list(map(id, structure.leaves(passed))):
             raise NotReplayable("it changes a list, dict or dataclass that it is given")
+        if views != [(x.storage, x.layout, x.offset) for x in stand_ins]:
+            raise NotReplayable("it sets an argument's .data, or reshapes it in place")
         if switched:
             raise NotReplayable("it leaves gradients switched on or off; use set_grad_enabled as a with block")
         return result, changes

@@ -83,7 +83,7 @@ class Variant:
         return given
 
     def run(self, given: list[Tensor]) -> Any:
-        trace, replay = self.trace, self.replay
+        trace = self.trace
         arguments, buffers = [], []
         for tensor in given:
             if tensor.layout is tensor.storage.layout:
@@ -96,7 +96,7 @@ class Variant:
             draws.key = draws.advance(draws.blocks)
         self._clock.ticks += 1
         try:
-            results = self._launch(replay, buffers)
+            results = self._launch(buffers)
         except KernelError as error:
             results = self._recover(error, buffers)
         for n in self._written_arguments:
@@ -112,7 +112,8 @@ class Variant:
             self._apply_effects(given, arguments, results, outputs)
         return trace.result(outputs)
 
-    def _launch(self, replay: Replay, buffers: list[Any]) -> list[Storage]:
+    def _launch(self, buffers: list[Any]) -> list[Storage]:
+        replay = self.replay
         for position, reads in enumerate(self._feeds):
             replay.feed(position, [read() for read in reads])
         return list(map(Storage, replay(buffers), self._layouts))
@@ -124,7 +125,7 @@ class Variant:
         self.use(unfused(self.trace.graph, [storage.buffer for storage in self._state], error))
         if self.trace.graph.updates:
             raise error
-        return self._launch(self.replay, buffers)
+        return self._launch(buffers)
 
     def _apply_effects(
         self, given: list[Tensor], arguments: list[Tensor], results: list[Storage], outputs: list[Tensor]

@@ -9,7 +9,7 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import CPU
 from dispatch.dtypes import DType
-from dispatch.errors import AutodiffError, KernelDefinitionError
+from dispatch.errors import AutodiffError, KernelDefinitionError, MissingAttributeError
 from dispatch.execute import as_number
 from dispatch.graph.capture import user_line
 from dispatch.ir import index as ix
@@ -114,7 +114,7 @@ class Block:
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
-            raise AttributeError(name)
+            raise MissingAttributeError(name)
         raise mistake(f"a block has no .{name} on a device; the functions of blocks are in autodiff.kernels")
 
     __add__, __radd__ = _operator(P.add), _operator(P.add, True)

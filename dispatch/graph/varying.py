@@ -43,8 +43,8 @@ class Varying:
     def __init__(self, read: Callable[[], float]) -> None:
         self.read = read
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         return float  # for `isinstance`
 
     def __float__(self) -> float:

@@ -22,7 +22,7 @@ _CLOCKS = {
     *(f"{name}{unit}" for name in ("time", "monotonic", "perf_counter", "process_time") for unit in ("", "_ns")),
     *("datetime.now", "datetime.utcnow", "datetime.today", "date.today"),
 }
-_REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__"}
+_REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__", "globals", "eval"}
 
 
 def package_of(filename: str) -> str:
@@ -60,6 +60,7 @@ class Names:
     globals: set[str] = field(default_factory=set)  # whether read or written
     variables: set[str] = field(default_factory=set)  # the globals and closure variables that are read
     attributes: set[str] = field(default_factory=set)  # that are read
+    whole: set[str] = field(default_factory=set)  # the variables that are read in any way but `name["key"]`
     methods: set[str] = field(default_factory=set)  # the attributes that are called
     probed: set[str] = field(default_factory=set)  # the attributes given to `hasattr` or `getattr`
     stored: set[str] = field(default_factory=set)
@@ -100,12 +101,14 @@ def names_in(code: CodeType) -> Names:
             names.probed.add(probed) if probed else names.reflects.add(package)
         elif kind in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
             names.variables.add(name)
+            if [i.opname for i in following[:2]] != ["LOAD_CONST", "BINARY_SUBSCR"]:
+                names.whole.add(name)
         elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL" in instruction.argrepr):
             names.methods.add(name)
         elif kind in ("LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             names.attributes.add(name)
         elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            names.constants.update(x for x in (name if type(name) is tuple else (name,)) if isinstance(x, str | int))
+            names.constants.update([name, *name] if type(name) is tuple else [name])
     return names
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from types import CellType, MemberDescriptorType
@@ -38,7 +39,8 @@ class Place:
                 return owner.tobytes
             return partial(len if isinstance(owner, list) or len(owner) > MOST_ITEMS else tuple, owner)
         if self.attribute:
-            if hasattr(owner, "__dict__") and not isinstance(getattr(type(owner), key, None), MemberDescriptorType):
+            in_slot = isinstance(getattr(type(owner), key, None), MemberDescriptorType)
+            if hasattr(owner, "__dict__") and not in_slot and not isinstance(owner, threading.local):
                 return partial(vars(owner).get, key, MISSING)  # which runs no property
             return partial(getattr, owner, key, MISSING)
         if isinstance(owner, dict):
@@ -61,7 +63,7 @@ class Place:
         if value is MISSING:
             if self.read() is not MISSING:
                 delattr(owner, key) if self.attribute or in_cell else owner.__delitem__(key)
-        elif in_cell or (self.attribute and isinstance(owner, Module | type)):
+        elif in_cell or (self.attribute and isinstance(owner, Module | type | threading.local)):
             setattr(owner, key, value)
         elif self.attribute:
             object.__setattr__(owner, key, value)

@@ -12,6 +12,7 @@ import functools
 import gc
 import random
 import sys
+import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Container, Iterable, Iterator
 from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
@@ -33,6 +34,7 @@ _MOST_ARRAY_BYTES = 1 << 20
 _LEAVES = (*BY_VALUE, float)
 _WRAPPERS = (MethodType, BuiltinMethodType, functools.partial, staticmethod, classmethod, property)
 _WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+_NAMESPACES = (SimpleNamespace, argparse.Namespace, threading.local)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 # Objects whose attributes are read by code that is not the user's, and so all count as read.
 _OPAQUE_CLASSES = (UserDict, UserList, ChainMap)
@@ -101,6 +103,7 @@ class Survey:
             self._tensor(label, value)
         elif isinstance(value, FunctionType):
             self._function(value)
+            self._tags(label, value)
         elif isinstance(value, _WRAPPERS):
             self._pending.extend((label, getattr(value, part, None)) for part in _WRAPPED)
         elif isinstance(value, MappingProxyType):
@@ -121,8 +124,12 @@ class Survey:
         self.tensors.append(tensor)
         if (node := tensor.context.node) is not None and node.hooks:
             self._pending.extend((f"a hook on {label}", hook) for hook in node.hooks.values())
-        for name, value in list(getattr(tensor, "__dict__", {}).items()):
-            self._note(Place(tensor, name, f"{label}.{name}", True), self._reads(tensor, name, value))
+        self._tags(label, tensor)
+
+    def _tags(self, label: str, owner: Any) -> None:
+        """The attributes that a user has hung on a parameter or a function."""
+        for name, value in list(getattr(owner, "__dict__", {}).items()):
+            self._note(Place(owner, name, f"{label}.{name}", True), self._reads(owner, name, value))
 
     # Code
 
@@ -164,8 +171,16 @@ class Survey:
                 self._variable(Place(variables, name, name))
 
     def _variable(self, place: Place) -> None:
-        self._note(place, self._ran is None or place.key in self._ran.names.variables)
+        names = self._ran.names if self._ran else None
+        read, value = names is None or place.key in names.variables, place.read()
         self.named.add(place)
+        if names and read and type(value) is dict and place.key not in names.whole and place not in self._skipped:
+            self.values[place] = value  # so `config["weight"]` does not depend on `config["epoch"]`
+            for key in names.constants:
+                if key in value:
+                    self._note(Place(value, key, f"{place}[{key!r}]"))
+        else:
+            self._note(place, read)
 
     # Data
 
@@ -202,7 +217,7 @@ class Survey:
             self._optimizer(label, owner)
         if isinstance(owner, Module):
             self._module(label, owner)
-        elif owner is not kind and (classes or opaque or isinstance(owner, SimpleNamespace | argparse.Namespace)):
+        elif owner is not kind and (classes or opaque or isinstance(owner, _NAMESPACES)):
             self._attributes(label, owner, classes, opaque)
         for cls in classes:
             self._class(label, owner, cls)

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import sys
+import threading
 import types
 
 import numpy as np
@@ -163,6 +164,8 @@ OBJECTS = {
     "module": nn.Module,
     "__getattr__": Forwarding,
     "property": Property,
+    "function": lambda: lambda: None,
+    "thread's own": threading.local,
 }
 
 
@@ -244,6 +247,23 @@ def test_a_class_that_is_edited(compile):
         yield from repeat(step, X)
         setattr(owner, name, value)
     yield step(X)
+
+
+@as_eager
+def test_the_class_of_a_dataclass_argument(compile, monkeypatch):
+    step = compile(lambda x, fields: x * fields.scale)
+    for scale in (1, 2):
+        monkeypatch.setattr(Fields, "scale", scale, raising=False)
+        yield from repeat(step, X, Fields(0))
+
+
+def test_an_item_that_it_does_not_read_may_change_freely(captures):
+    config = {"weight": 2}
+    step = ad.compile(lambda x: x * config["weight"])
+    for config["epoch"] in range(5):  # noqa: B020
+        step(X)
+    config["weight"] = 3
+    assert (len(captures), step(X)[1].item()) == (2, 3)
 
 
 @as_eager

@@ -185,3 +185,18 @@ def test_hooks_inside_see_every_eager_backward(compile, on):
     for n in range(4):
         forward((X + n).requires_grad_()).backward()
     yield seen
+
+
+@may_run_eagerly
+@pytest.mark.parametrize("change", [lambda x: setattr(x, "data", x * 2), lambda x: x.unsqueeze_(0)])
+@as_eager
+def test_an_argument_that_is_given_other_memory_or_another_shape(compile, change):
+    compile(change)(x := X.clone())
+    yield x
+
+
+@may_run_eagerly
+@as_eager
+def test_a_leaf_that_is_made_inside(compile):
+    leaf, square = compile(lambda x: ((y := x.clone().requires_grad_()), y * y))(X)
+    yield ad.autograd.grad(square.sum(), leaf)

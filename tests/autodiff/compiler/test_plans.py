@@ -19,7 +19,7 @@ def test_a_plan_lists_its_kernels_and_its_memory(device):
     assert re.match(r"Memory in bytes: [\d,]+ scratch, [\d,]+ state", memory)
     for line, kernel in zip(kernels, plan.kernels, strict=True):
         assert all(operation in line for operation in kernel.operations)
-        assert {"cpu": "void", "opencl": "kernel void", "cuda": "__global__"}[device.type] in kernel.source
+        assert {"cpu": "void", "opencl": "reqd_work_group_size", "cuda": "__global__"}[device.type] in kernel.source
     assert any({"matmul", "tanh"} <= set(kernel.operations) for kernel in plan.kernels)
     job.step(*data)
     assert str(job.step.plan(*data)) == str(plan)
