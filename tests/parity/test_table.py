@@ -95,7 +95,8 @@ def test_operations_eagerly(device, shard):
 def test_operations_compiled(target, shard):
     everything = LONG or is_gpu(target)
     rows = [ROWS[name] for name in (list(ROWS) if everything else SAMPLE)[shard::SHARDS] if ROWS[name].compiles]
-    count = 12 if LONG else 3 if everything or target is CPU else 2
-    examples = accepted([x for row in rows for x in properties.examples_of(row, count)], target)
+    # Where builds are slow, only the example with special values; the random programs bring gradients.
+    chosen = slice(12) if LONG else slice(3) if everything or target is CPU else slice(1, 2)
+    examples = accepted([x for row in rows for x in properties.examples_of(row, chosen.stop)[chosen]], target)
     for start in range(0, len(examples), 15):
         properties.check_compiled(examples[start : start + 15], target)
