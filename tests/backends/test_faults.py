@@ -143,7 +143,7 @@ def test_an_absurd_shape_is_refused_at_once(device):
     x = ad.ones(1).to(device)
     for make in (lambda: ad.empty(10**9, 10**9, device=device), lambda: x.expand(2**46 - 1) + 1):
         for call in (make, ad.compile(make)):
-            with pytest.raises(ad.OutOfMemoryError, match=r"1000000000|70368744177663"):
+            with pytest.raises(ad.OutOfMemoryError, match=r"float32.*\d{10}"):
                 call()
     assert x.item() == 1
 

@@ -260,7 +260,7 @@ def test_the_class_of_a_dataclass_argument(compile, monkeypatch):
 def test_an_item_that_it_does_not_read_may_change_freely(captures):
     config = {"weight": 2}
     step = ad.compile(lambda x: x * config["weight"])
-    for config["epoch"] in range(5):  # noqa: B020
+    for config["epoch"] in range(5):
         step(X)
     config["weight"] = 3
     assert (len(captures), step(X)[1].item()) == (2, 3)
