@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +34,7 @@ class ArrayBackend(Backend):
 
     def strided(self, buffer: Any, offset: int, layout: Layout) -> Any:
         """An array that shares the buffer's memory."""
-        itemsize = layout.dtype.itemsize
-        strides = [stride * itemsize for stride in layout.strides]
-        return np.ndarray(layout.shape, layout.dtype.numpy, buffer, offset * itemsize, strides)
+        return np.ndarray(layout.shape, layout.dtype.numpy, buffer, offset * layout.dtype.itemsize, layout.byte_strides)
 
     def allocate(self, layout: Layout) -> Any:
         try:
@@ -68,26 +68,30 @@ class ArrayBackend(Backend):
         if result.size == 0 and call.primitive not in primitives.FAULTS:
             return lambda operands: self.allocate(result)
 
+        dtype = result.dtype.numpy
+
         @np.errstate(all="ignore")
         def launch(operands: Sequence[Any]) -> Any:
             try:
-                return as_array(form(*[read(x) for read, x in zip(readers, operands)], *attrs), dtype, order="C")
+                return as_array(form(*map(operator.call, readers, operands), *attrs), dtype, order="C")
             except MemoryError as error:
                 raise self._out_of_memory(result) from error
 
-        dtype = result.dtype.numpy
         return launch
 
     def _reader(self, operand: Layout | type, dtype: DType, widen: bool) -> Callable[[Any], Any]:
         """A function from a place or a number to the array that the NumPy form takes."""
         final, array = dtype.computed if widen else dtype, self.array
         if not isinstance(operand, Layout):
-            if final is dtype:
-                return lambda number: convert_scalar(number, dtype)
-            return lambda number: convert(convert_scalar(number, dtype), final)
-        if operand.dtype is dtype is final:
-            return lambda place: array(place, operand)
-        return lambda place: convert(convert(array(place, operand), dtype), final)
+            if final is not dtype:
+                return lambda number: convert(convert_scalar(number, dtype), final)
+            return partial(convert_scalar, dtype=dtype)
+        if not (operand.dtype is dtype is final):
+            return lambda place: convert(convert(array(place, operand), dtype), final)
+        if not operand.contiguous:
+            return partial(array, layout=operand)
+        shape, kind = operand.shape, dtype.numpy  # nearly always the buffer itself, so that case makes no call
+        return lambda place: place[0] if place[0].shape == shape and place[0].dtype is kind else array(place, operand)
 
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         def write(to: Place, origin: Place) -> None:

@@ -15,7 +15,7 @@ from dispatch.dtypes import DType
 from dispatch.ir import index as ix
 from dispatch.ir import lowering, values
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import FAULT, Kernel
+from dispatch.ir.kernel import FAULT, Kernel, Target
 from dispatch.ir.splitting import split
 from dispatch.layout import Layout, Shape, broadcast_strides, collapse, layout_of
 
@@ -58,25 +58,32 @@ def _site(call: P.Call) -> tuple[lowering.Site, list[Buffer | None]]:
     return lowering.Site(call, sources, _Arguments(_STRIDED_RANK if strided else 1)), buffers
 
 
+def kernels_of(call: P.Call, target: Target) -> tuple[list[Kernel], list[Buffer | None], Buffer]:
+    """The kernels for a call, the buffer of each operand that is a tensor, and the result's."""
+    (site, buffers), out = _site(call), Buffer(call.result.dtype, call.result.size)
+    kernels = [part for kernel in lowering.kernels(site, out, target.gpu) for part in split(kernel, target, site.size)]
+    return kernels, buffers, out
+
+
 def prepare(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], Any]:
     result, allocate = call.result, backend.allocate
-    if not (call.operands[0].size if call.primitive in P.FAULTS else result.size):  # type: ignore[union-attr]
+    if not lowering.has_work(call):
         return lambda operands: allocate(result)
-    site, buffers = _site(call)
-    out, target = Buffer(result.dtype, result.size), backend.eager_machine.target
-    kernels = [part for kernel in lowering.kernels(site, out, target.gpu) for part in split(kernel, target, site.size)]
+    kernels, buffers, out = kernels_of(call, backend.eager_machine.target)
     temporaries = list(dict.fromkeys(b for kernel in kernels for b in kernel.writes if b not in (out, FAULT)))
-    layouts = [result, *(layout_of((b.size,), b.dtype, result.device) for b in temporaries)]
+    layouts = [layout_of((b.size,), b.dtype, result.device) for b in temporaries]
     steps = [_step(backend, kernel, [*buffers, out, *temporaries, FAULT], call.primitive.name) for kernel in kernels]
-    checks, position = any(FAULT in kernel.writes for kernel in kernels), len(buffers)
+    checks = any(FAULT in kernel.writes for kernel in kernels)
 
     def launch(operands: Sequence[Any]) -> Any:
-        places = [*operands, *[(allocate(layout), 0) for layout in layouts]]
+        places = [*operands, (buffer := allocate(result), 0)]
+        for layout in layouts:
+            places.append((allocate(layout), 0))
         if checks:
             places.append((backend.fault_word(arm=True), 0))
         for step in steps:
             step(places)
-        return places[position][0]
+        return buffer
 
     return launch
 
@@ -99,7 +106,7 @@ def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: s
     scalars = [(n, expr.data, _converter(expr.dtype)) for n, expr in enumerate(source.numbers) if expr.dtype]
 
     def step(places: Sequence[Any]) -> None:
-        buffers, offsets = zip(*[places[position] for position in positions])
+        buffers, offsets = zip(*map(places.__getitem__, positions))
         given = numbers.copy() if scalars else numbers
         for n, position, convert in scalars:
             given[n] = convert(places[position])

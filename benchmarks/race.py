@@ -4,6 +4,7 @@
 
 Every entrant lives in a process of its own and the timed rounds alternate between them,
 so a noisy machine slows all alike. `ours` is `autodiff.compile` over the whole step.
+An entrant may name its own device, as in `ours@opencl`.
 A result counts only if its loss at the 12th step agrees with the first entrant's.
 """
 
@@ -85,6 +86,8 @@ def as_cuda_graph(torch, step, example):
 
 
 def prepare(entrant, workload, device, tf32):
+    entrant, _, own_device = entrant.partition("@")
+    device = own_device or device
     if entrant.startswith("ours"):
         return prepare_ours(entrant, workload, device, tf32)
     if entrant.startswith("torch"):

@@ -50,19 +50,24 @@ def capturing(capture: Capture | None) -> Iterator[None]:
 
 def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Any:
     """Apply a primitive to tensors and Python numbers. The result is row-major, new and disabled."""
-    signature = (primitive, attrs, *[x.layout if isinstance(x, DispatchTensor) else type(x) for x in operands])
+    key: list[Any] = [primitive, attrs]
+    for x in operands:  # on this path a comprehension's own call would show
+        key.append(x.layout if isinstance(x, DispatchTensor) else type(x))
+    signature = tuple(key)
     call = _calls.get(signature)
     if call is None:
         if (mended := _mend_operands(primitive, operands)) is not None:
             return run(primitive, mended, attrs)
-        if active.capture is not None and any(_varies(x) for x in operands):
+        if active.capture is not None and any(varies(x) for x in operands):
             return active.capture.record_varying(primitive, operands)
         call = _check(signature)
     if active.capture is not None:
         return active.capture.record(call, operands)
     if call.launch is None:
         call.launch = backend_for(call.result.device).prepare(call)
-    places = [(x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x for x in operands]
+    places = []
+    for x in operands:
+        places.append((x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x)
     if active.profile is None:
         buffer = call.launch(places)
     else:
@@ -96,7 +101,7 @@ def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] |
     mended = []
     for position, x in enumerate(operands):
         if not isinstance(x, DispatchTensor):
-            stays = _varies(x) and active.capture is not None and isinstance(primitive, primitives.Elementwise)
+            stays = varies(x) and active.capture is not None and isinstance(primitive, primitives.Elementwise)
             x = x if stays else as_number(x, primitive.name)
         elif x.device is not home:
             if x.device is not CPU or (x.ndim and primitive.operand_name(position) != "index"):
@@ -109,8 +114,9 @@ def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] |
     return None if all(new is old for new, old in zip(mended, operands)) else mended
 
 
-def _varies(x: Any) -> bool:
-    return hasattr(type(x), "varies")  # see `dispatch.graph.varying`
+def varies(x: Any) -> bool:
+    """Whether `x` is a `dispatch.graph.varying.Varying`, which passes for a float."""
+    return hasattr(type(x), "varies")
 
 
 def as_number(value: Any, operation: str) -> dtypes.Scalar:

@@ -34,13 +34,14 @@ class Layout:
     Get one from `layout_of`, which reuses instances so that caches can key on identity.
     """
 
-    __slots__ = ("contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides")
+    __slots__ = ("byte_strides", "contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides")
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape = Size(shape)
         self.dtype = dtype
         self.device = device
         self.strides = strides
+        self.byte_strides = tuple([stride * dtype.itemsize for stride in strides])
         self.ndim = len(shape)
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize

@@ -23,6 +23,7 @@ STORED = {
     "bool": "u8", "uint8": "u8", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64",
     "float16": "u16", "bfloat16": "u16", "float32": "float", "float64": "double",
 }  # fmt: skip
+_LONG_STRIDE = 4
 _VECTORISED = re.compile(r"\b(exp|log|tanh|erf)\(")
 _INDEX_FORMS = {
     "times": "{} * {}",
@@ -81,10 +82,13 @@ class Scope:
         self.unit, self.kernel = unit, kernel
         self.known: ChainMap[Expr, str] = ChainMap() if known is None else known
         self.lines: list[str] = []
+        self.lane: Expr | None = None
 
-    def inside(self, names: dict[Expr, str] | None = None) -> Scope:
-        """A nested scope, in which some expressions already have names."""
-        return Scope(self.unit, self.kernel, self.known.new_child(names))
+    def inside(self, names: dict[Expr, str] | None = None, lane: Expr | None = None) -> Scope:
+        """A nested scope, in which some expressions already have names. `lane` is the variable of a vector loop."""
+        scope = Scope(self.unit, self.kernel, self.known.new_child(names))
+        scope.lane = lane
+        return scope
 
     def flush(self, *more: str) -> str:
         lines, self.lines = [*self.lines, *more], []
@@ -166,11 +170,17 @@ class Scope:
         elif expr.op == "const":
             self.known[expr] = _literal(expr)
         elif expr.op == "sum":
-            self.known[expr] = _sum([self.known[arg] for arg in expr.args], *expr.data)
+            self.known[expr] = _sum([self._term(*pair) for pair in zip(expr.args, expr.data[0])], expr.data[1])
         else:
             name, text = self.unit.fresh("t"), self._text(expr, [self.known[arg] for arg in expr.args])
             self.lines.append(f"const {c_type(expr.dtype) if expr.dtype else 'idx'} {name} = {text};")
             self.known[expr] = name
+
+    def _term(self, atom: Expr, coefficient: int) -> str:
+        """A long stride in a vector loop is hidden from GCC, which would load every vector in between."""
+        if atom is self.lane and abs(coefficient) > _LONG_STRIDE:
+            return f"({coefficient} + HIDDEN_ZERO) * {self.known[atom]}"
+        return self.known[atom] if coefficient == 1 else f"{coefficient} * {self.known[atom]}"
 
     def _text(self, expr: Expr, args: list[str]) -> str:
         if isinstance(expr.op, P.Elementwise):
@@ -197,8 +207,7 @@ def _bare(text: str) -> str:
     return text[1:-1] if text.startswith("(") else text
 
 
-def _sum(atoms: list[str], coefficients: tuple[int, ...], offset: int) -> str:
-    terms = [atom if c == 1 else f"{c} * {atom}" for atom, c in zip(atoms, coefficients)]
+def _sum(terms: list[str], offset: int) -> str:
     if not terms:
         return str(offset) if offset >= 0 else f"({offset})"
     return "(" + " + ".join(terms + [str(offset)] * bool(offset)).replace("+ -", "- ") + ")"

@@ -16,6 +16,7 @@ import numpy as np
 from backends.arrays import ArrayBackend
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
+from dispatch.devices import Device
 from dispatch.layout import Layout
 from dispatch.primitives import TABLE, Call
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from dispatch.plan.steps import Launch
 
 _CACHE_LINE, _WORTH_ALIGNING = 64, 4096
+_KEPT_BY_MALLOC = 30 << 20
 
 
 @cache
@@ -49,6 +51,12 @@ class CpuBackend(ArrayBackend):
         with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
             name = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
         return [DeviceInfo(name)]
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        # glibc hands big blocks back to the system, and then faults their pages in again for each temporary.
+        # Once it has seen a block freed, it keeps all smaller ones. This one is never touched, so it costs nothing.
+        np.empty(_KEPT_BY_MALLOC, np.uint8)
 
     def allocate(self, layout: Layout) -> Any:
         """Large buffers start on a cache line, so that no vector load straddles two."""

@@ -81,7 +81,8 @@ static void *work(void *member) {
 }
 
 static void forget_team(void) {
-    workers = sleepers = 0;
+    workers = 0;
+    sleepers = 0;
     pthread_mutex_init(&in_use, 0);
     pthread_mutex_init(&bed, 0);
     pthread_cond_init(&alarm_bell, 0);

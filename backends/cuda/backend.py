@@ -75,11 +75,11 @@ class CudaBackend(KernelBackend):
     def __init__(self, device: Device) -> None:
         cupy = _cupy()
         self._handle, self._pool = cupy.cuda.Device(device.index), cupy.get_default_memory_pool()
-        self._architecture = int(self._handle.compute_capability)
+        self.architecture = int(self._handle.compute_capability)
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
         units = self._handle.attributes["MultiProcessorCount"]
-        self._overlaps = self._architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
+        self._overlaps = self.architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
         super().__init__(device, machine_with(units, self._overlaps), machine_with(units), most_programs=16)
 
     def _enter(self) -> None:
@@ -116,8 +116,7 @@ class CudaBackend(KernelBackend):
     def export(self, place: Place, layout: Layout) -> Any:
         self._enter()
         dtype = np.uint16 if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy
-        strides = [stride * layout.dtype.itemsize for stride in layout.strides]
-        return _cupy().ndarray(layout.shape, dtype, self.alias(place, layout), strides)
+        return _cupy().ndarray(layout.shape, dtype, self.alias(place, layout), layout.byte_strides)
 
     def adopt(self, array: Any) -> Any:
         return array.data
@@ -150,7 +149,7 @@ class CudaBackend(KernelBackend):
         self._pool.free_all_blocks()
 
     def build(self, text: str, names: list[str]) -> list[Any]:
-        binary = nvrtc.binary(text, self._architecture)
+        binary = nvrtc.binary(text, self.architecture)
         self._enter()
         module = driver.created("cuModuleLoadData", binary)
         return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]

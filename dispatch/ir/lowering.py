@@ -53,9 +53,7 @@ class Site:
     mask: Expr = TRUE
 
     def layout(self, position: int) -> Layout:
-        layout = self.call.operands[position]
-        assert isinstance(layout, Layout)
-        return layout
+        return self.call.layout(position)
 
     def read(self, position: int, *groups: tuple[Expr, Iterable[int]], shape: Shape | None = None) -> Expr:
         """An element of an operand, broadcast to `shape`. Each group is a row-major position in some dimensions."""
@@ -82,15 +80,20 @@ class Site:
         return ix.var(name, self.size(extent))
 
 
+def has_work(call: P.Call) -> bool:
+    """A check's result is always empty, so it is its operand that counts."""
+    return bool((call.layout(0) if call.primitive in P.FAULTS else call.result).size)
+
+
 def is_pointwise(call: P.Call) -> bool:
     """Whether each element of the result is a short expression, which `element` gives."""
     primitive = call.primitive
     if isinstance(primitive, P.Reduction):
         return _reduced_length(call) <= _UNROLLED
     if primitive is P.matmul:
-        return call.operands[0].shape[-1] <= _THIN  # type: ignore[union-attr]
+        return call.layout(0).shape[-1] <= _THIN
     if primitive in (P.scatter, P.scatter_add):
-        return call.operands[1].shape[call.attrs[0]] <= _THIN  # type: ignore[union-attr]
+        return call.layout(1).shape[call.attrs[0]] <= _THIN
     return isinstance(primitive, P.Elementwise) or primitive in _ELEMENTS
 
 
@@ -113,7 +116,9 @@ def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         return primitive.kernels(list(site.sources), out)
     if primitive in P.FAULTS:
         return [_check(site)]
-    if is_pointwise(call) and (site.size.fixed or primitive not in _KERNELS and not isinstance(primitive, P.Reduction)):
+    if is_pointwise(call) and (
+        site.size.fixed or (primitive not in _KERNELS and not isinstance(primitive, P.Reduction))
+    ):
         return [_map(site, out, lambda at: element(site, at))]
     if isinstance(primitive, P.Reduction):
         return [_rows(site, out, _reduced_length(call), _reduction)]
@@ -158,7 +163,7 @@ def _whole(site: Site, at: Expr) -> Expr:
 
 
 def _reduced_length(call: P.Call) -> int:
-    return math.prod(call.operands[0].shape[dim] for dim in call.attrs[0])  # type: ignore[union-attr]
+    return math.prod(call.layout(0).shape[dim] for dim in call.attrs[0])
 
 
 def _reduction(site: Site, row: Expr, column: Expr | None) -> Expr:

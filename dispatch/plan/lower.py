@@ -36,7 +36,7 @@ class Lowerer:
             if node.call.primitive is P.transfer:
                 (use,) = node.inputs
                 yield Task(Move(self.buffers[use.node], use.offset, layouts[0], out), device, [node], position)
-            elif layouts[0].size if node.call.primitive in P.FAULTS else out.size:
+            elif lowering.has_work(node.call):
                 self._elements.clear()
                 kernels = lowering.kernels(self._site(node, values.TRUE), out, self.targets[device].gpu)
                 nodes = [*dict.fromkeys(inner for inner, _, _ in self._elements), node]

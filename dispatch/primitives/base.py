@@ -29,6 +29,12 @@ class Call:
     result: Layout
     launch: Callable[[Any], Any] | None = None  # the backend's, once it has run
 
+    def layout(self, position: int) -> Layout:
+        """Of an operand that is known to be a tensor."""
+        layout = self.operands[position]
+        assert isinstance(layout, Layout)
+        return layout
+
 
 @dataclass(frozen=True)
 class Result:

@@ -193,5 +193,5 @@ shift_right = Elementwise(
 
 where = _Where("where", "condition a b", Takes.ANY, numpy_forms.where, "condition ? a : b")
 
-cast = Primitive("cast", "a", "dtype", lambda a, dtype: Result(a.shape, dtype, (dtype,)), lambda a, dtype: a.copy())
+cast = Primitive("cast", "a", "dtype", lambda a, dtype: Result(a.shape, dtype, (dtype,)), numpy_forms.copy)
 """A row-major copy. With the operand's own dtype it keeps every bit."""

@@ -95,9 +95,25 @@ def first_true(a: Any, dims: Shape) -> Any:
     kept = [dim for dim in range(a.ndim) if dim not in dims]
     length = math.prod(a.shape[dim] for dim in dims)
     rows = a.transpose(*kept, *dims).reshape(-1, length)
-    position = np.argmax(rows, 1)
-    position[(position == 0) & ~rows[:, 0]] = length - 1
+    if length <= _SHORT and a.size > 4096:  # count the columns before the first hit, instead of visiting each row
+        missed, position = np.ones_like(rows[:, 0]), np.zeros_like(rows[:, 0], np.uint8)
+        for column in range(length - 1):
+            missed &= ~rows[:, column]
+            position += missed
+    else:
+        position = np.argmax(rows, 1)
+        position[(position == 0) & ~rows[:, 0]] = length - 1
     return position.reshape([1 if dim in dims else n for dim, n in enumerate(a.shape)])
+
+
+def copy(a: Any, dtype: object = None) -> Any:
+    """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice."""
+    if a.size < 4096 or a.shape[-1] > 4 or a.flags.c_contiguous:
+        return a.copy()
+    result = np.empty_like(a, order="C")
+    for n in range(a.shape[-1]):
+        result[..., n] = copy(a[..., n])
+    return result
 
 
 def pad(a: Any, value: Any, padding: tuple[tuple[int, int, int], ...]) -> Any:

@@ -65,7 +65,14 @@ def can_cast(from_: DType, to: DType) -> bool:
 def result_type(*operands: Operand) -> DType:
     """The dtype that an elementwise operation brings these operands to."""
     return P.common_dtype(
-        *[x.layout if isinstance(x, DispatchTensor) else type(execute.as_number(x, "operand")) for x in operands]
+        *[
+            x.layout
+            if isinstance(x, DispatchTensor)
+            else float
+            if isinstance(x, float)
+            else type(execute.as_number(x, "operand"))
+            for x in operands
+        ]
     )
 
 

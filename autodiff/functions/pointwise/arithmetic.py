@@ -148,7 +148,7 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`."""
-    if isinstance(input, DispatchTensor) and not isinstance(exponent, DispatchTensor):
+    if isinstance(input, DispatchTensor) and not isinstance(exponent, DispatchTensor) and not execute.varies(exponent):
         exponent = execute.as_number(exponent, "pow")
         if input.dtype.is_floating_point and exponent in _POWERS:
             return stored(_POWERS[exponent](input), out)

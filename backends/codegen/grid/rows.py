@@ -45,7 +45,7 @@ def _team(kernel: Kernel, machine: Machine) -> tuple[int, bool]:
     team = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
     # Grow while each thread still has a few elements, and the device has threads to spare.
     while team < most and (
-        team * 2 < kernel.columns and kernel.rows * team < 512 * machine.target.units or team * 64 < kernel.columns
+        (team * 2 < kernel.columns and kernel.rows * team < 512 * machine.target.units) or team * 64 < kernel.columns
     ):
         team *= 2
     if ix.constant(kernel.inner.args[0]) is None:  # eager kernels come in few kinds

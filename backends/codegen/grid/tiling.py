@@ -46,7 +46,8 @@ def candidates(threads: int, shared_elements: int) -> list[Tile]:
     def fits(tile: Tile) -> bool:
         loads = [tile.depth * side // threads for side in (tile.rows, tile.columns)]
         shares = 1 <= tile.teams(threads) <= min(tile.depth // 2, 32)
-        return shares and min(loads) >= 1 and sum(loads) <= 32 and tile.shared_elements(threads) <= shared_elements
+        in_registers = sum(loads) <= min(32, 72 - tile.down * tile.across)  # of the 128 that two resident blocks leave
+        return shares and min(loads) >= 1 and in_registers and tile.shared_elements(threads) <= shared_elements
 
     sides, held = (8, 16, 32, 64, 128), ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))
     tiles = (Tile(*sizes, *each) for *sizes, each in itertools.product(sides, sides, (*sides, 256), held))

@@ -65,7 +65,7 @@ def work_of(kernel: Kernel) -> int:
 
 def simd_hint(extent: int) -> str:
     """What to write before a loop that is to be vectorised."""
-    return "SIMD" if extent >= _SHORTEST_VECTOR else ""
+    return "SIMD" if extent >= _SHORTEST_VECTOR else "ROLLED"
 
 
 def nest(
@@ -77,10 +77,12 @@ def nest(
     simd: bool = False,
     later: frozenset[str] = frozenset(),
     bounds: tuple[str, str] | None = None,
+    unrolls: bool = False,
 ) -> str:
     """Loops around `body`, with each of `roots`' parts computed in the outermost one that it can be.
 
-    `bounds` are the first loop's. `later` names the variables that `body` opens itself.
+    `bounds` are the first loop's. `later` names the variables that `body` opens itself. Unless the innermost
+    `unrolls`, the compiler is kept from writing out short loops, which can take it minutes.
     """
     hoisted = scope.hoist(roots, names(variables) | later)
     if not variables:
@@ -88,9 +90,9 @@ def nest(
     variable, *rest = variables
     start, stop = bounds or ("0", scope.extent(variable))
     return f"""{hoisted}
-        {simd_hint(ix.extent(variable)) if simd and not rest else ""}
+        {simd_hint(ix.extent(variable)) if simd and not rest else "" if unrolls and not rest else "ROLLED"}
         for (idx {variable.data} = {start}; {variable.data} < {stop}; {variable.data}++) {{
-            {nest(scope.inside(), rest, roots, body, simd=simd, later=later)}
+            {nest(scope.inside(lane=variable if simd and not rest else None), rest, roots, body, simd=simd, later=later, unrolls=unrolls)}
         }}"""
 
 

@@ -85,11 +85,11 @@ class _Block:
             for (idx slab = 0; slab < {self.outermost}; slab += {t.slab}) {{
                 const idx slab_end = {slab_end};
                 {self._pack_right()}
-                for (idx top = down * {t.share}; top < bottom; top += {strip}) {{
+                ROLLED for (idx top = down * {t.share}; top < bottom; top += {strip}) {{
                     const idx rows = LEAST({strip}, bottom - top);
                     {kind} (*result)[{t.columns}] = {totals};
                     {"" if self.roles.reads_left_in_place else self._stage_left()}
-                    for (idx row = 0; row < rows; row += {t.rows}) {{
+                    ROLLED for (idx row = 0; row < rows; row += {t.rows}) {{
                         {self._tiles()}
                     }}
                     if (slab + {t.slab} >= {self.outermost}) {{
@@ -98,8 +98,8 @@ class _Block:
                 }}
             }}"""
 
-    def _over_slab(self, body: Body, roots: tuple[Expr, ...] = ()) -> str:
-        return nest(self.scope.inside(), self.roles.ks, roots, body, bounds=("slab", "slab_end"))
+    def _over_slab(self, body: Body, roots: tuple[Expr, ...] = (), unrolls: bool = False) -> str:
+        return nest(self.scope.inside(), self.roles.ks, roots, body, bounds=("slab", "slab_end"), unrolls=unrolls)
 
     def _row(self, offset: object) -> str:
         """Rows and columns past the edge repeat the last, and are never stored."""
@@ -140,12 +140,12 @@ class _Block:
 
         resume = _lines(f"c{row}_{v} = {place};" for (row, v), place in tile.items())
         return f"""{_lines(pointers)}
-            for (idx column = 0; column < columns; column += {t.width}) {{
+            ROLLED for (idx column = 0; column < columns; column += {t.width}) {{
                 {self._prefetch()}
                 {kind} *next = panels + column * {self.depth};
                 {kind}_vector {", ".join(f"c{row}_{v} = ZERO({kind}_vector)" for row, v in tile)};
                 {"" if self.whole else f"if (slab) {{ {resume} }}"}
-                {self._over_slab(multiply)}
+                {self._over_slab(multiply, unrolls=True)}
                 {_lines(f"{place} = c{row}_{v};" for (row, v), place in tile.items())}
             }}"""
 
@@ -176,12 +176,12 @@ class _Block:
         """Copy `count` neighbours along one side. They are a plain vector loop where `whole` holds."""
 
         def loop(position: str) -> str:
-            inner = scope.inside()
+            inner = scope.inside(lane=side)
             line = f"({to})[lane] = {inner(operand)};"
             return f"for (idx lane = 0; lane < {count}; lane++) {{\nconst idx {side.data} = {position};\n{inner.flush(line)}\n}}"
 
         plain = f"SIMD\n{loop(f'{first} + lane')}"
-        return f"if ({whole}) {{\n{plain}\n}} else {{\n{loop(clamped)}\n}}" if whole else plain
+        return f"if ({whole}) {{\n{plain}\n}} else {{\nROLLED {loop(clamped)}\n}}" if whole else plain
 
     def _stage_left(self) -> str:
         roles, strip = self.roles, self.strip
@@ -197,7 +197,7 @@ class _Block:
     def _pack_right(self) -> str:
         """Copy the block's columns into panels, each as wide as a tile, in the order that the operand lies in."""
         roles, width = self.roles, self.t.width
-        each_panel = f"for (idx column = 0; column < columns; column += {width}) {{"
+        each_panel = f"ROLLED for (idx column = 0; column < columns; column += {width}) {{"
 
         def place(inner: Scope) -> str:
             return f"panels + column * {self.depth} + {inner(self.deep)} * {width}"
@@ -233,7 +233,7 @@ class _Block:
                 [each_panel, nest(self.scope.inside(), roles.ks[:-1], [], squares, bounds=("slab", "slab_end")), "}"]
             )
         return f"""{each_panel}
-            for (idx lane = 0; lane < {width}; lane++) {{
+            ROLLED for (idx lane = 0; lane < {width}; lane++) {{
                 const idx {roles.n.data} = {self._column("lane")};
                 {self._over_slab(one_element, (roles.right,))}
             }}
@@ -250,15 +250,15 @@ class _Block:
             total, turn = (
                 "turned[column][row]",
                 f"""float turned[{self.t.columns}][{self.strip}] __attribute__((aligned(64)));
-                for (idx row = 0; row < rows; row += 4) for (idx column = 0; column < columns; column += 4) {{
+                ROLLED for (idx row = 0; row < rows; row += 4) ROLLED for (idx column = 0; column < columns; column += 4) {{
                     store_transposed(&turned[column][row], {self.strip}, {", ".join(f"LOAD4(&result[row + {n}][column])" for n in range(4))});
                 }}""",
             )
         return f"""{turn}
-            {outer}
+            ROLLED {outer}
                 {scope.hoist(kernel.roots, names([inner_side, *roles.ks]))}
                 SIMD
                 {inner}
-                    {scope.inside({_dot(kernel): total}).stores(kernel.stores)}
+                    {scope.inside({_dot(kernel): total}, inner_side).stores(kernel.stores)}
                 }}
             }}"""

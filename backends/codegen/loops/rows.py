@@ -57,12 +57,12 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     lanes = 8 if extent > 8 else 4
 
     def overlapped(scope: Scope) -> str:
-        return f"""for (idx first = 0; first < {extent}; first += {lanes}) {{
+        return f"""ROLLED for (idx first = 0; first < {extent}; first += {lanes}) {{
             const idx from = LEAST(first, {extent - lanes});
             SIMD_OF({lanes})
             for (idx lane = 0; lane < {lanes}; lane++) {{
                 const idx {last.data} = from + lane;
-                {scope.inside().stores(stores)}
+                {scope.inside(lane=last).stores(stores)}
             }}
         }}"""
 
@@ -134,7 +134,7 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: 
     stop = scope(kernel.limit) if kernel.limit else str(extent)
 
     def run(first: str, count: object, scope: Scope) -> str:
-        inner = scope.inside()
+        inner = scope.inside(lane=last)
         return f"""{simd_hint(lanes)}
             for (idx lane = 0; lane < {count}; lane++) {{
                 const idx {last.data} = {first} + lane;
@@ -146,7 +146,7 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: 
     def sweep(scope: Scope) -> str:
         whole = f"{stop} / {lanes} * {lanes}"
         rest = run(whole, f"{stop} % {lanes}", scope) if kernel.limit or extent % lanes else ""
-        return f"for (idx first = 0; first < {whole}; first += {lanes}) {{\n{run('first', lanes, scope)}\n}}\n{rest}"
+        return f"ROLLED for (idx first = 0; first < {whole}; first += {lanes}) {{\n{run('first', lanes, scope)}\n}}\n{rest}"
 
     text = [scope.flush(_declared(totals, lanes, scope)), nest(scope, outer, roots, sweep, later=names([last]))]
     scope.known.update({expr: f"{kept[expr]}[{last.data}]" for expr in keeping})
@@ -173,7 +173,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
-        inner = scope.inside({total: f"{name}[lane]" for total, name in known.items()})
+        inner = scope.inside({total: f"{name}[lane]" for total, name in known.items()}, lane)
         return f"""{simd_hint(lanes)}
             for (idx lane = 0; lane < count; lane++) {{
                 const idx {lane.data} = group * {lanes} + lane;
@@ -198,7 +198,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
                     later=names([lane]),
                     bounds=bounds,
                 )
-            )  # noqa: B023
+            )
         return "\n".join(text + [each_lane(scope, known, {}, kernel.outer_stores)] * bool(kernel.outer_stores))
 
     return dealt(scope, [*rows, group], wanted, kernel.roots, one_group, later=names([lane, *columns]))

@@ -19,7 +19,8 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 #else
 #define IN_REGISTER(vector)
 #endif
-#define UNROLL _Pragma("GCC unroll 16")
+#define HIDDEN_ZERO (block_id >> 62)
+#define ROLLED _Pragma("GCC unroll 1")
 
 FUNCTION float as_float(u32 bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
 FUNCTION u32 as_uint(float x) { u32 bits; __builtin_memcpy(&bits, &x, 4); return bits; }
@@ -31,7 +32,7 @@ typedef float float4 __attribute__((vector_size(16), aligned(4), may_alias));
 #define LOAD4(from) (*(const float4 *)(from))
 #define ZERO(type) (type){0}
 #if defined(__clang__) || __GNUC__ >= 12
-#define PICK4(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define PICK4 __builtin_shufflevector
 #else
 #define PICK4(a, b, ...) __builtin_shuffle(a, b, (i32 __attribute__((vector_size(16)))){__VA_ARGS__})
 #endif

@@ -25,10 +25,12 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 #define SIMD _Pragma("clang loop vectorize(assume_safety)")
 #define SIMD_OF(lanes) SIMD
 #define IN_REGISTER(vector)
+#define HIDDEN_ZERO 0
+#define ROLLED _Pragma("unroll 1")
 #define MAD(a, b, c) fma((float)(a), (float)(b), (float)(c))
 #define LOAD4(from) vload4(0, from)
 #define ZERO(type) 0
-#define PICK4(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define PICK4 __builtin_shufflevector
 #if VECTOR_BYTES == 64
 #define float_vector float16
 #define double_vector double8

@@ -1,0 +1,55 @@
+"""Generated CUDA compiles, which needs no GPU."""
+
+import os
+
+import pytest
+
+import autodiff as ad
+from backends import eager
+from backends.codegen.source import program, render, render_launch
+from backends.cpu import CpuBackend
+from backends.cuda import nvrtc
+from backends.cuda.backend import machine_with
+from dispatch import primitives as P
+from dispatch.layout import layout_of
+from examples.own_kernels import histogram, prefix_sum
+from tests.backends.steps import STEPS, arguments
+
+
+@pytest.fixture(autouse=True)
+def compiler():
+    try:
+        nvrtc.library()
+    except ad.DeviceUnavailableError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+def own_kernels(x, labels, kernel, weight):
+    return histogram(x, 5, -1.0, 1.0), prefix_sum(weight), ad.rand(9)
+
+
+@pytest.mark.parametrize(("step", "architecture"), [*zip(STEPS, (90, 75)), (own_kernels, 90)])
+def test_plans_compile(monkeypatch, step, architecture):
+    machine = machine_with(132, overlapped=architecture >= 90)
+    monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
+    sources = [render_launch(launch, machine) for launch in ad.compile(step).plan(*arguments()).kernels]
+    binary = nvrtc.binary(program(sources, machine), architecture)
+    assert all(source.name.encode() in binary for source in sources)
+
+
+def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():
+    machine, sources = machine_with(132), []
+    for primitive in [p for p in P.TABLE.values() if isinstance(p, P.Elementwise)]:
+        for dtype in (ad.uint8, ad.int64, ad.bfloat16, ad.float64):
+            kinds = [ad.bool if name == "condition" else dtype for name in primitive.operands]
+            try:
+                call = primitive.check(tuple(layout_of((5,), kind, ad.device("cpu")) for kind in kinds), ())
+            except ad.DTypeError:
+                continue
+            (kernel,) = eager.kernels_of(call, machine.target)[0]
+            sources.append(render([kernel], kernel.buffers, range(len(kernel.buffers)), machine))
+    binary = nvrtc.binary(program(sources, machine), 90)
+    assert len(sources) > 150
+    assert all(source.name.encode() in binary for source in sources)
