@@ -16,11 +16,6 @@ from tests.profiles import require_thorough
 
 RECORDED = Path(__file__).with_name("workload_losses.json")
 STEPS = 4
-QUICK = {
-    ("cpu", "eager"): workloads.NAMES,
-    ("cpu", "compiled"): workloads.NAMES,
-    ("opencl", "compiled"): ("tiny", "pinn"),
-}
 
 
 def losses(library, name, device, compile=lambda step: step):
@@ -42,7 +37,7 @@ def losses(library, name, device, compile=lambda step: step):
 @pytest.mark.parametrize("how", ["eager", "compiled"])
 @pytest.mark.parametrize("name", workloads.NAMES)
 def test_a_job_reaches_pytorchs_losses(device, name, how):
-    if name != "tiny" and name not in QUICK.get((device.type, how), ()):
+    if name != "tiny" and device.type != "cpu":
         require_thorough(device)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*(running eagerly|run unfused)")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import os
 import sys
 import sysconfig
@@ -168,8 +169,12 @@ class Ran:
         if not self.complete:
             yield
             return
+        collects = gc.isenabled()
+        gc.disable()  # or unrelated finalizers and callbacks would pass for the function's own code
         sys.setprofile(note)
         try:
             yield
         finally:
             sys.setprofile(None)
+            if collects:
+                gc.enable()

@@ -16,6 +16,7 @@ from autodiff.nn import functional as F
 from tests.autodiff.compiler.twins import Job, batch, compare
 
 X = ad.arange(3.0)
+COLLECTIONS = {}
 
 
 def test_a_growing_context_runs_eagerly_with_one_warning(captures):
@@ -30,6 +31,18 @@ def test_the_warning_names_a_variable_that_keeps_changing():
     with pytest.warns(UserWarning, match="position changed"):
         for position in range(10):
             assert step(X)[1].item() == position
+
+
+def test_the_collectors_callbacks_are_not_taken_for_the_function(captures):
+    step = ad.compile(lambda x: [[] for _ in range(5000)] and x + 1)
+    gc.callbacks.append(callback := lambda phase, info: COLLECTIONS.update(last=object()))
+    try:
+        for _ in range(4):
+            step(X)
+            gc.collect(0)
+    finally:
+        gc.callbacks.remove(callback)
+    assert len(captures) == 2 and gc.isenabled()
 
 
 def test_a_call_that_recurs_is_compiled_in_the_end():

@@ -37,7 +37,9 @@ def outcomes(program, compile, **arguments):
 
 
 def compare(program, **arguments):
-    expected, found = outcomes(program, lambda f: f, **arguments), outcomes(program, ad.compile, **arguments)
+    """The eager twin stays on the CPU, since elsewhere each of its kernels would have to be built."""
+    on_cpu = arguments | {"device": ad.device("cpu")} if "device" in arguments else arguments
+    expected, found = outcomes(program, lambda f: f, **on_cpu), outcomes(program, ad.compile, **arguments)
     assert len(found) == len(expected) > 0
     for n, pair in enumerate(zip(found, expected)):
         assert_close(*pair, where=f"at yield {n}")
