@@ -54,9 +54,11 @@ class GradScaler:
             _warn_once()
 
     def scale(self, outputs: Any) -> Any:
+        """`outputs`, unchanged."""
         return outputs
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """Step the optimizer, whatever its gradients hold."""
         return optimizer.step(*args, **kwargs)
 
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -66,12 +68,15 @@ class GradScaler:
         """The scale stays 1."""
 
     def get_scale(self) -> float:
+        """Always 1."""
         return 1.0
 
     def is_enabled(self) -> bool:
+        """Always false."""
         return False
 
     def state_dict(self) -> dict[str, Any]:
+        """Empty, since there is no scale to save."""
         return {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -41,6 +41,7 @@ def set_num_threads(threads: int) -> None:
 
 
 def get_num_threads() -> int:
+    """How many threads a CPU kernel may use."""
     return settings.cpu_threads()
 
 
@@ -52,6 +53,7 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 
 def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` last chose."""
     return settings.matmul_precision
 
 
@@ -61,4 +63,5 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 
 def are_deterministic_algorithms_enabled() -> bool:
+    """What `use_deterministic_algorithms` last chose."""
     return settings.deterministic

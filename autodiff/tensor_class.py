@@ -41,10 +41,12 @@ class Tensor(Methods):
 
     @property
     def autodiff(self) -> Disabled | Enabled:
+        """The context: `Enabled` if operations on this tensor are recorded, or else `Disabled`."""
         return context_of(self)
 
     @property
     def requires_grad(self) -> bool:
+        """Whether the context is enabled."""
         return context_of(self).enabled
 
     @requires_grad.setter
@@ -58,6 +60,7 @@ class Tensor(Methods):
 
     @property
     def grad(self) -> Tensor | None:
+        """The gradient that backward passes have added up, or None."""
         return grads.read(self)
 
     @grad.setter
@@ -66,15 +69,18 @@ class Tensor(Methods):
 
     @property
     def grad_fn(self) -> Node | None:
+        """The node of the operation that made this tensor, or None for a leaf."""
         node = context_of(self).node
         return None if isinstance(node, Leaf) else node
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded operation made this tensor."""
         return self.grad_fn is None
 
     @property
     def data(self) -> Tensor:
+        """A disabled tensor on the same storage."""
         return self.detach()
 
     @data.setter
@@ -139,14 +145,17 @@ class Tensor(Methods):
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements would take if they were contiguous."""
         return self.layout.nbytes
 
     @property
     def is_cpu(self) -> bool:
+        """Whether this tensor is on the CPU."""
         return self.device is CPU
 
     @property
     def is_cuda(self) -> bool:
+        """Whether this tensor is on a CUDA device."""
         return self.device.type == Kind.CUDA
 
     def get_device(self) -> int:

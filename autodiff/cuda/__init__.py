@@ -113,6 +113,7 @@ class Event:
         self._seconds: float | None = None
 
     def record(self) -> None:
+        """Wait for the device, and note the time."""
         synchronize()
         self._seconds = time.perf_counter()
 

@@ -41,6 +41,7 @@ class DistributedSampler(Sampler[int]):
 
     @property
     def total_size(self) -> int:
+        """How many indices all the ranks draw in an epoch."""
         count = len(self.dataset)
         if self.pad or self.drop_last:
             return batch_count(count, self.num_replicas, self.drop_last) * self.num_replicas

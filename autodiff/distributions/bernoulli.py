@@ -40,14 +40,17 @@ class Bernoulli(Distribution):
 
     @property
     def mean(self) -> Tensor:
+        """The expected value."""
         return self.probs
 
     @property
     def variance(self) -> Tensor:
+        """The expected squared distance from the mean."""
         return self.probs * (1 - self.probs)
 
     @property
     def stddev(self) -> Tensor:
+        """The standard deviation."""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -40,6 +40,7 @@ class Categorical(Distribution):
 
     @property
     def mode(self) -> Tensor:
+        """The likeliest value."""
         return self.probs.argmax(-1)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -24,16 +24,19 @@ class Normal(Distribution):
 
     @property
     def mean(self) -> Tensor:
+        """The expected value."""
         return self.loc
 
     mode = mean
 
     @property
     def stddev(self) -> Tensor:
+        """The standard deviation."""
         return self.scale
 
     @property
     def variance(self) -> Tensor:
+        """The expected squared distance from the mean."""
         return self.scale**2
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -22,14 +22,17 @@ class Uniform(Distribution):
 
     @property
     def mean(self) -> Tensor:
+        """The expected value."""
         return (self.low + self.high) / 2
 
     @property
     def variance(self) -> Tensor:
+        """The expected squared distance from the mean."""
         return (self.high - self.low) ** 2 / 12
 
     @property
     def stddev(self) -> Tensor:
+        """The standard deviation."""
         return self.variance.sqrt()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -25,6 +25,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         init.constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -39,12 +39,14 @@ class _NormBase(_Affine):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Forget the running mean and variance."""
         if self.track_running_stats:
             init.zeros_(self.running_mean)
             init.ones_(self.running_var)
             init.zeros_(self.num_batches_tracked)
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         self.reset_running_stats()
         super().reset_parameters()
 

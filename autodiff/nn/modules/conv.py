@@ -52,6 +52,7 @@ class _ConvNd(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         fill_by_fan_in((self.weight, self.bias), math.prod(self.weight.shape[1:]))
 
     def _edges(self) -> list[int]:

@@ -43,6 +43,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         fill_by_fan_in((self.weight, self.bias), self.in_features)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -72,6 +73,7 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         fill_by_fan_in((self.weight, self.bias), self.in1_features)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
@@ -113,6 +115,7 @@ class Embedding(Module):
         return cls(*(*embeddings.shape, *args), **{**options, "_weight": embeddings, "_freeze": freeze})
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])

@@ -24,6 +24,7 @@ class _Affine(Module):
         self.register_parameter("bias", new_parameter(shape, device, dtype, affine and bias))
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         if self.weight is not None:
             init.ones_(self.weight)
         if getattr(self, "bias", None) is not None:

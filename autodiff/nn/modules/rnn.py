@@ -104,6 +104,7 @@ class _Recurrent(Module):
             self.register_parameter(name + suffix, new_parameter(shape, device, dtype))
 
     def reset_parameters(self) -> None:
+        """Give the parameters new starting values."""
         fill_by_fan_in(self.parameters(), self.hidden_size)
 
     def _recurrence(self, suffix: str) -> _Recurrence:
