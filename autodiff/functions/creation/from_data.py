@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from autodiff.functions.arguments import as_device
+from autodiff.functions.conversion.exchange import from_dlpack
 from autodiff.functions.conversion.limits import fitting
 from autodiff.functions.creation.filled import Options, like
 from dispatch import dtypes, execute
@@ -28,6 +29,11 @@ _PYTHON_TYPES = {bool, int, float}
 
 def _is_sequence(kind: type) -> bool:
     return issubclass(kind, Sequence) and not issubclass(kind, str | bytes)
+
+
+def _is_foreign(kind: type) -> bool:
+    """Whether this is another library's array, which may be on a device that NumPy cannot read."""
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | DispatchTensor)
 
 
 def _flattened(data: Any) -> tuple[Shape, list[Any]]:
@@ -86,6 +92,9 @@ def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Te
 def _from_sequences(data: Any, dtype: DType | None, device: Device) -> Tensor:
     shape, items = _flattened(data)
     kinds = set(map(type, items))
+    if any(map(_is_foreign, kinds)):
+        items = [from_dlpack(item) if _is_foreign(type(item)) else item for item in items]
+        kinds = set(map(type, items))
     dtype = dtype or _common_dtype(items, kinds)
     if any(issubclass(kind, DispatchTensor) for kind in kinds):
         return _stacked(items, shape, dtype, device)
@@ -103,7 +112,9 @@ def tensor(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """A new tensor with a copy of a number, nested sequences, an array, a pandas object or a tensor."""
+    """A new tensor with a copy of a number, nested sequences, any library's array, a pandas object or a tensor."""
+    if _is_foreign(type(data)):
+        data = from_dlpack(data)
     dtype, source = None if dtype is None else dtypes.as_dtype(dtype), data
     if isinstance(data, DispatchTensor):
         result = source.detach().to(device, dtype, copy=True)
@@ -142,6 +153,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, without a copy where possible. A tensor keeps its history."""
+    if _is_foreign(type(data)):
+        data = from_dlpack(data)
     source = data
     if isinstance(data, DispatchTensor):
         return source.to(device, dtype)

@@ -113,3 +113,27 @@ def test_streams_are_ordered(cupy):
                 array += 1
             taken = ad.from_dlpack(array)
         assert taken[-1].item() == rounds
+
+
+class OnlyDLPack:
+    """An array that NumPy cannot read, as CuPy's are."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def test_tensor_copies_and_as_tensor_shares_any_dlpack_array(device):
+    array = np.int16([1, 2])
+    foreign = OnlyDLPack(array)
+    copied, shared = ad.tensor(foreign, device=device), ad.as_tensor(foreign)
+    stacked, widened = ad.tensor([foreign, foreign]), ad.as_tensor(foreign, ad.float32)
+    array[0] = 7
+    assert (copied.tolist(), copied.dtype, copied.device) == ([1, 2], ad.int16, device)
+    assert shared.tolist() == [7, 2] and stacked.tolist() == [[1, 2]] * 2
+    assert widened.tolist() == [1, 2] and widened.dtype is ad.float32
