@@ -50,6 +50,7 @@ class Module:
         """`__new__` has done the work, so a subclass may assign members before it calls this."""
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call of the module computes, which each subclass defines."""
         raise UnsupportedError(f"{type(self).__name__} has no forward method, so it cannot be called; define one")
 
     forward: Callable[..., Any] = _no_forward
