@@ -42,3 +42,9 @@ def test_is_committed_with_small_clean_outputs(path):
         assert output["output_type"] != "error" and output.get("name") != "stderr"
         text = "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
         assert not re.search(r"(?<![\w.])/\w+/\w+", text), "an output shows a path"
+
+
+@each_notebook
+def test_links_lead_somewhere(path):
+    links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))\)", path.read_text(encoding="utf-8"))
+    assert links and not [link for link in links if not (path.parent / link).exists()]
