@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from backends.codegen.dialects import Machine
-from backends.codegen.source import Source, program, render_launch
+from backends.codegen.source import Source, program, render_launches
 from dispatch.devices import Device
 from dispatch.errors import KernelError, UnsupportedError
 from dispatch.plan.steps import Launch
@@ -24,10 +25,17 @@ class Library:
     def __init__(self, build: Callable[[str, list[str]], list[Any]], most_programs: int) -> None:
         self._build, self._most_programs = build, most_programs
         self._functions: dict[str, Any] = {}
+        self._lock = threading.Lock()  # so that threads which need one kernel build it once
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
     def functions(self, sources: Sequence[Source], machine: Machine, operations: Sequence[str]) -> list[Any]:
         """A function for each source. `operations` describes each, for an error's sake."""
-        described = dict(zip(sources, operations))
+        with self._lock:
+            self._add_new(sources, machine, dict(zip(sources, operations)))
+        return [self._functions[source.name] for source in sources]
+
+    def _add_new(self, sources: Sequence[Source], machine: Machine, described: dict[Source, str]) -> None:
         new = sorted({s.name: s for s in sources if s.name not in self._functions}.values(), key=lambda s: -len(s.text))
         count = min(len(new), self._most_programs, available_cores())
         failures: list[BaseException] = []
@@ -47,7 +55,6 @@ class Library:
             helper.join()
         if failures:
             raise failures[0]
-        return [self._functions[source.name] for source in sources]
 
     def _add(self, batch: list[Source], machine: Machine, described: dict[Source, str]) -> None:
         names = [source.name for source in batch]
@@ -86,7 +93,7 @@ def bound_kernels(
     varying: Sequence[int | None],
 ) -> list[Bound]:
     """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
-    sources, operations = [render_launch(launch, machine) for launch in launches], list(map(_described, launches))
+    sources, operations = render_launches(launches, machine), list(map(_described, launches))
     positions = {slot: position for position, slot in enumerate(varying)}
     pointers = [
         [

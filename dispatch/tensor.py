@@ -77,7 +77,7 @@ class CapturedStorage(Storage):
         self.layout, self.writes, self.clocks, self.refusal = layout, 0, (), None
 
     @property
-    def buffer(self) -> Any:  # type: ignore[override]
+    def buffer(self) -> Any:
         raise CaptureError(
             "this tensor was made while a compiled function was being captured, and has no values. "
             "Return it from the function, or store it on a module"

@@ -33,7 +33,9 @@ def _download(source: Backend, destination: Backend, place: Place, layout: Layou
 
 
 def _upload(source: Backend, destination: Backend, place: Place, layout: Layout) -> Any:
-    return destination.upload(source.alias(place, layout))
+    array = source.alias(place, layout)
+    assert array is not None
+    return destination.upload(array)
 
 
 def _within_kind(source: Backend, destination: Backend, place: Place, layout: Layout) -> Any:

@@ -20,6 +20,7 @@ from dispatch.devices import CPU, Device
 from dispatch.layout import layout_of
 from dispatch.registry import backend_for
 
+_LONG_SUM = 1024
 _LABEL = re.compile(r"(\w+) (\w+)\[([\d, ]*)\]")
 _LIBRARY = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(execute.__file__).parent))
 _ROUNDED = {"add", "sub", "mul", "div", "sum", "prod", "cumsum", "matmul", "scatter_add"}
@@ -78,8 +79,19 @@ class Jitter:
         self._random = np.random.default_rng(seed)
 
     def timed(self, label: str, device: Device, work: Callable[[], Any]) -> Any:
-        buffer = work()
-        if device is CPU and label.partition(" ")[0] in _ROUNDED and is_float(buffer):
+        buffer, primitive = work(), label.partition(" ")[0]
+        if device is CPU and primitive in _ROUNDED and is_float(buffer):
             with np.errstate(all="ignore"):
-                buffer[...] = buffer * (1 + epsilon(buffer.dtype) * self._random.uniform(-2, 2, buffer.shape))
+                scale = np.maximum(abs(buffer), _partial_sums(work, buffer.size)) if primitive == "sum" else buffer
+                shift = scale * epsilon(buffer.dtype) * self._random.uniform(-2, 2, buffer.shape)
+                buffer[...] = np.where(np.isfinite(shift), buffer + shift, buffer)
         return buffer
+
+
+def _partial_sums(work: Any, sums: int) -> float:
+    """How large the partial sums typically are. They are what is rounded, even when the total cancels."""
+    ((terms, _),) = work.args[0]
+    if terms.size < _LONG_SUM * sums:
+        return 0.0
+    finite = terms[np.isfinite(terms)].astype(np.float64)
+    return float(np.sqrt(np.square(finite).sum() / max(sums, 1)))

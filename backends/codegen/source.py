@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from backends.codegen import grid, loops
 from backends.codegen.dialects import C, Machine
 from backends.codegen.writer import STORED, Part, Scope, Unit
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import Form, Kernel
+from dispatch.ir.kernel import FAULT, Form, Kernel
 from dispatch.plan.steps import Launch
 
 _NARROW = 2**31 - 2**20  # 32-bit indices need room for a last block's overshoot
@@ -36,8 +37,8 @@ class Source:
 def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:
     gpu, offset = machine.target.gpu, tuple(offset)
     unit = Unit(buffers, vectorised=not gpu)
-    # Blocks start in order, so the kernels with the longest loops go first.
-    kernels = sorted(kernels, key=lambda kernel: -kernel.columns)
+    # Blocks start in order, so products and then the longest loops go first.
+    kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.PRODUCT, -kernel.columns))
     parts = [
         (grid if gpu else loops).write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels))
         for kernel in kernels
@@ -90,11 +91,11 @@ def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterabl
 
 
 def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machine:
-    """Products in one launch share a GPU, so each is tiled for its part of the multiprocessors."""
+    """A product that shares a launch is tiled for twice its part of a GPU, so that smaller blocks even out the load."""
     work = {other: other.rows * other.columns for other in kernels if other.form is Form.PRODUCT}
-    if not machine.target.gpu or kernel not in work or len(work) == 1:
+    if not machine.target.gpu or kernel not in work or len(kernels) == 1:
         return machine
-    units = max(machine.target.units * work[kernel] // sum(work.values()), machine.target.units // 4, 1)
+    units = 2 * max(machine.target.units * work[kernel] // sum(work.values()), machine.target.units // 4, 1)
     return replace(machine, target=replace(machine.target, units=units))
 
 
@@ -118,6 +119,30 @@ def render_launch(launch: Launch, machine: Machine) -> Source:
     if machine.dialect is C:  # its runner stops at a fault, so stores need no guard
         kernels = [replace(kernel, guarded=frozenset()) for kernel in kernels]
     return render(kernels, [buffer for buffer, _ in arguments], offset, machine)
+
+
+def render_launches(launches: Sequence[Launch], machine: Machine) -> list[Source]:
+    """Launches that differ only in their buffers, as a model's layers do, are written once."""
+    written: dict[Any, Source] = {}
+    sources = []
+    for launch in launches:
+        if (key := _structure(launch)) not in written:
+            written[key] = render_launch(launch, machine)
+        sources.append(written[key])
+    return sources
+
+
+def _structure(launch: Launch) -> tuple[Any, ...]:
+    number: dict[Any, int] = {buffer: n for n, (buffer, _) in enumerate(launch.arguments)}
+    key: list[Any] = [(buffer.dtype, buffer.size, buffer is FAULT, offset > 0) for buffer, offset in launch.arguments]
+    for kernel in launch.parts:
+        for expr in kernel.exprs:
+            data = number[expr.data] if expr.op == "load" else expr.data
+            key.append((expr.op, data, expr.dtype, *map(number.get, expr.args)))
+            number[expr] = len(key)
+        key += [(*map(number.get, store[:4]), *store[4:], store.buffer in kernel.guarded) for store in kernel.stores]
+        key.append((kernel.form, kernel.axes, kernel.inner, kernel.limit, kernel.amends))
+    return tuple(key)
 
 
 def program(sources: Iterable[Source], machine: Machine) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections import ChainMap
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -78,15 +77,15 @@ class Unit:
 class Scope:
     """Calling it gives the name of an expression's value, and adds the lines that compute it to `lines`."""
 
-    def __init__(self, unit: Unit, kernel: Kernel, known: ChainMap[Expr, str] | None = None) -> None:
+    def __init__(self, unit: Unit, kernel: Kernel, known: dict[Expr, str] | None = None) -> None:
         self.unit, self.kernel = unit, kernel
-        self.known: ChainMap[Expr, str] = ChainMap() if known is None else known
+        self.known: dict[Expr, str] = {} if known is None else known
         self.lines: list[str] = []
         self.lane: Expr | None = None
 
     def inside(self, names: dict[Expr, str] | None = None, lane: Expr | None = None) -> Scope:
         """A nested scope, in which some expressions already have names. `lane` is the variable of a vector loop."""
-        scope = Scope(self.unit, self.kernel, self.known.new_child(names))
+        scope = Scope(self.unit, self.kernel, self.known | (names or {}))
         scope.lane = lane
         return scope
 

@@ -17,7 +17,8 @@ from backends.arrays import ArrayBackend
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
-from dispatch.layout import Layout
+from dispatch.errors import OutOfMemoryError
+from dispatch.layout import Layout, layout_of
 from dispatch.primitives import TABLE, Call
 
 if TYPE_CHECKING:
@@ -63,7 +64,10 @@ class CpuBackend(ArrayBackend):
         if layout.nbytes < _WORTH_ALIGNING:
             return super().allocate(layout)
         spare = _CACHE_LINE // layout.dtype.itemsize
-        whole = super().allocate(Layout((layout.size + spare,), layout.dtype, layout.device, (1,)))
+        try:
+            whole = super().allocate(layout_of((layout.size + spare,), layout.dtype, layout.device))
+        except OutOfMemoryError as error:
+            raise self._out_of_memory(layout) from error
         start = -whole.ctypes.data % _CACHE_LINE // whole.itemsize
         return whole[start : start + layout.size].reshape(layout.shape)
 

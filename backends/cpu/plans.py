@@ -89,7 +89,7 @@ def raw_launcher(toolchain: Toolchain | None, text: str, entry: str) -> RawLaunc
     def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
         if (blocks, threads) != (1, 1):
             raise ArgumentError(f"{entry} is a C function, which is called once; leave out grid and block")
-        as_c = np.ctypeslib.as_ctypes_type
+        as_c: Any = np.ctypeslib.as_ctypes_type
         function(
             *(
                 as_c(x.dtype)(x.item()) if isinstance(x, np.generic) else ctypes.c_void_p(x.ctypes.data)

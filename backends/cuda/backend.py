@@ -34,7 +34,8 @@ def _cupy() -> Any:
         import cupy
     except ImportError as error:
         raise DeviceUnavailableError(
-            f"CuPy is not installed ({error}); pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for an older driver"
+            f"CuPy is not installed ({error}); "
+            "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for an older driver"
         ) from None
     return cupy
 

@@ -23,7 +23,7 @@ from dispatch.devices import Device
 from dispatch.errors import KernelError
 from dispatch.ir.kernel import Target
 
-_SMALL_COPY = 1 << 16
+_SMALL_COPY, _PENDING_COPIES = 1 << 16, 256
 
 
 class OpenClBackend(KernelBackend):
@@ -43,6 +43,7 @@ class OpenClBackend(KernelBackend):
         cl, handle = devices.load(), devices.listed()[device.index]
         from pyopencl import tools
 
+        warnings.filterwarnings("ignore", category=cl.CompilerWarning)  # some drivers log every build
         limits = self.limits(handle)
         # A CPU's driver runs a GPU's kernels only in tests, and PoCL miscompiles a barrier in a branch.
         packs = devices.is_gpu(handle) or not limits.gpu
@@ -64,27 +65,34 @@ class OpenClBackend(KernelBackend):
         flags = cl.mem_flags.READ_WRITE | (0 if devices.is_gpu(handle) else cl.mem_flags.ALLOC_HOST_PTR)
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(self._queue, flags))
         self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.exact_division
-        self._copies: deque[Any] = deque(maxlen=256)
-        self._setting_arguments = threading.Lock()
+        self._copies: deque[Any] = deque()
+        # PyOpenCL lets go of the interpreter inside calls that share a kernel's arguments, the pool or the queue.
+        self._lock = threading.RLock()
         self._eager_kernels: dict[str, Any] = {}
 
     def reserve(self, nbytes: int) -> Any:
         if nbytes > self._limits.allocation_bytes:
             raise MemoryError(f"its driver allows {self._limits.allocation_bytes:,} bytes in one buffer")
         try:
-            return self._pool.allocate(nbytes)
+            with self._lock:
+                return self._pool.allocate(nbytes)
         except self._cl.Error as error:
             raise MemoryError(str(error)) from None
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:
         data = array.reshape(-1).view(np.uint8)
-        if data.size > _SMALL_COPY:
-            self._cl.enqueue_copy(self._queue, buffer, data)
-        else:  # dropping the event would wait for the copy
+        with self._lock:
+            if data.size > _SMALL_COPY:
+                self._cl.enqueue_copy(self._queue, buffer, data)
+                return
+            # Dropping its event waits for a copy, so the latest few are kept.
             self._copies.append(self._cl.enqueue_copy(self._queue, buffer, data.copy(), is_blocking=False))
+            if len(self._copies) > _PENDING_COPIES:
+                self._copies.popleft().wait()
 
     def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
-        self._cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), buffer, src_offset=start)
+        with self._lock:
+            self._cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), buffer, src_offset=start)
 
     def memory_stats(self) -> dict[str, int]:
         return {"allocated": self._pool.active_bytes, "reserved": self._pool.managed_bytes}
@@ -94,9 +102,7 @@ class OpenClBackend(KernelBackend):
 
     def build(self, text: str, names: list[str]) -> list[Any]:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", self._cl.CompilerWarning)
-                return [self._cl.Program(self._context, text).build(self._options)] * len(names)
+            return [self._cl.Program(self._context, text).build(self._options)] * len(names)
         except self._cl.Error as error:
             raise CompilerLog(str(error)) from None
 
@@ -113,14 +119,15 @@ class OpenClBackend(KernelBackend):
         return run
 
     def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
-        if source.name not in self._eager_kernels:
-            self._eager_kernels[source.name] = self._cl.Kernel(function, source.name)
+        with self._lock:
+            if source.name not in self._eager_kernels:
+                self._eager_kernels[source.name] = self._cl.Kernel(function, source.name)
         kernel = self._eager_kernels[source.name]
         enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg
 
         def launch(buffers: Sequence[Any], numbers: bytes) -> None:
             self.require_unforked()
-            with self._setting_arguments:
+            with self._lock:
                 for position, buffer in enumerate(buffers):
                     set_argument(position, buffer)
                 set_argument(len(buffers), numbers)
@@ -138,7 +145,7 @@ class OpenClBackend(KernelBackend):
         def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
             require_threads(entry, threads, most, self.device)
             try:
-                with self._setting_arguments:
+                with self._lock:
                     for position, argument in enumerate(arguments):
                         kernel.set_arg(position, argument)
                     self._cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * threads,), (threads,))
@@ -164,10 +171,11 @@ class OpenClBackend(KernelBackend):
             enqueuers.append(self._enqueuer(kernel, source, operations))
 
         def replay(given: Sequence[Any], alive: object = kernels) -> None:
-            for set_argument, n, position in varying:
-                set_argument(n, given[position])
-            for enqueue in enqueuers:
-                enqueue()
-            self._queue.flush()
+            with self._lock:
+                for set_argument, n, position in varying:
+                    set_argument(n, given[position])
+                for enqueue in enqueuers:
+                    enqueue()
+                self._queue.flush()
 
         return replay

@@ -60,7 +60,8 @@ def _listed() -> list[Any]:
             continue
     if not found:
         raise DeviceUnavailableError(
-            "no OpenCL driver lists a device; install your GPU vendor's driver, or pip install 'pyopencl[pocl]' for the CPU"
+            "no OpenCL driver lists a device; "
+            "install your GPU vendor's driver, or pip install 'pyopencl[pocl]' for the CPU"
         )
     return sorted(found, key=lambda device: (not is_gpu(device), bool(device.host_unified_memory)))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -80,39 +79,43 @@ def _interleaves(copy: Node) -> bool:
     return False
 
 
+def _is_addressing(node: Node, target: Target) -> bool:
+    """Whether a product should fuse a node into its loads, which read each element many times.
+
+    Padding costs a GPU one comparison there, and a CPU its vector loads. Another product's result is better
+    stored in its new order, which costs that product nothing.
+    """
+    return node.inputs[0].node.name != "matmul" if is_copy(node) else node.name == "pad" and target.gpu
+
+
+def _needs_memory(node: Node, operand: Node) -> bool:
+    """Whether a node reads an operand in a way that folds badly into an expression."""
+    primitive = node.call and node.call.primitive
+    scattered = primitive in (P.argsort, P.transfer) or isinstance(primitive, Program)
+    return scattered or (primitive is P.pad and operand.layout.size > 1 and is_copy(operand))
+
+
 def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node], set[Node], Counter[Node]]:
-    """The nodes that must be in memory, those that products load, and how many elements are read from each node in all."""
+    """The nodes that must be stored, those that products load, and how many elements are read from each in all."""
     stored, factors, computed_on = set(graph.outputs), set[Node](), set[Node]()
     demand: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         if node.call is None:
             continue
-        primitive = node.call.primitive
-        # A product reads each element many times, so only addressing is fused into its loads.
-        # Padding costs a GPU one comparison there, and a CPU its vector loads.
-        # A rearranged product is better stored in its new order, which costs the product nothing.
-        addressing = node.inputs[0].node.name != "matmul" if is_copy(node) else primitive is P.pad and targets[node].gpu
-        if node in factors and not addressing:
+        if node in factors:
+            must_store = not _is_addressing(node, targets[node])
+        else:
+            must_store = not targets[node].gpu and node in computed_on and _interleaves(node)
+        if must_store:
             stored.add(node)
-        if (
-            is_copy(node)
-            and not targets[node].gpu
-            and node not in factors
-            and node in computed_on
-            and _interleaves(node)
-        ):
-            stored.add(node)
-        for (operand, _, layout), position in {
-            (x, node.inputs[n].offset, view): n for n, x, view in node.uses()
-        }.items():
-            computed_on.update([] if is_copy(node) else [operand])
+        multiplies = node.call.primitive is P.matmul and not is_pointwise(node.call)
+        reads = {(operand, node.inputs[n].offset, layout): n for n, operand, layout in node.uses()}
+        for (operand, _, layout), position in reads.items():
             demand[operand] += _elements_read(node, position, layout)
-            if (primitive is P.matmul and not is_pointwise(node.call)) or (node in factors and node not in stored):
+            if not is_copy(node):
+                computed_on.add(operand)
+            if multiplies or (node in factors and node not in stored):
                 factors.add(operand)
-            if (
-                primitive in (P.argsort, P.transfer)
-                or isinstance(primitive, Program)
-                or (primitive is P.pad and math.prod(layout.shape) > 1 and is_copy(operand))
-            ):
+            if _needs_memory(node, operand):
                 stored.add(operand)
     return stored, factors, demand

@@ -16,6 +16,8 @@ _MOST_BUFFERS = 48
 
 def merged(first: Kernel, second: Kernel) -> Kernel | None:
     """One kernel that stores all that the two do, or None if their loops cannot be matched."""
+    if first.form is not second.form and Form.MAP not in (first.form, second.form):
+        return None
     if not (_mergeable(first) and _mergeable(second)) or len(first.exprs) + len(second.exprs) > _MOST_EXPRESSIONS:
         return None
     if len({*first.buffers, *second.buffers}) > _MOST_BUFFERS:
@@ -29,7 +31,7 @@ def merged(first: Kernel, second: Kernel) -> Kernel | None:
     for host, producer, consumer in _alignments(first, second, shared, stored):
         ready = {(store.buffer, store.address): store.value for store in producer.stores}
 
-        def forward(expr: Expr, ready: dict[tuple[object, Expr], Expr] = ready) -> Expr:
+        def forward(expr: Expr, ready: dict[tuple[Buffer, Expr], Expr] = ready) -> Expr:
             return ready.get((expr.data, expr.args[0]), expr) if expr.op == "load" and expr.args[1] is TRUE else expr
 
         consumer = consumer.substituted({}, forward) if shared else consumer
@@ -49,26 +51,20 @@ def _alignments(
     first: Kernel, second: Kernel, shared: list[Expr], stored: dict[Buffer, Store]
 ) -> Iterator[tuple[Kernel, Kernel, Kernel]]:
     """Ways to put the two in the same loops: the one whose loops they are, then both in those loops."""
-    if (first.form, first.axes, first.inner) == (
-        second.form,
-        second.axes,
-        second.inner,
-    ) and first.form is not Form.PRODUCT:
+    if first.form is second.form is not Form.PRODUCT and (first.axes, first.inner) == (second.axes, second.inner):
         yield first, first, second
     if second.form is Form.MAP:
-        for load in shared[:1] + [load for load in shared[1:] if load.data.size == second.rows][:1]:
-            store = stored[load.data]
-            if load.data.size == second.rows and _covers(store.address, first):
-                if (solution := ix.solve(load.args[0], second.axes, store.address)) is not None:
-                    yield first, first, second.substituted(solution)
+        for load in [load for load in shared if load.data.size == second.rows][:2]:
+            address = stored[load.data].address
+            if _covers(address, first) and (solution := ix.solve(load.args[0], second.axes, address)) is not None:
+                yield first, first, second.substituted(solution)
         if first.form is Form.ROWS and len(second.axes) == 1 and second.rows == first.rows * first.columns and shared:
             for position in _positions(first):
                 yield first, first, second.substituted({second.axes[0]: position})
-    elif first.form is Form.MAP:
-        for load in shared[:1]:
-            if load.data.size == first.rows and _covers(load.args[0], second):
-                if (solution := ix.solve(stored[load.data].address, first.axes, load.args[0])) is not None:
-                    yield second, first.substituted(solution), second
+    elif first.form is Form.MAP and shared and shared[0].data.size == first.rows:
+        address, wanted = stored[shared[0].data].address, shared[0].args[0]
+        if _covers(wanted, second) and (solution := ix.solve(address, first.axes, wanted)) is not None:
+            yield second, first.substituted(solution), second
 
 
 def _covers(address: Expr, kernel: Kernel) -> bool:

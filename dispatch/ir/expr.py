@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,15 +58,19 @@ def make(
     return _known.setdefault(key, expr)
 
 
-def walk(roots: Iterable[Expr], skip: Any = ()) -> Iterator[Expr]:
+def walk(roots: Iterable[Expr], skip: Container[Expr] = ()) -> list[Expr]:
     """Each expression under `roots` once, arguments first, without entering those in `skip`."""
+    found: list[Expr] = []
     seen = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+    pending: list[tuple[Any, Iterator[Expr]]] = [(None, iter(roots))]
     while pending:
-        expr, ready = pending.pop()
-        if ready:
-            yield expr
-        elif expr not in seen and expr not in skip:
-            seen.add(expr)
-            pending.append((expr, True))
-            pending.extend([(arg, False) for arg in reversed(expr.args)])
+        for expr in pending[-1][1]:
+            if expr not in seen and expr not in skip:
+                seen.add(expr)
+                if expr.args:
+                    pending.append((expr, iter(expr.args)))
+                    break
+                found.append(expr)
+        else:
+            found.append(pending.pop()[0])
+    return found[:-1]

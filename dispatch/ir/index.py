@@ -61,12 +61,13 @@ def linear(scaled: Iterable[tuple[Index, int]], offset: int = 0) -> Expr:
         for atom, coefficient in atoms.items():
             found[atom] = found.get(atom, 0) + coefficient * factor
     pairs = sorted([pair for pair in found.items() if pair[1]], key=lambda pair: (-abs(pair[1]), pair[0].rank))
-    if (joined := _join_digits(pairs)) is not None:
+    if len(pairs) > 1 and (joined := _join_digits(pairs)) is not None:
         return linear(joined, offset)
     if len(pairs) == 1 and pairs[0][1] == 1 and not offset:
         return pairs[0][0]
-    low = offset + sum(min(atom.low * c, atom.high * c) for atom, c in pairs)
-    high = offset + sum(max(atom.low * c, atom.high * c) for atom, c in pairs)
+    low = high = offset
+    for atom, c in pairs:
+        low, high = low + c * (atom.low if c > 0 else atom.high), high + c * (atom.high if c > 0 else atom.low)
     return make("sum", tuple([atom for atom, _ in pairs]), (tuple([c for _, c in pairs]), offset), None, low, high)
 
 
@@ -84,6 +85,8 @@ def _join_digits(pairs: list[tuple[Expr, int]]) -> list[tuple[Index, int]] | Non
 
 
 def add(*parts: Index) -> Expr:
+    if len(parts) == 1 and isinstance(parts[0], Expr) and parts[0].op != "var":
+        return parts[0]
     return linear([(part, 1) for part in parts])
 
 

@@ -76,7 +76,7 @@ class Kernel:
 
     @cached_property
     def exprs(self) -> list[Expr]:
-        return list(walk(self.roots))
+        return walk(self.roots)
 
     @cached_property
     def loads(self) -> list[Expr]:

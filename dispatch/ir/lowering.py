@@ -332,7 +332,8 @@ def _concat(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 def _splice(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    return [_map(site, out, lambda at: _whole(site, at)), _copy_into(site, 1, out, *site.call.attrs, amends=True)]
+    strides, offset = site.call.attrs
+    return [_map(site, out, lambda at: _whole(site, at)), _copy_into(site, 1, out, strides, offset, amends=True)]
 
 
 def _check(site: Site) -> Kernel:

@@ -43,9 +43,8 @@ class Profile:
         whole = sum(map(sum, times.values())) or 1
         lines = [f"{'share':>6} {'total µs':>11} {'calls':>6} {'each µs':>10}  {'device':9} work"]
         for (name, device), each in sorted(times.items(), key=lambda item: -sum(item[1]))[:rows]:
-            lines.append(
-                f"{sum(each) / whole:6.1%} {sum(each):11.1f} {len(each):6} {sum(each) / len(each):10.1f}  {device!s:9} {name}"
-            )
+            total, calls = sum(each), len(each)
+            lines.append(f"{total / whole:6.1%} {total:11.1f} {calls:6} {total / calls:10.1f}  {device!s:9} {name}")
         return "\n".join(lines)
 
     __str__ = table

@@ -77,9 +77,9 @@ class KernelReplay(Replay):
         for slot, (device, size) in memory.scratch.items():
             self._slots[slot] = _allocate(layout_of((size,), dtypes.uint8, device))
         self._stages: list[Callable[[list[Any]], None]] = []
-        for device, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
+        for where, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
             steps: list[Any] = list(group)
-            self._stages += [self._segment(steps)] if device else map(self._move, steps)
+            self._stages += [self._segment(steps)] if where else map(self._move, steps)
         self._one_segment = len(self._stages) == 1 and not arrivals
 
     def _segment(self, launches: list[Launch]) -> Callable[[list[Any]], None]:

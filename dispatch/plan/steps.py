@@ -95,4 +95,4 @@ def _relocated(kernel: Kernel, places: dict[Buffer, tuple[Buffer, int]]) -> Kern
     kernel = kernel.substituted(
         {}, lambda e: values.load(*moved(e.data, e.args[0]), e.args[1]) if e.op == "load" else e
     )
-    return replace(kernel, stores=tuple(Store(*moved(s.buffer, s.address), *s[2:]) for s in kernel.stores))
+    return replace(kernel, stores=tuple(Store._make((*moved(s.buffer, s.address), *s[2:])) for s in kernel.stores))

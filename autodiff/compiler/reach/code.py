@@ -36,8 +36,12 @@ def is_users(filename: str) -> bool:
     """Whether a file may hold a model or its settings. An installed package may."""
     if filename.startswith((*OWN_CODE, "<frozen")):
         return False
-    package = package_of(filename)
-    return package not in _NUMERIC_LIBRARIES if package else not filename.startswith(_STANDARD)
+    for name in _NUMERIC_LIBRARIES:  # wherever they are installed
+        if filename.startswith(
+            tuple(os.path.join(path, "") for path in getattr(sys.modules.get(name), "__path__", ()))
+        ):
+            return False
+    return bool(package_of(filename)) or not filename.startswith(_STANDARD)
 
 
 def _is_written_by_user(code: CodeType, variables: dict[str, Any]) -> bool:

@@ -35,7 +35,8 @@ class _Slab:
         fast, slow, run = ("deep", "at", depth) if self.along_depth else ("at", "deep", size)
         self.each_element = f"""UNROLL
             for (idx r = 0; r < {self.count}; r++) {{
-                const idx {fast} = thread_id % {run} + r * {threads} % {run}, {slow} = thread_id / {run} + r * {threads} / {run};"""
+                const idx {fast} = thread_id % {run} + r * {threads} % {run};
+                const idx {slow} = thread_id / {run} + r * {threads} / {run};"""
 
     def element(self, at: str, deep: str) -> str:
         slow, fast = (at, deep) if self.along_depth else (deep, at)
@@ -62,7 +63,8 @@ class _Slab:
 
     def take(self, run: int) -> str:
         return f"""UNROLL for (idx h = 0; h < {self.held}; h++)
-            UNROLL for (idx d = 0; d < {run}; d++) {self.name}[h][d] = {self.element(self.position("h"), "first + d")};"""
+            UNROLL for (idx d = 0; d < {run}; d++)
+                {self.name}[h][d] = {self.element(self.position("h"), "first + d")};"""
 
 
 def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
@@ -95,9 +97,11 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
         const idx right_edge = block % tiles_across * {columns}, left_edge = block / tiles_across % tiles_down * {rows};
         {coordinates("block / tiles_across / tiles_down", batch, scope)}
         {scope.flush()}
-        const idx right_thread = thread_id % {columns // across}, left_thread = thread_id / {columns // across} % {rows // down};
+        const idx right_thread = thread_id % {columns // across};
+        const idx left_thread = thread_id / {columns // across} % {rows // down};
         const idx team = thread_id / {threads // teams};
-        LOCAL {kind} *left_slab = (LOCAL {kind} *)scratch, *right_slab = left_slab + {left.elements}, *result = left_slab;
+        LOCAL {kind} *left_slab = (LOCAL {kind} *)scratch, *right_slab = left_slab + {left.elements};
+        LOCAL {kind} *result = left_slab;
         {kind} left_next[{left.count}], right_next[{right.count}], totals[{down}][{across}];
         {each_held} totals[y][x] = 0;
         {fetch("0")}

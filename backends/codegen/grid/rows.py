@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
-from dispatch.ir.kernel import Form, Kernel, roots_of
+from dispatch.ir.kernel import Form, Kernel, Store, roots_of
 
 _RADIX = 16  # how many threads' totals one thread combines between two barriers
 
@@ -35,69 +36,82 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     return Part(text, -(-kernel.rows // machine.threads))
 
 
-def _team(kernel: Kernel, machine: Machine) -> tuple[int, bool]:
-    """How many threads share a row, and whether neighbouring threads take neighbouring rows instead of columns."""
-    assert kernel.inner is not None
-    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
+class _Team(NamedTuple):
+    """The threads that share a row. With `across`, neighbouring threads take neighbouring rows, not columns."""
+
+    size: int
+    across: bool
+
+
+def _team(kernel: Kernel, column: Expr, machine: Machine) -> _Team:
     if kernel.form is Form.SERIAL:
-        return 1, False
+        return _Team(1, False)
+    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(column)
     most = machine.threads // min(8, 1 << (kernel.rows - 1).bit_length()) if across else machine.threads
-    team = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
-    # Grow while each thread still has a few elements, and the device has threads to spare.
-    while team < most and (
-        (team * 2 < kernel.columns and kernel.rows * team < 512 * machine.target.units) or team * 64 < kernel.columns
-    ):
-        team *= 2
-    if ix.constant(kernel.inner.args[0]) is None:  # eager kernels come in few kinds
-        team = most if team > 32 or (across and team > 4) else 1 if across else min(32 if team > 4 else 1, most)
-        return min(team, machine.threads // 8) if across else team, across and team > 1
-    return team, across
+    size = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
+
+    def grows() -> bool:
+        has_idle_threads = kernel.rows * size < 512 * machine.target.units
+        return size * (2 if has_idle_threads else 64) < kernel.columns
+
+    while size < most and grows():
+        size *= 2
+    if ix.constant(column.args[0]) is not None:
+        return _Team(size, across)
+    # Eager kernels come in four kinds, so that a new shape seldom compiles.
+    if size <= 4:
+        return _Team(1, False)
+    return _Team(machine.threads // 8 if across else machine.threads if size > 32 else min(32, most), across)
 
 
 def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    column = kernel.inner
-    assert column is not None
-    team, across = _team(kernel, machine)
+    assert kernel.inner is not None
+    team, across = _team(kernel, kernel.inner, machine)
     rows = machine.threads // team
-    lane, place = (
-        (f"thread_id / {rows}", f"thread_id % {rows}") if across else (f"thread_id % {team}", f"thread_id / {team}")
-    )
+    lane, row = (f"/ {rows}", f"% {rows}") if across else (f"% {team}", f"/ {team}")
+    spacing = rows if across else 1
     # Threads past the last row repeat it and store nothing, so that all reach every barrier.
     text = [
-        f"const idx lane = {lane}, wanted = block * {rows} + {place};",
+        f"const idx lane = thread_id {lane}, wanted = block * {rows} + thread_id {row};",
         f"const idx item = LEAST(wanted, {_count(kernel.axes, scope)} - 1);",
         coordinates("item", kernel.axes, scope),
     ]
-    stop, turns = scope(kernel.limit or column.args[0]), -(-kernel.columns // team)
-    fixed = ix.constant(kernel.limit or column.args[0]) is not None
     for step in kernel.passes:
         totals = {total: scope.unit.fresh("total") for total in step.reductions}
-        text.append(scope.hoist([total.args[1] for total in totals] + roots_of(step.stores), column.free))
-        text += [f"{c_type(total.dtype)} {name} = {scope.identity(total)};" for total, name in totals.items()]
-        inner = scope.inside(dict(totals))
-        for total, name in totals.items():
-            term = inner(total.args[1])
-            inner.lines.append(f"{name} = {inner.combine(total, name, term)};")
-        # With a constant count of turns, the compiler issues a row's loads together and keeps them for later passes.
-        loop = (
-            f"UNROLL\nfor (idx turn_ = 0; turn_ < {turns}; turn_++)"
-            if fixed and turns <= 16
-            else f'_Pragma("unroll 8")\nfor (idx turn_ = 0; turn_ < ({stop} + {team - 1}) / {team}; turn_++)'
-        )
-        text.append(f"""{loop} {{
-            const idx {column.data} = turn_ * {team} + lane;
-            if ({"1" if fixed and kernel.columns % team == 0 else f"{column.data} < {stop}"}) {{
-                {inner.flush()}
-                {f"if (item == wanted) {{{chr(10)}{inner.stores(step.stores)}{chr(10)}}}" if step.stores else ""}
-            }}
-        }}""")
-        text.append(_shared_totals(totals, team, rows if across else 1, scope, machine))
+        text += [_pass(kernel, totals, step.stores, team, scope), _shared_totals(totals, team, spacing, scope, machine)]
         scope.known.update(totals)
-    if kernel.outer_stores:
-        text.append(f"if (lane == 0 && item == wanted) {{\n{scope.inside().stores(kernel.outer_stores)}\n}}")
-    widest = max((len(step.reductions) for step in kernel.passes), default=0)
-    shared = 8 * machine.threads * min(widest, 2) if team > 1 and team * (rows if across else 1) > machine.warp else 0
+    text.append(_guarded("lane == 0 && item == wanted", scope.inside().stores(kernel.outer_stores)))
+    arrays = min(max((len(step.reductions) for step in kernel.passes), default=0), 2)
+    shared = 8 * machine.threads * arrays if team > 1 and team * spacing > machine.warp else 0
     return Part("\n".join(text), -(-kernel.rows // rows), shared)
+
+
+def _guarded(condition: str, statements: str) -> str:
+    return f"if ({condition}) {{\n{statements}\n}}" if statements else ""
+
+
+def _pass(kernel: Kernel, totals: dict[Expr, str], stores: list[Store], team: int, scope: Scope) -> str:
+    """Each thread's turns along its row."""
+    assert kernel.inner is not None
+    column, bound = kernel.inner, kernel.limit or kernel.inner.args[0]
+    stop, fixed = scope(bound), ix.constant(bound) is not None
+    start = [scope.hoist([total.args[1] for total in totals] + roots_of(stores), column.free)]
+    start += [f"{c_type(total.dtype)} {name} = {scope.identity(total)};" for total, name in totals.items()]
+    inner = scope.inside(totals)
+    for total, name in totals.items():
+        term = inner(total.args[1])
+        inner.lines.append(f"{name} = {inner.combine(total, name, term)};")
+    # Unrolled, a short row's loads are issued together and kept for the later passes.
+    unroll = "UNROLL" if fixed and kernel.columns <= 16 * team else '_Pragma("unroll 8")'
+    return f"""{chr(10).join(start)}
+        {unroll}
+        for (idx turn_ = 0; turn_ < ({stop} + {team - 1}) / {team}; turn_++) {{
+            const idx {column.data} = turn_ * {team} + lane;
+            if ({1 if fixed and kernel.columns % team == 0 else f"{column.data} < {stop}"}) {{
+                {inner.flush()}
+                {_guarded("item == wanted", inner.stores(stores))}
+            }}
+        }}"""
 
 
 def _shared_totals(totals: dict[Expr, str], team: int, spacing: int, scope: Scope, machine: Machine) -> str:
@@ -107,7 +121,8 @@ def _shared_totals(totals: dict[Expr, str], team: int, spacing: int, scope: Scop
         for total, name in totals.items():
             kind = c_type(total.dtype)
             lines.append(
-                f"{{ const {kind} other = EXCHANGE({name}, {spacing}); {name} = {scope.combine(total, name, 'other')}; }}"
+                f"{{ const {kind} other = EXCHANGE({name}, {spacing}); "
+                f"{name} = {scope.combine(total, name, 'other')}; }}"
             )
         spacing *= 2
     while spacing < end:

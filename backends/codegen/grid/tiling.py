@@ -50,7 +50,7 @@ def candidates(threads: int, shared_elements: int) -> list[Tile]:
         return shares and min(loads) >= 1 and in_registers and tile.shared_elements(threads) <= shared_elements
 
     sides, held = (8, 16, 32, 64, 128), ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))
-    tiles = (Tile(*sizes, *each) for *sizes, each in itertools.product(sides, sides, (*sides, 256), held))
+    tiles = (Tile._make((*sizes, *each)) for *sizes, each in itertools.product(sides, sides, (*sides, 256), held))
     return list(filter(fits, tiles))
 
 

@@ -89,10 +89,13 @@ def nest(
         return f"{hoisted}\n{body(scope)}"
     variable, *rest = variables
     start, stop = bounds or ("0", scope.extent(variable))
+    vector = simd and not rest
+    hint = simd_hint(ix.extent(variable)) if vector else "" if unrolls and not rest else "ROLLED"
+    inner = scope.inside(lane=variable if vector else None)
     return f"""{hoisted}
-        {simd_hint(ix.extent(variable)) if simd and not rest else "" if unrolls and not rest else "ROLLED"}
+        {hint}
         for (idx {variable.data} = {start}; {variable.data} < {stop}; {variable.data}++) {{
-            {nest(scope.inside(lane=variable if simd and not rest else None), rest, roots, body, simd=simd, later=later, unrolls=unrolls)}
+            {nest(inner, rest, roots, body, simd=simd, later=later, unrolls=unrolls)}
         }}"""
 
 

@@ -164,7 +164,8 @@ class _Block:
             return ""
         steps = {roles.m: 1, roles.n: 1, inner: 64 // roles.left.dtype.itemsize}
         return f"""if (slab + {t.slab} >= {self.outermost} && row % {steps[roles.m]} < {t.rows}) {{
-            for (idx y = 0; y < {t.rows}; y += {steps[roles.m]}) for (idx x = 0; x < {t.width}; x += {steps[roles.n]}) {{
+            for (idx y = 0; y < {t.rows}; y += {steps[roles.m]})
+            for (idx x = 0; x < {t.width}; x += {steps[roles.n]}) {{
                 const idx {roles.m.data} = top + row + y, {roles.n.data} = left_edge + column + x;
                 {scope.flush(*hints)}
             }}
@@ -178,7 +179,10 @@ class _Block:
         def loop(position: str) -> str:
             inner = scope.inside(lane=side)
             line = f"({to})[lane] = {inner(operand)};"
-            return f"for (idx lane = 0; lane < {count}; lane++) {{\nconst idx {side.data} = {position};\n{inner.flush(line)}\n}}"
+            return f"""for (idx lane = 0; lane < {count}; lane++) {{
+                const idx {side.data} = {position};
+                {inner.flush(line)}
+            }}"""
 
         plain = f"SIMD\n{loop(f'{first} + lane')}"
         return f"if ({whole}) {{\n{plain}\n}} else {{\nROLLED {loop(clamped)}\n}}" if whole else plain
@@ -210,10 +214,10 @@ class _Block:
             return inner.flush(each_panel, copy, "}")
 
         def squares(inner: Scope) -> str:
-            k, loads = roles.ks[-1], []
+            k, source, loads = roles.ks[-1], self.scope.unit.buffers[roles.right.data], []
             for n in range(4):
                 one = inner.inside({roles.n: f"n{n}"})
-                line = f"const float4 s{n} = LOAD4({self.scope.unit.buffers[roles.right.data]} + {one(roles.right.args[0])});"
+                line = f"const float4 s{n} = LOAD4({source} + {one(roles.right.args[0])});"
                 loads += [f"const idx n{n} = {self._column(f'lane + {n}')};", one.flush(line)]
             start, stop = ("slab", "slab_end") if len(roles.ks) == 1 else (0, ix.extent(k))
             return f"""for (idx {k.data} = {start}; {k.data} < {stop}; {k.data} += 4) {{
@@ -247,13 +251,13 @@ class _Block:
         outer, inner, inner_side = (rows, columns, roles.n) if roles.stores_by_row else (columns, rows, roles.m)
         total, turn = "result[row][column]", ""
         if not roles.stores_by_row and self.kind == "float":
-            total, turn = (
-                "turned[column][row]",
-                f"""float turned[{self.t.columns}][{self.strip}] __attribute__((aligned(64)));
-                ROLLED for (idx row = 0; row < rows; row += 4) ROLLED for (idx column = 0; column < columns; column += 4) {{
-                    store_transposed(&turned[column][row], {self.strip}, {", ".join(f"LOAD4(&result[row + {n}][column])" for n in range(4))});
-                }}""",
-            )
+            square = ", ".join(f"LOAD4(&result[row + {n}][column])" for n in range(4))
+            total = "turned[column][row]"
+            turn = f"""float turned[{self.t.columns}][{self.strip}] __attribute__((aligned(64)));
+                ROLLED for (idx row = 0; row < rows; row += 4)
+                ROLLED for (idx column = 0; column < columns; column += 4) {{
+                    store_transposed(&turned[column][row], {self.strip}, {square});
+                }}"""
         return f"""{turn}
             ROLLED {outer}
                 {scope.hoist(kernel.roots, names([inner_side, *roles.ks]))}

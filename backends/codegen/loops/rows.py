@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from backends.codegen.dialects import Machine
 from backends.codegen.loops.nests import dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
@@ -94,7 +95,7 @@ def _inside(step: Pass, columns: list[Expr]) -> list[Expr]:
     """What a pass computes for each column."""
     roots = [total.args[1] for total in step.reductions] + roots_of(step.stores)
     outside = {expr for expr in walk(roots) if expr.free.isdisjoint(names(columns))}
-    return list(walk(roots, outside))
+    return walk(roots, outside)
 
 
 def _repeated(kernel: Kernel, columns: list[Expr]) -> list[Expr]:
@@ -146,22 +147,27 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: 
     def sweep(scope: Scope) -> str:
         whole = f"{stop} / {lanes} * {lanes}"
         rest = run(whole, f"{stop} % {lanes}", scope) if kernel.limit or extent % lanes else ""
-        return f"ROLLED for (idx first = 0; first < {whole}; first += {lanes}) {{\n{run('first', lanes, scope)}\n}}\n{rest}"
+        return f"""ROLLED for (idx first = 0; first < {whole}; first += {lanes}) {{
+                {run("first", lanes, scope)}
+            }}
+            {rest}"""
 
     text = [scope.flush(_declared(totals, lanes, scope)), nest(scope, outer, roots, sweep, later=names([last]))]
     scope.known.update({expr: f"{kept[expr]}[{last.data}]" for expr in keeping})
-    for total, name in totals.items():
-        count = lanes
-        while count > 1:
-            half = 1 << (count - 1).bit_length() - 1
-            merged = scope.combine(total, f"{name}[lane]", f"{name}[lane + {half}]")
-            text.append(
-                f"{'SIMD ' * (count - half >= _UNROLLED)}for (idx lane = 0; lane < {count - half}; lane++) {name}[lane] = {merged};"
-            )
-            count = half
-        scope.known[total] = f"{name}_all"
-        text.append(f"const {c_type(total.dtype)} {name}_all = {name}[0];")
-    return "\n".join(text)
+    return "\n".join(text + [_folded(total, name, lanes, scope) for total, name in totals.items()])
+
+
+def _folded(total: Expr, name: str, count: int, scope: Scope) -> str:
+    """Combine an array of lanes by halves, and give `total` the name of the result."""
+    lines = []
+    while count > 1:
+        half = 1 << (count - 1).bit_length() - 1
+        merged = scope.combine(total, f"{name}[lane]", f"{name}[lane + {half}]")
+        hint = "SIMD" if count - half >= _UNROLLED else ""
+        lines.append(f"{hint} for (idx lane = 0; lane < {count - half}; lane++) {name}[lane] = {merged};")
+        count = half
+    scope.known[total] = f"{name}_all"
+    return "\n".join([*lines, f"const {c_type(total.dtype)} {name}_all = {name}[0];"])
 
 
 def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns: list[Expr], wanted: int) -> Part:
@@ -189,16 +195,8 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
             known = {total: name for total, name in known.items() if total.op == "reduce"} | totals
             roots = [total.args[1] for total in totals] + roots_of(step.stores)
             text.append(scope.flush(_declared(totals, lanes, scope)))
-            text.append(
-                nest(
-                    scope,
-                    columns,
-                    roots,
-                    lambda s: each_lane(s, known, totals, step.stores),
-                    later=names([lane]),
-                    bounds=bounds,
-                )
-            )
+            body = partial(each_lane, known=known, totals=totals, stores=step.stores)
+            text.append(nest(scope, columns, roots, body, later=names([lane]), bounds=bounds))
         return "\n".join(text + [each_lane(scope, known, {}, kernel.outer_stores)] * bool(kernel.outer_stores))
 
     return dealt(scope, [*rows, group], wanted, kernel.roots, one_group, later=names([lane, *columns]))

@@ -66,6 +66,7 @@ ARITHMETIC = {
     "operators": lambda x, v: (v * x + v) / (1 - v) - (-v) ** 2 + v**x,
     "alpha": lambda x, v: ad.add(x, x, alpha=v).mul_(v).addcmul_(x, x, value=v),
     "where": lambda x, v: ad.where(x > v, v, x),
+    "limits": lambda x, v: x.clamp(max=v) + x**v,
     "half": lambda x, v: x.half() * v,
     "integers": lambda x, v: x.long() * v,
     "branch": lambda x, v: x * v if v > 0 else x,
@@ -92,7 +93,7 @@ OTHER_USES = {
     "branch": lambda x, v: x * v if v > 0.3 else -x,
     "size": lambda x, v: ad.ones(int(v * 10)),
     "full": lambda x, v: ad.full((2,), v) + ad.tensor([v, 1.0]),
-    "limits": lambda x, v: x.clamp(max=v).lerp(x**v, v),
+    "lerp": lambda x, v: x.lerp(x * 2, v),
     "dropout": lambda x, v: F.dropout(x, v),
     "text": lambda x, v: f"{v:.2f}",
 }

@@ -40,7 +40,9 @@ def test_memory_is_flat(device, how, no_collector):
         return np.array([allocated, len(gc.get_objects()), sys.getallocatedblocks()])
 
     steps = 10_000 if thorough(device) or (how, device.type) == ("step", "cpu") else 300
-    before = after(300 if device.type == "opencl" else 5)  # which keeps its last few uploads
+    before = after(
+        5 if device.type == "cpu" else 300
+    )  # a device's launches fill more free lists, and keep some uploads
     allocated, objects, blocks = after(steps) - before
     assert allocated == 0 and objects < 20
     assert blocks < 7000  # Python's free lists of tuples take up to 2,000 of each size
