@@ -32,5 +32,7 @@ def compile(function: Any = None, /, *, disable: bool = False, **hints: Any) -> 
 
 
 def capture(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
-    """The graph of one call, which is not run. It prints as text."""
-    return simplify(CompiledFunction(function).graph(*args, **kwargs))
+    """The graph of one call, which is not run. It prints as text, and a notebook draws it."""
+    from autodiff.plans.drawing import DrawnGraph  # which imports this package
+
+    return DrawnGraph(**vars(simplify(CompiledFunction(function).graph(*args, **kwargs))))

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
@@ -27,6 +27,9 @@ from dispatch.execute import active
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
 from dispatch.plan.plan import Plan
+
+if TYPE_CHECKING:
+    from autodiff.plans.exporting import SaveablePlan
 
 MOST_VARIANTS = 16
 _CALLS_THAT_PAY = 64
@@ -76,21 +79,28 @@ class CompiledFunction:
                 self._warn("an argument shares memory with a tensor that the call writes or trains", 3)
         return self._run_eagerly(args, kwargs)
 
-    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
-        """The plan for these arguments. Nothing is run, and no tensor changes."""
+    def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
+        """The plan for these arguments, to print or `.save`. Nothing is run, and no tensor changes."""
+        from autodiff.plans.exporting import saveable  # which imports this package
+
         with self._turn.lock:
             variant = self._find(*self._describe(args, kwargs))
-        return variant.replay.plan if variant else Plan(self.graph(*args, **kwargs), providers())
+            captured = variant.trace if variant else self._unrun(args, kwargs)
+            plan = variant.replay.plan if variant else Plan(captured.graph, providers())
+            return saveable(plan, captured, args, kwargs, self._turn.lock)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The primitives that a call would run. Nothing is run, and no tensor changes."""
+        return self._unrun(args, kwargs).graph
+
+    def _unrun(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
         with self._turn.lock:
             try:
                 captured = trace(self._request(args, kwargs))
             except NotReplayable as reason:
                 raise CaptureError(f"this call has no plan and runs eagerly, since {reason}") from None
         fill_constants(captured.capture)
-        return captured.graph
+        return captured
 
     # Every call
 
@@ -230,7 +240,7 @@ class CompiledFunction:
 class _CompiledMethod(functools.partial[Any]):
     func: CompiledFunction
 
-    def plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+    def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
         return self.func.plan(*self.args, *args, **kwargs)
 
 
