@@ -12,6 +12,7 @@ from autodiff.kernels.blocks import mistake
 from autodiff.kernels.definition import Kernel
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
+from dispatch.errors import DTypeError
 from dispatch.registry import backend_for
 
 _TIMINGS = 5
@@ -24,7 +25,7 @@ class Tuned:
         if not isinstance(kernel, Kernel):
             raise mistake("autotune goes above @kernel")
         for name, options in candidates.items():
-            if name not in kernel.signature.kinds or not isinstance(options, list | tuple) or not options:
+            if name not in kernel.signature.public.parameters or not isinstance(options, list | tuple) or not options:
                 raise mistake(
                     f"autotune takes a list of values for a parameter of {kernel.name}, not {name}={options!r}"
                 )
@@ -33,26 +34,33 @@ class Tuned:
         self.choices: dict[Any, dict[str, Any]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if given := kwargs.keys() & self.candidates[0].keys():
+            raise DTypeError(f"kernel {self.kernel.name}: autotune picks {given.pop()}; call its .kernel to set that")
         if execute.assume(lambda: settings.deterministic):  # a block's size decides the order of its sums
             return self.kernel(*args, **kwargs, **self.candidates[0])
         arguments = self.kernel.signature.bind(args, kwargs | self.candidates[0])
         self.kernel.specialised(arguments)
         key = tuple(
             (x.device, x.dtype, x.shape) if isinstance(x, Tensor) else x
-            for x in arguments.values()
-            if not isinstance(x, float)
+            for name, x in arguments.items()
+            if name not in self.kernel.signature.floats
         )
         if key not in self.choices:
             with execute.capturing(None), no_grad():
-                real = {
-                    name: zeros_like(x) if getattr(x, "kind", "") == "capture" else x for name, x in arguments.items()
-                }
+                real = {name: _real(x) for name, x in arguments.items()}
                 self.choices[key] = min(self.candidates, key=lambda candidate: self._seconds(real | candidate))
         return self.kernel(**arguments | self.choices[key])
 
     def _seconds(self, arguments: dict[str, Any]) -> float:
         backend = backend_for(arguments[self.kernel.signature.tensors[0]].device)
         return min(backend.timed(lambda: self.kernel(**arguments))[1] for _ in range(_TIMINGS))
+
+
+def _real(argument: Any) -> Any:
+    """Something to time a kernel on, in place of a value that is only being captured."""
+    if execute.varies(argument):
+        return argument.read()
+    return zeros_like(argument) if isinstance(argument, Tensor) and argument.kind == "capture" else argument
 
 
 def autotune(**candidates: Sequence[Any]) -> Callable[[Kernel], Tuned]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import CPU
@@ -16,6 +18,13 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Expr
 from dispatch.layout import layout_of
+
+_LARGEST_INDEX = 2**31 - 1
+_REFLECTED = {
+    "add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "divide": "__rtruediv__", "power": "__rpow__",
+    "floor_divide": "__rfloordiv__", "remainder": "__rmod__", "equal": "__eq__", "not_equal": "__ne__",
+    "less": "__gt__", "less_equal": "__ge__", "greater": "__lt__", "greater_equal": "__le__",
+}  # fmt: skip
 
 
 def mistake(problem: str) -> KernelDefinitionError:
@@ -38,7 +47,11 @@ def computed(primitive: P.Elementwise, *operands: Any) -> Block:
     ]
     if primitive is not P.where:
         args = [values.cast(arg, arg.dtype.computed) for arg in args]
-    return Block(values.cast(values.compute(primitive, *args), call.result.dtype))
+    return Block(values.cast(values.compute(primitive, *args), call.result.dtype), any_lanes(*operands))
+
+
+def any_lanes(*operands: Any) -> bool:
+    return any(isinstance(x, Block) and x.has_lanes for x in operands)
 
 
 def index_of(x: Any) -> Expr | None:
@@ -49,13 +62,18 @@ def index_of(x: Any) -> Expr | None:
 
 
 def _on_indices(primitive: P.Elementwise, a: Expr, b: Expr) -> Expr | None:
+    """Index arithmetic is exact, whereas values wrap. So it serves only while no cast to int32 could tell."""
+    if primitive is P.lt:
+        return values.below(a, b) if a.low >= 0 else None
     if primitive in (P.add, P.sub):
-        return values.value_of(ix.add(a, b) if primitive is P.add else ix.sub(a, b))
-    if primitive is P.mul and (ix.constant(a), ix.constant(b)) != (None, None):
-        return values.value_of(ix.mul(a, b))
-    if primitive in (P.floor_divide, P.remainder) and (ix.constant(b) or 0) > 0:
-        return values.value_of((ix.floordiv if primitive is P.floor_divide else ix.modulo)(a, b))
-    return values.below(a, b) if primitive is P.lt and a.low >= 0 else None
+        index = ix.add(a, b) if primitive is P.add else ix.sub(a, b)
+    elif primitive is P.mul and (ix.constant(a), ix.constant(b)) != (None, None):
+        index = ix.mul(a, b)
+    elif primitive in (P.floor_divide, P.remainder) and (ix.constant(b) or 0) > 0:
+        index = (ix.floordiv if primitive is P.floor_divide else ix.modulo)(a, b)
+    else:
+        return None
+    return values.value_of(index) if max(-index.low, index.high) <= _LARGEST_INDEX else None
 
 
 def _operator(primitive: P.Elementwise, reflected: bool = False) -> Callable[[Any, Any], Block]:
@@ -63,7 +81,7 @@ def _operator(primitive: P.Elementwise, reflected: bool = False) -> Callable[[An
         operands = (other, self) if reflected else (self, other)
         a, b = map(index_of, operands)
         simple = None if a is None or b is None else _on_indices(primitive, a, b)
-        return computed(primitive, *operands) if simple is None else Block(simple)
+        return computed(primitive, *operands) if simple is None else Block(simple, any_lanes(*operands))
 
     return method
 
@@ -71,10 +89,11 @@ def _operator(primitive: P.Elementwise, reflected: bool = False) -> Callable[[An
 class Block:
     """A run-time value. Arithmetic follows the tensors' rules, except that an integer divided by zero gives zero."""
 
-    __slots__ = ("value",)
+    __slots__ = ("has_lanes", "value")
 
-    def __init__(self, value: Expr) -> None:
+    def __init__(self, value: Expr, has_lanes: bool = False) -> None:
         self.value = value
+        self.has_lanes = has_lanes  # `value` cannot tell, since a mask that always holds simplifies to a constant
 
     @property
     def dtype(self) -> DType:
@@ -84,10 +103,13 @@ class Block:
         """The same values in another dtype."""
         if not isinstance(dtype, DType):
             raise mistake(f".to() takes a dtype inside a kernel, not {dtype!r}")
-        return Block(values.cast(self.value, dtype))
+        return Block(values.cast(self.value, dtype), self.has_lanes)
 
     def __neg__(self) -> Block:
         return computed(P.neg, self)
+
+    def __pos__(self) -> Block:
+        return self
 
     def __abs__(self) -> Block:
         return computed(P.abs, self)
@@ -109,8 +131,10 @@ class Block:
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any) -> Any:
         """A NumPy scalar on the left of an operator comes here, as does every other NumPy function."""
-        reflected = {"add": P.add, "subtract": P.sub, "multiply": P.mul, "divide": P.div}.get(function.__name__)
-        return computed(reflected, *operands) if reflected and method == "__call__" else self._not_on_a_device()
+        if method != "__call__" or not isinstance(operands[0], np.generic | np.ndarray) or operands[0].ndim:
+            self._not_on_a_device()
+        reflected = getattr(self, _REFLECTED.get(function.__name__, "_not_on_a_device"))
+        return reflected(operands[0].item())
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):

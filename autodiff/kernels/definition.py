@@ -16,6 +16,7 @@ from typing import Any
 
 from autodiff.autograd.function import Function
 from autodiff.autograd.modes import mode
+from autodiff.compiler.effects import NotReplayable
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import full
 from autodiff.kernels import tracing
@@ -24,6 +25,7 @@ from autodiff.kernels.signature import Like, Signature
 from autodiff.kernels.tracing import Pointer, Recording
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
+from dispatch.devices import Device
 from dispatch.dtypes import DType, float32, float64
 from dispatch.errors import ArgumentError, GradientError, KernelDefinitionError, UnsupportedError
 from dispatch.graph.capture import OWN_CODE
@@ -87,8 +89,9 @@ def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -
     """Call `function` with `skipped` values by position, and then with those that its parameters name."""
     if not callable(function):
         return lambda named: function
-    names = list(inspect.signature(function).parameters)[skipped:]
-    if unknown := [name for name in names if name not in known]:
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    names = [p.name for p in parameters if p.name in known]
+    if unknown := [p.name for p in parameters if p.name not in known and p.default is p.empty]:
         raise mistake(f"{role} asks for {unknown[0]!r}, but it can be given only {', '.join(known)}")
     return lambda named, *first: function(*first, **{name: named[name] for name in names})
 
@@ -101,9 +104,10 @@ class Kernel:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.dtypes, self.signature = function, dtypes, Signature(function)
-        self.name, given = self.signature.name, list(self.signature.public.parameters)
-        self._grid = _by_name(grid, "grid", given)
-        self._outputs = None if outputs is None else _by_name(outputs, "outputs", given)
+        self.name = self.signature.name
+        given = list(self.signature.public.parameters)
+        self._grid = self._of_constants(grid, "grid", given)
+        self._outputs = None if outputs is None else self._of_constants(outputs, "outputs", given)
         if backward is not None and not callable(backward):
             raise mistake(f"backward must be a function, not {backward!r}")
         self._backward = backward and _by_name(
@@ -111,6 +115,13 @@ class Kernel:
         )
         self._programs: dict[Any, tuple[Program, list[Size]]] = {}
         DEFINED[self.name] = self
+
+    def _of_constants(self, function: Any, role: str, given: list[str]) -> Callable[..., Any]:
+        """One program serves every value of a float, so nothing about the program may depend on one."""
+        asked = inspect.signature(function).parameters if callable(function) else ()
+        if floats := [name for name in self.signature.floats if name in asked]:
+            raise mistake(f"{role} cannot depend on {floats[0]}, which is a run-time value; annotate it as constexpr")
+        return _by_name(function, role, given)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self.signature.bind(args, kwargs)
@@ -132,15 +143,7 @@ class Kernel:
 
     def specialised(self, arguments: dict[str, Any]) -> tuple[Program, list[Size]]:
         """The program for these shapes, dtypes and constants, and the shapes of its outputs."""
-        kinds = self.signature.kinds
-        key = tuple(
-            x.layout.dense
-            if isinstance(x, Tensor)
-            else isinstance(x, int | float)
-            if kinds[name] is float
-            else (type(x), repr(x))
-            for name, x in arguments.items()
-        )
+        key = self.signature.key(arguments)
         if key not in self._programs:
             if len(self._programs) >= _MOST_SPECIALISATIONS:
                 self._programs.clear()
@@ -175,7 +178,7 @@ class Kernel:
             if name in self.signature.tensors:
                 inputs.append(Buffer(value.dtype, value.numel()))
                 passed[name] = Pointer(name, value.shape, inputs[-1], writable=False)
-            elif self.signature.kinds[name] is float:
+            elif name in self.signature.floats:
                 inputs.append(Buffer(float64 if dtype is float64 else float32, 1))
                 passed[name] = Block(values.load(inputs[-1], ix.as_index(0)))
         passed |= {
@@ -185,7 +188,7 @@ class Kernel:
         lane, outputs = recording.lane or ix.var("column", 1), [output for _, output in declared]
         program = Program(self.name, recording.grid, lane, inputs, outputs, recording.stores, recording.accesses)
         program.arguments = {  # what a saved plan needs to make it again
-            name: (x.shape, x.dtype) if isinstance(x, Tensor) else 0.0 if self.signature.kinds[name] is float else x
+            name: (x.shape, x.dtype) if isinstance(x, Tensor) else 0.0 if name in self.signature.floats else x
             for name, x in arguments.items()
         }
         return program, [shape for shape, _ in declared]
@@ -213,30 +216,29 @@ class Kernel:
                 "refuses it; reduce within a program instead"
             )
         device = arguments[self.signature.tensors[0]].device
-        given = [
-            x for name, x in arguments.items() if name in self.signature.tensors or self.signature.kinds[name] is float
-        ]
-        operands = [
-            full((), x, dtype=buffer.dtype, device=device)
-            if not isinstance(x, Tensor)
-            else x
-            if x.layout.contiguous
-            else execute.copy(x)
-            for x, buffer in zip(given, program.inputs)
-        ]
-        packed: dict[DType, Tensor] = {}
-        for dtype in dict.fromkeys(output.buffer.dtype for output in program.outputs):
-            if execute.assume(_is_checking):
-                packed[dtype] = execute.from_host(
-                    interpret(program, [execute.to_host(x, "checking a kernel") for x in operands], dtype, True), device
-                )
-            else:
-                packed[dtype] = execute.run(program, operands, (dtype, device))
+        given = [x for name, x in arguments.items() if name in self.signature.tensors or name in self.signature.floats]
+        operands = [_operand(x, buffer.dtype, device) for x, buffer in zip(given, program.inputs)]
+        kinds = [output.buffer.dtype for output in program.outputs]
+        packed = {dtype: _launched(program, operands, dtype, device) for dtype in dict.fromkeys(kinds)}
         return tuple(
             new_tensor(packed[dtype].storage, layout_of(shape, dtype, device), program.offsets(dtype)[0][output.buffer])
-            for output, shape in zip(program.outputs, shapes)
-            for dtype in [output.buffer.dtype]
+            for output, shape, dtype in zip(program.outputs, shapes, kinds)
         )
+
+
+def _operand(x: Tensor | float, dtype: DType, device: Device) -> Tensor:
+    if not isinstance(x, Tensor):
+        return full((), x, dtype=dtype, device=device)
+    return x if x.layout.contiguous else execute.copy(x)
+
+
+def _launched(program: Program, operands: list[Tensor], dtype: DType, device: Device) -> Tensor:
+    """The outputs of one dtype, end to end."""
+    if not execute.assume(_is_checking):
+        return execute.run(program, operands, (dtype, device))
+    if execute.active.capture is not None:
+        raise NotReplayable(f"checking mode interprets the kernel {program.name}")
+    return execute.from_host(interpret(program, [execute.to_host(x) for x in operands], dtype, True), device)
 
 
 def _deterministic() -> bool:
@@ -249,7 +251,7 @@ def _is_checking() -> bool:
 
 class _Differentiable(Function):
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, arguments: dict[str, Any], *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(ctx: Any, kernel: Kernel, arguments: dict[str, Any], *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = kernel._run(arguments)
         ctx.kernel, ctx.others = kernel, {name: x for name, x in arguments.items() if not isinstance(x, Tensor)}
         ctx.save_for_backward(*inputs, *outputs)

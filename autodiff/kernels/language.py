@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 from autodiff.kernels import tracing
-from autodiff.kernels.blocks import Block, computed, index_of, mistake
+from autodiff.kernels.blocks import Block, any_lanes, computed, index_of, mistake
 from autodiff.kernels.tracing import Pointer, recording
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar
+from dispatch.execute import as_number
 from dispatch.graph.capture import user_line
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import FAULT, Store
-from dispatch.ir.programs import Access, Combiner
+from dispatch.ir.programs import Access, Combiner, for_each_lane
 
 __all__ = [
     "abs", "arange", "associative_scan", "atomic_add", "atomic_max", "atomic_min", "ceil", "cos", "cumsum",
@@ -44,25 +46,25 @@ def arange(start: int, end: int | None = None) -> Block:
     if type(start) is not int or type(end) is not int or not 0 < end - start <= MOST_LANES:
         raise mistake(f"arange takes constant integers, for 1 to {MOST_LANES} lanes; loop over a longer run")
     current, lane = recording(), ix.var("column", end - start)
-    if current.lane not in (None, lane):
-        raise mistake(
-            f"this block has {end - start} lanes, but an earlier one has {ix.extent(current.lane)}; use one length"
-        )  # type: ignore[arg-type]
+    if current.lane is not None and current.lane is not lane:
+        earlier = ix.extent(current.lane)
+        raise mistake(f"this block has {end - start} lanes, but an earlier one has {earlier}; use one length")
     current.lane = lane
-    return Block(values.value_of(ix.add(lane, start)))
+    return Block(values.value_of(lane), has_lanes=True) + start
 
 
 def _value(x: Any, dtype: DType) -> Expr:
-    if not isinstance(x, Block | Scalar):  # type: ignore[misc, arg-type]
+    if isinstance(x, Block):
+        return values.cast(x.value, dtype)
+    if not isinstance(x, numbers.Real):
         raise mistake(f"expected a block or a number, not a {type(x).__name__}")
-    return values.cast(x.value, dtype) if isinstance(x, Block) else values.const(x, dtype)
+    return values.const(as_number(x, "kernel"), dtype)
 
 
 def _mask(mask: Any) -> Expr:
     if mask is not None and not (isinstance(mask, bool) or (isinstance(mask, Block) and mask.dtype is dtypes.bool)):
-        raise mistake(
-            f"a mask must be bool, not {mask.dtype.name if isinstance(mask, Block) else repr(mask)}; compare it, as in i < n"
-        )
+        shown = mask.dtype.name if isinstance(mask, Block) else repr(mask)
+        raise mistake(f"a mask must be bool, not {shown}; compare it, as in i < n")
     return values.TRUE if mask is None else _value(mask, dtypes.bool)
 
 
@@ -90,12 +92,11 @@ def load(pointer: Pointer, index: Value, mask: Block | None = None, other: Value
     """Elements of an input. Where `mask` is false they are `other`, which a masked load must give."""
     if mask is not None and other is None:
         raise mistake("a masked load must say what the other lanes hold, as in other=0, or other=-inf before a max")
-    element = values.load(
-        pointer.buffer if isinstance(pointer, Pointer) else FAULT, *_place(pointer, index, mask, False)
-    )
-    return Block(
-        element if other is None else values.compute(P.where, _mask(mask), element, _value(other, pointer.dtype))
-    )
+    address, where = _place(pointer, index, mask, False)
+    element = values.load(pointer.buffer, address, where)
+    if other is not None:
+        element = values.compute(P.where, _mask(mask), element, _value(other, pointer.dtype))
+    return Block(element, any_lanes(index, mask, other))
 
 
 def store(pointer: Pointer, index: Value, value: Value, mask: Block | None = None) -> None:
@@ -109,7 +110,9 @@ def _atomic(combine: P.Elementwise, name: str) -> Callable[..., None]:
         address, where = _place(pointer, index, mask, True)
         if pointer.dtype.itemsize < 4 or not pointer.filled:
             raise mistake(f"{name} needs an output of 32 or 64 bits with a fill value, as in Like(x, fill=0)")
-        recording().stores.append(Store(pointer.buffer, address, _value(value, pointer.dtype), where, combine))
+        current, made = recording(), Store(pointer.buffer, address, _value(value, pointer.dtype), where, combine)
+        lane = current.lane if any_lanes(index, value, mask) else None
+        current.stores.append(made if lane is None else for_each_lane(made, lane))
 
     atomic.__name__, atomic.__doc__ = name, f"Combine values into an output by {combine.name}, safely from many lanes."
     return atomic
@@ -130,7 +133,7 @@ def debug_print(label: str, value: Block, mask: Block | None = None) -> None:
 
 def where(condition: Block, a: Value, b: Value) -> Block:
     """`a` where the condition holds, else `b`."""
-    return computed(P.where, Block(_mask(condition)), a, b)
+    return computed(P.where, Block(_mask(condition), any_lanes(condition)), a, b)
 
 
 def _elementwise(primitive: P.Elementwise) -> Callable[..., Block]:
@@ -162,12 +165,14 @@ def _along_lanes(build: Callable[[Any, Expr, Expr], Expr], block: Any, combine: 
             tracing.active.recording = current
         if any(expr.op in ("var", "load") for expr in walk([body])):
             raise mistake("a combining function may use only its two arguments and constants")
-        combine = Combiner(body, identity)
-    return Block(build(combine, current.lane, values.cast(block.value, dtype)))
+        if not isinstance(identity, numbers.Real):
+            raise mistake(f"an identity must be a constant number, not a {type(identity).__name__}")
+        combine = Combiner(body, as_number(identity, "kernel"))
+    return Block(build(combine, current.lane, values.cast(block.value, dtype)), build is values.running)
 
 
 def reduce(block: Block, combine: Callable[[Block, Block], Block], identity: Scalar) -> Block:
-    """One value from a block. `combine` must be associative and commutative, and leave a value alone beside `identity`."""
+    """One value from a block. `combine` must be associative and commutative, with `identity` as its identity."""
     return _along_lanes(values.reduce, block, combine, identity)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.kernels.blocks import mistake
 from autodiff.kernels.tracing import Pointer
 from autodiff.tensor_class import Tensor
-from dispatch.dtypes import DType, Scalar
+from dispatch.dtypes import DType, Scalar, default_float
 from dispatch.errors import ArgumentError, DeviceError, DTypeError
 
 
@@ -61,6 +61,9 @@ class Signature:
                 raise mistake(f"annotate {self.name}'s parameter {name} as In, In[dtype], Out, int, float or constexpr")
         self.outputs = [name for name, kind in self.kinds.items() if kind is Out]
         self.tensors = [name for name, kind in self.kinds.items() if kind is In or isinstance(kind, DType)]
+        self.floats = [name for name, kind in self.kinds.items() if kind is float]
+        if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in declared.parameters.values()):
+            raise mistake(f"each parameter of {self.name} must have a name that it can be passed by")
         if not self.outputs or not self.tensors:
             raise mistake(f"kernel {self.name} needs a parameter annotated In, and one annotated Out")
         self.public = declared.replace(parameters=[p for p in declared.parameters.values() if p.annotation is not Out])
@@ -82,21 +85,7 @@ class Signature:
     def check(self, arguments: dict[str, Any], dtypes: Sequence[DType]) -> DType:
         """The dtype to specialise for."""
         for name, value in arguments.items():
-            kind = self.kinds[name]
-            wanted: Any = (
-                Tensor
-                if name in self.tensors
-                else int | float
-                if kind is float
-                else object
-                if kind is constexpr
-                else kind
-            )
-            if not isinstance(value, wanted) or (kind is int and isinstance(value, bool)):
-                shown = "a tensor" if wanted is Tensor else kind.__name__
-                raise DTypeError(f"kernel {self.name}: {name} must be {shown}, not {type(value).__name__}")
-            if kind is constexpr and type(value).__hash__ is None:
-                raise ArgumentError(f"kernel {self.name}: the constant {name} must be hashable, such as a tuple")
+            self._check_type(name, value)
         chosen = next((arguments[name].dtype for name in self.tensors if self.kinds[name] is In), dtypes[0])
         first = arguments[self.tensors[0]]
         for name in self.tensors:
@@ -111,3 +100,35 @@ class Signature:
                     f"kernel {self.name}: {name} is on {tensor.device}; move it with .to('{first.device}')"
                 )
         return chosen
+
+    def _check_type(self, name: str, value: Any) -> None:
+        kind = Tensor if name in self.tensors else self.kinds[name]
+        if kind is constexpr:
+            if isinstance(value, Tensor) or not _is_hashable(value):
+                raise ArgumentError(
+                    f"kernel {self.name}: the constant {name} must be a hashable value such as a tuple, "
+                    f"not a {type(value).__name__}"
+                )
+        elif not isinstance(value, int | float if kind is float else kind) or (kind is int and type(value) is bool):
+            shown = "a tensor" if kind is Tensor else kind.__name__
+            raise DTypeError(f"kernel {self.name}: {name} must be {shown}, not {type(value).__name__}")
+
+    def key(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+        """Equal for two calls that one program serves."""
+        found: list[Any] = [default_float()]
+        for name, x in arguments.items():
+            if isinstance(x, Tensor):
+                found.append(x.layout.dense)
+            elif name in self.floats and isinstance(x, int | float):
+                found.append(float)
+            else:  # as text too, since (1, 0.0) == (True, -0.0)
+                found.append((x, repr(x)) if _is_hashable(x) else None)
+        return tuple(found)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

@@ -123,16 +123,10 @@ class Program(P.Primitive):
     def kernels(self, fetchers: list[Any], out: Buffer) -> list[Kernel]:
         """Kernels that read the inputs through `fetchers` and store the outputs of `out`'s dtype."""
         starts, _ = self.offsets(out.dtype)
-        sources = dict(zip(self.inputs, fetchers))
-        filled = [
-            output
+        fills = [
+            _fill(out, starts[output.buffer], output.buffer.size, output.fill)
             for output in self.outputs
             if output.buffer in starts and output.fill is not None and output.buffer.size
-        ]
-        kernels = [
-            Kernel(Form.MAP, (i,), (Store(out, ix.add(i, starts[output.buffer]), const(output.fill, out.dtype)),))  # type: ignore[arg-type]
-            for output in filled
-            for i in [ix.var("i", output.buffer.size)]
         ]
         stores = [
             s._replace(buffer=out, address=ix.add(s.address, starts[s.buffer]))
@@ -141,12 +135,35 @@ class Program(P.Primitive):
         ]
         if out.dtype is self.outputs[0].buffer.dtype:  # once, however many dtypes there are
             stores += [store for store in self.stores if store.buffer is FAULT] + self._fault
+        return [*fills, self._kernel(stores, dict(zip(self.inputs, fetchers)))] if stores else fills
+
+    def _kernel(self, stores: list[Store], sources: dict[Buffer, Any]) -> Kernel:
         kernel = Kernel(Form.ROWS, (self.grid,), tuple(stores), self.lane, amends=True)
         if any(expr.op == "running" for expr in kernel.exprs):
             kernel = replace(kernel, form=Form.SERIAL)
-        if not stores:
-            return kernels
-        return [*kernels, kernel.substituted({}, lambda e: sources[e.data](*e.args) if e.op == "load" else e)]
+        kernel = kernel.substituted({}, lambda e: sources[e.data](*e.args) if e.op == "load" else e)
+        # An input that is fused in may turn out to be the same in every lane.
+        counted = [
+            for_each_lane(new, self.lane) if _varies_along(old, self.lane) else new
+            for old, new in zip(stores, kernel.stores, strict=True)
+        ]
+        return replace(kernel, stores=tuple(counted))
+
+
+def for_each_lane(store: Store, lane: Expr) -> Store:
+    """A store that every lane makes. One that does not mention the lane runs once, so it must add for them all."""
+    if store.atomic is not P.add or _varies_along(store, lane):
+        return store
+    return store._replace(value=compute(P.mul, store.value, const(ix.extent(lane), store.value.dtype)))
+
+
+def _varies_along(store: Store, lane: Expr) -> bool:
+    return any(expr.free & lane.free for expr in (store.address, store.value, store.mask))
+
+
+def _fill(out: Buffer, start: int, size: int, value: Scalar) -> Kernel:
+    i = ix.var("i", size)
+    return Kernel(Form.MAP, (i,), (Store(out, ix.add(i, start), const(value, out.dtype)),))
 
 
 def _conditions(mask: Expr) -> list[Expr]:

@@ -44,6 +44,23 @@ def test_float_atomics_meet_in_one_element(device):
     assert (total.item(), top.item()) == (3999 * 2000, 3999)
 
 
+def test_an_atomic_counts_every_lane_even_if_all_lanes_are_alike(device):
+    @ad.kernel(dtypes=[ad.int64], grid=2, outputs=kl.Like(4, fill=0))
+    def counts(x: kl.In, out: kl.Out):
+        at = kl.program_id() * 8 + kl.arange(8)
+        kl.atomic_add(out, 0, 1)
+        kl.atomic_add(out, 1, 1, at < x.numel())
+        kl.atomic_add(out, 2, kl.sum(kl.load(x, at)))
+        kl.atomic_add(out, kl.load(x, at), 1)
+
+    def run():
+        return counts(ad.full((16,), 3, device=device))
+
+    with kl.checking():
+        checked = run()
+    assert checked.tolist() == run().tolist() == ad.compile(run)().tolist() == [2, 16, 48, 16]
+
+
 def test_debug_print_treats_its_label_as_data(device, capfd):
     label = '"); %n \\ x'
 
@@ -75,8 +92,10 @@ def test_autotune_picks_a_candidate_for_each_device(device):
 
 RAW = {
     "c": "void scale(const float *x, float *y, float by) {{ for (int i = 0; i < 6; i++) y[i] = x[i] {} by; }}",
-    "cuda": 'extern "C" __global__ void scale(const float *x, float *y, float by) {{ y[threadIdx.x] = x[threadIdx.x] {} by; }}',
-    "opencl": "kernel void scale(global const float *x, global float *y, float by) {{ int i = get_global_id(0); y[i] = x[i] {} by; }}",
+    "cuda": 'extern "C" __global__ void scale(const float *x, float *y, float by) '
+    "{{ y[threadIdx.x] = x[threadIdx.x] {} by; }}",
+    "opencl": "kernel void scale(global const float *x, global float *y, float by) "
+    "{{ int i = get_global_id(0); y[i] = x[i] {} by; }}",
 }
 
 

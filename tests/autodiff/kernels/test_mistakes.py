@@ -151,3 +151,31 @@ def test_a_block_wider_than_the_devices_work_group_still_runs(device):
     assert total(ad.ones(1 << 14, device=device)).item() == 1 << 14
     with pytest.raises(ad.KernelDefinitionError, match="1 to 65536 lanes"):
         total(ad.ones(1 << 17, device=device))
+
+
+def test_a_programs_shape_cannot_depend_on_a_run_time_float():
+    with pytest.raises(ad.KernelDefinitionError, match="grid cannot depend on step"):
+
+        @ad.kernel(dtypes=[ad.float32], grid=lambda step: int(1 / step))
+        def trial(x: kl.In, out: kl.Out, step: float): ...
+
+
+def test_constants_are_told_apart_by_value_and_must_have_one():
+    class Amount(int):
+        def __repr__(self):
+            return "an amount"
+
+    @ad.kernel(dtypes=[ad.float32], grid=1)
+    def filled(x: kl.In, out: kl.Out, amount: kl.constexpr):
+        kl.store(out, 0, amount)
+
+    assert [filled(ad.zeros(1), Amount(n)).item() for n in (1, 2)] == [1, 2]
+    for amount in (ad.ones(1), ([],)):
+        with pytest.raises(ad.ArgumentError, match="must be a hashable value"):
+            filled(ad.zeros(1), amount)
+
+
+def test_checking_reaches_into_a_compiled_function():
+    run = ad.compile(kernel_of(copy))
+    with kl.checking(), pytest.warns(match="running eagerly"), pytest.raises(ad.KernelError, match="unwritten"):
+        run(ad.ones(12))

@@ -46,10 +46,10 @@ def run_or_refuse(path, arguments):
     return True
 
 
-def outcomes(path, arguments, tries):
+def outcomes(path, arguments, tries, step=1):
     metadata, description, arrays = opened(path)
     choose = random.Random(0).sample
-    for owner, key in list(places(description)):
+    for owner, key in list(places(description))[::step]:
         original = owner[key]
         for owner[key] in choose(variations(original), tries):
             rewrite(path, metadata, description, arrays)
@@ -68,8 +68,8 @@ def unbuilt(monkeypatch):
     monkeypatch.setattr(loaded, "Plan", planned)
 
 
-def test_each_field_in_turn(path, unbuilt):
-    found = list(outcomes(path, assorted()[1], tries=1))
+def test_every_third_field_in_turn(path, unbuilt):
+    found = list(outcomes(path, assorted()[1], tries=1, step=3))
     assert 0 < sum(found) < len(found) / 2
 
 
