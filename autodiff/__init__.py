@@ -45,6 +45,7 @@ _LAZY_NAMES = {
     "RawKernel": "autodiff.kernels",
     "save": "autodiff.saving",
     "load": "autodiff.saving",
+    "load_plan": "autodiff.plans",
     "autocast": "autodiff.amp",
     "GradScaler": "autodiff.amp",
     "synchronize": "autodiff.runtime",
