@@ -68,10 +68,45 @@ __all__ = [
 __all__ += core.__all__
 __all__ += _public.__all__
 
-if TYPE_CHECKING:
-    from autodiff import distributed, linalg, nn, optim, special, train
-    from autodiff.compiler import compile
-    from autodiff.saving import load, save
+if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
+    import autodiff.utils.checkpoint
+    import autodiff.utils.data
+    from autodiff import accelerator as accelerator
+    from autodiff import amp as amp
+    from autodiff import backends as backends
+    from autodiff import cuda as cuda
+    from autodiff import datasets as datasets
+    from autodiff import distributed as distributed
+    from autodiff import distributions as distributions
+    from autodiff import func as func
+    from autodiff import fusion as fusion
+    from autodiff import kernels as kernels
+    from autodiff import linalg as linalg
+    from autodiff import nn as nn
+    from autodiff import optim as optim
+    from autodiff import special as special
+    from autodiff import testing as testing
+    from autodiff import train as train
+    from autodiff import utils as utils
+    from autodiff.amp import GradScaler as GradScaler
+    from autodiff.amp import autocast as autocast
+    from autodiff.compiler import capture as capture
+    from autodiff.compiler import compile as compile
+    from autodiff.kernels import RawKernel as RawKernel
+    from autodiff.kernels import kernel as kernel
+    from autodiff.plans import load_plan as load_plan
+    from autodiff.runtime import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+    from autodiff.runtime import empty_cache as empty_cache
+    from autodiff.runtime import get_float32_matmul_precision as get_float32_matmul_precision
+    from autodiff.runtime import get_num_threads as get_num_threads
+    from autodiff.runtime import memory_stats as memory_stats
+    from autodiff.runtime import profile as profile
+    from autodiff.runtime import set_float32_matmul_precision as set_float32_matmul_precision
+    from autodiff.runtime import set_num_threads as set_num_threads
+    from autodiff.runtime import synchronize as synchronize
+    from autodiff.runtime import use_deterministic_algorithms as use_deterministic_algorithms
+    from autodiff.saving import load as load
+    from autodiff.saving import save as save
 
 
 def __getattr__(name: str) -> Any:
