@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -100,23 +99,19 @@ def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: s
     (function,) = backend.library.functions([source], backend.eager_machine, [operation])
     launch = backend.launcher(function, source, operation)
     positions = [order.index(buffer) for buffer in kernel.buffers]
-    codes = [("i" if source.index_bytes == 4 else "q") if n.dtype is None else _code(n.dtype) for n in source.numbers]
-    pack = struct.Struct("q" * len(positions) + "".join(codes) + "0q").pack
-    numbers = [expr.low for expr in source.numbers]
-    scalars = [(n, expr.data, _converter(expr.dtype)) for n, expr in enumerate(source.numbers) if expr.dtype]
+    numbers = [0] * len(positions) + [expr.low for expr in source.numbers]  # after room for the offsets
+    scalars = [(n, x.data, _converter(x.dtype)) for n, x in enumerate(source.numbers, len(positions)) if x.dtype]
+    numbered = list(enumerate(positions))
 
     def step(places: Sequence[Any]) -> None:
-        buffers, offsets = zip(*map(places.__getitem__, positions))
-        given = numbers.copy() if scalars else numbers
+        buffers, fields = positions.copy(), numbers.copy()
+        for n, position in numbered:
+            buffers[n], fields[n] = places[position]
         for n, position, convert in scalars:
-            given[n] = convert(places[position])
-        launch(buffers, pack(*offsets, *given))
+            fields[n] = convert(places[position])
+        launch(buffers, fields)
 
     return step
-
-
-def _code(dtype: DType) -> str:
-    return "H" if dtype.computed is not dtype else "q" if dtype is dtypes.int64 else dtype.numpy.char
 
 
 def _converter(dtype: DType) -> Callable[[Any], Any]:

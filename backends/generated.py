@@ -56,8 +56,8 @@ class KernelBackend(Backend):
         """Compile a program and return the functions named, or raise `CompilerLog`."""
 
     @abstractmethod
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
-        """A function that queues the kernel, given its buffers and its struct of numbers."""
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
+        """A function that queues the kernel, given its buffers and the fields of `source.fields`."""
 
     @abstractmethod
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
@@ -145,8 +145,14 @@ class KernelBackend(Backend):
         )
         checks = any(launch.checks for launch in launches)
 
+        fault = self._fault
+
         def run(given: Sequence[Any]) -> None:
-            self.require_unforked()
-            replay([*given, self.fault_word(checks)])  # the word belongs to the calling thread
+            if self._forked:
+                self.require_unforked()
+            word = self.fault_word() if fault.word is None else fault.word  # it belongs to the calling thread
+            if checks:
+                fault.armed = True
+            replay([*given, word])
 
         return run

@@ -14,6 +14,10 @@ from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel
 from dispatch.plan.steps import Launch
 
+_CODES = {
+    "bool": "?", "uint8": "B", "int8": "b", "int16": "h", "int32": "i", "int64": "q",
+    "float16": "H", "bfloat16": "H", "float32": "f", "float64": "d",
+}  # fmt: skip
 _NARROW = 2**31 - 2**20  # 32-bit indices need room for a last block's overshoot
 
 
@@ -32,6 +36,12 @@ class Source:
     offset: tuple[int, ...]
     numbers: tuple[Expr, ...]
     index_bytes: int
+
+    @property
+    def fields(self) -> str:
+        """The format of that struct, for Python's `struct`."""
+        codes = [_CODES[expr.dtype.name if expr.dtype else f"int{8 * self.index_bytes}"] for expr in self.numbers]
+        return "q" * len(self.offset) + "".join(codes) + "0q"
 
 
 def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:

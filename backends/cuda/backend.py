@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_address = attrgetter("ptr")
 
 
 class CudaBackend(KernelBackend):
@@ -155,15 +157,15 @@ class CudaBackend(KernelBackend):
         module = driver.created("cuModuleLoadData", binary)
         return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]
 
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
         config = byref(driver.LaunchConfig((source.blocks, 1, 1), (source.threads, 1, 1)))
         start, thread = driver.library().cuLaunchKernelEx, _thread
-        pack = struct.Struct(f"{len(source.offset)}Q{8 * (len(source.offset) + len(source.numbers))}s").pack_into
+        pack = struct.Struct("Q" * len(source.offset) + source.fields).pack_into
 
-        def launch(buffers: Sequence[Any], numbers: bytes) -> None:
+        def launch(buffers: list[Any], fields: list[Any]) -> None:
             if thread.current is not self or self._forked:
                 self._enter()
-            pack(thread.arguments, 0, *[buffer.ptr for buffer in buffers], numbers)
+            pack(thread.arguments, 0, *map(_address, buffers), *fields)
             if status := start(config, function, thread.addresses, None):
                 raise failure("launch", source, operations, driver.explain(status))
 
@@ -194,7 +196,7 @@ class CudaBackend(KernelBackend):
 
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
         self._enter()
-        graph = Graph(kernels, count, self._overlaps)
+        graph = Graph(kernels, count, self._overlaps).__call__
 
         def replay(given: Sequence[Any]) -> None:
             if _thread.current is not self:

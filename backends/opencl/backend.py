@@ -118,19 +118,22 @@ class OpenClBackend(KernelBackend):
 
         return run
 
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[Sequence[Any], bytes], None]:
+    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
         with self._lock:
             if source.name not in self._eager_kernels:
                 self._eager_kernels[source.name] = self._cl.Kernel(function, source.name)
         kernel = self._eager_kernels[source.name]
         enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg
+        # `set_arg` tries a value as each kind of OpenCL object first, which takes several microseconds.
+        set_bytes, pack = getattr(kernel, "_set_arg_buf", set_argument), struct.Struct(source.fields).pack
 
-        def launch(buffers: Sequence[Any], numbers: bytes) -> None:
-            self.require_unforked()
+        def launch(buffers: list[Any], fields: list[Any]) -> None:
+            if self._forked:
+                self.require_unforked()
             with self._lock:
                 for position, buffer in enumerate(buffers):
                     set_argument(position, buffer)
-                set_argument(len(buffers), numbers)
+                set_bytes(len(buffers), pack(*fields))
                 enqueue()
 
         return launch

@@ -80,7 +80,7 @@ class KernelReplay(Replay):
         for where, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
             steps: list[Any] = list(group)
             self._stages += [self._segment(steps)] if where else map(self._move, steps)
-        self._one_segment = len(self._stages) == 1 and not arrivals
+        self._one_device = len(plan.devices) == 1
 
     def _segment(self, launches: list[Launch]) -> Callable[[list[Any]], None]:
         backend = backend_for(launches[0].device)
@@ -89,6 +89,9 @@ class KernelReplay(Replay):
         replay = backend.link(launches, self._slots, varying)
         # A fault word belongs to one device, so the others must hear of it before they write state.
         reports = len(self.plan.devices) > 1 and any(launch.checks for launch in launches)
+
+        if len(self.plan.devices) == 1 and varying == list(range(self._per_call)):
+            return replay
 
         def run(slots: list[Any]) -> None:
             replay([slots[slot] for slot in varying])
@@ -106,8 +109,10 @@ class KernelReplay(Replay):
         return run
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        results = [allocate(layout) for allocate, layout in self._results]
-        slots = arguments + results if self._one_segment else arguments + results + self._slots[self._per_call :]
+        results = []
+        for allocate, layout in self._results:
+            results.append(allocate(layout))
+        slots = arguments + results if self._one_device else arguments + results + self._slots[self._per_call :]
         for stage in self._stages if execute.active.profile is None else self._timed_stages:
             stage(slots)
         return results

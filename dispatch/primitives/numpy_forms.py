@@ -156,5 +156,5 @@ def scatter_add(a: Any, index: Any, source: Any, dim: int) -> Any:
 
 
 def random_bits(seed: Any, counter: Any, blocks: int, device: object) -> Any:
-    generator = np.random.Philox(key=int(seed) % 2**64, counter=int(counter))
+    generator = np.random.Philox(key=int(seed) % 2**64, counter=int(counter) % 2**64)
     return generator.random_raw(4 * blocks).view(np.int32).reshape(blocks, 8)
