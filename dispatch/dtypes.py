@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from dispatch.errors import DTypeError
@@ -53,10 +52,27 @@ class DType:
         return as_dtype, (self.name,)
 
 
+class _BFloat16(DType):
+    """NumPy learns this dtype from `ml_dtypes`, which takes ten times as long to import, so that waits for a use."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.name, self.itemsize, self.category, self.is_floating_point = "bfloat16", 2, Category.FLOAT, True
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "numpy":
+            raise AttributeError(name)
+        import ml_dtypes
+
+        self.numpy = np.dtype(ml_dtypes.bfloat16)
+        return self.numpy
+
+
 bool = DType(np.bool_, Category.BOOL)
 uint8, int8, int16, int32, int64 = (DType(name, Category.INTEGER) for name in ("u1", "i1", "i2", "i4", "i8"))
 float16, float32, float64 = (DType(name, Category.FLOAT) for name in ("f2", "f4", "f8"))
-bfloat16 = DType(ml_dtypes.bfloat16, Category.FLOAT)
+bfloat16: DType = _BFloat16()
 ALL = (bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
@@ -118,11 +134,25 @@ def promote_ranked(ranked: Iterable[tuple[int, DType]]) -> DType:
     return result
 
 
+def is_bfloat16(value: Any) -> builtins.bool:
+    """Whether a NumPy array or scalar holds bfloat16."""
+    return isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.type.__name__ == "bfloat16"
+
+
+def float_facts(dtype: DType) -> Any:
+    """NumPy's `finfo`, for any of the floating dtypes."""
+    if dtype is not bfloat16:
+        return np.finfo(dtype.numpy)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.numpy)
+
+
 def convert(array: Any, dtype: DType) -> Any:
     """Cast an array by the project's rule: a float saturates an integer, and NaN gives 0."""
     if array.dtype == dtype.numpy:
         return array
-    if array.dtype == bfloat16.numpy or array.dtype == float16.numpy or dtype.computed is not dtype:
+    if is_bfloat16(array) or array.dtype == float16.numpy or dtype.computed is not dtype:
         array = array.astype(np.float32)  # as kernels do, which know the narrow floats only through float32
     if array.dtype.kind == "f" and dtype.category is Category.INTEGER:
         least, greatest = dtype.limits

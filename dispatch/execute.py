@@ -127,7 +127,7 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
         return bool(value)
     if isinstance(value, numbers.Integral):
         return int(value)
-    if isinstance(value, numbers.Real | dtypes.bfloat16.numpy.type):
+    if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and dtypes.is_bfloat16(value)):
         return float(value)
     raise DTypeError(f"{operation}: expected a tensor or a number, got {type(value).__name__}; use autodiff.tensor()")
 

@@ -12,6 +12,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from autodiff.autograd.function import Function
@@ -39,6 +40,7 @@ from dispatch.tensor import new_tensor
 
 _OPTIONS = ("dtypes", "grid", "outputs", "backward")
 _MOST_SPECIALISATIONS = 256
+_requires_grad = attrgetter("requires_grad")
 
 DEFINED: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
 """The latest kernel of each name, by which a saved plan finds it."""
@@ -113,6 +115,7 @@ class Kernel:
         self._backward = backward and _by_name(
             backward, "backward", list(self.signature.kinds), len(self.signature.outputs)
         )
+        self._operands = [name for name in given if name in (*self.signature.tensors, *self.signature.floats)]
         self._programs: dict[Any, tuple[Program, list[Size]]] = {}
         DEFINED[self.name] = self
 
@@ -125,10 +128,10 @@ class Kernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self.signature.bind(args, kwargs)
-        self.specialised(arguments)
+        specialised = self.specialised(arguments)
         inputs = [arguments[name] for name in self.signature.tensors]
-        if not (mode.enabled and any(x.requires_grad for x in inputs)):
-            outputs = self._run(arguments)
+        if not (mode.enabled and any(map(_requires_grad, inputs))):
+            outputs = self._run(arguments, *specialised)
         elif self._backward is None:
             raise GradientError(
                 f"kernel {self.name} has no backward, but an input requires grad; give it one, or .detach()"
@@ -208,22 +211,21 @@ class Kernel:
         finally:
             tracing.active.recording = outer
 
-    def _run(self, arguments: dict[str, Any]) -> tuple[Tensor, ...]:
-        program, shapes = self.specialised(arguments)
-        if execute.assume(_deterministic) and any(s.atomic and s.value.dtype.is_floating_point for s in program.stores):
+    def _run(self, arguments: dict[str, Any], program: Program, shapes: list[Size]) -> tuple[Tensor, ...]:
+        if program.has_float_atomics and execute.assume(_deterministic):
             raise UnsupportedError(
                 f"kernel {self.name} uses atomics on floats, whose order varies, so use_deterministic_algorithms "
                 "refuses it; reduce within a program instead"
             )
         device = arguments[self.signature.tensors[0]].device
-        given = [x for name, x in arguments.items() if name in self.signature.tensors or name in self.signature.floats]
-        operands = [_operand(x, buffer.dtype, device) for x, buffer in zip(given, program.inputs)]
-        kinds = [output.buffer.dtype for output in program.outputs]
-        packed = {dtype: _launched(program, operands, dtype, device) for dtype in dict.fromkeys(kinds)}
-        return tuple(
-            new_tensor(packed[dtype].storage, layout_of(shape, dtype, device), program.offsets(dtype)[0][output.buffer])
-            for output, shape, dtype in zip(program.outputs, shapes, kinds)
-        )
+        operands = [_operand(arguments[name], x.dtype, device) for name, x in zip(self._operands, program.inputs)]
+        packed: dict[DType, Tensor] = {}
+        outputs = []
+        for (dtype, start), shape in zip(program.places, shapes):
+            if dtype not in packed:
+                packed[dtype] = _launched(program, operands, dtype, device)
+            outputs.append(new_tensor(packed[dtype].storage, layout_of(shape, dtype, device), start))
+        return tuple(outputs)
 
 
 def _operand(x: Tensor | float, dtype: DType, device: Device) -> Tensor:
@@ -252,7 +254,7 @@ def _is_checking() -> bool:
 class _Differentiable(Function):
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, arguments: dict[str, Any], *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = kernel._run(arguments)
+        outputs = kernel._run(arguments, *kernel.specialised(arguments))
         ctx.kernel, ctx.others = kernel, {name: x for name, x in arguments.items() if not isinstance(x, Tensor)}
         ctx.save_for_backward(*inputs, *outputs)
         return outputs

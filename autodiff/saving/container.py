@@ -5,21 +5,25 @@ from __future__ import annotations
 import json
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 
 from autodiff.tensor_class import Tensor
+from dispatch.dtypes import bfloat16
 from dispatch.errors import FileFormatError
 
 METADATA = "__metadata__"
 DTYPES = {
-    "BOOL": np.dtype(bool),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}").name for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": f"float{8 * size}" for size in (2, 4, 8)},
 }
-CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+CODES = {name: code for code, name in DTYPES.items()}
+
+
+def _stored_as(name: str) -> np.dtype[Any]:
+    return bfloat16.numpy if name == "bfloat16" else np.dtype(np.dtype(name).newbyteorder("<").str)
 
 
 def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> None:
@@ -35,7 +39,7 @@ def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> 
     _write_all(file, len(text).to_bytes(8, "little") + text)
     for _, value in ordered:
         array = value.numpy(force=True) if isinstance(value, Tensor) else value
-        _write_all(file, np.ascontiguousarray(array, DTYPES[CODES[array.dtype.name]]).reshape(-1).view(np.uint8))
+        _write_all(file, np.ascontiguousarray(array, _stored_as(array.dtype.name)).reshape(-1).view(np.uint8))
 
 
 def _write_all(file: IO[bytes], data: Any) -> None:
@@ -57,7 +61,7 @@ def read(data: bytes) -> tuple[dict[str, str], dict[str, np.ndarray]]:
         entry = found[name]
         if entry["dtype"] not in DTYPES:
             raise FileFormatError(f"{name!r} has the dtype {entry['dtype']}, which is not supported")
-        arrays[name] = np.frombuffer(entry["data"], DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        arrays[name] = np.frombuffer(entry["data"], _stored_as(DTYPES[entry["dtype"]])).reshape(entry["shape"])
     return header.get(METADATA) or {}, arrays
 
 

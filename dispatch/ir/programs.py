@@ -82,6 +82,15 @@ class Program(P.Primitive):
                 starts[output.buffer], size = size, size + output.buffer.size
         return starts, size
 
+    @cached_property
+    def places(self) -> list[tuple[DType, int]]:
+        """Each output's dtype, and where it starts in the result of that dtype."""
+        return [(out.buffer.dtype, self.offsets(out.buffer.dtype)[0][out.buffer]) for out in self.outputs]
+
+    @cached_property
+    def has_float_atomics(self) -> bool:
+        return any(store.atomic and store.value.dtype.is_floating_point for store in self.stores)
+
     def _rule(self, *arguments: Any) -> Result:
         *operands, dtype, device = arguments
         return Result((self.offsets(dtype)[1],), dtype, tuple(x.dtype for x in operands), device)

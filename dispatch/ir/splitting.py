@@ -24,6 +24,8 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
     if kernel.form is Form.PRODUCT:
         *lead, m, n = map(ix.extent, kernel.axes)
         if not target.gpu:
+            if target.units > 1 and 512 <= length <= _LONGEST_CHAIN and math.prod(lead) * m * n <= 8 * length:
+                return 256  # a small result: each core takes the rows that it has just produced
             return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
         tiles = math.prod(lead) * -(-m // 32) * -(-n // 32)
         if length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import TYPE_CHECKING, Any
-
-import ml_dtypes
 
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -25,7 +24,7 @@ class finfo:
         dtype = dtypes.as_dtype(type or dtypes.default_float())
         if not dtype.is_floating_point:
             raise DTypeError(f"finfo needs a floating dtype, not {dtype.name}; use iinfo")
-        facts = ml_dtypes.finfo(dtype.numpy)
+        facts = dtypes.float_facts(dtype)
         self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
         self.eps, self.min, self.max = float(facts.eps), float(facts.min), float(facts.max)
         self.tiny = self.smallest_normal = float(facts.tiny)
@@ -35,7 +34,9 @@ class finfo:
         return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, tiny={self.tiny:g}, dtype={self.dtype})"
 
 
-_GREATEST = {dtype: finfo(dtype).max for dtype in dtypes.ALL if dtype.is_floating_point}
+@cache
+def _greatest(dtype: DType) -> float:
+    return finfo(dtype).max
 
 
 class iinfo:
@@ -83,7 +84,7 @@ def fitting(operation: str, value: Any, dtype: DType) -> Scalar:
         least, greatest = dtype.limits
         if not (least or -greatest) <= number <= greatest:  # as in C, -1 may stand for an unsigned 255
             raise ArgumentError(f"{operation}: {number} does not fit in {dtype.name}; use a wider or a floating dtype")
-    elif dtype.is_floating_point and _GREATEST[dtype] < abs(number) < math.inf:
+    elif dtype.is_floating_point and _greatest(dtype) < abs(number) < math.inf:
         raise ArgumentError(f"{operation}: {number} overflows {dtype.name}; use inf, or finfo(dtype).min or .max")
     return number
 

@@ -70,7 +70,7 @@ def _numeric(data: Any) -> np.ndarray:
         raise ShapeError(f"tensor: the arrays in the data differ in shape ({error})") from None
     if array.dtype == object and array.ndim:  # as from a data frame with columns of several types
         array = np.array(array.tolist())
-    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+    if array.dtype.kind not in "biuf" and not dtypes.is_bfloat16(array):
         raise DTypeError(f"tensor: expected real numbers within 64 bits, got {type(data).__name__} of {array.dtype}")
     return array
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand
     from autodiff.tensor_class import Tensor
 
-_OPERANDS = (DispatchTensor, float, int, np.bool_, dtypes.bfloat16.numpy.type, numbers.Real)
+_OPERANDS = (DispatchTensor, float, int, np.generic, numbers.Real)
 
 
 def _named(function: Any, name: str, doc: str) -> Any:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import ml_dtypes
-
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.autograd.record import composite
 from autodiff.functions.arguments import as_ints
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
+from dispatch.dtypes import float_facts
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Shape
 
@@ -172,6 +171,6 @@ def layer_norm(
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the arithmetic's precision."""
     dims, x = _trailing_dims("rms_norm", input, normalized_shape, weight), widened(input, "rms_norm")
-    eps = float(ml_dtypes.finfo(x.dtype.numpy).eps) if eps is None else eps
+    eps = float(float_facts(x.dtype).eps) if eps is None else eps
     x = x * _reciprocal_root(_mean(x**2, dims), eps)
     return narrowed(x if weight is None else x * weight, input)

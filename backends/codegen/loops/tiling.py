@@ -16,7 +16,7 @@ from dispatch.ir.kernel import Kernel
 from dispatch.ir.values import TRUE
 
 _CACHED_BYTES = 160 * 1024  # of panels, and again of a result that is revisited: both stay in any recent L2 cache
-_WIDEST_BLOCK = 256
+_NARROWEST_BLOCK, _WIDEST_BLOCK = 48, 256  # columns; each block reads all of its rows of the left operand
 _NEAR = 16  # elements; a longer stride takes a new cache line at each step
 _SLAB = 256  # the depth that is taken at a time when the left operand is staged
 
@@ -105,7 +105,9 @@ def _costs(roles: Roles, cores: int, machine: Machine) -> Iterator[tuple[float, 
     for (rows, vectors), split_columns in itertools.product(shapes, (False, True)):
         width = vectors * lanes
         panels, tiles = -(-breadth // width), -(-height // rows)
-        across = -(-panels // min(max(cached // (depth * slab // outermost * width), 1), _WIDEST_BLOCK // width))
+        across = -(
+            -panels // max(min(max(cached // (depth * slab // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK) // width, 1)
+        )
         per_block = -(-panels // (-(-across // cores) * cores if split_columns else across))
         across = -(-panels // per_block)
         unit = cores // math.gcd(across, cores) if across < 4 * cores else 1
