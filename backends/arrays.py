@@ -30,6 +30,7 @@ class ArrayBackend(Backend):
     xp: Any = np
 
     def to_numpy(self, array: Any) -> np.ndarray:
+        """A copy on the host."""
         return np.array(array)
 
     def strided(self, buffer: Any, offset: int, layout: Layout) -> Any:
@@ -52,6 +53,7 @@ class ArrayBackend(Backend):
         return self.to_numpy(self.array(place, layout))
 
     def array(self, place: Place, layout: Layout) -> Any:
+        """The array at a place, sharing its memory."""
         buffer, offset = place
         if layout.contiguous and buffer.shape == layout.shape and buffer.dtype is layout.dtype.numpy:
             return buffer

@@ -21,6 +21,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:

@@ -102,18 +102,22 @@ class DispatchTensor:
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return self.layout.shape
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return self.layout.ndim
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self.layout.dtype
 
     @property
     def device(self) -> Device:
+        """Where the values are."""
         return self.layout.device
 
     @property

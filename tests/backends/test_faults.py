@@ -176,11 +176,11 @@ first = job.step(*data).item()
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for n in range(1, 30):
     try:
-        signal.setitimer(signal.ITIMER_REAL, n / 2000)
+        signal.setitimer(signal.ITIMER_REAL, n / 2000, 2)  # and again, since Python drops one that lands in a finalizer
         while True:
             job.step(*data).item()
     except KeyboardInterrupt:
-        pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
 print(job.step(*data).item() < first)
 """
     assert finish(start(code))[0] == "True\n"
