@@ -32,6 +32,12 @@ def test_math_functions_are_within_three_units_everywhere(name):
     assert (abs(got - want) <= allowed)[finite].all()
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((65536,), 0), ((2, 200_000), 1), ((32768, 3), 0), ((2000, 40), 0)])
+def test_a_long_sum_of_equal_terms_does_not_drift(shape, dim):
+    total = ad.compile(lambda x: x.sum(dim))(ad.full(shape, 0.1))
+    assert_close(total.double(), ad.full(total.shape, float(np.float32(0.1)) * shape[dim]).double(), rtol=1e-6, atol=0)
+
+
 def test_a_loop_of_math_functions_is_vectorised():
     found = toolchain.find(None)
     (kernel,) = ad.compile(lambda x: x.exp().log().tanh().erf()).plan(ad.ones(512)).kernels

@@ -14,6 +14,8 @@ from functools import partial
 from backends.codegen.dialects import Machine
 from backends.codegen.loops.nests import dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
 from backends.codegen.writer import Part, Scope, c_type
+from dispatch import primitives as P
+from dispatch.dtypes import float32
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
@@ -22,6 +24,7 @@ from dispatch.ir.values import substitute
 _LANES_ALONG, _LANES_ACROSS = 32, 256
 _UNROLLED = 4
 _KEPT = 4096
+_LONGEST_NARROW_SUM = 256
 
 
 def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[list[Expr]], list[Store]]:
@@ -106,12 +109,14 @@ def _repeated(kernel: Kernel, columns: list[Expr]) -> list[Expr]:
     return [expr for expr, count in counts.items() if count > 1 and getattr(expr.op, "costly", False)]
 
 
-def _declared(totals: dict[Expr, str], lanes: int, scope: Scope) -> str:
-    return "\n".join(
-        f"{c_type(total.dtype)} {name}[{lanes}];\n"
-        f"for (idx lane = 0; lane < {lanes}; lane++) {name}[lane] = {scope.identity(total)};"
-        for total, name in totals.items()
-    )
+def _declared(totals: dict[Expr, str], lanes: int, chain: int, scope: Scope) -> str:
+    """`chain` is how many terms each lane takes. Equal terms all round one way, so a long float sum is kept wider."""
+    lines = []
+    for total, name in totals.items():
+        wide = chain > _LONGEST_NARROW_SUM and (total.op, total.data, total.dtype) == ("reduce", P.add, float32)
+        lines.append(f"{'wide_float' if wide else c_type(total.dtype)} {name}[{lanes}];")
+        lines.append(f"for (idx lane = 0; lane < {lanes}; lane++) {name}[lane] = {scope.identity(total)};")
+    return "\n".join(lines)
 
 
 def _accumulated(totals: dict[Expr, str], terms: Sequence[Sequence[Expr]], scope: Scope) -> str:
@@ -152,7 +157,10 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: 
             }}
             {rest}"""
 
-    text = [scope.flush(_declared(totals, lanes, scope)), nest(scope, outer, roots, sweep, later=names([last]))]
+    text = [
+        scope.flush(_declared(totals, lanes, kernel.columns // lanes, scope)),
+        nest(scope, outer, roots, sweep, later=names([last])),
+    ]
     scope.known.update({expr: f"{kept[expr]}[{last.data}]" for expr in keeping})
     return "\n".join(text + [_folded(total, name, lanes, scope) for total, name in totals.items()])
 
@@ -179,7 +187,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
-        inner = scope.inside({total: f"{name}[lane]" for total, name in known.items()}, lane)
+        inner = scope.inside({total: f"({c_type(total.dtype)}){name}[lane]" for total, name in known.items()}, lane)
         return f"""{simd_hint(lanes)}
             for (idx lane = 0; lane < count; lane++) {{
                 const idx {lane.data} = group * {lanes} + lane;
@@ -194,7 +202,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
             totals = _totals(step, scope)
             known = {total: name for total, name in known.items() if total.op == "reduce"} | totals
             roots = [total.args[1] for total in totals] + roots_of(step.stores)
-            text.append(scope.flush(_declared(totals, lanes, scope)))
+            text.append(scope.flush(_declared(totals, lanes, kernel.columns, scope)))
             body = partial(each_lane, known=known, totals=totals, stores=step.stores)
             text.append(nest(scope, columns, roots, body, later=names([lane]), bounds=bounds))
         return "\n".join(text + [each_lane(scope, known, {}, kernel.outer_stores)] * bool(kernel.outer_stores))

@@ -1,4 +1,10 @@
 
+#if defined(__OPENCL_VERSION__) && !defined(cl_khr_fp64)
+typedef float wide_float;
+#else
+typedef double wide_float;
+#endif
+
 // Four rows of four, stored as columns `pitch` apart.
 FUNCTION void store_transposed(float *to, int pitch, float4 a, float4 b, float4 c, float4 d) {
     float4 ab_low = PICK4(a, b, 0, 4, 1, 5), ab_high = PICK4(a, b, 2, 6, 3, 7);
