@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from autodiff.compiler import structure
-from autodiff.compiler.reach.places import Place, same
+from autodiff.compiler.reach.places import CONTENTS, Place, same
 from autodiff.compiler.tracing import Trace
 from autodiff.tensor_class import Tensor
 from dispatch.errors import CaptureError
@@ -42,7 +42,7 @@ class Family:
         return self._carry(place for place in trace.writes if _holds_tensors(trace.guards.places.get(place)))
 
     def _carry(self, places: Iterable[Place]) -> bool:
-        new = [place for place in dict.fromkeys(places) if place not in self.carried]
+        new = [place for place in dict.fromkeys(places) if place not in self.carried and place.key is not CONTENTS]
         self.carried = self.carried + new
         return bool(new)
 

@@ -76,7 +76,9 @@ class CompiledFunction:
             if variant is not None:
                 if (inputs := variant.inputs(parts.tensors)) is not None:
                     return variant.run(inputs)
-                self._warn("an argument shares memory with a tensor that the call writes or trains", 3)
+                self._warn(
+                    "an argument, or an old .data, shares memory with a tensor that the call writes or trains", 3
+                )
         return self._run_eagerly(args, kwargs)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:

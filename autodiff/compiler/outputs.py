@@ -58,6 +58,9 @@ class Outputs:
         self.results.append(node)
         return len(self.results) - 1
 
+    def includes(self, storage: Storage) -> bool:
+        return id(storage) in self._positions
+
     def add(self, tensor: Tensor) -> int:
         if id(tensor) not in self._seen:
             self._seen[id(tensor)] = len(self.outputs)

@@ -219,7 +219,7 @@ class Trace:
         self.lent: list[tuple[Tensor, int | None]] = []
         self.grad_writes: list[tuple[Owner, int | None]] = []
         for tensor, grad in journal.written.items():
-            if tensor in owners or (grad is not None and not self._is_own(grad)):
+            if tensor in owners or (grad is not None and (outputs.includes(grad.storage) or not self._is_own(grad))):
                 self.grad_writes.append((owners.get(tensor, tensor), None if grad is None else outputs.add(grad)))
             else:
                 self.lent.append((tensor, None if grad is None else len(kept)))

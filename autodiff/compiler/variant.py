@@ -7,6 +7,7 @@ from typing import Any
 from autodiff import changes
 from autodiff.autograd import grads
 from autodiff.compiler.outputs import tensor_of
+from autodiff.compiler.reach.sharing import SoleOwner
 from autodiff.compiler.replays import buffer_of, unfused
 from autodiff.compiler.structure import Parts
 from autodiff.compiler.tracing import Trace
@@ -31,6 +32,7 @@ class Variant:
         self._state = capture.state
         self._written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
         self._written_state = {storage for storage, node in capture.state.items() if node in graph.updates}
+        self._owners = [SoleOwner(tensor) for tensor in capture.given_data]
         self._layouts = [node.layout for node in graph.results]
         self._clock = clock if self._written_state else Clock()
         self._grads_passed = [owner for owner, present in trace.grad_reads if present]
@@ -68,6 +70,8 @@ class Variant:
             storage = tensor.storage
             if storage in self._state and (storage in self._written_state or (tensor.requires_grad and tensor.is_leaf)):
                 return None
+        if self._owners and not all(owner.holds() for owner in self._owners):
+            return None
         if self._grads_passed:
             passed: list[Any] = [grads.stored(tensor_of(owner, given)) for owner in self._grads_passed]
             given = given + passed

@@ -70,6 +70,7 @@ class Capture:
         self.draws: dict[Any, Draws] = {}
         self.assumptions: dict[Callable[[], Any], Any] = {}
         self._writes_before: dict[Storage, int] = {}
+        self.given_data: list[DispatchTensor] = []  # the real tensors whose `.data` was set
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
 
     def _tensor(self, node: Node) -> Any:
@@ -153,6 +154,7 @@ class Capture:
             )
         if not isinstance(tensor.storage, CapturedStorage):
             self._rebound[id(tensor)] = tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)
+            self.given_data.append(tensor)
             self.use(tensor)
         fresh = execute.copy(values)
         tensor.storage, tensor.layout, tensor.offset = fresh.storage, fresh.layout, 0

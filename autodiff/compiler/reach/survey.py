@@ -8,6 +8,7 @@ follows only the names that the code which ran can have read, and those places b
 from __future__ import annotations
 
 import argparse
+import dis
 import functools
 import gc
 import random
@@ -162,7 +163,7 @@ class Survey:
             self._pending.extend((f"a default of {code.co_name}", x) for x in defaults)
             for inner in _nested(code) if ran is None else ():
                 self._spelled.update(inner.co_names)
-                self._globals(inner.co_names, function.__globals__)
+                self._globals(_global_names(inner), function.__globals__)
 
     def _globals(self, names: Iterable[str], variables: dict[str, Any]) -> None:
         builtins = sys.modules["builtins"]
@@ -285,6 +286,12 @@ class Survey:
 def _slots(cls: type) -> list[str]:
     slots = vars(cls).get("__slots__", ())
     return [name for name in ([slots] if isinstance(slots, str) else slots) if not name.startswith("__")]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _global_names(code: CodeType) -> frozenset[str]:
+    """`co_names` has attributes too, and `x.T` must not lead to a global named T."""
+    return frozenset(i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "_NAME")))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
