@@ -94,6 +94,7 @@ class Changes:
         self.logs: set[Place] = set()  # lists that grew by plain values, and numbers that are only counted up
         self.has_backward_hooks = False  # on any module that it reached
         self._leak: str | None = None  # a list that was given a captured tensor
+        self._counter: tuple[str | None, str] | None = None  # a line, and a container that it changes and may read
         self._obstacle: str | None = None  # why the call must run eagerly
 
     def undo(self, ran: Ran) -> None:
@@ -109,7 +110,7 @@ class Changes:
         }
         for place, old in changed.items():
             if place.key is CONTENTS:
-                self._undo_resizing(place, old)
+                self._undo_resizing(place, old, ran)
         for place, old in changed.items():
             if place.key is CONTENTS or same(old, now := place.read()):
                 continue
@@ -141,8 +142,12 @@ class Changes:
                 if tensor not in self._stand_ins:
                     tensor.context = context
 
-    def _undo_resizing(self, place: Place, old: Any) -> None:
-        container = place.owner
+    def _undo_resizing(self, place: Place, old: Any, ran: Ran) -> None:
+        container, name = place.owner, _name_of(place)
+        grew = isinstance(container, list) and len(container) > old
+        line = ran.line_reading(name.rpartition(".")[2])
+        if isinstance(container, np.ndarray) or (grew and line):
+            self._counter = line, name
         if not isinstance(container, list):
             if not isinstance(container, dict):  # whose items are places of their own
                 self.logs.add(place)
@@ -162,6 +167,11 @@ class Changes:
             raise CaptureError(
                 f"{ran.line_with('append') or where}: a compiled function added a tensor to the list {self._leak}, "
                 "which a replay would not do. Return the tensor, and append it outside"
+            )
+        if self._counter is not None:
+            raise CaptureError(
+                f"{self._counter[0] or where}: a compiled function changes and reads {self._counter[1]}, which a "
+                "replay would not do. Change it outside, and pass what is needed as an argument"
             )
         if ran.clock is not None:
             raise CaptureError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import itertools
 import os
 import sys
 import sysconfig
@@ -150,6 +151,15 @@ class Ran:
         for code in self.globals:
             for i in dis.get_instructions(code):
                 if type(i.argval) is type(name) and i.argval == name and i.positions and i.positions.lineno:
+                    return f"{code.co_filename}:{i.positions.lineno}"
+        return None
+
+    def line_reading(self, name: str) -> str | None:
+        """A line of the user's that loads a container for anything but to add to it."""
+        for code in self.globals:
+            for i, following in itertools.pairwise(dis.get_instructions(code)):
+                loads = i.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR") and i.argval == name
+                if loads and following.argval not in ("append", "extend") and i.positions:
                     return f"{code.co_filename}:{i.positions.lineno}"
         return None
 

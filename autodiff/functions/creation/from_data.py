@@ -142,8 +142,14 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")
     layout = _shared_layout(ndarray)
-    if layout is None or execute.active.capture is not None:
+    if layout is None:
         return tensor(ndarray, device=CPU)
+    if execute.active.capture is not None:
+        copy = tensor(ndarray, device=CPU)
+        copy.storage.refusal = (
+            "a compiled function cannot write to a NumPy array; .clone() it, or pass it as an argument"
+        )
+        return copy
     if layout.contiguous:
         return new_tensor(Storage(ndarray.view(np.ndarray), layout), layout)
     span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides))

@@ -3,6 +3,7 @@
 import collections
 import warnings
 
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -57,3 +58,25 @@ def test_a_deque_of_tensors_is_read_afresh():
     for n in range(2, 6):
         frames.append(ad.tensor(float(n)))
         assert total().item() == 2 * n - 1
+
+
+def test_counting_in_an_array_or_a_list_is_refused():
+    count, seen = np.zeros(1), []
+
+    def in_array(x):
+        count[0] += 1
+        return x * 2 if count[0] > 4 else x
+
+    def in_list(x):
+        seen.append(1)
+        return x * 2 if len(seen) > 4 else x
+
+    for function, name in ((in_array, "count"), (in_list, "seen")):
+        with pytest.raises(ad.CaptureError, match=rf"test_aliases.py:\d+: .*changes and reads {name}"):
+            ad.compile(function)(ad.ones(()))
+
+
+def test_a_write_through_from_numpy_is_refused():
+    total = np.zeros(2, np.float32)
+    with pytest.raises(ad.ArgumentError, match="cannot write to a NumPy array"):
+        ad.compile(lambda x: ad.from_numpy(total).add_(x))(ad.ones(2))

@@ -11,7 +11,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
-from tests.autodiff.compiler.twins import Job, as_eager, batch, compare, repeat
+from tests.autodiff.compiler.twins import Job, as_eager, batch, compare, repeat, snapshot
 
 X = ad.arange(3.0)
 Pair = collections.namedtuple("Pair", "first second")
@@ -241,7 +241,8 @@ def test_ways_to_update(compile, update):
         return update(job.model, job.optimizer)
 
     for seed in range(5):
-        yield step(*batch(seed=seed)), job.state()
+        # Copies: while a state dict holds the old memory, setting `.data` has to run eagerly.
+        yield step(*batch(seed=seed)), snapshot(job.state())
 
 
 @as_eager
