@@ -62,7 +62,7 @@ class _BFloat16(DType):
 
     def __getattr__(self, name: str) -> Any:
         if name != "numpy":
-            raise AttributeError(name)
+            return object.__getattribute__(self, name)  # which raises
         import ml_dtypes
 
         self.numpy = np.dtype(ml_dtypes.bfloat16)
@@ -85,7 +85,7 @@ def default_float() -> DType:
 
 
 def set_default_float(dtype: DType) -> None:
-    """Use `dispatch.set_default_dtype`, which also forgets the checks that relied on the old default."""
+    """Use `dispatch.execute.set_default_dtype`, which also forgets the checks that relied on the old default."""
     global _default_float
     if not (isinstance(dtype, DType) and dtype.is_floating_point):
         raise DTypeError(f"the default dtype must be a floating one, not {dtype!r}")

@@ -76,7 +76,7 @@ def main():
     args = parser.parse_args()
 
     ad.manual_seed(args.seed)
-    tokenizer = Tokenizer.from_file(str(file_of(args.model, "tokenizer.json")))
+    tokenizer = Tokenizer.from_file(str(file_of(args.model, "tokenizer.json"))).compile()
     tokens = tokenizer.encode(args.prompt).ids
     if not tokens:
         parser.error("the prompt is empty")
