@@ -58,7 +58,8 @@ class Writer:
         def part(n: int) -> str:
             start = self.random.randrange(n)
             stop = self.random.randint(start + 1, n)
-            return self.pick((":", ":", f"{start}", f"{start}:{stop}", f"{start}:", "1:", f"{start % 3}::2", "::3"))
+            ranges = (f"{start}:{stop}", f"{start}:", f":{stop}", "1:", f"{start % 3}::2", "::3")
+            return self.pick((":", ":", ":", "0", f"{start}", *ranges))
 
         return ", ".join(part(n) if n else ":" for n in shape) or "..."
 
@@ -79,6 +80,7 @@ def _unary(w: Writer, x: str, shape: Any) -> str:
         "{}.tanh()", "{}.sigmoid()", "{}.relu()", "-{}", "{}.abs()", "{}.sin()", "{} * 0.5", "{} + 1", "{}.clone()",
         "({} * 0.25).exp()", "({}.abs() + 1).log()", "({}.square() + 1).rsqrt()", "F.gelu({})", "{}.clamp(-1, 0.5)",
         "{}.detach()", "{} * 1", "{} + 0", "{}.contiguous()", "ad.ones_like({})", "{} ** 2", "F.dropout({}, 0.25)",
+        "({0}.cpu() * 0.5).to({0}.device)",
     )  # fmt: skip
     return w.pick(forms).format(x)
 
@@ -117,6 +119,14 @@ def _reduction(w: Writer, x: str, shape: Any) -> str:
     forms += [f".softmax({dim})", f".log_softmax({dim})", f".cumsum({dim})", f".mul(0.01).add(1).prod({dim}{keep})"]
     forms += [f".sub({x}.mean({dims}, keepdim=True))", f".gt(0.2).sum({dims}{keep}).float()"]
     return x + w.pick(forms + [f".sort({dim})[0]"] * (max(shape, default=0) < 300))
+
+
+def _part(w: Writer, x: str, shape: Any) -> str:
+    """A value that is used both whole and, by a reduction, in part."""
+    first = w.pick(("0", f":{max(shape[0] // 2, 1)}")) if shape else "..."
+    part = f"{x}[{w.pick((first, first, w.subscript(shape)))}]"
+    total = w.pick((f"{part}.mean()", f"{part}.mean(-1).amax()", f"{part}.softmax(-1).amax()"))
+    return w.pick((f"{x} - {total}", f"{x} * {total}"))
 
 
 def _product(w: Writer, x: str, shape: Any) -> str:
@@ -197,4 +207,7 @@ def _write(w: Writer, x: str, shape: Any) -> str:
     return w.pick(forms)()
 
 
-_KINDS = {_unary: 3, _binary: 5, _view: 5, _reduction: 4, _product: 2, _joining: 2, _indexing: 2, _layer: 2, _write: 4}
+_KINDS = {
+    _unary: 3, _binary: 5, _view: 5, _reduction: 4, _part: 1.5, _product: 2, _joining: 2, _indexing: 2, _layer: 2,
+    _write: 4,
+}  # fmt: skip

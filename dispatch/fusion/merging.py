@@ -56,21 +56,24 @@ def _alignments(
     if second.form is Form.MAP:
         for load in [load for load in shared if load.data.size == second.rows][:2]:
             address = stored[load.data].address
-            if _covers(address, first) and (solution := ix.solve(load.args[0], second.axes, address)) is not None:
+            solution = ix.solve(load.args[0], second.axes, address) if _covers(first, address, load.data) else None
+            if solution is not None:
                 yield first, first, second.substituted(solution)
         if first.form is Form.ROWS and len(second.axes) == 1 and second.rows == first.rows * first.columns and shared:
             for position in _positions(first):
                 yield first, first, second.substituted({second.axes[0]: position})
     elif first.form is Form.MAP and shared and shared[0].data.size == first.rows:
         address, wanted = stored[shared[0].data].address, shared[0].args[0]
-        if _covers(wanted, second) and (solution := ix.solve(address, first.axes, wanted)) is not None:
+        if _covers(second, wanted, shared[0].data) and (solution := ix.solve(address, first.axes, wanted)) is not None:
             yield second, first.substituted(solution), second
 
 
-def _covers(address: Expr, kernel: Kernel) -> bool:
-    """Whether `address` visits each of its places once, as the kernel runs through its axes or all its loops."""
-    inside = kernel.form is Form.ROWS and kernel.inner is not None and kernel.inner.free & address.free
-    return ix.solve(address, (*kernel.axes, kernel.inner) if inside else kernel.axes, address) is not None  # type: ignore[arg-type]
+def _covers(kernel: Kernel, address: Expr, buffer: Buffer) -> bool:
+    """Whether `address` visits each place of the buffer once, as the kernel runs through its axes or all its loops."""
+    loops = kernel.axes
+    if kernel.form is Form.ROWS and kernel.inner is not None and kernel.inner.free & address.free:
+        loops += (kernel.inner,)
+    return address.high + 1 == buffer.size and ix.solve(address, loops, address) is not None
 
 
 def _positions(kernel: Kernel) -> list[Expr]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dispatch.devices import Device
 from dispatch.fusion.providers import Provider
@@ -58,9 +59,7 @@ class Plan:
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()]
         )
         for group in _grouped(tasks, providers, targets):
-            kernels = [task.work for task in group if isinstance(task.work, Kernel)]
-            nodes = list(dict.fromkeys(node for task in group for node in task.nodes))
-            self.steps.append(launch_of(group[0].device, kernels, nodes, homes) if kernels else group[0].work)  # type: ignore[arg-type]
+            self.steps.append(_step(group, homes))
         self.memory = assign_slots(self.steps, [buffers[node] for node in self.dedicated()])
 
     def dedicated(self) -> list[Node]:
@@ -99,6 +98,14 @@ class Plan:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def _step(group: list[Task], homes: dict[Buffer, Buffer]) -> Launch | Move:
+    """New state is written to its home, and must be read there."""
+    if isinstance(move := group[0].work, Move):
+        return replace(move, source=homes.get(move.source, move.source))
+    kernels = [task.work for task in group if isinstance(task.work, Kernel)]
+    return launch_of(group[0].device, kernels, list(dict.fromkeys(x for task in group for x in task.nodes)), homes)
 
 
 def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:

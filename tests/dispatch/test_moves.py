@@ -129,3 +129,10 @@ def test_optimizer_state_follows_a_module(device, other_device):
     assert {x.device for x in (weight, weight.grad, *optimizer.state[weight].values())} == {other_device}
     steps(model, optimizer), steps(reference, unmoved), steps(reference, unmoved)
     assert_close(snapshot(weight), snapshot(reference.weight))
+
+
+def test_a_compiled_function_moves_state_that_it_has_just_written(device, other_device):
+    total = ad.zeros(20, device=device)
+    step = ad.compile(lambda: (total.to(other_device, copy=True), total.add_(1).to(other_device, copy=True)))
+    for count in range(3):
+        assert [x.tolist() for x in step()] == [[count] * 20, [count + 1] * 20]

@@ -49,3 +49,8 @@ def test_a_failure_shrinks_to_a_script_that_shows_it(tmp_path):
         (tmp_path / "script.py").write_text(script)
         with pytest.raises(AssertionError, match="first part at sin"):
             runpy.run_path(str(tmp_path / "script.py"))
+
+
+@pytest.mark.parametrize("part", ["v0[:4].sum(1)", "v0 / v0[0].sum()", "v0[0].softmax(0)", "v0[:4] @ x0.T"])
+def test_a_value_is_computed_whole_though_a_reader_takes_only_its_front(target, part):
+    check_program(Program({"x0": "(8, 100)"}, ("v0 = x0.exp()", f"v1 = {part}"), ("v0", "v1")), target, most_shrinks=0)
