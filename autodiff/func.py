@@ -1,4 +1,4 @@
-"""Derivatives as transformations of functions. They nest, and leave every `.grad` alone.
+"""Derivatives as transformations of functions. They nest, and fill no leaf's `.grad`.
 
 Arguments and outputs may be tensors nested in tuples, lists and dicts.
 """

@@ -11,6 +11,8 @@ from dispatch.registry import backend_for, best_device, started
 
 __all__ = ["profile"]
 
+_matmul_precision = "highest"
+
 
 def _backends(device: DeviceLike | None) -> list[Backend]:
     return started() if device is None else [backend_for(Device(device))]
@@ -49,12 +51,13 @@ def set_float32_matmul_precision(precision: str) -> None:
     """`"high"` and `"medium"` allow a product to be less exact than float32. At present none is."""
     if precision not in ("highest", "high", "medium"):
         raise ArgumentError(f"the precision must be 'highest', 'high' or 'medium', not {precision!r}")
-    settings.matmul_precision = precision
+    global _matmul_precision
+    _matmul_precision = precision
 
 
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` last chose."""
-    return settings.matmul_precision
+    return _matmul_precision
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

@@ -23,6 +23,7 @@ class Tensor(Methods):
     """An array on a device, with an autodiff context.
 
     `Tensor(data)` and `Tensor(2, 3)` make one of the default floating dtype; `autodiff.tensor` keeps the data's own.
+    `Tensor(tensor)` is a view of it.
     """
 
     __slots__ = ("_grad",)
@@ -135,6 +136,7 @@ class Tensor(Methods):
 
     @property
     def _version(self) -> int:
+        """PyTorch's name for a count that moves with each write, which caches of derived values compare."""
         return self.storage.version
 
     def element_size(self) -> int:

@@ -11,7 +11,6 @@ from pathlib import Path
 threads: int | None = None
 """How many threads a compiled step uses on the CPU, if the user has said."""
 
-matmul_precision = "highest"
 deterministic = False
 
 

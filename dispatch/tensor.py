@@ -150,6 +150,11 @@ def new_tensor(storage: Storage, layout: Layout, offset: int = 0) -> Any:
     return tensor
 
 
+def fills_storage(tensor: DispatchTensor) -> bool:
+    """Whether a tensor is all of its storage, in the same order."""
+    return tensor.layout.contiguous and tensor.layout.size == tensor.storage.layout.size
+
+
 def wrap(buffer: Any, layout: Layout) -> Any:
     """A tensor that owns a new row-major buffer."""
     return new_tensor(Storage(buffer, layout), layout)

@@ -17,7 +17,7 @@ from dispatch import execute
 from dispatch import primitives as P
 from dispatch.errors import ArgumentError, DTypeError, GradientError, UnsupportedError
 from dispatch.layout import Layout, replaced
-from dispatch.tensor import DispatchTensor, new_tensor
+from dispatch.tensor import DispatchTensor, fills_storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -69,16 +69,12 @@ def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned:
             tensor.grad = existing + gradient
         elif existing is not None:
             existing.add_(gradient)
-        elif owned and _fills_storage(gradient):
+        elif owned and fills_storage(gradient) and not gradient.storage.refusal:
             tensor.grad = new_tensor(gradient.storage, gradient.layout.dense)
             return True
         else:
             tensor.grad = gradient.clone()  # the gradient may be shared, and `.grad` will be changed in place
     return False
-
-
-def _fills_storage(tensor: Tensor) -> bool:
-    return tensor.layout.contiguous and tensor.layout.size == tensor.storage.layout.size and not tensor.storage.refusal
 
 
 def grad(
@@ -92,7 +88,7 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradient of `outputs` with respect to each of `inputs`. No `.grad` changes."""
+    """The gradient of `outputs` with respect to each of `inputs`. Only `retain_grad` fills a `.grad`."""
     if not only_inputs:
         raise GradientError("grad: only_inputs=False is not supported; call backward() to fill .grad")
     if is_grads_batched:

@@ -44,7 +44,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     if not callable(hook):
         raise DTypeError(f"register_hook: expected a function of the gradient, got {type(hook).__name__}")
     if not isinstance(node.hooks, Hooks):
-        node.hooks = Hooks(node.hooks or {})
+        node.hooks = Hooks()
     handle = RemovableHandle(node.hooks, on_leaf=isinstance(node, Leaf))
     node.hooks[handle.key] = hook
     if isinstance(node, Leaf):

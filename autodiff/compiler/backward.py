@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from autodiff.autograd import engine
 from autodiff.autograd.graph import JointNode, Leaf, ResultNode, RuleNode, changed_in_place, freed
@@ -12,7 +12,8 @@ from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
 from autodiff.compiler.effects import NotReplayable
 from autodiff.compiler.outputs import Outputs, Owner, tensor_of
-from autodiff.compiler.replays import Turn, buffer_of, built
+from autodiff.compiler.passing import buffer_of
+from autodiff.compiler.replays import Turn, built
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -29,7 +30,7 @@ OUTSIDE_HISTORY = "it uses a tensor from outside that has a history; pass that a
 
 def backward_of(
     capture: Capture, outputs: Outputs, stand_ins: list[Tensor], first_order: int, hooked: bool
-) -> Backward | None:
+) -> Backward | Spoiled | None:
     """None if no output can be differentiated, as when the function's own backward has freed their graph."""
     made = [(n, x.autodiff.node) for n, x in enumerate(outputs.tensors) if outputs.outputs[n].layout]
     roots = {n: node for n, node in made if node is not None}
@@ -54,13 +55,37 @@ def backward_of(
             raise NotReplayable("it returns a leaf that it enabled; .detach() that, or enable it outside")
     try:
         return Backward(capture, outputs, positions, sources) if sources else None
-    except GradientError:  # an eager backward would fail too
-        return None
+    except GradientError as error:
+        return Spoiled(positions, list(sources.values()), str(error))
 
 
 def _outlives(leaf: Tensor, capture: Capture) -> bool:
     """Whether a leaf that the function enabled is still there afterwards."""
     return capture.is_real(leaf) or isinstance(leaf, Parameter)
+
+
+def _parents(sources: list[Owner], given: list[Tensor]) -> list[Any]:
+    """A leaf that has been frozen since the capture takes nothing."""
+    return [context_of(x).node or Leaf(x) for x in (tensor_of(source, given) for source in sources)]
+
+
+class Spoiled(NamedTuple):
+    """A backward that would fail, as after a write over a value that it needs. As in eager mode, it fails when run."""
+
+    positions: list[int]
+    sources: list[Owner]
+    problem: str
+
+    def attach(self, outputs: list[Tensor], given: list[Tensor], *unused: Any) -> None:
+        parents = _parents(self.sources, given)
+        for position in self.positions:
+            rules: list[Any] = [(self._fail, ())] * len(parents)
+            outputs[position].context = Enabled(
+                RuleNode("a compiled function", outputs[position].layout, parents, rules)
+            )
+
+    def _fail(self, gradient: Tensor) -> NoReturn:
+        raise GradientError(self.problem)
 
 
 class Backward:
@@ -110,8 +135,7 @@ class Backward:
         """Enable one call's outputs."""
         tensors = arguments + [new_tensor(storage, storage.layout) for storage in results]
         saved = [tensors[home] if isinstance(home, int) else new_tensor(home, home.layout) for home in self.saved]
-        leaves = [tensor_of(source, given) for source in self._sources]
-        parents = [context_of(x).node or Leaf(x) for x in leaves]  # one that has been frozen since takes nothing
+        parents = _parents(self._sources, given)
         joint = _CompiledNode(self, parents, [x.detach() for x in saved], outputs[self.positions[0]].layout)
         for n, (position, strategy) in enumerate(zip(self.positions, self.strategies)):
             outputs[position].context = Enabled(ResultNode(joint, n, outputs[position].layout), strategy)

@@ -21,7 +21,7 @@ from autodiff.compiler.replays import Replays, Turn
 from autodiff.compiler.structure import Parts
 from autodiff.compiler.tracing import Request, Trace, fill_constants, trace
 from autodiff.compiler.variant import Variant
-from autodiff.functions.creation import as_tensor
+from autodiff.functions.creation.from_data import arrays_as_tensors
 from dispatch.errors import ArgumentError, CaptureError
 from dispatch.execute import active
 from dispatch.fusion.providers import providers
@@ -52,7 +52,7 @@ class CompiledFunction:
         self._families: dict[tuple[int, ...], Family] = {}
         self._eager: dict[Any, None] = {}  # the signatures that cannot be replayed
         self._replays, self._budget, self._turn = Replays(), Budget(), Turn()
-        self._warned = self._carries = self._takes_arrays = False
+        self._warned = self._carries = False
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _CompiledMethod(self, instance)
@@ -77,7 +77,7 @@ class CompiledFunction:
                 if (inputs := variant.inputs(parts.tensors)) is not None:
                     return variant.run(inputs)
                 self._warn(
-                    "an argument, or an old .data, shares memory with a tensor that the call writes or trains", 3
+                    "an argument, or an old .data, may share memory with a tensor that the call writes or trains", 3
                 )
         return self._run_eagerly(args, kwargs)
 
@@ -131,10 +131,13 @@ class CompiledFunction:
         return None
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._takes_arrays and any(map(structure.is_array, structure.leaves((args, kwargs)))):
-            args, kwargs = structure.mapped((args, kwargs), lambda x: as_tensor(x) if structure.is_array(x) else x)
         start = time.perf_counter()
-        result = self.__wrapped__(*args, **kwargs)
+        if any(map(structure.is_array, structure.leaves((args, kwargs)))):
+            args, kwargs = structure.with_tensors((args, kwargs))
+            with arrays_as_tensors():
+                result = self.__wrapped__(*args, **kwargs)
+        else:
+            result = self.__wrapped__(*args, **kwargs)
         self._budget.earn(time.perf_counter() - start)
         return result
 
@@ -183,7 +186,6 @@ class CompiledFunction:
             self._forget_family(family)
             captured = trace(self._request(args, kwargs))
         family.refuse_repeated_effects(captured, stale)
-        self._takes_arrays |= "from_numpy" in captured.ran.names.attributes | captured.ran.names.methods
         return captured
 
     def _new_variant(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler import structure
+from autodiff.compiler.passing import view_of_argument
 from autodiff.tensor_class import Tensor
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Node
@@ -37,7 +38,7 @@ class Output(NamedTuple):
         if layout is None:
             return given[position]
         if fixed is None and position < len(arguments):
-            return new_tensor(arguments[position].storage, layout, arguments[position].offset + offset)
+            return view_of_argument(given[position], arguments[position], layout, offset)
         return new_tensor(fixed or results[position - len(arguments)], layout, offset)
 
 

@@ -1,4 +1,4 @@
-"""Builds a graph into something that runs, and gives it tensors' buffers."""
+"""Builds a graph into something that runs."""
 
 from __future__ import annotations
 
@@ -10,14 +10,11 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.tensor_class import Tensor
-from dispatch import execute
 from dispatch.errors import KernelError
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import Replay, bind
-from dispatch.registry import backend_for
 from dispatch.tensor import Storage
 
 PATIENCE_SECONDS = 8.0
@@ -81,15 +78,3 @@ class Replays:
         if len(self._plans) > _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         return replay, plan is None
-
-
-def buffer_of(tensor: Tensor) -> tuple[Tensor, Any]:
-    """A buffer with the tensor's elements in row-major order, and the tensor that it belongs to: this or a copy."""
-    layout, storage = tensor.layout, tensor.storage
-    if layout.contiguous:
-        if layout.size == storage.layout.size:
-            return tensor, storage.buffer
-        if (buffer := backend_for(layout.device).alias((storage.buffer, tensor.offset), layout)) is not None:
-            return tensor, buffer
-    copy = execute.copy(tensor)
-    return copy, copy.storage.buffer

@@ -121,6 +121,14 @@ def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:
     return rebuilt(value, {key: mapped(child, replace) for key, child in children.items()})
 
 
+def with_tensors(value: Any) -> Any:
+    """`value` with tensors for its arrays. A container without any stays itself, since the function may change it."""
+    if (children := children_of(value)) is None:
+        return as_tensor(value) if is_array(value) else value
+    converted = {key: with_tensors(child) for key, child in children.items()}
+    return value if all(converted[key] is child for key, child in children.items()) else rebuilt(value, converted)
+
+
 def leaves(value: Any) -> list[Any]:
     children = children_of(value)
     return [value] if children is None else [leaf for child in children.values() for leaf in leaves(child)]

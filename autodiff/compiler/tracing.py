@@ -30,7 +30,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Use
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
-from dispatch.tensor import CapturedStorage, DispatchTensor
+from dispatch.tensor import CapturedStorage, DispatchTensor, fills_storage
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Request:
 
 
 def _environment() -> tuple[Any, ...]:
-    return providers(), default_float(), settings.threads, settings.matmul_precision, settings.deterministic
+    return providers(), default_float(), settings.threads, settings.deterministic
 
 
 class _Capture(Capture):
@@ -228,8 +228,7 @@ class Trace:
 
     def _is_own(self, grad: Tensor) -> bool:
         storage = grad.storage
-        whole = grad.layout.contiguous and grad.layout.size == storage.layout.size
-        return whole and isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
+        return fills_storage(grad) and isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
 
     def _survivors(self) -> list[CapturedStorage]:
         """The captured storages that something unseen still holds, such as a cache of masks."""

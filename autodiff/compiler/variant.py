@@ -7,12 +7,12 @@ from typing import Any
 from autodiff import changes
 from autodiff.autograd import grads
 from autodiff.compiler.outputs import tensor_of
+from autodiff.compiler.passing import buffer_of, write_back
 from autodiff.compiler.reach.sharing import SoleOwner
-from autodiff.compiler.replays import buffer_of, unfused
+from autodiff.compiler.replays import unfused
 from autodiff.compiler.structure import Parts
 from autodiff.compiler.tracing import Trace
 from autodiff.tensor_class import Tensor
-from dispatch import execute
 from dispatch.errors import KernelError
 from dispatch.plan.replay import Replay
 from dispatch.tensor import Clock, Storage, new_tensor
@@ -32,6 +32,7 @@ class Variant:
         self._state = capture.state
         self._written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
         self._written_state = {storage for storage, node in capture.state.items() if node in graph.updates}
+        self._row_major = capture.row_major_arguments
         self._owners = [SoleOwner(tensor) for tensor in capture.given_data]
         self._layouts = [node.layout for node in graph.results]
         self._clock = clock if self._written_state else Clock()
@@ -75,6 +76,9 @@ class Variant:
         if self._grads_passed:
             passed: list[Any] = [grads.stored(tensor_of(owner, given)) for owner in self._grads_passed]
             given = given + passed
+        for n in self._row_major:
+            if not given[n].layout.contiguous:
+                return None
         if self._written_arguments:
             storages = [tensor.storage for tensor in given]
             shared = len(set(storages)) < len(storages)
@@ -103,10 +107,8 @@ class Variant:
             results = self._launch(buffers)
         except KernelError as error:
             results = self._recover(error, buffers)
-        for n in self._written_arguments:
-            arguments[n].storage.writes += 1
-            if arguments[n] is not given[n]:
-                execute.write(given[n], arguments[n])
+        if self._written_arguments:
+            write_back(self._written_arguments, given, arguments)
         outputs = [output.make(given, arguments, results) for output in trace.outputs]
         if not self._loan.intact:
             for tensor, lent in self._lent:

@@ -14,6 +14,7 @@ from dispatch.backend import RawLauncher
 from dispatch.devices import Device
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, GradientError
 from dispatch.registry import backend_for
+from dispatch.tensor import fills_storage
 
 _LANGUAGES = ("c", "cuda", "opencl")
 
@@ -41,7 +42,7 @@ class RawKernel:
         device = self._check(arguments, grid, block)
         if device not in self._launchers:
             self._launchers[device] = backend_for(device).raw_launcher(self.source, self.entry)
-        passed = [execute.copy(x) if isinstance(x, Tensor) and not _is_whole(x) else x for x in arguments]
+        passed = [execute.copy(x) if isinstance(x, Tensor) and not fills_storage(x) else x for x in arguments]
         self._launchers[device]([x.storage.buffer if isinstance(x, Tensor) else x for x in passed], grid, block)
         for position in self.writes:
             passed[position].storage.writes += 1
@@ -71,10 +72,9 @@ class RawKernel:
             )
         if mode.enabled and any(arguments[position].requires_grad for position in tensors):
             raise GradientError(f"{self.entry} has no gradient; call it inside an autograd.Function, or under no_grad")
+        for position in self.writes:
+            if refusal := arguments[position].storage.refusal:
+                raise ArgumentError(f"{self.entry}: {refusal}")
         if grid < 1 or block < 1:
             raise ArgumentError(f"{self.entry}: grid and block must be 1 or more, not {grid} and {block}")
         return device
-
-
-def _is_whole(tensor: Tensor) -> bool:
-    return tensor.layout.contiguous and tensor.layout.size == tensor.storage.layout.size

@@ -9,7 +9,8 @@ from typing import Any
 
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
-from autodiff.compiler.replays import Turn, buffer_of, built
+from autodiff.compiler.passing import buffer_of, view_of_argument, write_back
+from autodiff.compiler.replays import Turn, built
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.exporting import SaveablePlan
@@ -77,18 +78,16 @@ class LoadedPlan:
             self._feed()
             self._clock.ticks += 1
             buffers = self._replay([buffer for _, buffer in passed])
-        for n in self._written_arguments:
-            passed[n][0].storage.writes += 1
-            if passed[n][0] is not given[n]:
-                execute.write(given[n], passed[n][0])
-        results = [Storage(buffer, node.layout) for buffer, node in zip(buffers, contents.graph.results)]
-        homes = [(x.storage, x.offset) for x, _ in passed] + [(storage, 0) for storage in results + self._state]
+        arguments = [tensor for tensor, _ in passed]
+        write_back(self._written_arguments, given, arguments)
+        others = [Storage(buffer, node.layout) for buffer, node in zip(buffers, contents.graph.results)] + self._state
 
         def made(leaf: Any) -> Any:
             if not isinstance(leaf, Slot):
                 return leaf
-            storage, start = homes[leaf.position]
-            return new_tensor(storage, leaf.layout, start + leaf.offset)
+            if leaf.position < len(given):
+                return view_of_argument(given[leaf.position], arguments[leaf.position], leaf.layout, leaf.offset)
+            return new_tensor(others[leaf.position - len(given)], leaf.layout, leaf.offset)
 
         return structure.mapped(contents.result, made)
 

@@ -19,7 +19,7 @@ from dispatch.errors import CaptureError
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
-from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor
+from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
@@ -72,6 +72,8 @@ class Capture:
         self._writes_before: dict[Storage, int] = {}
         self.given_data: list[DispatchTensor] = []  # the real tensors whose `.data` was set
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
+        self.row_major_arguments: set[int] = set()  # the positions of those whose strides decide where a write goes
+        self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
 
     def _tensor(self, node: Node) -> Any:
         self.nodes.append(node)
@@ -127,13 +129,21 @@ class Capture:
 
     def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
         storage, old = target.storage, self.use(target).node
-        if target.layout.contiguous and target.layout.size == storage.layout.size:
+        if storage in self._reshaped:
+            self.row_major_arguments.add(self._reshaped[storage])
+        if fills_storage(target):
             self.values[storage] = self.contents(execute.copy(source).storage)
         elif target.layout.size:
             call = P.splice.check((storage.layout, source.layout), (target.layout.strides, target.offset))
             self.values[storage] = self.contents(
                 self._tensor(computed(call, [Use(old), self.use(source)], user_line())).storage
             )
+
+    def reshaped(self, source: DispatchTensor, result: DispatchTensor) -> None:
+        """Note a result that is a view or a copy, as strides decide. An argument's may differ from its stand-in's."""
+        if source.storage in self.arguments:
+            self._reshaped[source.storage] = list(self.arguments).index(source.storage)
+            self._reshaped[result.storage] = self._reshaped[source.storage]
 
     def is_real(self, tensor: DispatchTensor) -> bool:
         """Whether a tensor exists outside the capture."""

@@ -24,6 +24,7 @@ _CLOCKS = {
     *(f"{name}{unit}" for name in ("time", "monotonic", "perf_counter", "process_time") for unit in ("", "_ns")),
     *("datetime.now", "datetime.utcnow", "datetime.today", "date.today"),
 }
+_PLAIN_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__", "globals", "eval"}
 
 
@@ -129,11 +130,13 @@ def _counts_up(following: list[dis.Instruction]) -> bool:
 
 
 def _second_argument(following: list[dis.Instruction]) -> str | None:
-    """The `"name"` of `getattr(a.b, "name")`. None if it is computed."""
-    rest = [i for i in following[1:] if i.opname != "LOAD_ATTR"]
-    spelled = len(rest) > 1 and rest[0].opname == "LOAD_CONST" and isinstance(rest[0].argval, str)
-    computed = any(i.opname.startswith(("FORMAT", "BINARY_OP", "BUILD_STRING")) for i in rest[1:4])
-    return rest[0].argval if spelled and not computed else None
+    """The `"name"` of `getattr(a.b, "name")` or `getattr(a.b, "name", plain)`. None for any other form."""
+    rest = [i for i in itertools.dropwhile(lambda i: i.opname == "LOAD_ATTR", following[1:]) if i.opname != "PRECALL"]
+    if len(rest) < 2 or rest[0].opname != "LOAD_CONST" or not isinstance(rest[0].argval, str):
+        return None
+    has_default = rest[1].opname in _PLAIN_LOADS
+    calls = [(i.opname, i.argval) for i in rest[1 + has_default :]][:1]
+    return rest[0].argval if calls == [("CALL", 2 + has_default)] else None
 
 
 class Ran:

@@ -98,7 +98,10 @@ def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor
 
 def contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """This tensor if it is row-major, and otherwise a copy that is."""
-    return self if self.layout.contiguous else clone(self)
+    result = self if self.layout.contiguous else clone(self)
+    if execute.active.capture is not None:
+        execute.active.capture.reshaped(self, result)
+    return result
 
 
 def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -135,9 +137,26 @@ def _shared_layout(array: np.ndarray) -> Layout | None:
     return layout_of(array.shape, dtypes.as_dtype(array.dtype), CPU, strides)
 
 
+class _Arrays(threading.local):
+    as_tensors = False
+
+
+_arrays = _Arrays()
+
+
+@contextmanager
+def arrays_as_tensors() -> Iterator[None]:
+    """For a compiled function that runs eagerly. As under capture, it is given its NumPy arguments as tensors."""
+    outer, _arrays.as_tensors = _arrays.as_tensors, True
+    try:
+        yield
+    finally:
+        _arrays.as_tensors = outer
+
+
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A CPU tensor that shares an array's memory. A read-only, reversed or byte-swapped array is copied."""
-    if isinstance(ndarray, DispatchTensor) and execute.active.capture is not None:
+    if isinstance(ndarray, DispatchTensor) and (execute.active.capture is not None or _arrays.as_tensors):
         return ndarray  # a compiled function is given its NumPy arguments as tensors
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")

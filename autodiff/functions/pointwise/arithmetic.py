@@ -40,7 +40,9 @@ def _scaled(input: Operand, other: Operand, alpha: Operand) -> Operand:
     dtype = result_type(input, other)
     if not isinstance(alpha, DispatchTensor) and result_type(alpha).category > dtype.category:
         raise DTypeError(f"alpha={alpha} cannot scale {dtype.name} operands; convert them with .float()")
-    return (other.to(dtype) if isinstance(other, DispatchTensor) and other.ndim else other) * alpha
+    if isinstance(other, DispatchTensor):
+        return other.to(dtype if other.ndim else dtype.computed) * alpha
+    return other * alpha
 
 
 def add(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
@@ -69,11 +71,14 @@ def positive(input: Tensor) -> Tensor:
 
 
 def _divided(primitive: P.Primitive, input: Operand, other: Operand) -> Tensor:
-    if not result_type(input, other).is_floating_point:
+    """The divisor is checked in the dtype that divides, where 256 may be 0."""
+    if not (dtype := result_type(input, other)).is_floating_point:
         if isinstance(other, DispatchTensor):
-            apply(P.check_divisor, (other,))
-        elif other == 0:
-            raise DivisionByZeroError("integer division by zero; divide floats to get inf or NaN")
+            apply(P.check_divisor, (other.to(dtype),))
+        elif dtypes.convert_scalar(execute.as_number(other, primitive.name), dtype) == 0:
+            raise DivisionByZeroError(
+                f"integer division by zero ({other} as {dtype.name}); divide floats to get inf or NaN"
+            )
     return apply(primitive, (input, other))
 
 

@@ -42,7 +42,10 @@ def _reshaping(input: Layout, shape: Shape) -> tuple[tuple[Shape], bool]:
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view in another shape if the strides allow one, else a copy."""
     attrs, viewable = _reshaping(input.layout, as_ints(sizes, shape))
-    return apply_view(P.reshape, input if viewable else input.clone(), attrs)
+    source = input if viewable else input.clone()
+    if execute.active.capture is not None:
+        execute.active.capture.reshaped(input, source)
+    return apply_view(P.reshape, source, attrs)
 
 
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Tensors that share memory across the edge of a compiled function."""
 
 import collections
+import types
 import warnings
 
 import numpy as np
@@ -80,3 +81,78 @@ def test_a_write_through_from_numpy_is_refused():
     total = np.zeros(2, np.float32)
     with pytest.raises(ad.ArgumentError, match="cannot write to a NumPy array"):
         ad.compile(lambda x: ad.from_numpy(total).add_(x))(ad.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.contiguous().add_(1), 0),
+        (lambda x: x.reshape(-1).add_(1), 0),
+        (lambda x: x.t().reshape(-1).add_(1), 6),
+    ],
+)
+def test_strides_decide_whether_a_write_reaches_an_argument(function, expected):
+    whole, compiled = ad.zeros(2, 3), ad.compile(function)
+    for _ in range(3):
+        compiled(ad.zeros(3, 2))
+    with pytest.warns(UserWarning, match="may share memory"):
+        compiled(whole.t())
+    assert whole.sum() == expected
+
+
+def test_a_view_of_an_argument_writes_through_or_refuses(device):
+    whole, first_row = ad.ones(3, 2, device=device), ad.compile(lambda x: x[0])
+    first_row(whole[1:]).zero_()
+    assert whole.tolist() == [[1, 1], [0, 0], [1, 1]]
+    with pytest.raises(ad.ArgumentError, match="a write would be lost"):
+        first_row(whole.t()).zero_()
+
+
+@pytest.mark.parametrize("holder", ["attribute", "item"])
+def test_a_count_in_a_tensor_follows_a_new_tensor(holder):
+    state = types.SimpleNamespace(count=ad.zeros(()))
+    items = vars(state)
+
+    def by_attribute():
+        state.count += 1
+
+    def by_item():
+        items["count"] += 1
+
+    tick = ad.compile(by_attribute if holder == "attribute" else by_item)
+    for _ in range(4):
+        tick()
+    old, state.count = state.count, ad.zeros(())
+    tick()
+    assert (old.item(), state.count.item()) == (4, 1)
+
+
+def test_getattr_is_guarded_however_it_is_spelled():
+    config = types.SimpleNamespace(scale=1.0, w0=1.0)
+    configs, number = {"train": config}, 0
+    functions = [
+        ad.compile(lambda x: x * getattr(configs["train"], "scale", 1.0)),
+        ad.compile(lambda x: x * getattr(config, "w{}".format(number))),  # noqa: UP032
+        ad.compile(lambda x: x * getattr(config, "scale", 1.0)),
+    ]
+    for _ in range(4):
+        assert [function(ad.ones(())).item() for function in functions] == [1, 1, 1]
+    config.scale = config.w0 = 3.0
+    assert [function(ad.ones(())).item() for function in functions] == [3, 3, 3]
+
+
+def test_a_backward_that_would_fail_eagerly_still_does():
+    weight = ad.ones(2, requires_grad=True)
+    spoiled = ad.compile(lambda x: (x * weight).exp().add_(1))(ad.ones(2))
+    with pytest.raises(ad.GradientError, match="changed in place"):
+        (spoiled.sum() + weight.sum()).backward()
+
+
+def test_a_call_that_runs_eagerly_takes_arrays_and_changes_its_own_list():
+    def function(array, log):
+        log.append(1)
+        return ad.from_numpy(array) * 2
+
+    with pytest.warns(UserWarning, match="running eagerly"):
+        assert ad.compile(function)(np.ones(2), log := []).tolist() == [2, 2]
+    assert log == [1]

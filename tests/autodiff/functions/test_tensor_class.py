@@ -73,3 +73,10 @@ def test_default_dtype_and_device(device):
         ad.set_default_dtype(ad.float32)
         ad.set_default_device(None)
     assert {(x.dtype, x.device) for x in made} == {(ad.float16, device)}
+
+
+def test_the_version_moves_with_a_write_through_a_view():
+    x = ad.zeros(2)
+    before = x._version
+    x[0].add_(1)
+    assert x._version > before

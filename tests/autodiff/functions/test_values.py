@@ -92,3 +92,14 @@ def test_narrow_scatter_add_does_not_stall():
 def test_long_cumsum_goes_by_blocks():
     values = np.arange(2 * 3001).reshape(3001, 2)
     np.testing.assert_array_equal(ad.tensor(values).cumsum(0), values.cumsum(0))
+
+
+@pytest.mark.parametrize("divisor", [256, ad.tensor(256)], ids=["number", "tensor"])
+def test_a_divisor_that_wraps_to_zero_is_zero(divisor):
+    with pytest.raises(ZeroDivisionError):
+        ad.tensor([200], dtype=ad.uint8) % divisor
+
+
+def test_alpha_scales_a_0d_operand_in_the_results_dtype():
+    assert ad.ones(1).add(ad.tensor(200, dtype=ad.uint8), alpha=2).tolist() == [401]
+    assert ad.zeros(1, dtype=ad.float64).add(ad.tensor(1.0), alpha=0.1).tolist() == [0.1]

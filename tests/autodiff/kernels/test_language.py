@@ -113,6 +113,12 @@ def test_raw_kernels_of_one_name_are_kept_apart(device):
     assert y.T.tolist() == [[0, 3, 6, 9, 12, 15], [3, 4, 5, 6, 7, 8]]
 
 
+def test_a_raw_kernel_does_not_write_to_a_view_that_is_a_copy(device):
+    x, (kernel, launch) = ad.zeros(2, 3, device=device), raw_for(device, "+")
+    with pytest.raises(ad.ArgumentError, match="a write would be lost"):
+        kernel(x, x.t().view(-1), np.float32(1), **launch)
+
+
 def test_a_raw_kernel_is_refused_before_a_compiler_sees_the_wrong_language(device):
     wrong = ad.RawKernel("not a program", "f", language="cuda" if device.type != "cuda" else "c", writes=[0])
     with pytest.raises(ad.DeviceError, match="is written in"):

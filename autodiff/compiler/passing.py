@@ -1,0 +1,43 @@
+"""How a call's tensors reach a plan, which takes row-major buffers, and how its writes and views reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.layout import Layout
+from dispatch.registry import backend_for
+from dispatch.tensor import fills_storage, new_tensor
+
+_HIDDEN_COPY = "a compiled function made this view of a strided argument's copy, so a write would be lost; .clone() it"
+
+
+def buffer_of(tensor: Tensor) -> tuple[Tensor, Any]:
+    """A buffer with the tensor's elements in row-major order, and the tensor that it belongs to: this or a copy."""
+    layout, storage = tensor.layout, tensor.storage
+    if fills_storage(tensor):
+        return tensor, storage.buffer
+    if layout.contiguous:
+        buffer = backend_for(layout.device).alias((storage.buffer, tensor.offset), layout)
+        if buffer is not None:
+            return tensor, buffer
+    copy = execute.copy(tensor)
+    return copy, copy.storage.buffer
+
+
+def write_back(positions: Iterable[int], given: Sequence[Tensor], passed: Sequence[Tensor]) -> None:
+    """After a plan has written to these of the tensors that it was passed."""
+    for n in positions:
+        passed[n].storage.writes += 1
+        if passed[n] is not given[n]:
+            execute.write(given[n], passed[n])
+
+
+def view_of_argument(given: Tensor, passed: Tensor, layout: Layout, offset: int) -> Tensor:
+    """A result that the plan describes as a view of its row-major argument."""
+    if given.layout.contiguous:
+        return new_tensor(given.storage, layout, given.offset + offset)
+    passed.storage.refusal = _HIDDEN_COPY
+    return new_tensor(passed.storage, layout, offset)
