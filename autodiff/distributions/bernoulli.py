@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import autodiff as ad
-from autodiff.distributions.distribution import Distribution, broadcast_all, inside_unit, one_of
+from autodiff.distributions.distribution import Distribution, broadcast_all, inside_unit, one_of, recorded
 from autodiff.nn.functional import binary_cross_entropy_with_logits
 from autodiff.tensor_class import Tensor
 
@@ -21,7 +21,7 @@ class Bernoulli(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         (given,) = broadcast_all(one_of("Bernoulli", probs, logits))
-        super().__init__(given.shape, validate_args)
+        super().__init__(given.shape, validate_args=validate_args)
         if probs is None:
             self.logits = given
             self._require(lambda: given == given, "logits must not be NaN")
@@ -30,10 +30,12 @@ class Bernoulli(Distribution):
             self._require(lambda: (given >= 0) & (given <= 1), "probs must be in [0, 1]")
 
     @cached_property
+    @recorded
     def probs(self) -> Tensor:
         return self.logits.sigmoid()
 
     @cached_property
+    @recorded
     def logits(self) -> Tensor:
         probs = inside_unit(self.probs)
         return probs.log() - (-probs).log1p()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import autodiff as ad
-from autodiff.distributions.distribution import Distribution, inside_unit, one_of
+from autodiff.distributions.distribution import Distribution, inside_unit, one_of, recorded
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ShapeError
 
@@ -21,7 +21,7 @@ class Categorical(Distribution):
         given = one_of("Categorical", probs, logits)
         if not given.ndim:
             raise ShapeError(f"Categorical: expected a last dimension of classes, got a {given.layout}")
-        super().__init__(given.shape[:-1], validate_args)
+        super().__init__(given.shape[:-1], validate_args=validate_args)
         self.param_shape = given.shape
         if probs is None:
             self.logits = given.log_softmax(-1)
@@ -31,10 +31,12 @@ class Categorical(Distribution):
             self._require(lambda: self.probs >= 0, "probs must be finite, not negative and not all 0")
 
     @cached_property
+    @recorded
     def probs(self) -> Tensor:
         return self.logits.exp()
 
     @cached_property
+    @recorded
     def logits(self) -> Tensor:
         return inside_unit(self.probs).log()
 

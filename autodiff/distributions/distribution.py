@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +20,10 @@ class Distribution:
     event_shape = Size(())
     _validate_args = True
 
-    def __init__(self, batch_shape: Sequence[int] = (), validate_args: bool | None = None) -> None:
-        self.batch_shape = Size(batch_shape)
+    def __init__(
+        self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
+    ) -> None:
+        self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
 
@@ -67,6 +70,17 @@ def broadcast_all(*values: Any) -> Sequence[Tensor]:
     options: dict[str, Any] = {} if like is None else {"device": like.device}
     options["dtype"] = like.dtype if like is not None and like.dtype.is_floating_point else ad.get_default_dtype()
     return ad.broadcast_tensors(*[v if isinstance(v, Tensor) else ad.full((), v, **options) for v in values])
+
+
+def recorded(compute: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+    """For a value that is cached: a later reader may want its gradient, even if the first one does not."""
+
+    @functools.wraps(compute)
+    def with_gradient(self: Any) -> Tensor:
+        with ad.inference_mode(False):  # unlike `enable_grad`, this also records inside inference mode
+            return compute(self)
+
+    return with_gradient
 
 
 def one_of(name: str, probs: Any, logits: Any) -> Any:

@@ -19,7 +19,7 @@ class Normal(Distribution):
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, validate_args)
+        super().__init__(self.loc.shape, validate_args=validate_args)
         self._require(lambda: (self.scale > 0) & (self.loc == self.loc), "scale must be positive, and loc not NaN")
 
     @property

@@ -80,3 +80,23 @@ def test_bad_arguments_are_named(build, message):
 
 def test_checks_can_be_turned_off():
     assert math.isnan(Normal(0, -1, validate_args=False).entropy().item())
+
+
+@pytest.mark.parametrize("mode", [ad.no_grad, ad.inference_mode])
+@pytest.mark.parametrize("given", ["probs", "logits"])
+@pytest.mark.parametrize("kind", [Bernoulli, Categorical])
+def test_a_first_use_without_gradients_loses_none_later(kind, given, mode):
+    used, fresh = (ad.tensor([0.1, 0.3, 0.6], requires_grad=True) for _ in range(2))
+    p = kind(**{given: used})
+    with mode():
+        p.log_prob(p.sample())
+    p.entropy().sum().backward()
+    kind(**{given: fresh}).entropy().sum().backward()
+    assert used.grad.tolist() == fresh.grad.tolist()
+
+
+def test_a_subclass_gives_its_batch_and_event_shapes():
+    p = ad.distributions.Distribution((2,), (3,), False)
+    assert (p.batch_shape, p.event_shape, p._validate_args) == ((2,), (3,), False)
+    assert all(pair()[0].event_shape == () for pair in PAIRS.values())
+    Normal(0, -1, False), Uniform(1, 0, False), Bernoulli(2, None, False), Categorical(ad.zeros(2), None, False)
