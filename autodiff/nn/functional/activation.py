@@ -233,14 +233,14 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()
 
 
-def _class_dim(input: Tensor, dim: int | None) -> int:
+def _softmax_dim(input: Tensor, dim: int | None) -> int:
     """Without a `dim`, PyTorch takes the channels of images, which come first when there is no batch."""
     return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """Exponentials that sum to one along `dim`."""
-    return input.to(dtype).softmax(_class_dim(input, dim))
+    return input.to(dtype).softmax(_softmax_dim(input, dim))
 
 
 def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
@@ -250,7 +250,7 @@ def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
-    return input.to(dtype).log_softmax(_class_dim(input, dim))
+    return input.to(dtype).log_softmax(_softmax_dim(input, dim))
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:

@@ -10,17 +10,27 @@ from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.nn.functional.dropouts import dropout
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
+from dispatch.devices import DeviceLike
 from dispatch.errors import DTypeError, ShapeError
 from dispatch.layout import broadcast_shapes
+
+
+def future_mask(queries: int, keys: int, device: DeviceLike | None) -> Tensor:
+    """True where a key comes after its query, which causal attention forbids."""
+    return arange(keys, device=device) > arange(queries, device=device).unsqueeze(1)
+
+
+def require_mask_dtype(mask: Tensor) -> None:
+    if mask.dtype is not dtypes.bool and not mask.dtype.is_floating_point:
+        raise DTypeError(f"attention: a mask must be bool or floating, not a {mask.layout}; convert it with .bool()")
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:
     if broadcast_shapes(scores.shape, mask.shape, operation="attention's mask") != scores.shape:
         raise ShapeError(f"attention: a mask {mask.layout} is larger than the scores, {list(scores.shape)}")
+    require_mask_dtype(mask)
     if mask.dtype is dtypes.bool:
         return where(mask, scores, -math.inf)
-    if not mask.dtype.is_floating_point:
-        raise DTypeError(f"attention: a mask must be bool or floating, not a {mask.layout}; convert it with .bool()")
     return scores + mask.to(scores.dtype)
 
 
@@ -34,8 +44,7 @@ def attention_weights(
     if keys == 0:
         return scores
     if is_causal:
-        is_past = arange(keys, device=scores.device) <= arange(queries, device=scores.device).unsqueeze(1)
-        scores = where(is_past, scores, -math.inf)
+        scores = where(future_mask(queries, keys, scores.device), -math.inf, scores)
     if mask is None:
         return scores.softmax(-1)
     scores = _masked(scores, mask)

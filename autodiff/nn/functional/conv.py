@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from autodiff.functions.shapes import pad_dims
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_choice, require_images, require_shape
-from autodiff.nn.functional.convolution import Geometry, convolve, convolve_transposed
+from autodiff.nn.functional.windows import Geometry, convolve, convolve_transposed
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Shape

@@ -14,7 +14,7 @@ from autodiff.functions.creation import arange, full, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dims
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_images, widened
-from autodiff.nn.functional.convolution import windows
+from autodiff.nn.functional.windows import windows
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar

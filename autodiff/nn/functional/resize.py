@@ -12,7 +12,7 @@ from autodiff.functions.creation import tensor
 from autodiff.functions.shapes import cat, pad_dims
 from autodiff.nn.functional import pooling
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_choice, require_images, widened
-from autodiff.nn.functional.convolution import windows
+from autodiff.nn.functional.windows import windows
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 from dispatch.layout import Shape, replaced

@@ -34,6 +34,7 @@ from autodiff.nn.modules.activation import (
     Tanhshrink,
     Threshold,
 )
+from autodiff.nn.modules.attention import MultiheadAttention
 from autodiff.nn.modules.batchnorm import (
     BatchNorm1d,
     BatchNorm2d,
@@ -114,7 +115,6 @@ from autodiff.nn.modules.resize import (
 )
 from autodiff.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from autodiff.nn.modules.transformer import (
-    MultiheadAttention,
     Transformer,
     TransformerDecoder,
     TransformerDecoderLayer,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import textwrap
 from collections import OrderedDict
@@ -246,9 +247,16 @@ class Module:
     # Devices and dtypes
 
     @no_grad()
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert the parameters and buffers. A descendant that overrides this method converts its own part."""
+        plain, overriding = _split_at_overrides(self) if recurse else ([self], [])
+        tensors = dict.fromkeys(x for module in plain for x in (*module.parameters(False), *module.buffers(False)))
         # All are converted before any is replaced, so that a refusal leaves the module whole.
-        for tensor, converted in [(x, fn(x)) for x in dict.fromkeys((*self.parameters(), *self.buffers()))]:
+        conversions = [(x, fn(x)) for x in tensors]
+        with _undone_on_error([module for top in overriding for module in top.modules()]):
+            for module in overriding:
+                module._apply(fn)
+        for tensor, converted in conversions:
             tensor.data = converted
         return self
 
@@ -364,6 +372,36 @@ class Module:
         if self._modules or len(lines) > 1:
             body = f"\n{textwrap.indent(body, '  ')}\n"
         return f"{type(self).__name__}({body})"
+
+
+def _split_at_overrides(root: Module) -> tuple[list[Module], list[Module]]:
+    """The modules that `root._apply` converts itself, and the topmost ones below it with an `_apply` of their own."""
+    plain, seen = [root], {root}
+    overriding: list[Module] = []
+    for module in plain:  # which grows meanwhile
+        for child in module.children():
+            if child not in seen:
+                seen.add(child)
+                (plain if type(child)._apply is Module._apply else overriding).append(child)
+    return plain, overriding
+
+
+@contextlib.contextmanager
+def _undone_on_error(modules: list[Module]) -> Iterator[None]:
+    """If the block raises, the modules get back their tensors, and those their values and gradients."""
+    held = [(module, name, x) for module in modules for name, x in vars(module).items() if isinstance(x, Tensor)]
+    gradients = [(x, x.grad) for _, _, x in held if x.is_leaf and x.grad is not None]
+    values = [(x, x.data) for x in (*(x for _, _, x in held if x.is_leaf), *(grad for _, grad in gradients))]
+    try:
+        yield
+    except BaseException:
+        for module, name, x in held:
+            setattr(module, name, x)
+        for x, data in values:
+            x.data = data
+        for x, grad in gradients:
+            x.grad = grad
+        raise
 
 
 def _joined(path: str, name: str) -> str:

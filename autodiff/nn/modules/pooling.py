@@ -16,17 +16,20 @@ class _Pool(Module):
     """Passes its settings, by name, to the function."""
 
     _function: ClassVar[Callable[..., Any]]
+    _arguments: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
         if getattr(self, "stride", 0) is None:
             self.stride = self.kernel_size
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, **{name: getattr(self, name) for name in self._shown})
+        return type(self)._function(input, **{name: getattr(self, name) for name in self._arguments})
 
 
 @settings
 class _MaxPoolNd(_Pool):
+    _arguments = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
+
     kernel_size: Sizes
     stride: Sizes | None = None
     padding: Sizes = 0
@@ -37,6 +40,8 @@ class _MaxPoolNd(_Pool):
 
 @settings
 class _AvgPoolNd(_Pool):
+    _arguments = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
+
     kernel_size: Sizes
     stride: Sizes | None = None
     padding: Sizes = 0
@@ -47,12 +52,16 @@ class _AvgPoolNd(_Pool):
 
 @settings
 class _AdaptiveMaxPoolNd(_Pool):
+    _arguments = ("output_size", "return_indices")
+
     output_size: OutputSize
     return_indices: bool = False
 
 
 @settings
 class _AdaptiveAvgPoolNd(_Pool):
+    _arguments = ("output_size",)
+
     output_size: OutputSize
 
 

@@ -24,4 +24,5 @@ def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
     return lambda value: tuple(value) if isinstance(value, Iterable) else (value,) * n
 
 
+# Layers written for PyTorch import these private names from this module, to spread one size over each dimension.
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +14,30 @@ from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
 
 
-class PackedSequence(NamedTuple):
-    """Sequences without padding: each time step's elements in turn, the longest sequence first."""
+class _PackedFields(NamedTuple):
+    """Apart, since a `NamedTuple` cannot define `__new__`."""
 
     data: Tensor
     batch_sizes: Tensor
-    sorted_indices: Tensor | None = None
-    unsorted_indices: Tensor | None = None
+    sorted_indices: Tensor | None
+    unsorted_indices: Tensor | None
+
+
+class PackedSequence(_PackedFields):
+    """Sequences without padding: each time step's elements in turn, the longest sequence first."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        data: Tensor,
+        batch_sizes: Tensor,
+        sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> Self:
+        if unsorted_indices is None and sorted_indices is not None:
+            unsorted_indices = sorted_indices.argsort()
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **options: Any) -> PackedSequence:
         """With its data moved or converted. `batch_sizes` stays on the CPU."""

@@ -240,3 +240,57 @@ def test_a_mistake_is_named(mistake, error, words):
 def test_a_broadcast_target_warns():
     with pytest.warns(UserWarning, match="broadcast"):
         F.mse_loss(ad.ones(3, 1), ad.ones(3))
+
+
+def test_a_packed_sequence_works_out_the_way_back():
+    sequences = [ad.randn(length, 2) for length in (1, 3, 2)]
+    whole = rnn.pack_sequence(sequences, enforce_sorted=False)
+    packed, layer = rnn.PackedSequence(*whole[:3]), nn.GRU(2, 2)
+    assert packed.unsorted_indices.tolist() == [2, 0, 1]
+    assert [x.tolist() for x in rnn.unpack_sequence(packed)] == [x.tolist() for x in sequences]
+    output, state = layer(packed)
+    assert type(output) is rnn.PackedSequence and state.equal(layer(whole)[1])
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "block", "last"),
+    [
+        (nn.TransformerEncoderLayer, "_sa_block", "self_attn.out_proj"),
+        (nn.TransformerEncoderLayer, "_ff_block", "linear2"),
+        (nn.TransformerDecoderLayer, "_sa_block", "self_attn.out_proj"),
+        (nn.TransformerDecoderLayer, "_mha_block", "multihead_attn.out_proj"),
+        (nn.TransformerDecoderLayer, "_ff_block", "linear2"),
+    ],
+)
+def test_a_transformer_layer_uses_an_overridden_block(kind, block, last, norm_first):
+    def doubled(self, *args, **options):
+        return 2 * getattr(kind, block)(self, *args, **options)
+
+    plain, changed = (k(4, 2, 3, 0.0, norm_first=norm_first) for k in (kind, type("Own", (kind,), {block: doubled})))
+    changed.load_state_dict(plain.state_dict())
+    for parameter in plain.get_submodule(last).parameters():
+        parameter.data.mul_(2)
+    inputs = ad.randn(2 if kind is nn.TransformerDecoderLayer else 1, 3, 1, 4).unbind()
+    assert changed(*inputs).allclose(plain(*inputs), atol=1e-6)
+
+
+def test_what_a_pool_shows_does_not_change_what_it_computes():
+    class Terse(nn.MaxPool1d):
+        _shown = ("kernel_size",)
+
+    assert Terse(2, stride=1)(ad.arange(4.0).view(1, 4)).tolist() == [[1, 2, 3]]
+
+
+def test_the_tuple_helpers_that_ported_layers_import():
+    from autodiff.nn.modules.utils import _pair, _quadruple, _single, _triple
+
+    assert [spread(3) for spread in (_single, _pair, _triple, _quadruple)] == [(3,) * n for n in (1, 2, 3, 4)]
+    assert _pair([1, 2]) == (1, 2)
+
+
+@pytest.mark.parametrize("package", [nn, F])
+def test_all_lists_each_public_name(package):
+    public = {name for name, value in vars(package).items() if name[0] != "_" and callable(value)}
+    assert public == {name for name in package.__all__ if callable(getattr(package, name))}
+    assert "explain_missing" not in public

@@ -218,3 +218,51 @@ def test_containers_refuse_what_they_cannot_hold():
     with pytest.raises(NotImplementedError, match="forward"):
         layers(1)
     assert len(layers) == 1
+
+
+class Caching(nn.Linear):
+    """Converts a tensor that is not registered."""
+
+    def __init__(self):
+        super().__init__(2, 2)
+        self.table, self.calls = ad.rand(2), []
+
+    def _apply(self, fn, recurse=True):
+        super()._apply(fn, recurse)
+        self.table = fn(self.table)
+        self.calls.append(fn)
+        return self
+
+
+def test_a_descendant_that_overrides_apply_is_called_once():
+    child, plain = Caching(), nn.Linear(2, 2)
+    weight = plain.weight = child.weight
+    net = nn.Sequential(plain, nn.Sequential(child), child).double()
+    assert {x.dtype for x in (child.table, *net.parameters())} == {ad.float64} and len(child.calls) == 1
+    assert plain.weight is child.weight is weight
+
+
+def test_an_override_of_apply_can_keep_its_dtype():
+    class Pinned(nn.Linear):
+        def _apply(self, fn):
+            return self
+
+    net = nn.Sequential(nn.Linear(2, 2), Pinned(2, 2)).half()
+    assert [layer.weight.dtype for layer in net] == [ad.float16, ad.float32]
+
+
+def test_an_override_of_apply_that_refuses_leaves_the_module_whole():
+    class Refusing(nn.Module):
+        def _apply(self, fn):
+            raise ValueError("not this")
+
+    def contents():
+        tensors = [net[1].table, *net.parameters(), *(p.grad for p in net.parameters())]
+        return [(x.dtype, x.tolist()) for x in tensors]
+
+    net = nn.Sequential(nn.Linear(2, 2), Caching(), Refusing())
+    net[:2](ad.rand(2)).sum().backward()
+    before = contents()
+    with pytest.raises(ValueError, match="not this"):
+        net.half()
+    assert contents() == before
