@@ -7,7 +7,7 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from autodiff import changes
 from autodiff.tensor_class import Tensor
@@ -40,10 +40,47 @@ class Group(dict[str, Any]):
         return super().items() if execute.active.capture is None else {key: self[key] for key in self}.items()
 
     def __setitem__(self, key: str, value: Any) -> None:
-        execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")
+        _before_change(key)
         super().__setitem__(key, value)
-        if key in _MEMBERS:
-            changes.bump()
+
+    def __delitem__(self, key: str) -> None:
+        _before_change(key)
+        super().__delitem__(key)
+
+    # A dict's own methods would go around the two above.
+
+    def update(self, *others: Any, **settings: Any) -> None:
+        for key, value in dict(*others, **settings).items():
+            self[key] = value
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[override, misc]
+        self.update(other)
+        return self
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def pop(self, key: str, *default: Any) -> Any:
+        if execute.assume(lambda: key in self):
+            _before_change(key)
+        return super().pop(key, *default)
+
+    def popitem(self) -> tuple[str, Any]:
+        if self:
+            _before_change(next(reversed(self)))
+        return super().popitem()
+
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
+
+def _before_change(key: str) -> None:
+    execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")
+    if key in _MEMBERS:
+        changes.bump()
 
 
 def _followed(read: Callable[[], Any], capture: Capture) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff import changes
 from autodiff.optim import lr_scheduler
 from tests.autodiff.optim.test_optimizers import RECIPES, descend, start, values
 
@@ -99,3 +100,36 @@ def test_work_on_the_host_refuses_capture(work, message):
     action = work(start("SGD")[1])
     with pytest.raises(ad.CaptureError, match=message):
         ad.compile(lambda: action())()
+
+
+EDITS = {
+    "update": lambda group, key: group.update({key: group[key]}),
+    "|=": lambda group, key: group.__ior__({key: group[key]}),
+    "setdefault": lambda group, key: group.setdefault("param_names", ["p"]),
+    "pop": lambda group, key: group.pop(key),
+    "del": lambda group, key: group.__delitem__(key),
+    "popitem": lambda group, key: group.popitem(),
+    "clear": lambda group, key: group.clear(),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_every_edit_of_a_group_is_refused_in_a_capture_and_noticed_outside(edit):
+    optimizer = ad.optim.SGD([ad.ones(1, requires_grad=True)], lr=0.5)
+    (group,) = optimizer.param_groups
+    group["params"] = group.pop("params")  # last, for popitem
+    before = dict(group)
+    with pytest.raises(ad.CaptureError, match="between calls"):
+        ad.compile(lambda x: (EDITS[edit](optimizer.param_groups[0], "lr"), x + 1)[1])(ad.ones(1))
+    assert group == before
+    epoch = changes.epoch
+    EDITS[edit](group, "params")
+    assert changes.epoch != epoch
+
+
+def test_a_setting_read_by_setdefault_is_followed():
+    optimizer = ad.optim.SGD([ad.ones(1, requires_grad=True)], lr=0.5)
+    scaled = ad.compile(lambda x: x * optimizer.param_groups[0].setdefault("lr", 9.0))
+    for rate in (0.5, 0.25, 2.0, 4.0):
+        optimizer.param_groups[0].update(lr=rate)
+        assert scaled(ad.ones(1)).item() == rate
