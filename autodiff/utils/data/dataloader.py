@@ -121,6 +121,8 @@ class DataLoader(Generic[Sample]):
             requests: Iterator[Any] = itertools.repeat(None)
         else:
             requests = iter(self.batch_sampler if self._batched else self.sampler)
+            # Workers ask at once, so do the same without them: a lazy sampler draws its seed at the first request.
+            requests = itertools.chain(list(itertools.islice(requests, 1)), requests)
         if self._batched and self.collate_fn is default_collate and (gather := gatherer(self.dataset)):
             return map(gather, requests)  # quicker than a worker could hand it over
         reader = Reader(self.dataset, self.collate_fn, self._batched, self.batch_size, self.drop_last)

@@ -123,3 +123,18 @@ def test_a_dead_or_stuck_worker_is_an_error():
         list(loader_of(Computed(lambda i: os._exit(3))))
     with pytest.raises(RuntimeError, match="timeout"):
         list(loader_of(Computed(lambda i: time.sleep(60)), timeout=0.1))
+
+
+class Lazy(data.Sampler):
+    def __iter__(self):
+        yield from ad.randperm(8).tolist()
+
+
+@pytest.mark.parametrize("order", [{"shuffle": True}, {"sampler": Lazy()}])
+def test_draws_before_the_first_batch_shuffle_alike_with_and_without_workers(order):
+    def seen(workers):
+        ad.manual_seed(0)
+        batches = iter(loader_of(Computed(int), num_workers=workers, **order))
+        return ad.rand(1).item(), listed(batches)
+
+    assert seen(0) == seen(1)
