@@ -21,7 +21,7 @@ from autodiff.train.history import History
 from autodiff.train.randomness import parts_of
 from autodiff.train.run import Run, require
 from autodiff.train.steps import Measure, Steps
-from autodiff.utils.data.sampler import RandomSampler, SequentialSampler, positive
+from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
 
 
 def fit(
@@ -61,15 +61,23 @@ def fit(
     require(out is not None or not (resume or checkpoint_every), "resume and checkpoint_every need a folder as out")
     plateau = isinstance(scheduler, ReduceLROnPlateau)
     require(not plateau or schedule_every == "epoch", "ReduceLROnPlateau needs schedule_every='epoch'")
+    if plateau:
+        require(
+            scheduler.mode == mode, f"ReduceLROnPlateau has mode={scheduler.mode!r}, but {monitor} has mode={mode!r}"
+        )
     for name, count in {"epochs": epochs, "patience": patience, "checkpoint_every": checkpoint_every}.items():
         if count is not None or name == "epochs":
             positive(count, f"fit: {name}")
 
     folder = None if out is None else Folder(out, dict(config or {}))
-    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder)
+    goal = f"monitor={monitor!r} and mode={mode!r}"
+    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal)
     run.start(folder.last() if folder and resume else None)
     history = run.history
-    with _training(model, run.loaders) as set_mode, _bar(train_loader, epochs, run, progress) as bar:
+    # The patience may differ from the saved run's. An epoch that was begun is finished in any case.
+    history.stopped_early = not run.step and _out_of_patience(history, patience)
+    _warn_of_shared_data(run.loaders)
+    with _mode_switch(model) as set_mode, _unpadded(run.loaders), _bar(train_loader, epochs, run, progress) as bar:
         while len(history) < epochs and not history.stopped_early:
             bar.set_description(f"epoch {len(history) + 1}/{epochs}", refresh=False)
             set_mode(True)
@@ -80,8 +88,10 @@ def fit(
             bar.set_postfix(run.shown, refresh=False)
             history.rows.append({**row, "seconds": round(time.perf_counter() - run.started, 3)})
             _judge(history, monitor, mode, patience)
-            if scheduler is not None and schedule_every == "epoch":
-                scheduler.step(*[row[monitor]] * plateau)
+            if plateau:
+                scheduler.step(row[monitor])
+            elif scheduler is not None and schedule_every == "epoch":
+                scheduler.step()
             run.end_epoch()
     return history
 
@@ -91,24 +101,49 @@ def _judge(history: History, monitor: str, mode: str, patience: int | None) -> N
     scores = [value if mode == "min" else -value for value in history[monitor]]
     if scores[-1] < (math.inf if history.best_epoch is None else scores[history.best_epoch - 1]):
         history.best_epoch = len(history)
-    history.stopped_early = patience is not None and len(history) - (history.best_epoch or 0) >= patience
+    history.stopped_early = _out_of_patience(history, patience)
+
+
+def _out_of_patience(history: History, patience: int | None) -> bool:
+    return patience is not None and len(history) - (history.best_epoch or 0) >= patience
+
+
+def _reads_everything(loader: Any) -> bool:
+    """A sampler of another kind may be giving each rank its own share."""
+    sampler = getattr(loader, "batch_sampler", None)
+    if sampler is None:
+        sampler = getattr(loader, "sampler", None)
+    while isinstance(sampler, BatchSampler):
+        sampler = sampler.sampler
+    return isinstance(sampler, RandomSampler | SequentialSampler | WeightedRandomSampler)
+
+
+def _warn_of_shared_data(loaders: list[Any]) -> None:
+    if world().size > 1 and world().rank == 0 and any(map(_reads_everything, loaders)):
+        warnings.warn("fit: every rank reads all of a loader's data; give it a DistributedSampler", stacklevel=3)
 
 
 @contextlib.contextmanager
-def _training(model: Module, loaders: list[Any]) -> Iterator[Callable[[bool], Any]]:
-    """Gives a switch between training and evaluating, and puts back what the run changes.
+def _unpadded(loaders: list[Any]) -> Iterator[None]:
+    """A repeated sample would count twice, and uneven batches are no trouble here."""
+    parts = [part for loader in loaders for part in parts_of(loader)]
+    padded = [part for part in parts if isinstance(part, DistributedSampler) and part.pad]
+    try:
+        for sampler in padded:
+            sampler.pad = False
+        yield
+    finally:
+        for sampler in padded:
+            sampler.pad = True
+
+
+@contextlib.contextmanager
+def _mode_switch(model: Module) -> Iterator[Callable[[bool], Any]]:
+    """Gives a switch between training and evaluating, and puts the modes back afterwards.
 
     In a model that is training, a part in evaluation mode, such as a frozen batch norm, stays so.
     """
     modes = [(module, module.training) for module in model.modules()]
-    parts = [part for loader in loaders for part in parts_of(loader)]
-    padded = [part for part in parts if isinstance(part, DistributedSampler) and part.pad]
-    if (
-        world().size > 1
-        and any(isinstance(part, RandomSampler | SequentialSampler) for part in parts)
-        and not world().rank
-    ):
-        warnings.warn("fit: every rank reads all of a loader's data; give it a DistributedSampler", stacklevel=4)
 
     def restore_modes() -> None:
         for module, training in modes:
@@ -118,13 +153,9 @@ def _training(model: Module, loaders: list[Any]) -> Iterator[Callable[[bool], An
         restore_modes() if training and modes[0][1] else model.train(training)
 
     try:
-        for sampler in padded:  # a repeated sample would count twice, and uneven batches are no trouble here
-            sampler.pad = False
         yield set_mode
     finally:
         restore_modes()
-        for sampler in padded:
-            sampler.pad = True
 
 
 def _bar(loader: Any, epochs: int, run: Run, progress: bool | None) -> Any:

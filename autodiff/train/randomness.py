@@ -15,9 +15,13 @@ _BLOCKS_PER_RANK = 1 << 44
 
 def parts_of(loader: Any) -> Iterator[Any]:
     """A loader and the samplers inside it, each once."""
-    batch_sampler = getattr(loader, "batch_sampler", None)
-    found = loader, batch_sampler, getattr(loader, "sampler", None), getattr(batch_sampler, "sampler", None)
-    return iter({id(part): part for part in found if part is not None}.values())
+    parts = [loader]
+    for part in parts:  # which grows meanwhile
+        for name in ("batch_sampler", "sampler"):
+            inner = getattr(part, name, None)
+            if inner is not None and not any(inner is known for known in parts):
+                parts.append(inner)
+    return iter(parts)
 
 
 def separate(rank: int) -> None:

@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from autodiff.autograd import trees
+from autodiff.autograd import no_grad, trees
 from autodiff.distributed.collectives import broadcast, broadcast_state, gathered, in_lockstep
 from autodiff.distributed.world import world
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
 from autodiff.train.checkpoints import Folder
 from autodiff.train.history import History
 from autodiff.train.randomness import Randomness, parts_of, separate
@@ -27,6 +28,24 @@ def require(holds: bool, problem: str) -> None:
         raise ArgumentError(f"fit: {problem}")
 
 
+class _OutsideParameters:
+    """What the optimizer trains beside the model, such as a loss's temperature. No other state dict has its values."""
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        inside = set(model.parameters())
+        self.tensors = [p for group in optimizer.param_groups for p in group["params"] if p not in inside]
+
+    def state_dict(self) -> list[Tensor]:
+        return [p.detach() for p in self.tensors]
+
+    @no_grad()
+    def load_state_dict(self, saved: list[Tensor]) -> None:
+        old, new = ([list(x.shape) for x in tensors] for tensors in (saved, self.tensors))
+        require(old == new, f"the optimizer's parameters outside the model had the shapes {old}, and now have {new}")
+        for p, values in zip(self.tensors, saved):
+            p.copy_(values)
+
+
 class Run:
     """A position in training, and all that is needed to go on from it."""
 
@@ -39,9 +58,12 @@ class Run:
         train_loader: Any,
         val_loader: Any,
         folder: Folder | None,
+        goal: str,
     ) -> None:
         self.model, self.optimizer, self.steps, self.folder = model, optimizer, steps, folder
-        self.holders: dict[str, Any] = {"model": model, "optimizer": optimizer}
+        self.goal = goal  # what makes an epoch the best
+        self.outside = _OutsideParameters(model, optimizer)
+        self.holders: dict[str, Any] = {"outside": self.outside, "model": model, "optimizer": optimizer}
         self.holders |= {} if scheduler is None else {"scheduler": scheduler}
         self.loaders = [train_loader] if val_loader is None else [train_loader, val_loader]
         self.history, self.step, self.started = History(), 0, 0.0
@@ -55,9 +77,12 @@ class Run:
             broadcast_state(*self.holders.values())
             separate(job.rank)
             return
+        saved = {"goal": self.goal, "outside": [], **saved}  # a checkpoint of an earlier version lacks these
         ranks = len(saved["random"])
         require(("scheduler" in saved) == ("scheduler" in self.holders), "resume with the scheduler that was saved")
         require(ranks == job.size or not saved["step"], f"the checkpoint is from mid-epoch, so it needs {ranks} ranks")
+        # The weights of earlier epochs are gone, so another best one cannot be picked.
+        require(saved["goal"] == self.goal, f"resume with {saved['goal']}, which chose the checkpoint's best epoch")
         for name, holder in self.holders.items():
             holder.load_state_dict(saved[name])
         self.history, self.step = History(**saved["history"]), saved["step"]
@@ -110,7 +135,7 @@ class Run:
         if world().size > 1:
             parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
             state = [self.optimizer.state.get(p, {}) for p in parameters]
-            for tensor in trees.tensors([self.model.state_dict(), state]):
+            for tensor in trees.tensors([self.model.state_dict(), self.outside.state_dict(), state]):
                 broadcast(tensor)
 
     def end_epoch(self) -> None:
@@ -124,5 +149,6 @@ class Run:
         assert self.folder is not None
         state = {name: holder.state_dict() for name, holder in self.holders.items()}
         state |= {"history": dataclasses.asdict(self.history), "step": self.step, "totals": self.steps.totals}
+        state["goal"] = self.goal
         state["random"] = gathered((self._epoch_random if self.step else None, self._randomness.get()))
         self.folder.save_last(state)

@@ -1,6 +1,7 @@
 """What the ranks of the tests' jobs run: `python -m` this module, with a function's name and its arguments."""
 
 import sys
+import warnings
 
 import pytest
 
@@ -9,7 +10,7 @@ import autodiff.distributed as dist
 import autodiff.nn.functional as F
 from autodiff import nn
 from autodiff.distributed import gradients
-from autodiff.utils.data import DataLoader, DistributedSampler, TensorDataset
+from autodiff.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 from tests.autodiff.train import job
 
 
@@ -63,6 +64,32 @@ def resume(out):
     with pytest.raises(job.Crash):
         job.train(folder, checkpoint_every=1, on_read=job.crash_after(35))
     assert job.bits(*job.train(folder, seed=1, resume=True, checkpoint_every=1)) == unbroken
+
+
+def tempered():
+    dist.all_gather_object(seen := [None, None], job.tempered(seed=dist.get_rank()))
+    assert seen[0] == seen[1]
+
+
+def warned():
+    rows = TensorDataset(ad.ones(4, 1), ad.ones(4, 1))
+    own, weighted = DistributedSampler(rows), WeightedRandomSampler([1] * 4, 4)
+    for reads_all, options in [
+        (True, {}),
+        (True, {"shuffle": True}),
+        (True, {"sampler": weighted}),
+        (True, {"batch_sampler": BatchSampler(weighted, 2, False)}),
+        (False, {"sampler": own}),
+        (False, {"batch_sampler": BatchSampler(own, 2, False)}),
+        (False, {"sampler": BatchSampler(own, 2, False), "batch_size": None}),
+    ]:
+        model = nn.Linear(1, 1)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            ad.train.fit(
+                model, F.mse_loss, ad.optim.SGD(model.parameters()), DataLoader(rows, **options), compile=False
+            )
+        places = [warning.filename for warning in caught if "every rank reads all" in str(warning.message)]
+        assert places == ([__file__] if reads_all and dist.get_rank() == 0 else []), options
 
 
 if __name__ == "__main__":

@@ -73,3 +73,11 @@ def test_the_command(launch, tmp_path, capsys):
     assert main(arguments) == 0
     alone = json.loads(capsys.readouterr().out.splitlines()[-1])["test_accuracy"]
     assert len(lines) == 3 and json.loads(lines[-1])["test_accuracy"] == pytest.approx(alone, abs=0.003)
+
+
+def test_ranks_share_parameters_outside_the_model(launch):
+    launch("tempered")
+
+
+def test_only_a_loader_that_reads_everything_is_warned_of(launch):
+    launch("warned")

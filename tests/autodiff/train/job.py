@@ -43,6 +43,19 @@ def train(out=None, device="cpu", seed=0, on_read=lambda: None, **options):
     return model, ad.train.fit(model, nn.functional.cross_entropy, optimizer, *loaders, out=out, **settings | options)
 
 
+def tempered(out=None, seed=0, shape=(), epochs=4, **options):
+    """The weights, and a learned temperature that only the loss and the optimizer know."""
+    ad.manual_seed(seed)
+    model, temperature = nn.Linear(2, 2), nn.Parameter(ad.rand(shape) + 1)
+    optimizer = ad.optim.Adam([*model.parameters(), temperature], lr=0.1)
+
+    def loss(output, target):
+        return nn.functional.cross_entropy(output / temperature, target)
+
+    history = ad.train.fit(model, loss, optimizer, [(ad.eye(2), ad.arange(2))], epochs=epochs, out=out, **options)
+    return model.weight.tolist(), temperature.tolist(), history["loss"]
+
+
 def bits(model, history):
     columns = {name: history[name] for name in history.keys() if name != "seconds"}  # noqa: SIM118
     return {name: x.numpy(force=True).tobytes() for name, x in model.state_dict().items()}, columns

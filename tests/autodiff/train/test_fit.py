@@ -113,3 +113,33 @@ def test_the_history_plots_itself(tmp_path):
 def test_bad_options(options, message):
     with pytest.raises(ad.ArgumentError, match=message):
         fit(*line(), **{"train_loader": towards(1.0)} | options)
+
+
+def test_a_plateau_schedule_must_share_the_mode():
+    model, loss, optimizer = line()
+    plateau = ad.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", factor=0.5, patience=0)
+    with pytest.raises(ad.ArgumentError, match="ReduceLROnPlateau has mode='max'"):
+        fit(model, loss, optimizer, towards(1.0), scheduler=plateau)
+    assert fit(model, loss, optimizer, towards(1.0), epochs=3, scheduler=plateau, mode="max")["lr"] == [0.1, 0.1, 0.05]
+
+
+def test_a_resumed_run_has_the_new_patience(tmp_path):
+    def stops(patience):
+        history = fit(*line(), towards(1.0), towards(0.35), epochs=8, patience=patience, out=tmp_path, resume=True)
+        return len(history), history.stopped_early
+
+    assert [stops(patience) for patience in (2, 2, 4, None)] == [(4, True), (4, True), (6, True), (8, False)]
+
+
+@pytest.mark.parametrize("change", [{"monitor": "loss"}, {"mode": "max"}])
+def test_a_resumed_run_cannot_change_what_is_best(change, tmp_path):
+    fit(*line(), towards(1.0), towards(0.35), out=tmp_path)
+    with pytest.raises(ad.ArgumentError, match="monitor='val_loss' and mode='min'"):
+        fit(*line(), towards(1.0), towards(0.35), epochs=2, out=tmp_path, resume=True, **change)
+
+
+def test_the_epoch_reaches_a_sampler_inside_a_sampler():
+    rows = ad.utils.data.TensorDataset(*towards(1.0)[0])
+    inner = ad.utils.data.DistributedSampler(rows)
+    fit(*line(), ad.utils.data.DataLoader(rows, None, sampler=ad.utils.data.BatchSampler(inner, 2, False)), epochs=3)
+    assert inner.epoch == 2

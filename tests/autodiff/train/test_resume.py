@@ -55,3 +55,10 @@ def test_a_finished_run_trains_no_more_and_other_settings_are_refused(unbroken, 
     (tmp_path / "best.safetensors").replace(tmp_path / "last.safetensors")
     with pytest.raises(ad.FileFormatError, match="not a checkpoint that fit wrote"):
         job.train(tmp_path, resume=True)
+
+
+def test_parameters_outside_the_model_resume_too(tmp_path):
+    job.tempered(tmp_path, epochs=2)
+    assert job.tempered(tmp_path, seed=1, resume=True) == job.tempered()
+    with pytest.raises(ad.ArgumentError, match="outside the model"):
+        job.tempered(tmp_path, shape=(2,), resume=True)
