@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from autodiff.saving import container, nesting, pytorch
 from autodiff.saving.atomic import replacing
-from autodiff.saving.placing import placer
+from autodiff.saving.placing import MapLocationFailed, placer
 from dispatch import execute
 from dispatch.errors import ArgumentError, DeviceUnavailableError, FileFormatError, UnsupportedError
 
@@ -49,12 +49,15 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None,
         metadata, arrays = container.read(data)
         del data
         return nesting.rebuilt(metadata, arrays, place)
+    except MapLocationFailed as failure:
+        users_error = failure.error
     except FileFormatError as error:
         raise FileFormatError(f"cannot load {name}: {error}") from None
     except (DeviceUnavailableError, MemoryError, UnsupportedError):  # the file is sound, but the device is not fit
         raise
     except _MALFORMED as error:
         raise FileFormatError(f"cannot load {name}: it is damaged ({type(error).__name__}: {error})") from error
+    raise users_error  # outside the handler, so that its own cause and context stay as they were
 
 
 def _binary(f: Any, method: str) -> IO[bytes]:

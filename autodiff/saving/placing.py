@@ -10,9 +10,26 @@ import numpy as np
 from autodiff.functions.creation import from_numpy
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
-from dispatch.errors import DeviceUnavailableError
+from dispatch.errors import DeviceUnavailableError, DTypeError
 
 Placer = Callable[[np.ndarray, str], Tensor]
+
+
+class MapLocationFailed(Exception):
+    """Carries an error of the user's function past the readers, which would take it for damage to the file."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def _ask(map_location: Callable[[Tensor, str], Any], tensor: Tensor, saved: str) -> Tensor | None:
+    try:
+        placed = map_location(tensor, saved)
+        if placed is not None and not isinstance(placed, Tensor):
+            raise DTypeError(f"load: map_location must return a tensor or None, not a {type(placed).__name__}")
+    except Exception as error:
+        raise MapLocationFailed(error) from None
+    return placed
 
 
 def placer(map_location: Any, name: str) -> Placer:
@@ -26,7 +43,7 @@ def placer(map_location: Any, name: str) -> Placer:
         tensor = from_numpy(array)
         if isinstance(map_location, Device):
             return tensor.to(map_location)
-        if callable(map_location) and (placed := map_location(tensor, saved)) is not None:
+        if callable(map_location) and (placed := _ask(map_location, tensor, saved)) is not None:
             return placed
         try:
             return tensor.to(map_location.get(saved, saved) if isinstance(map_location, dict) else saved)

@@ -197,3 +197,20 @@ def test_damage_anywhere_gives_a_value_or_our_error(name):
         except ad.FileFormatError:
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("kind", [KeyError, ValueError, EOFError, ad.FileFormatError])
+def test_an_error_in_map_location_is_not_blamed_on_the_file(kind):
+    error = kind("mine")
+
+    def refuse(tensor, saved):
+        raise error
+
+    with pytest.raises(kind) as caught:
+        ad.load(FILES / "format1.safetensors", refuse)
+    assert caught.value is error
+
+
+def test_map_location_must_give_a_tensor():
+    with pytest.raises(ad.DTypeError, match="a tensor or None, not a str"):
+        ad.load(FILES / "format1.safetensors", lambda tensor, saved: "cpu")
