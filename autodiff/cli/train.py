@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -78,6 +79,8 @@ def _device(names: str | None) -> ad.device:
     if names is None:
         return ad.distributed.local_device()
     listed = [ad.device(name) for name in names.split(",")]
+    if len(listed) > ad.distributed.get_world_size():
+        raise ArgumentError(f"--device {names} needs a rank for each device; start it with mpiexec -n {len(listed)}")
     return backend_for(listed[ad.distributed.get_local_rank() % len(listed)]).device
 
 
@@ -87,6 +90,15 @@ def _load(name: str) -> datasets.ImageSet:
     if not Path(name).is_dir():
         raise ArgumentError(f"{name!r} is not {', '.join(NAMED)} or a folder of IDX files")
     return datasets.from_folder(name)
+
+
+def _checksum(data: datasets.ImageSet) -> str:
+    """Of the contents, so that a folder may move between a run and its resumption."""
+    digest = hashlib.sha256()
+    for part in data:
+        digest.update(np.ascontiguousarray(part.images).data)
+        digest.update(np.ascontiguousarray(part.labels).data)
+    return digest.hexdigest()[:16]
 
 
 class _Shuffled:
@@ -129,6 +141,7 @@ def _fit(model: nn.Module, data: datasets.ImageSet, device: ad.device, arguments
         resume=arguments.resume,
         config={
             "data's shape": data.train.images.shape,
+            "data's checksum": _checksum(data) if arguments.out else None,
             "--model": arguments.model,
             "--epochs": epochs,
             "--seed": arguments.seed,

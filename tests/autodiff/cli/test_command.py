@@ -41,6 +41,7 @@ def test_the_seed_fixes_the_result(capsys):
     [
         (["nowhere"], "is not digits, fashion-mnist or a folder"),
         (["--device", "cpu:7"], "no such index"),
+        (["--device", "cpu,cpu"], "mpiexec -n 2"),
         (["--resume"], "needs --out"),
         (["--device", "abacus"], "no backend named"),
         (["--device", "?"], "does not name a device"),
@@ -95,3 +96,16 @@ def test_out_and_resume(tmp_path, capsys, monkeypatch):
     assert len({(tmp_path / run / "model.safetensors").read_bytes() for run in ("whole", "broken")}) == 1
     assert main(["train", *arguments, str(tmp_path / "broken"), "--resume", "--epochs", "3"]) == 1
     assert "its --epochs was 2 and is now 3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1"])
+def test_resume_refuses_other_data_of_the_same_shape(name, tmp_path, capsys):
+    write_folder(tmp_path / "data")
+    arguments = [str(tmp_path / "data"), "--model", "mlp", "--device", "cpu", "--epochs", "1", "--resume"]
+    arguments += ["--out", str(tmp_path / "run")]
+    trained(capsys, *arguments)
+    path = tmp_path / "data" / f"{name}-ubyte"
+    contents = path.read_bytes()
+    path.write_bytes(contents[:-1] + bytes([not contents[-1]]))
+    assert main(["train", *arguments]) == 1
+    assert "its data's checksum was" in capsys.readouterr().err
