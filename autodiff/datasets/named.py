@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import http.client
-import tempfile
 import urllib.request
 from importlib import resources
 from pathlib import Path
@@ -15,6 +14,7 @@ from tqdm import tqdm
 
 from autodiff.datasets.idx import from_folder, unpacked
 from autodiff.datasets.images import ImageSet, LabelledImages
+from autodiff.saving.atomic import replacing
 from dispatch.errors import AutodiffError, FileFormatError
 
 FASHION_SYSTEM_FOLDER = Path("/usr/share/datasets/fashion-mnist")
@@ -73,7 +73,5 @@ def _download(url: str, path: Path, checksum: str) -> None:
         raise DownloadError(f"could not download {url} ({error}); {remedy}") from error
     if not _matches(data, checksum):
         raise DownloadError(f"the download of {url} has the wrong checksum; try again, {remedy}")
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        partial.write_bytes(data)
-        partial.replace(path)
+    with replacing(path) as file:
+        file.write(data)
