@@ -67,7 +67,7 @@ def empty_cache() -> None:
 
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     """Start the peak again from what is allocated now."""
-    runtime.empty_cache()
+    runtime.empty_cache(_resolved(device))
 
 
 # A pool only grows until it is emptied, so its size bounds the peak from above.

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from autodiff import accelerator, runtime
 from autodiff.accelerator import empty_cache as empty_cache
-from autodiff.accelerator import reset_peak_memory_stats as reset_peak_memory_stats
 from autodiff.cuda import amp as amp
 from autodiff.functions.generator import default_generator
 from autodiff.missing import explain_missing
@@ -104,6 +103,12 @@ memory_allocated = _once_used(accelerator.memory_allocated)
 memory_reserved = _once_used(accelerator.memory_reserved)
 max_memory_allocated = _once_used(accelerator.max_memory_allocated)
 max_memory_reserved = _once_used(accelerator.max_memory_reserved)
+
+
+def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
+    """Start the peak again from what is allocated now."""
+    if is_initialized():
+        accelerator.reset_peak_memory_stats(_started(device))
 
 
 class Event:

@@ -79,3 +79,14 @@ def test_a_missing_name_points_to_the_docs(path):
     module, _, name = f"autodiff.{path}".rpartition(".")
     with pytest.raises(AttributeError, match=rf"{name}.*docs/pytorch\.md"):
         getattr(importlib.import_module(module), name)
+
+
+def test_resetting_the_peak_touches_only_that_device(monkeypatch):
+    emptied = []
+    monkeypatch.setattr(ad.runtime, "empty_cache", lambda device=None: emptied.append(device))
+    ad.accelerator.reset_peak_memory_stats("cpu")
+    ad.accelerator.reset_peak_memory_stats()
+    assert emptied == [ad.device("cpu"), ad.best_device()]
+    emptied.clear()
+    ad.cuda.reset_peak_memory_stats()
+    assert emptied == ([ad.device("cuda:0")] if ad.cuda.is_initialized() else [])
