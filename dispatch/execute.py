@@ -19,16 +19,28 @@ from dispatch.errors import ArgumentError, CaptureError, DeviceError, DTypeError
 from dispatch.layout import Layout, layout_of
 from dispatch.primitives import Call, Primitive, View
 from dispatch.registry import backend_for
-from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
+from dispatch.tensor import DispatchTensor, new_tensor, wrap
 from dispatch.transfer import route_between
 
 if TYPE_CHECKING:
     from dispatch.graph.capture import Capture
 
 
+class Watcher:
+    """Is handed each piece of a thread's work, to run it and return its result. The profiler is one."""
+
+    def work(self, name: str, device: Device, do: Callable[[], Any]) -> Any:
+        """A kernel of a plan, a write or a transfer."""
+        return do()
+
+    def operation(self, call: Call, places: Sequence[Any], do: Callable[[], Any]) -> Any:
+        """An eager primitive."""
+        return self.work(f"{call.primitive} {call.result}", call.result.device, do)
+
+
 class _Active(threading.local):
     capture: Capture | None = None
-    profile: Any = None
+    watcher: Watcher | None = None
 
 
 active = _Active()
@@ -48,6 +60,15 @@ def capturing(capture: Capture | None) -> Iterator[None]:
         active.capture = outer
 
 
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    outer, active.watcher = active.watcher, watcher
+    try:
+        yield
+    finally:
+        active.watcher = outer
+
+
 def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Any:
     """Apply a primitive to tensors and Python numbers. The result is row-major, new and disabled."""
     key: list[Any] = [primitive, attrs]
@@ -63,16 +84,21 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
         call = _check(signature)
     if active.capture is not None:
         return active.capture.record(call, operands)
-    if call.launch is None:
-        call.launch = backend_for(call.result.device).prepare(call)
     places = []
     for x in operands:
         places.append((x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x)
-    if active.profile is None:
-        buffer = call.launch(places)
-    else:
-        buffer = active.profile.timed(f"{primitive} {call.result}", call.result.device, partial(call.launch, places))
-    return new_tensor(Storage(buffer, call.result), call.result)
+    if call.launch is None or active.watcher is not None:
+        return wrap(launch(call, places), call.result)
+    return wrap(call.launch(places), call.result)
+
+
+def launch(call: Call, places: Sequence[Any]) -> Any:
+    """The buffer with a call's result, given a place or a number for each operand."""
+    if call.launch is None:
+        call.launch = backend_for(call.result.device).prepare(call)
+    if active.watcher is None:
+        return call.launch(places)
+    return active.watcher.operation(call, places, partial(call.launch, places))
 
 
 def _check(signature: tuple[Any, ...]) -> Call:
@@ -152,17 +178,22 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
     """Overwrite `target`'s elements with `source`, broadcast, cast and moved to fit."""
     if target.storage.refusal:
         raise ArgumentError(target.storage.refusal)
-    if source.device is not target.device:
-        source = move(source, target.device)
-    if source.dtype is not target.dtype or source.storage is target.storage:
-        source = copy(source, target.dtype)
-    if source.shape != target.shape:
-        source = view(primitives.expand, source, (target.shape,))
-    launch = _prepare_write(target.layout, source.layout, active.capture is None)
+    layout = target.layout
+    if source.layout.device is not layout.device:
+        source = move(source, layout.device)
+    if source.layout.dtype is not layout.dtype or source.storage is target.storage:
+        source = copy(source, layout.dtype)
+    if source.layout.shape != layout.shape:
+        source = view(primitives.expand, source, (layout.shape,))
+    overwrite = _prepare_write(layout, source.layout, active.capture is None)
     if active.capture is not None:
         active.capture.write(target, source)
-    elif launch is not None:
-        launch((target.storage.buffer, target.offset), (source.storage.buffer, source.offset))
+    elif overwrite is not None:
+        to, origin = (target.storage.buffer, target.offset), (source.storage.buffer, source.offset)
+        if active.watcher is None:
+            overwrite(to, origin)
+        else:
+            active.watcher.work(f"write of {layout}", layout.device, partial(overwrite, to, origin))
     target.storage.writes += 1
 
 
@@ -188,9 +219,9 @@ def transfer(place: Place, layout: Layout, device: Device) -> Any:
     """A buffer on `device` with a copy of a contiguous run of elements."""
     route = route_between(layout.device.type, device.type)
     work = partial(route.move, backend_for(layout.device), backend_for(device), place, layout)
-    if active.profile is None:
+    if active.watcher is None:
         return work()
-    return active.profile.timed(f"transfer of {layout} from {layout.device}: {route}", device, work)
+    return active.watcher.work(f"transfer of {layout} from {layout.device}: {route}", device, work)
 
 
 def from_host(array: np.ndarray, device: Device) -> Any:

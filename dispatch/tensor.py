@@ -131,6 +131,7 @@ class DispatchTensor:
 
 
 _result_class: type[DispatchTensor] = DispatchTensor
+_new = object.__new__
 
 
 def use_tensor_class(cls: type[DispatchTensor]) -> None:
@@ -141,7 +142,7 @@ def use_tensor_class(cls: type[DispatchTensor]) -> None:
 
 def new_tensor(storage: Storage, layout: Layout, offset: int = 0) -> Any:
     """A disabled tensor that views `storage`."""
-    tensor = object.__new__(_result_class)
+    tensor = _new(_result_class)
     tensor.storage = storage
     tensor.layout = layout
     tensor.offset = offset
@@ -156,5 +157,13 @@ def fills_storage(tensor: DispatchTensor) -> bool:
 
 
 def wrap(buffer: Any, layout: Layout) -> Any:
-    """A tensor that owns a new row-major buffer."""
-    return new_tensor(Storage(buffer, layout), layout)
+    """A tensor that owns a new row-major buffer. Every operation ends here, so it spells out the two constructors."""
+    tensor, storage = _new(_result_class), _new(Storage)
+    storage.buffer = buffer
+    storage.layout = tensor.layout = layout
+    storage.writes = tensor.offset = 0
+    storage.clocks = ()
+    storage.refusal = tensor.origin = None
+    tensor.storage = storage
+    tensor.context = DISABLED
+    return tensor

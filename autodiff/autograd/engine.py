@@ -275,7 +275,12 @@ class _Sums:
 
 
 def _add_into(sums: dict[Any, Any], key: Any, share: Tensor) -> None:
-    sums[key] = apply(P.add, (sums[key], share)) if key in sums else share
+    if key not in sums:
+        sums[key] = share
+    elif share.layout.strides[-2:-1] == (1,) and sums[key].layout is share.layout and execute.active.capture is None:
+        sums[key] = apply(P.add, (sums[key].mT, share.mT)).mT  # a weight's shares are transposed, and stay so
+    else:
+        sums[key] = apply(P.add, (sums[key], share))
 
 
 def _disjoint_runs(patches: dict[tuple[int, int, int], Tensor]) -> list[list[Patch]]:

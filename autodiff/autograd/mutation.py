@@ -109,6 +109,10 @@ def _copy_like(g: Tensor, layout: Layout) -> Tensor:
     return g.permute(order).clone().permute([order.index(dim) for dim in range(layout.ndim)])
 
 
+def _any_enabled(*operands: Any) -> bool:
+    return any(getattr(x, "requires_grad", False) for x in operands)
+
+
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The form of an operation that writes its result over its first operand."""
     name = f"{function.__name__}_"
@@ -116,12 +120,11 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         old = self
-        operands = (self, *args, *kwargs.values())
-        if may_save and mode.enabled and any(getattr(x, "requires_grad", False) for x in operands):
+        if may_save and mode.enabled and _any_enabled(self, *args, *kwargs.values()):
             old = self.clone()  # the gradient may need the values that are about to be overwritten
             args = tuple(old if x is self else x for x in args)
         result = function(old, *args, **kwargs)
-        if result.dtype.category > self.dtype.category:
+        if result.layout.dtype.category > self.layout.dtype.category:
             raise DTypeError(f"{name}: a {result.dtype.name} result cannot be stored in a {self.layout}")
         return assign(self, result, name)
 

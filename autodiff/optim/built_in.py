@@ -51,8 +51,8 @@ class Settings:
 
 def wide(x: Tensor) -> Tensor:
     """A tensor in the dtype that it is computed in: in float16, `eps` and small squares would be zero."""
-    dtype = x.dtype.computed
-    return x if dtype is x.dtype else x.to(dtype)
+    dtype = x.layout.dtype
+    return x if dtype.itemsize > 2 else x.to(dtype.computed)
 
 
 def stored(slot: Tensor, value: Tensor) -> Tensor:

@@ -19,10 +19,11 @@ from autodiff.nn.modules.module import Module
 from autodiff.tensor_class import Tensor
 from autodiff.testing.closeness import Difference, difference, epsilon, is_float, magnitude
 from autodiff.testing.samples import make_tensor, on_host, placed
-from autodiff.testing.watching import Jitter, Recorder, watched
+from autodiff.testing.watching import Jitter, Recorder
 from dispatch import registry
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.errors import ArgumentError
+from dispatch.execute import watched
 
 Answers = dict[str, np.ndarray]
 

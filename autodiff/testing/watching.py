@@ -1,39 +1,26 @@
-"""Watches each eager primitive, through the hook that the profiler uses."""
+"""Watchers of each eager primitive: one keeps its result, and one disturbs it."""
 
 from __future__ import annotations
 
 import os
-import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.testing.closeness import epsilon, is_float
-from dispatch import dtypes, execute
+from dispatch import execute
 from dispatch import primitives as P
-from dispatch.devices import CPU, Device
-from dispatch.layout import layout_of
+from dispatch.devices import CPU
 from dispatch.registry import backend_for
 
 _LONG_SUM = 1024
-_LABEL = re.compile(r"(\w+) (\w+)\[([\d, ]*)\]")
 _LIBRARY = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(execute.__file__).parent))
 _ROUNDED = {"add", "sub", "mul", "div", "sum", "prod", "cumsum", "matmul", "scatter_add"}
 _ROUNDED |= {name for name, primitive in P.TABLE.items() if getattr(primitive, "costly", False)}
-
-
-@contextmanager
-def watched(watcher: Any) -> Iterator[None]:
-    outer, execute.active.profile = execute.active.profile, watcher
-    try:
-        yield
-    finally:
-        execute.active.profile = outer
 
 
 class Step(NamedTuple):
@@ -42,18 +29,17 @@ class Step(NamedTuple):
     values: np.ndarray
 
 
-class Recorder:
+class Recorder(execute.Watcher):
     """Keeps the result of every primitive, and the user's line that led to it."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
 
-    def timed(self, label: str, device: Device, work: Callable[[], Any]) -> Any:
-        buffer, parts = work(), _LABEL.match(label)
-        if parts and parts[1] not in ("cast", "full"):  # how many of these there are depends on the device
-            layout = layout_of(tuple(map(int, re.findall(r"\d+", parts[3]))), dtypes.as_dtype(parts[2]), device)
-            if layout.size:
-                self.steps.append(Step(parts[1], _caller(), backend_for(device).download((buffer, 0), layout)))
+    def operation(self, call: P.Call, places: Sequence[Any], do: Callable[[], Any]) -> Any:
+        buffer, layout = do(), call.result
+        if layout.size and call.primitive not in (P.cast, P.full):  # how many of these there are depends on the device
+            values = backend_for(layout.device).download((buffer, 0), layout)
+            self.steps.append(Step(call.primitive.name, _caller(), values))
         return buffer
 
 
@@ -69,7 +55,7 @@ def _caller() -> str:
     return ""
 
 
-class Jitter:
+class Jitter(execute.Watcher):
     """Moves each rounded result on the CPU by a few last places, as another device's arithmetic might.
 
     How far the answers move then shows how much of a difference rounding can explain.
@@ -78,19 +64,20 @@ class Jitter:
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
 
-    def timed(self, label: str, device: Device, work: Callable[[], Any]) -> Any:
-        buffer, primitive = work(), label.partition(" ")[0]
-        if device is CPU and primitive in _ROUNDED and is_float(buffer):
+    def operation(self, call: P.Call, places: Sequence[Any], do: Callable[[], Any]) -> Any:
+        buffer = do()
+        if call.result.device is CPU and call.primitive.name in _ROUNDED and is_float(buffer):
             with np.errstate(all="ignore"):
-                scale = np.maximum(abs(buffer), _partial_sums(work, buffer.size)) if primitive == "sum" else buffer
+                scale = abs(buffer)
+                if call.primitive is P.sum:
+                    scale = np.maximum(scale, _partial_sums(places[0][0], buffer.size))
                 shift = scale * epsilon(buffer.dtype) * self._random.uniform(-2, 2, buffer.shape)
                 buffer[...] = np.where(np.isfinite(shift), buffer + shift, buffer)
         return buffer
 
 
-def _partial_sums(work: Any, sums: int) -> float:
+def _partial_sums(terms: np.ndarray, sums: int) -> float:
     """How large the partial sums typically are. They are what is rounded, even when the total cancels."""
-    ((terms, _),) = work.args[0]
     if terms.size < _LONG_SUM * sums:
         return 0.0
     finite = terms[np.isfinite(terms)].astype(np.float64)

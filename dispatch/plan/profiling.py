@@ -23,15 +23,15 @@ class Event(NamedTuple):
     seconds: float
 
 
-class Profile:
+class Profile(execute.Watcher):
     """What ran inside a `with profile()` block. It prints as a table."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
 
-    def timed(self, name: str, device: Device, work: Callable[[], Any]) -> Any:
+    def work(self, name: str, device: Device, do: Callable[[], Any]) -> Any:
         start = time.perf_counter()
-        result, seconds = backend_for(device).timed(work)
+        result, seconds = backend_for(device).timed(do)
         self.events.append(Event(name, device, start, seconds))
         return result
 
@@ -61,8 +61,5 @@ class Profile:
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Time this thread's work. Kernels are launched one at a time and waited for, so the whole runs slower."""
-    outer, execute.active.profile = execute.active.profile, Profile()
-    try:
-        yield execute.active.profile
-    finally:
-        execute.active.profile = outer
+    with execute.watched(found := Profile()):
+        yield found

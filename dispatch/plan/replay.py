@@ -113,7 +113,7 @@ class KernelReplay(Replay):
         for allocate, layout in self._results:
             results.append(allocate(layout))
         slots = arguments + results if self._one_device else arguments + results + self._slots[self._per_call :]
-        for stage in self._stages if execute.active.profile is None else self._timed_stages:
+        for stage in self._stages if execute.active.watcher is None else self._timed_stages:
             stage(slots)
         return results
 
@@ -123,7 +123,7 @@ class KernelReplay(Replay):
 
     def _timed(self, launch: Launch) -> Callable[[list[Any]], None]:
         run, name = self._segment([launch]), str(launch)
-        return lambda slots: execute.active.profile.timed(name, launch.device, lambda: run(slots))
+        return lambda slots: (execute.active.watcher or execute.Watcher()).work(name, launch.device, lambda: run(slots))
 
 
 class PrimitiveReplay(Replay):
@@ -172,9 +172,7 @@ def _run(node: Node, operands: list[Any]) -> Any:
             (result, offset), operands[1]
         )
         return result
-    if call.launch is None:
-        call.launch = backend.prepare(call)
-    return call.launch(operands)
+    return execute.launch(call, operands)
 
 
 def bind(plan: Plan, state: Sequence[Any]) -> Replay:

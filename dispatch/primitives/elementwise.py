@@ -117,7 +117,7 @@ sinh = _math("sinh", np.sinh)
 cosh = _math("cosh", np.cosh)
 tanh = _math("tanh", np.tanh)
 erf = _math("erf", numpy_forms.erf)
-sigmoid = _math("sigmoid", lambda a: 1 / (1 + np.exp(-a)), "1 / (1 + exp(-a))")
+sigmoid = _math("sigmoid", numpy_forms.sigmoid, "1 / (1 + exp(-a))")
 
 add = Elementwise("add", "a b", Takes.ANY, np.add, "a + b", "(U)a + (U)b")
 sub = Elementwise("sub", "a b", Takes.NUMBERS, np.subtract, "a - b", "(U)a - (U)b")

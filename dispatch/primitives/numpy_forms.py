@@ -11,30 +11,50 @@ import numpy as np
 from dispatch.layout import Shape
 
 _ERF_KNOTS_PER_UNIT, _ERF_SATURATES = 1024, 6
-_ERF_BLOCK = 1 << 14
+_ERF_BLOCK = 1 << 15
+# A minimax fit of atanh(erf(x)) / x in x * x, highest power first. It gives erf to 3.1 last places of float32.
+_ERF_AS_TANH = np.array([
+    5.42161249e-9, 2.75759238e-8, -4.79460459e-6, 8.45965842e-5, -6.14838267e-4, -1.95288128e-4, 0.102769867, 1.12837923
+], np.float32)  # fmt: skip
 _SUM_BLOCK = 256
 _SHORT = 16
 
 
+def erf(a: Any) -> Any:
+    if a.size <= _ERF_BLOCK:
+        return _erf_by_tanh(a) if a.dtype == np.float32 else _erf_by_table(a)
+    result = np.empty_like(a, order="C")  # in blocks, the temporaries stay in cache
+    flat, out = a.reshape(-1), result.reshape(-1)
+    for start in range(0, a.size, _ERF_BLOCK):
+        out[start : start + _ERF_BLOCK] = erf(flat[start : start + _ERF_BLOCK])
+    return result
+
+
+def _erf_by_tanh(a: Any) -> Any:
+    highest, *middle, lowest = _ERF_AS_TANH
+    square = a * a
+    total = square * highest
+    for coefficient in middle:
+        total += coefficient
+        total *= square
+    total += lowest
+    total *= a
+    return np.tanh(total)
+
+
 @cache
-def _erf_table(dtype: np.dtype[Any]) -> np.ndarray:
+def _erf_table() -> np.ndarray:
     """Taylor coefficients of erf at each knot, highest power first, in units of the knot spacing."""
     x = np.arange(_ERF_SATURATES * _ERF_KNOTS_PER_UNIT + 1) / _ERF_KNOTS_PER_UNIT
     derivatives = [np.array([math.erf(knot) for knot in x]), 2 / math.sqrt(math.pi) * np.exp(-x * x)]
-    for order in range(2, 6 if dtype == np.float64 else 3):
+    for order in range(2, 6):
         derivatives.append(-2 * x * derivatives[-1] - 2 * (order - 2) * derivatives[-2])
     terms = [d / math.factorial(order) / _ERF_KNOTS_PER_UNIT**order for order, d in enumerate(derivatives)]
-    return np.array(terms[::-1], dtype)
+    return np.array(terms[::-1])
 
 
-def erf(a: Any) -> Any:
-    if a.size > _ERF_BLOCK:  # in blocks, the temporaries stay in cache
-        result = np.empty_like(a, order="C")
-        flat, out = a.reshape(-1), result.reshape(-1)
-        for start in range(0, a.size, _ERF_BLOCK):
-            out[start : start + _ERF_BLOCK] = erf(flat[start : start + _ERF_BLOCK])
-        return result
-    highest, *others = _erf_table(a.dtype)
+def _erf_by_table(a: Any) -> Any:
+    highest, *others = _erf_table()
     position = np.minimum(np.abs(a), _ERF_SATURATES) * _ERF_KNOTS_PER_UNIT
     nearest = np.rint(position)
     position -= nearest
@@ -44,6 +64,12 @@ def erf(a: Any) -> Any:
         total *= position
         total += coefficients.take(knot, mode="clip")
     return np.copysign(total, a)
+
+
+def sigmoid(a: Any) -> Any:
+    total = np.exp(np.negative(a))
+    total += 1
+    return np.reciprocal(total)
 
 
 def power(a: Any, b: Any) -> Any:
@@ -74,18 +100,23 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
             whole = len(rows) - len(rows) % _SUM_BLOCK
             blocks = rows[:whole].reshape(whole // _SUM_BLOCK, _SUM_BLOCK, *rows.shape[1:]).sum(1)
             a = np.moveaxis(np.concatenate([blocks, rows[whole:]]), 0, dim)
-        a = np.add.reduce(a, dim, keepdims=True)
+        if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > 4096 and a.strides[dim] == a.itemsize:
+            a = np.einsum("...i->...", a)[..., None]  # which pays a third as much for each row
+        else:
+            a = np.add.reduce(a, dim, keepdims=True)
     return a if dims else a.copy()
 
 
 def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
-    """NumPy's reductions pay for each row, so a short dimension is folded slice by slice."""
+    """NumPy's reductions pay for each row, so a short dimension is folded slice by slice, or put first."""
     for dim in dims:
         if 1 < a.shape[dim] <= _SHORT and a.size > 4096:
             first, second, *rest = np.split(a, a.shape[dim], dim)
             a = combine(first, second)
             for part in rest:
                 combine(a, part, out=a)
+        elif dim == a.ndim - 1 and a.shape[dim] <= 4 * _SHORT and a.size > 4096:
+            a = combine.reduce(np.moveaxis(a, -1, 0).copy())[..., None]
         else:
             a = combine.reduce(a, dim, keepdims=True)
     return a if dims else a.copy()

@@ -108,3 +108,10 @@ def test_threads_follow_the_environment_and_the_affinity(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0}, raising=False)
     assert settings.available_cores.__wrapped__() == 1
+
+
+def test_eager_erf_is_within_four_last_places_and_saturates():
+    x = np.concatenate([np.linspace(-12, 12, 50_001), np.logspace(-30, 30, 601), [np.inf, -np.inf]]).astype(np.float32)
+    found, exact = ad.tensor(x).erf().numpy(), EXACT["erf"](x.astype(np.float64))
+    assert (abs(found - exact) <= 4 * np.spacing(abs(exact).astype(np.float32))).all()
+    assert (abs(found[abs(x) > 4.1]) == 1).all()

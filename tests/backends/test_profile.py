@@ -9,10 +9,10 @@ def test_a_profile_has_each_kernel_operation_and_transfer(device, tmp_path):
     step, x = ad.compile(lambda x: (x @ x).relu().sum(0)), ad.ones(40, 40, device=device)
     with ad.profile() as profile:
         results = [step(x) for _ in range(3)]
-        (x + x).to("cpu", copy=True)
+        x.clone().copy_(x + x).to("cpu", copy=True)
     names = [event.name for event in profile.events]
     assert all(names.count(str(kernel)) == 3 for kernel in step.plan(x).kernels)
-    assert "add float32[40, 40]" in names
+    assert {"add float32[40, 40]", "write of float32[40, 40]"} <= set(names)
     assert any("transfer" in name for name in names) == (device.type != "cpu")
     assert all(event.seconds > 0 for event in profile.events)
     assert results[-1].tolist() == [1600] * 40

@@ -152,4 +152,6 @@ def pad_dims(input: Tensor, padding: P.Padding, value: Scalar = 0) -> Tensor:
 
 def pad_dim(input: Tensor, dim: int, before: int, after: int, between: int = 0, value: Scalar = 0) -> Tensor:
     """`pad_dims` along one dimension, counted from the front."""
+    if not (before or after or between):
+        return input
     return pad_dims(input, tuple((before, after, between) if d == dim else (0, 0, 0) for d in range(input.ndim)), value)

@@ -67,35 +67,45 @@ def _last(view: Tensor, rank: int) -> Shape:
     return tuple(range(view.ndim - rank, view.ndim))
 
 
+def _kernel_first(view: Tensor, rank: int) -> Tensor:
+    return view.permute(*_last(view, rank), *range(view.ndim - rank))
+
+
 def _only_at(first: Tensor, values: Tensor, kernel: Shape) -> Tensor:
-    """Windows that keep `values` at position `first`, and are zero elsewhere."""
-    return where(first == arange(math.prod(kernel), dtype=first.dtype, device=first.device).reshape(kernel), values, 0)
+    """Windows (*kernel, ...) that keep `values` at position `first`, and are zero elsewhere."""
+    positions = arange(math.prod(kernel), dtype=first.dtype, device=first.device)
+    return where(first == positions.reshape(*kernel, *[1] * (first.ndim - len(kernel))), values, 0)
 
 
 def _to_first(g: Tensor, view_layout: Layout, first: Tensor) -> Tensor:
-    return _only_at(first, g.reshape(first.shape), view_layout.shape[g.ndim :])
+    return _kernel_first(_only_at(first, g.reshape(first.shape), view_layout.shape[g.ndim :]), g.ndim)
 
 
 @composite(view=_to_first)
 def _window_max(view: Tensor, peak: Tensor, first: Tensor, rank: int) -> Tensor:
     """`peak`, as a function of `view`. Only `first` is kept, so an in-place activation may follow."""
-    return peak.reshape(peak.shape[:-rank])
+    return peak.reshape(peak.shape[rank:])
 
 
 def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], padded: bool, indices: bool) -> Any:
     view, image = view_of(input, input.dtype.limits[0]), input.shape[-rank:]
-    values, dims = view.detach(), _last(view, rank)
     if not (indices or (mode.enabled and view.requires_grad)):
-        return values.amax(dims)
+        return view.detach().amax(_last(view, rank))
+
+    def spread(pattern: Tensor, fill: Scalar) -> Tensor:
+        return _kernel_first(view_of(pattern.reshape(*[1] * (input.ndim - rank), *image), fill), rank)
+
+    # With the kernel's short dimensions first, each eager pass runs along long rows.
+    values, dims = _kernel_first(view.detach(), rank).contiguous(), tuple(range(rank))
     peak = values.amax(dims, True)
     hits = (values == peak) | (values != values)
     if padded:  # padding must not win a tie with a real -inf
-        hits = hits & view_of(full(image, True, device=input.device), False)
+        hits = hits & spread(full(image, True, device=input.device), False)
     first = apply(P.first_true, (hits,), (dims,)).int()  # as wide as a float, so that both fill the same vectors
     result = _window_max(view, peak, first, rank)
     if not indices:
         return result
-    places = view_of(arange(math.prod(image), device=input.device).reshape(image), 0)
+    places = spread(arange(math.prod(image), device=input.device), 0)
     return result, _only_at(first, places, view.shape[-rank:]).sum(dims)
 
 
