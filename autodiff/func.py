@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from autodiff.autograd import trees
+from autodiff import trees
 from autodiff.autograd.functional.linear import Derivative, or_zeros
 from autodiff.functions.creation import ones_like
 from autodiff.tensor_class import Tensor

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from autodiff.functions import linalg as products
-from autodiff.functions.arguments import Dims, as_ints, keywords, require_ndim, rounded_once
+from autodiff.functions.arguments import Dims, as_ints, require_ndim
+from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.linalg import matmul, matrix_power
 from autodiff.functions.reductions import vector_norm
 from autodiff.missing import explain_missing

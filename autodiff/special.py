@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import composite
-from autodiff.functions.arguments import floating
+from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise import (
     digamma,
     erf,

@@ -1,1 +1,1 @@
-"""The CPU, CUDA and OpenCL backends, and the kernel generator and cache that they share."""
+"""The CPU, CUDA and OpenCL backends, and the kernel generator that they share."""

@@ -25,7 +25,7 @@ _STRIDED_RANK = 4
 
 
 class _Arguments(lowering.Sizes):
-    """Hands out a run-time size for each number. An address has one stride or four, so there are few kinds."""
+    """Hands out a run-time size for each number. An address has one stride or at least four, so kinds are few."""
 
     fixed = False
 

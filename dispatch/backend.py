@@ -73,6 +73,10 @@ class Backend(ABC):
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         """A function that copies to its first place from its second. Shapes and dtypes are equal."""
 
+    def copy_from_peer(self, source: Any, place: Place, layout: Layout) -> Any:
+        """A buffer with a copy of a contiguous run of elements on another device of this kind."""
+        return self.upload(source.download(place, layout))
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for queued work, and raise any fault that a kernel has reported."""
 

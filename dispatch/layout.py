@@ -124,3 +124,11 @@ def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
 def replaced(values: Sequence[int], dim: int, value: int) -> Shape:
     """A shape or strides with one entry changed."""
     return (*values[:dim], value, *values[dim + 1 :])
+
+
+def ceil_div(n: int, divisor: int) -> int:
+    return -(-n // divisor)
+
+
+def round_up(n: int, multiple: int) -> int:
+    return ceil_div(n, multiple) * multiple

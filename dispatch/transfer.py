@@ -41,8 +41,7 @@ def _upload(source: Backend, destination: Backend, place: Place, layout: Layout)
 def _within_kind(source: Backend, destination: Backend, place: Place, layout: Layout) -> Any:
     if source is destination:
         return source.prepare(primitives.cast.check((layout,), (layout.dtype,)))([place])
-    peer_copy = getattr(destination, "copy_from_peer", None)
-    return peer_copy(source, place, layout) if peer_copy else _through_host(source, destination, place, layout)
+    return destination.copy_from_peer(source, place, layout)
 
 
 STAGED = Route("staged through the host", _through_host)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from autodiff.compiler.drawing import DrawnGraph
 from autodiff.compiler.function import CompiledFunction
 from autodiff.compiler.modules import compiled_module
 from autodiff.nn.modules.module import Module
@@ -33,6 +34,4 @@ def compile(function: Any = None, /, *, disable: bool = False, **hints: Any) -> 
 
 def capture(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     """The graph of one call, which is not run. It prints as text, and a notebook draws it."""
-    from autodiff.plans.drawing import DrawnGraph  # which imports this package
-
     return DrawnGraph(**vars(simplify(CompiledFunction(function).graph(*args, **kwargs))))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from autodiff.compiler import structure
+from autodiff.compiler.capturing.tracing import Trace
 from autodiff.compiler.reach.places import CONTENTS, Place, same
-from autodiff.compiler.tracing import Trace
 from autodiff.tensor_class import Tensor
 from dispatch.errors import CaptureError
 from dispatch.tensor import Clock

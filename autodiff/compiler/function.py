@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
 from autodiff.compiler.budget import Budget
-from autodiff.compiler.effects import NotReplayable
+from autodiff.compiler.capturing.effects import NotReplayable
+from autodiff.compiler.capturing.tracing import Request, Trace, fill_constants, trace
 from autodiff.compiler.family import Family, refuse_difference
-from autodiff.compiler.replays import Replays, Turn
+from autodiff.compiler.replaying.replays import Replays, Turn
+from autodiff.compiler.replaying.variant import Variant
 from autodiff.compiler.structure import Parts
-from autodiff.compiler.tracing import Request, Trace, fill_constants, trace
-from autodiff.compiler.variant import Variant
 from autodiff.functions.creation.from_data import arrays_as_tensors
 from dispatch.errors import ArgumentError, CaptureError
 from dispatch.execute import active

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from autodiff.autograd import enable_grad, no_grad, trees
+from autodiff import trees
+from autodiff.autograd import enable_grad, no_grad
 from autodiff.compiler import compile as compiled
 from autodiff.distributed.collectives import reduce_array
 from autodiff.distributed.world import world

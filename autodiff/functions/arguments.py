@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.modes import mode
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import Scalar
-from dispatch.errors import ArgumentError, DTypeError, GradientError, IndexingError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 
@@ -23,9 +21,7 @@ if TYPE_CHECKING:
     Operand = Tensor | Scalar
 
 Dims = int | Sequence[int] | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _default_device = CPU
 
 
@@ -99,69 +95,6 @@ def as_float(input: Tensor) -> Tensor:
     if not isinstance(input, DispatchTensor):
         raise DTypeError(f"expected a tensor, got {type(input).__name__}; use autodiff.tensor()")
     return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
-
-
-def floating(function: Function) -> Function:
-    """Run a function on its first argument as float32 or float64, and give a 16-bit float its dtype back."""
-
-    @functools.wraps(function)
-    def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        x = as_float(input)
-        result: Tensor = function(x.to(x.dtype.computed), *args, **kwargs)
-        return result.to(x.dtype)
-
-    return call  # type: ignore[return-value]
-
-
-def rounded_once(function: Function) -> Function:
-    """If all of a function's tensors are one 16-bit float, compute in float32 and round only its result."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Tensor:
-        found = {x.dtype for x in (*args, *kwargs.values()) if isinstance(x, DispatchTensor)}
-        if len(found) != 1 or (dtype := found.pop()).computed is dtype:
-            return function(*args, **kwargs)
-
-        def wide(x: Any) -> Any:
-            return x.to(dtype.computed) if getattr(x, "dtype", None) is dtype else x
-
-        return function(*map(wide, args), **{name: wide(x) for name, x in kwargs.items()}).to(dtype)
-
-    return call  # type: ignore[return-value]
-
-
-def keywords(function: Function) -> Function:
-    """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs:
-            return function(*args)
-        out = kwargs.pop("out", None)
-        renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
-        if len(renamed) != len(kwargs):
-            raise ArgumentError(f"{function.__name__}: {', '.join(kwargs)} name one argument twice")
-        return stored(function(*args, **renamed), out)
-
-    return call  # type: ignore[return-value]
-
-
-def stored(result: Any, out: Any) -> Any:
-    """`result`, written to `out` if that is given. An empty `out` takes the result's shape."""
-    if out is None:
-        return result
-    if isinstance(result, tuple):
-        return tuple(stored(*pair) for pair in zip(result, out, strict=True))
-    if mode.enabled and (result.requires_grad or out.requires_grad):
-        raise GradientError("out= cannot be tracked for gradients; use the returned tensor, or work inside no_grad")
-    if result.dtype.category > out.dtype.category:
-        raise DTypeError(f"a {result.layout} result cannot be stored in out={out.layout}")
-    if out.shape == result.shape:
-        return out.copy_(result)
-    if out.layout.size:
-        raise ShapeError(f"a {result.layout} result does not fit out={out.layout}; give it the same shape")
-    out.data = result.to(out)
-    return out
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from autodiff.autograd.function import Function
 from autodiff.autograd.modes import mode
-from autodiff.compiler.effects import NotReplayable
+from autodiff.compiler.capturing.effects import NotReplayable
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import full
 from autodiff.kernels import tracing
@@ -33,8 +33,8 @@ from dispatch.graph.capture import OWN_CODE
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer
-from dispatch.ir.interpreter import interpret
-from dispatch.ir.programs import Output, Program
+from dispatch.ir.programs.interpreter import interpret
+from dispatch.ir.programs.program import Output, Program
 from dispatch.layout import Size, layout_of
 from dispatch.tensor import new_tensor
 

@@ -18,7 +18,7 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import FAULT, Store
-from dispatch.ir.programs import Access, Combiner, for_each_lane
+from dispatch.ir.programs.program import Access, Combiner, for_each_lane
 
 __all__ = [
     "abs", "arange", "associative_scan", "atomic_add", "atomic_max", "atomic_min", "ceil", "cos", "cumsum",

@@ -9,7 +9,7 @@ from autodiff.kernels.blocks import mistake
 from dispatch.dtypes import DType
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Store
-from dispatch.ir.programs import Access
+from dispatch.ir.programs.program import Access
 from dispatch.layout import Size
 
 

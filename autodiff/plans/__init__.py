@@ -1,4 +1,4 @@
-"""Plans outside the process that made them: saved, loaded and drawn."""
+"""Plans outside the process that made them: saved and loaded."""
 
 from autodiff.plans.loaded import LoadedPlan, load_plan
 

@@ -15,7 +15,7 @@ from dispatch import primitives as P
 from dispatch.errors import FileFormatError
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Node, Use, computed
-from dispatch.ir.programs import Program
+from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout, layout_of
 
 _PRIMITIVES = {**P.TABLE, "splice": P.splice, "transfer": P.transfer}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from autodiff.compiler import structure
-from autodiff.compiler.tracing import Trace
+from autodiff.compiler.capturing.tracing import Trace
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.writing import refusal, write

@@ -9,8 +9,8 @@ from typing import Any
 
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
-from autodiff.compiler.passing import buffer_of, view_of_argument, write_back
-from autodiff.compiler.replays import Turn, built
+from autodiff.compiler.replaying.passing import buffer_of, view_of_argument, write_back
+from autodiff.compiler.replaying.replays import Turn, built
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.exporting import SaveablePlan

@@ -21,7 +21,7 @@ from dispatch.errors import UnsupportedError
 from dispatch.fusion.builtin import BUILT_IN
 from dispatch.fusion.providers import Provider
 from dispatch.graph.nodes import Node, Use
-from dispatch.ir.programs import Program
+from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout
 from dispatch.plan.plan import Plan
 from dispatch.tensor import new_tensor

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from autodiff.autograd import no_grad, trees
+from autodiff.autograd import no_grad
 from autodiff.compiler import compile as compiled
+from autodiff.compiler import structure
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
 from autodiff.functions.creation import as_tensor, zeros
@@ -33,7 +34,7 @@ def accuracy(output: Tensor, target: Tensor) -> Tensor:
 
 def _predictor(model: Module, prepare: Callable[[Any], Any] | None, device: Device) -> Callable[[Any], Any]:
     def predict(batch: Any) -> tuple[Any, Any]:
-        batch = trees.mapped(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, batch)
+        batch = structure.mapped(batch, lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf)
         batch = batch if prepare is None else prepare(batch)
         if not isinstance(batch, tuple | list) or len(batch) < 2:
             raise ArgumentError(

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from autodiff.autograd import graph, trees
+from autodiff import trees
+from autodiff.autograd import graph
 from autodiff.autograd.graph import Leaf, Node, Saved
 from autodiff.autograd.modes import inference_mode, mode
 from autodiff.autograd.record import context_of

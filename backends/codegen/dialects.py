@@ -11,7 +11,7 @@ from dispatch.ir.kernel import Target
 
 @dataclass(frozen=True)
 class Dialect:
-    """A language differs only in its prelude of macros, and in how a kernel's function opens.
+    """What differs between languages: chiefly a prelude of macros, and how a kernel's function opens.
 
     `opening` is formatted with the kernel's `name`, its `parameters` and its `threads`.
     """

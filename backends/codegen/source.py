@@ -12,6 +12,7 @@ from backends.codegen.dialects import C, Machine
 from backends.codegen.writer import STORED, Part, Scope, Unit
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel
+from dispatch.layout import ceil_div
 from dispatch.plan.steps import Launch
 
 _CODES = {
@@ -45,59 +46,62 @@ class Source:
 
 
 def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:
-    gpu, offset = machine.target.gpu, tuple(offset)
-    unit = Unit(buffers, vectorised=not gpu)
+    """One function for independent kernels. `offset` lists the buffers that start at a place given at run time."""
+    unit, offset = Unit(buffers, vectorised=not machine.target.gpu), tuple(offset)
     # Blocks start in order, so products and then the longest loops go first.
     kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.PRODUCT, -kernel.columns))
-    parts = [
-        (grid if gpu else loops).write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels))
-        for kernel in kernels
-    ]
+    parts = [_write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels)) for kernel in kernels]
 
-    reach = [max(e.high, -e.low) for kernel in kernels for e in (*kernel.exprs, *kernel.axes) if e.dtype is None]
-    index_bytes = 4 if gpu and max(reach + [kernel.rows for kernel in kernels]) < _NARROW else 8
-    index_type = f"i{8 * index_bytes}"
-    numbers = sorted(unit.numbers, key=lambda expr: -(expr.dtype.itemsize if expr.dtype else index_bytes))
+    index_bytes = _index_bytes(kernels, machine)
+    numbers = tuple(sorted(unit.numbers, key=lambda expr: -(expr.dtype.itemsize if expr.dtype else index_bytes)))
     fields = [f"i64 offset{n};" for n in offset]
-    fields += [f"{STORED[expr.dtype.name] if expr.dtype else index_type} {unit.numbers[expr]};" for expr in numbers]
-
-    written = {buffer for kernel in kernels for buffer in kernel.writes}
-    types = [
-        f"GLOBAL {'const ' * (b not in written and not machine.dialect.overlaps)}{STORED[b.dtype.name]} *"
-        for b in buffers
-    ]
-    parameters = [f"{kind}{machine.dialect.restrict}{unit.buffers[buffer]}" for kind, buffer in zip(types, buffers)]
-    parameters += ["const struct NAME_numbers numbers"] * bool(fields)
-    listed = ", ".join(parameters)
-    shared_words = -(-max(part.shared_bytes for part in parts) // 8)
+    fields += [f"{STORED[x.dtype.name] if x.dtype else f'i{8 * index_bytes}'} {unit.numbers[x]};" for x in numbers]
+    shared_words = ceil_div(max(part.shared_bytes for part in parts), 8)
     lines = [
-        f"struct NAME_numbers {{ {' '.join(fields)} }};" if fields else "",
-        machine.dialect.opening.format(name="NAME", parameters=listed, threads=machine.threads) + " {",
-        *([f"ESCAPE({name});" for name in unit.buffers.values()] + ["AWAIT_EARLIER_KERNEL;"])
-        * machine.dialect.overlaps,
-        f"typedef {index_type} idx; typedef u{8 * index_bytes} uidx;",
+        *_opening(kernels, unit, fields, machine),
+        f"typedef i{8 * index_bytes} idx; typedef u{8 * index_bytes} uidx;",
         f"SHARED i64 scratch[{shared_words}] __attribute__((aligned(16)));" if shared_words else "",
         *(f"{unit.buffers[buffers[n]]} += numbers.offset{n};" for n in offset),
         "const i32 sound = !*fault;" if any(kernel.guarded for kernel in kernels) else "",
         _choice(parts),
         "}",
     ]
-    if machine.dialect is C:
+    if machine.dialect is C:  # `team.c` calls every kernel in one way
         passed = ", ".join(f"pointers[{n}]" for n in range(len(buffers)))
         lines.append(f"void NAME(i64 block, void *const *pointers) {{ NAME_body({passed}, block); }}")
     text = "\n".join(lines)
     name = f"{kernels[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    blocks, helpers = sum(part.blocks for part in parts), tuple(unit.helpers.values())
-    return Source(
-        name,
-        _indented(text.replace("NAME", name)),
-        helpers,
-        blocks,
-        machine.threads,
-        offset,
-        tuple(numbers),
-        index_bytes,
-    )
+    text, blocks = _indented(text.replace("NAME", name)), sum(part.blocks for part in parts)
+    return Source(name, text, tuple(unit.helpers.values()), blocks, machine.threads, offset, numbers, index_bytes)
+
+
+def _write(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
+    templates = grid if machine.target.gpu else loops
+    writers = {Form.MAP: templates.write_map, Form.PRODUCT: templates.write_product}
+    return writers.get(kernel.form, templates.write_rows)(kernel, scope, machine)
+
+
+def _index_bytes(kernels: Sequence[Kernel], machine: Machine) -> int:
+    reach = [max(e.high, -e.low) for kernel in kernels for e in (*kernel.exprs, *kernel.axes) if e.dtype is None]
+    return 4 if machine.target.gpu and max(reach + [kernel.rows for kernel in kernels]) < _NARROW else 8
+
+
+def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: Machine) -> list[str]:
+    """The struct of run-time numbers, and the start of the function."""
+    dialect, written = machine.dialect, {buffer for kernel in kernels for buffer in kernel.writes}
+    parameters = []
+    for buffer, name in unit.buffers.items():
+        constant = "" if buffer in written or dialect.overlaps else "const "
+        parameters.append(f"GLOBAL {constant}{STORED[buffer.dtype.name]} *{dialect.restrict}{name}")
+    if fields:
+        parameters.append("const struct NAME_numbers numbers")
+    lines = [
+        f"struct NAME_numbers {{ {' '.join(fields)} }};" if fields else "",
+        dialect.opening.format(name="NAME", parameters=", ".join(parameters), threads=machine.threads) + " {",
+    ]
+    if dialect.overlaps:
+        lines += [*(f"ESCAPE({name});" for name in unit.buffers.values()), "AWAIT_EARLIER_KERNEL;"]
+    return lines
 
 
 def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machine:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,19 +25,6 @@ if TYPE_CHECKING:
 
 _CACHE_LINE, _WORTH_ALIGNING = 64, 4096
 _KEPT_BY_MALLOC = 30 << 20
-
-
-@cache
-def _toolchain(chosen: str | None) -> Any:
-    from backends.cpu import toolchain
-
-    if (found := toolchain.find(chosen)) is None:
-        warnings.warn(
-            f"No working C compiler was found{f' (CC is {chosen!r})' if chosen else ''}, so compiled functions run "
-            "through NumPy, several times slower. Install gcc or clang, or set CC to one.",
-            stacklevel=1,
-        )
-    return found
 
 
 class CpuBackend(ArrayBackend):
@@ -103,26 +88,21 @@ class CpuBackend(ArrayBackend):
         return single(call)
 
     def raw_launcher(self, text: str, entry: str) -> RawLauncher:
-        from backends.cpu import plans
-
-        return plans.raw_launcher(_toolchain(os.environ.get("CC")), text, entry)
+        return _plans().raw_launcher(text, entry)
 
     def target(self) -> Target | None:
-        from backends.cpu import plans
-
-        toolchain = _toolchain(os.environ.get("CC"))
-        return toolchain and plans.machine_of(toolchain).target
+        return _plans().target()
 
     def source(self, launch: Launch) -> str:
-        from backends.codegen.source import program, render_launch
-        from backends.cpu import plans
-
-        machine = plans.machine_of(_toolchain(os.environ.get("CC")))
-        return program([render_launch(launch, machine)], machine)
+        return _plans().source(launch)
 
     def link(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
     ) -> Callable[[Sequence[Any]], None]:
-        from backends.cpu import plans
+        return _plans().Segment(launches, buffers, varying)
 
-        return plans.Segment(_toolchain(os.environ.get("CC")), launches, buffers, varying)
+
+def _plans() -> Any:
+    from backends.cpu import plans
+
+    return plans

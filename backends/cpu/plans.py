@@ -13,7 +13,8 @@ import numpy as np
 
 from backends.building import CompilerLog, Library, bound_kernels
 from backends.codegen.dialects import C, Machine
-from backends.cpu.toolchain import Toolchain
+from backends.codegen.source import program, render_launch
+from backends.cpu.toolchain import Toolchain, current
 from dispatch import primitives as P
 from dispatch import settings
 from dispatch.backend import RawLauncher
@@ -25,6 +26,22 @@ from dispatch.plan.steps import Launch
 def machine_of(toolchain: Toolchain) -> Machine:
     target = Target(gpu=False, units=settings.cpu_threads(), packs=False)
     return Machine(C, target, vector_bytes=toolchain.vector_bytes, registers=toolchain.registers)
+
+
+def target() -> Target | None:
+    toolchain = current()
+    return None if toolchain is None else machine_of(toolchain).target
+
+
+def source(launch: Launch) -> str:
+    machine = machine_of(_required())
+    return program([render_launch(launch, machine)], machine)
+
+
+def _required() -> Toolchain:
+    if (toolchain := current()) is None:
+        raise KernelError("this kernel needs a C compiler; install gcc or clang, or set CC to one")
+    return toolchain
 
 
 @cache
@@ -46,9 +63,8 @@ def _team(toolchain: Toolchain) -> Any:
 class Segment:
     """Holds the tables that `team.c` reads, each an array of 64-bit words laid out as its structs are."""
 
-    def __init__(
-        self, toolchain: Toolchain, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
-    ) -> None:
+    def __init__(self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]) -> None:
+        toolchain = _required()
         machine = machine_of(toolchain)
         kernels = bound_kernels(launches, _library(toolchain), machine, buffers, varying)
         fault = np.zeros(1, np.int32)
@@ -77,12 +93,10 @@ class Segment:
             raise P.reported_fault(code, "in a compiled function")
 
 
-def raw_launcher(toolchain: Toolchain | None, text: str, entry: str) -> RawLauncher:
+def raw_launcher(text: str, entry: str) -> RawLauncher:
     """The function is called once. It runs its own loops, so it has no blocks or threads."""
-    if toolchain is None:
-        raise KernelError(f"the raw kernel {entry} needs a C compiler; install gcc or clang, or set CC to one")
     try:
-        function = toolchain.load(text)[entry]
+        function = _required().load(text)[entry]
     except (CompilerLog, AttributeError, OSError) as log:
         raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
 

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -76,3 +77,19 @@ def find(chosen: str | None) -> Toolchain | None:
             ).returncode == 0 and "__GNUC__" in done.stdout:
                 return Toolchain([*command, *tuning], "\n".join(sorted(done.stdout.splitlines())))
     return None
+
+
+def current() -> Toolchain | None:
+    """The compiler to use now. That there is none is said once."""
+    return _found_or_warned(os.environ.get("CC"))
+
+
+@cache
+def _found_or_warned(chosen: str | None) -> Toolchain | None:
+    if (found := find(chosen)) is None:
+        warnings.warn(
+            f"No working C compiler was found{f' (CC is {chosen!r})' if chosen else ''}, so compiled functions run "
+            "through NumPy, several times slower. Install gcc or clang, or set CC to one.",
+            stacklevel=1,
+        )
+    return found

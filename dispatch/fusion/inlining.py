@@ -10,7 +10,7 @@ from dispatch.graph.nodes import Graph, Node
 from dispatch.graph.simplify import is_copy
 from dispatch.ir.kernel import Target
 from dispatch.ir.lowering import is_pointwise
-from dispatch.ir.programs import Program
+from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout, collapse
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory

@@ -84,9 +84,12 @@ def _join_digits(pairs: list[tuple[Expr, int]]) -> list[tuple[Index, int]] | Non
     return None
 
 
+def normal(x: Index) -> Expr:
+    """An integer or a bare variable in normal form. A variable of extent 1 becomes 0, and needs no loop."""
+    return x if isinstance(x, Expr) and x.op != "var" else linear([(x, 1)])
+
+
 def add(*parts: Index) -> Expr:
-    if len(parts) == 1 and isinstance(parts[0], Expr) and parts[0].op != "var":
-        return parts[0]
     return linear([(part, 1) for part in parts])
 
 
@@ -110,7 +113,7 @@ def least(a: Index, b: Index) -> Expr:
 
 
 def floordiv(a: Index, b: Index) -> Expr:
-    x, d = add(a), constant(b)
+    x, d = normal(a), constant(b)
     if d is None:
         y = as_index(b)
         return make("over", (x, y), low=min(x.low, 0), high=x.high // max(y.low, 1))
@@ -129,7 +132,7 @@ def floordiv(a: Index, b: Index) -> Expr:
 
 
 def modulo(a: Index, b: Index) -> Expr:
-    x, m = add(a), constant(b)
+    x, m = normal(a), constant(b)
     if m is None:
         y = as_index(b)
         return make("modulo", (x, y), low=min(x.low, 0), high=max(y.high - 1, 0))
@@ -175,7 +178,7 @@ def _digit(x: Expr, div: int, mod: int | None) -> Expr:
 
 def unravel(flat: Index, sizes: Sequence[Index]) -> list[Expr]:
     """The coordinates of a row-major position."""
-    coordinates, rest = [], add(flat)
+    coordinates, rest = [], normal(flat)
     for n in reversed(sizes[1:]):
         coordinates.append(modulo(rest, n))
         rest = floordiv(rest, n)

@@ -83,6 +83,11 @@ class Kernel:
         return [expr for expr in self.exprs if expr.op == "load"]
 
     @cached_property
+    def dot(self) -> Expr:
+        """A product's one sum of products."""
+        return next(expr for expr in self.exprs if expr.op == "dot")
+
+    @cached_property
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys(load.data for load in self.loads))
 

@@ -14,6 +14,7 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr, make
 from dispatch.ir.kernel import Form, Kernel, Store, Target
+from dispatch.layout import ceil_div
 
 _LONGEST_CHAIN = 2048
 
@@ -27,7 +28,7 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
             if target.units > 1 and 512 <= length <= _LONGEST_CHAIN and math.prod(lead) * m * n <= 8 * length:
                 return 256  # a small result: each core takes the rows that it has just produced
             return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
-        tiles = math.prod(lead) * -(-m // 32) * -(-n // 32)
+        tiles = math.prod(lead) * ceil_div(m, 32) * ceil_div(n, 32)
         if length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
             return min(max(128, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
@@ -37,7 +38,7 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
     if not target.gpu:
         longest = _LONGEST_CHAIN if across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
         return longest // 2 if length > longest else None
-    groups, per_group = (-(-rows // 8), 1024) if across else (rows, 4096)
+    groups, per_group = (ceil_div(rows, 8), 1024) if across else (rows, 4096)
     if length > per_group * (1 if groups < target.units else 16):
         return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
     return None
@@ -50,7 +51,7 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
         return [kernel]
     old = kernel.inner
     chunk = _even_chunk(kernel, old, wanted)
-    count = -(-kernel.columns // (chunk or wanted))
+    count = ceil_div(kernel.columns, chunk or wanted)
     part, inner = ix.var(f"part{len(kernel.axes)}", size(count)), ix.var(old.data, size(chunk or wanted))
     start = ix.mul(part, inner.args[0])
     limit = None if chunk else ix.least(inner.args[0], ix.sub(old.args[0], start))

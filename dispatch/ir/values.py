@@ -34,12 +34,12 @@ def load(buffer: Buffer, address: Expr, mask: Expr = TRUE) -> Expr:
 
 
 def value_of(index: ix.Index, dtype: DType = dtypes.int64) -> Expr:
-    return make("value_of", (ix.add(index),), None, dtype)
+    return make("value_of", (ix.normal(index),), None, dtype)
 
 
 def below(index: Expr, bound: ix.Index) -> Expr:
     """Whether `0 <= index < bound`."""
-    index, limit = ix.add(index), ix.add(bound)
+    index, limit = ix.normal(index), ix.normal(bound)
     if ix.constant(limit) is not None and index.low >= 0 and index.high < limit.low:
         return TRUE
     return make("below", (index, limit), None, dtypes.bool)

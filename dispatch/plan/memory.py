@@ -42,7 +42,10 @@ def assign_slots(steps: Sequence[Launch | Move], dedicated: Sequence[Buffer]) ->
 
 
 def _take(memory: Memory, buffer: Buffer, device: Device, free: list[tuple[int, int]]) -> None:
-    """The smallest free slot that fits, freed last so it may still be in cache; else the largest, grown."""
+    """The smallest free slot that fits, freed last so it may still be in cache; else the largest, grown.
+
+    One that is over four times too large or too small is left for a better match.
+    """
     need = buffer.size * buffer.dtype.itemsize
     position = min(bisect.bisect_left(free, need, key=lambda entry: entry[0]), len(free) - 1)
     if free and need // 4 <= free[position][0] <= 4 * need:

@@ -13,8 +13,9 @@ from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
-from dispatch.plan.lower import Lowerer, Merger
+from dispatch.plan.lower import Lowerer
 from dispatch.plan.memory import Memory, assign_slots
+from dispatch.plan.merge import Merger
 from dispatch.plan.steps import Launch, launch_of
 from dispatch.plan.tasks import Move, Task, in_program_order, link
 from dispatch.plan.updates import place_updates

@@ -79,8 +79,8 @@ class Task:
         return bool(pending)
 
     def absorb(self, other: Task) -> None:
-        """Take over another task's nodes and its place in the order."""
-        self.nodes += other.nodes
+        """Take over an earlier task's nodes and its place in the order."""
+        self.nodes = other.nodes + self.nodes
         for task in other.waits_for:
             task.awaited_by.discard(other)
         for task in other.awaited_by:

@@ -54,4 +54,4 @@ def _overwrites_safely(kernel: object, old: Buffer, new: Buffer) -> bool:
 
 def _copy(source: Buffer, destination: Buffer) -> Kernel:
     i = ix.var("i", source.size)
-    return Kernel(Form.MAP, (i,), (Store(destination, ix.add(i), values.load(source, ix.add(i))),))
+    return Kernel(Form.MAP, (i,), (Store(destination, ix.normal(i), values.load(source, ix.normal(i))),))

@@ -1,15 +1,14 @@
-"""Primitives that make or rearrange elements without arithmetic, and the checks on their indices."""
+"""Primitives that make or rearrange elements without arithmetic."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dispatch import dtypes
 from dispatch.devices import Device
-from dispatch.errors import DivisionByZeroError, DTypeError, IndexingError, ShapeError
+from dispatch.errors import DTypeError, IndexingError, ShapeError
 from dispatch.layout import Layout, replaced
 from dispatch.primitives import numpy_forms
 from dispatch.primitives.base import Operand, Primitive, Result
@@ -63,19 +62,6 @@ def _random_rule(seed: Operand, counter: Operand, blocks: int, device: Device) -
     return Result((blocks, 8), dtypes.int32, (dtypes.int64, dtypes.int64), device)
 
 
-def _raise_if_outside(index: Any, low: int, high: int) -> Any:
-    if index.size and not (low <= int(index.min()) and int(index.max()) < high):
-        worst = int(index.min()) if int(index.min()) < low else int(index.max())
-        raise IndexingError(f"index {worst} is out of range for size {high}; check the labels or indices")
-    return np.empty(0, bool)
-
-
-def _raise_if_zero(a: Any) -> Any:
-    if not np.all(a):
-        raise DivisionByZeroError("integer division by zero; mask the zeros, or divide floats")
-    return np.empty(0, bool)
-
-
 full = Primitive(
     "full",
     "value",
@@ -109,26 +95,3 @@ scatter_add = Primitive("scatter_add", "a index source", "dim", _scatter_rule, n
 splice = Primitive("splice", "a source", "strides offset", lambda a, *_: Result(a.shape, a.dtype), None)
 """A copy of `a` with `source` written through a view."""
 transfer = Primitive("transfer", "a", "device", lambda a, device: Result(a.shape, a.dtype, None, device), None)
-
-# Checks give an empty tensor. The CPU raises at once; a kernel sets a fault that the next read raises.
-check_range = Primitive("check_range", "a", "low high", lambda *_: Result((0,), dtypes.bool), _raise_if_outside)
-check_divisor = Primitive("check_divisor", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_zero)
-
-FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
-    check_range: (IndexingError, "an index or label was out of range"),
-    check_divisor: (DivisionByZeroError, "an integer was divided by zero"),
-}
-"""A kernel reports a fault by its position here, counted from 1."""
-
-KERNEL_FAULTS: dict[int, Callable[[int], Exception]] = {}
-"""Users' kernels report a bad access by a key of this in the word's low 12 bits."""
-
-
-def reported_fault(code: int, where: str) -> Exception:
-    if code > len(FAULTS):
-        return KERNEL_FAULTS[code & 0xFFF](code)
-    error, cause = list(FAULTS.values())[code - 1]
-    return error(
-        f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since; "
-        "to find the line, run on the CPU with AUTODIFF_COMPILE=off"
-    )

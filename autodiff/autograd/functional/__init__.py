@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import trees
+from autodiff import trees
 from autodiff.autograd.functional.linear import Derivative, or_zeros
 from autodiff.functions.creation import ones_like
 from dispatch.errors import ArgumentError, GradientError, ShapeError

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd import engine, trees
+from autodiff import trees
+from autodiff.autograd import engine
 from autodiff.functions.creation import tensor
 from dispatch import dtypes, execute
 from dispatch.errors import ArgumentError, GradientError

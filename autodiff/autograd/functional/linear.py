@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import engine, trees
+from autodiff import trees
+from autodiff.autograd import engine
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.modes import inference_mode, mode, set_grad_enabled
 from autodiff.autograd.record import context_of

@@ -6,16 +6,15 @@ All of the project's work on a GPU is queued on the legacy default stream, which
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import weakref
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from autodiff.functions.conversion import capsules
+from autodiff.functions.conversion.capsules import ExchangeError
 from dispatch import dtypes, execute, registry
 from dispatch.backend import Backend
 from dispatch.devices import CPU, Device, DeviceLike
-from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, AutodiffError, DeviceUnavailableError, DTypeError, MissingAttributeError
+from dispatch.errors import DeviceUnavailableError, DTypeError, MissingAttributeError
 from dispatch.layout import layout_of, row_major
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
@@ -27,59 +26,6 @@ __all__ = ["from_dlpack", "to_dlpack"]
 
 _HOST, _GPU, _PINNED_HOST = 1, 2, 3  # DLPack's device types
 _OUR_STREAM, _NO_WAITING = 1, -1
-_BFLOAT = 4
-_CATEGORIES = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
-_READ_ONLY = 1
-# A capsule keeps the address of its name, so these must outlive it.
-_USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
-
-
-class ExchangeError(AutodiffError, BufferError, RuntimeError):
-    """Memory cannot be shared as asked."""
-
-
-class _Description(ctypes.Structure):
-    """DLPack's `DLTensor`."""
-
-    _fields_ = [
-        ("data", ctypes.c_void_p), ("device_type", ctypes.c_int32), ("device_index", ctypes.c_int32),
-        ("ndim", ctypes.c_int32), ("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)), ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    ]  # fmt: skip
-
-
-class _Managed(ctypes.Structure):
-    _fields_ = [("tensor", _Description), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p)]
-    major, flags = 1, 0
-
-
-class _Versioned(ctypes.Structure):
-    _fields_ = [
-        ("major", ctypes.c_uint32), ("minor", ctypes.c_uint32), ("context", ctypes.c_void_p),
-        ("deleter", ctypes.c_void_p), ("flags", ctypes.c_uint64), ("tensor", _Description),
-    ]  # fmt: skip
-
-
-def _capsule_function(name: str, result: Any, *more: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *more)((f"PyCapsule_{name}", ctypes.pythonapi))
-
-
-_name_of = _capsule_function("GetName", ctypes.c_char_p)
-_pointer_of = _capsule_function("GetPointer", ctypes.c_void_p, ctypes.c_char_p)
-_rename = _capsule_function("SetName", ctypes.c_int, ctypes.c_char_p)
-_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
-
-
-def _opened(capsule: Any) -> _Managed | _Versioned:
-    if (name := _name_of(capsule)) not in _USED_NAMES:
-        raise ArgumentError(f"from_dlpack: this capsule is named {name!r}; a DLPack capsule can be used only once")
-    managed = (_Managed if name == b"dltensor" else _Versioned).from_address(_pointer_of(capsule, name))
-    if managed.major != 1:
-        raise ExchangeError(f"from_dlpack: DLPack {managed.major} is newer than version 1, which is supported")
-    return managed
-
-
 # Out
 
 
@@ -117,7 +63,7 @@ def dlpack(
         stream = _NO_WAITING
     capsule = array.__dlpack__(stream=stream, **({"max_version": max_version} if max_version else {}))
     if self.dtype is dtypes.bfloat16:
-        _opened(capsule).tensor.code = _BFLOAT
+        capsules.opened(capsule).tensor.code = capsules.BFLOAT
     return capsule
 
 
@@ -179,30 +125,21 @@ def _backend(device_type: int, index: int) -> Backend:
     raise ExchangeError(f"from_dlpack: no device here is DLPack's ({device_type}, {index}); see `autodiff devices`")
 
 
-def _dtype(described: _Description) -> DType:
-    category = _CATEGORIES.get(described.code, f"DLPack type {described.code} of ")
-    name = "bool" if (category, described.bits) == ("bool", 8) else f"{category}{described.bits}"
-    return dtypes.as_dtype(name if described.lanes == 1 else f"{name} x {described.lanes}")
-
-
 class _Loan(SimpleNamespace):
     """Another library's memory, described for an array module. It is given back when this is dropped."""
 
 
 def _taken(capsule: Any) -> tuple[Tensor, bool]:
     """A view of a capsule's memory, and whether it is fit to be handed out."""
-    managed = _opened(capsule)
+    managed = capsules.opened(capsule)
     described = managed.tensor
-    dtype, backend = _dtype(described), _backend(described.device_type, described.device_index)
+    dtype, backend = capsules.dtype_of(described), _backend(described.device_type, described.device_index)
     shape = tuple(described.shape[n] for n in range(described.ndim))
     strides = tuple(described.strides[: len(shape)]) if described.strides else row_major(shape)
     address = (described.data or 0) + described.byte_offset
     if address % dtype.itemsize:
         raise ExchangeError(f"from_dlpack: the memory is not aligned for {dtype.name}; copy the array first")
-    loan = _Loan()
-    _rename(capsule, _USED_NAMES[_name_of(capsule)])
-    if managed.deleter:
-        weakref.finalize(loan, _Deleter(managed.deleter), ctypes.addressof(managed)).atexit = False
+    capsules.take(capsule, loan := _Loan())
 
     layout = layout_of(shape, dtype, backend.device, strides)
     if not layout.size:
@@ -216,4 +153,4 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
     buffer = backend.adopt(array.view(dtype.numpy) if backend.dlpack_type == _HOST else array)
     storage = Storage(buffer, layout_of((span,), dtype, backend.device))
     tensor = new_tensor(storage, layout.dense if layout.contiguous else layout, before)
-    return tensor, not before and not managed.flags & _READ_ONLY
+    return tensor, not before and not managed.flags & capsules.READ_ONLY

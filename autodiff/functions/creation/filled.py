@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from autodiff.functions.arguments import MemoryFormat, as_device, as_ints
-from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.conversion.facts import fitting
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device, DeviceLike

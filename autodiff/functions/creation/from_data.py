@@ -13,7 +13,7 @@ import numpy as np
 
 from autodiff.functions.arguments import as_device
 from autodiff.functions.conversion.exchange import from_dlpack
-from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation.filled import Options, like
 from dispatch import dtypes, execute
 from dispatch import primitives as P

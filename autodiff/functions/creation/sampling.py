@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_float, as_int, as_ints, require, require_floating, require_ndim
-from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation.filled import Options, finished, like, placement
 from autodiff.functions.generator import Generator, random_bits
 from autodiff.functions.reductions import searchsorted

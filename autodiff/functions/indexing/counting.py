@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.functions.arguments import keywords, require_floating
+from autodiff.functions.arguments import require_floating
+from autodiff.functions.decorators import keywords
 from dispatch import dtypes, execute
 from dispatch.dtypes import Category
 from dispatch.errors import ArgumentError, DTypeError

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, as_ints, keywords, require_ndim
+from autodiff.functions.arguments import as_dim, as_ints, require_ndim
+from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
 from dispatch import dtypes, execute
 from dispatch import primitives as P

@@ -122,9 +122,9 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
             shape += covered or (1,)
             dim += len(covered)
     final = (*shape, *sizes[dim:])
-    return result if result is not input and final == result.layout.shape else apply_view(
-        P.reshape, result, (final,)
-    ), picks
+    if result is input or final != result.layout.shape:
+        result = apply_view(P.reshape, result, (final,))
+    return result, picks
 
 
 class _Picking:

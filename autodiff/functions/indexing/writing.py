@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from autodiff.autograd.modes import no_grad
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import as_dim, keywords, require, require_ndim
-from autodiff.functions.conversion.limits import fitting
+from autodiff.functions.arguments import as_dim, require, require_ndim
+from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation import full
+from autodiff.functions.decorators import keywords
 from autodiff.functions.indexing.reading import checked, cropped, require_mask, spread_along
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import broadcast_tensors, pad_dims
@@ -148,14 +149,19 @@ def _tie_shares(
     return where(kept, share, 0), where(won, share.gather(dim, index), 0)
 
 
-@composite(
-    input=lambda g, input, source, best, dim, index, counted: _tie_shares(g, input, source, best, dim, index, counted)[
-        0
-    ],
-    source=lambda g, input, source, best, dim, index, counted: _tie_shares(g, input, source, best, dim, index, counted)[
-        1
-    ],
-)
+def _input_share(
+    g: Tensor, input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor
+) -> Tensor:
+    return _tie_shares(g, input, source, best, dim, index, counted)[0]
+
+
+def _source_share(
+    g: Tensor, input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor
+) -> Tensor:
+    return _tie_shares(g, input, source, best, dim, index, counted)[1]
+
+
+@composite(input=_input_share, source=_source_share)
 def _with_ties(input: Tensor, source: Tensor, best: Tensor, dim: int, index: Tensor, counted: Tensor) -> Tensor:
     return best.clone()
 

@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_int, keywords, require_floating, require_ndim, rounded_once, stored
+from autodiff.functions.arguments import as_int, require_floating, require_ndim
 from autodiff.functions.creation import eye
+from autodiff.functions.decorators import keywords, rounded_once, stored
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
 from dispatch import dtypes

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import floating, keywords, require_floating, stored
+from autodiff.functions.arguments import require_floating
 from autodiff.functions.conversion import clone
-from autodiff.functions.conversion.limits import result_type
+from autodiff.functions.conversion.facts import result_type
+from autodiff.functions.decorators import floating, keywords, stored
 from autodiff.functions.pointwise.comparison import signbit, where
 from autodiff.functions.pointwise.forms import binary, floating_pair, unary
 from dispatch import dtypes, execute

@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import as_float, keywords
-from autodiff.functions.conversion.limits import finfo, result_type
+from autodiff.functions.arguments import as_float
+from autodiff.functions.conversion.facts import finfo, result_type
+from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise.forms import binary, promoted
 from dispatch import dtypes
 from dispatch import primitives as P

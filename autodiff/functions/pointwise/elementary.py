@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import composite
-from autodiff.functions.arguments import as_float, floating
+from autodiff.functions.arguments import as_float
+from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, isnan, maximum, minimum, where
 from autodiff.functions.pointwise.forms import binary, floating_pair, unary

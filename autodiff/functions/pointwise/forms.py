@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import keywords, stored
-from autodiff.functions.conversion.limits import result_type
+from autodiff.functions.conversion.facts import result_type
+from autodiff.functions.decorators import keywords, stored
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU

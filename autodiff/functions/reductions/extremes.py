@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import Dims, as_dims, as_int, keywords
+from autodiff.functions.arguments import Dims, as_dims, as_int
 from autodiff.functions.creation import positions
+from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import maximum, minimum, where
 from autodiff.functions.reductions.totals import dropped, reduce
 from dispatch import primitives as P

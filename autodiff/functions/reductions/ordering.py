@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply, composite
-from autodiff.functions.arguments import as_dims, as_int, keywords, require, require_floating, require_ndim
+from autodiff.functions.arguments import as_dims, as_int, require, require_floating, require_ndim
 from autodiff.functions.creation import arange, tensor
+from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import where
 from autodiff.functions.pointwise.forms import promoted
 from autodiff.functions.reductions.extremes import Selection, share_among_ties

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, floating, keywords, require_ndim, rounded_once
+from autodiff.functions.arguments import as_dim, require_ndim
 from autodiff.functions.creation import positions
+from autodiff.functions.decorators import floating, keywords, rounded_once
 from autodiff.functions.pointwise import logaddexp, where
 from autodiff.functions.reductions.extremes import Selection
 from autodiff.functions.shapes import cat, pad_dim

@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import composite
-from autodiff.functions.arguments import Dims, as_dim, as_float, keywords, require_floating, require_ndim, rounded_once
+from autodiff.functions.arguments import Dims, as_dim, as_float, require_floating, require_ndim
+from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.pointwise import where
 from autodiff.functions.reductions.totals import count_along
 from dispatch import execute

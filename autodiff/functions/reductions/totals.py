@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply, apply_view, composite
-from autodiff.functions.arguments import Dims, as_dim, as_dims, as_ints, floating, keywords, require_floating
+from autodiff.functions.arguments import Dims, as_dim, as_dims, as_ints, require_floating
+from autodiff.functions.decorators import floating, keywords
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, as_int, as_ints, keywords, require_ndim
+from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim
+from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.views import atleast_1d, atleast_2d, atleast_3d, narrow, select, unsqueeze
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, keywords, require, require_ndim
+from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, require, require_ndim
+from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.joining import cat, stack
 from dispatch import dtypes, execute
 from dispatch import primitives as P

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, keywords, require_ndim
+from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, require_ndim
+from autodiff.functions.decorators import keywords
 from dispatch import execute, layout
 from dispatch import primitives as P
 from dispatch.devices import Kind

@@ -9,8 +9,8 @@ from typing import Any
 from autodiff.autograd.mutation import in_place
 from autodiff.autograd.record import composite
 from autodiff.functions import pointwise
-from autodiff.functions.arguments import rounded_once
 from autodiff.functions.creation import arange, zeros_like
+from autodiff.functions.decorators import rounded_once
 from autodiff.functions.pointwise import maximum, minimum, where
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.tensor_class import Tensor

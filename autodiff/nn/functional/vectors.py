@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from autodiff.autograd.modes import no_grad
-from autodiff.functions.arguments import rounded_once
 from autodiff.functions.creation import arange
+from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
 from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.arguments import narrowed, widened

@@ -15,6 +15,7 @@ from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import Kernel
+from dispatch.layout import ceil_div
 
 
 class _Slab:
@@ -69,7 +70,7 @@ class _Slab:
 
 def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     *batch, m, n = kernel.axes
-    dot = next(expr for expr in kernel.exprs if expr.op == "dot")
+    dot = kernel.dot
     k, threads, kind = dot.args[0], machine.threads, c_type(dot.dtype)
     shape = math.prod(map(ix.extent, batch)), ix.extent(m), ix.extent(n), kernel.columns
     tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, machine)
@@ -130,7 +131,7 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
             }}
             BARRIER;
             _Pragma("unroll 4")
-            for (idx r = 0; r < {-(-band * columns // threads)}; r++) {{
+            for (idx r = 0; r < {ceil_div(band * columns, threads)}; r++) {{
                 const uidx e = r * {threads} + thread_id;
                 const idx {place}, {m.data} = left_edge + band * {band} + row, {n.data} = right_edge + column;
                 if ({" && ".join([f"e < {band * columns}", *edges[m], *edges[n]])}) {{

@@ -10,6 +10,7 @@ from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Form, Kernel, Store, roots_of
+from dispatch.layout import ceil_div
 
 _RADIX = 16  # how many threads' totals one thread combines between two barriers
 
@@ -33,7 +34,7 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
             {coordinates("item", kernel.axes, scope)}
             {scope.inside().stores(kernel.stores)}
         }}"""
-    return Part(text, -(-kernel.rows // machine.threads))
+    return Part(text, ceil_div(kernel.rows, machine.threads))
 
 
 class _Team(NamedTuple):
@@ -83,7 +84,7 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     text.append(_guarded("lane == 0 && item == wanted", scope.inside().stores(kernel.outer_stores)))
     arrays = min(max((len(step.reductions) for step in kernel.passes), default=0), 2)
     shared = 8 * machine.threads * arrays if team > 1 and team * spacing > machine.warp else 0
-    return Part("\n".join(text), -(-kernel.rows // rows), shared)
+    return Part("\n".join(text), ceil_div(kernel.rows, rows), shared)
 
 
 def _guarded(condition: str, statements: str) -> str:

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
+from dispatch.layout import ceil_div
 
 PADDING = 4
 """Added to the rows of a slab, so that eight of them start in different banks of shared memory."""
@@ -34,7 +35,7 @@ class Tile(NamedTuple):
         return 2 if self.down * self.across > 32 else 1
 
     def blocks(self, shape: Shape) -> int:
-        return shape[0] * -(-shape[1] // self.rows) * -(-shape[2] // self.columns)
+        return shape[0] * ceil_div(shape[1], self.rows) * ceil_div(shape[2], self.columns)
 
     def shared_elements(self, threads: int) -> int:
         slabs = sum(side * self.depth + PADDING * max(side, self.depth) for side in (self.rows, self.columns))
@@ -58,12 +59,12 @@ def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
     """The constants are a least-squares fit to `benchmarks/tilings.py` on an H100, where the choice came within 7%
     of the best tile, in the geometric mean.
     """
-    waves, steps = -(-tile.blocks(shape) // units), -(-shape[3] // tile.depth)
+    waves, steps = ceil_div(tile.blocks(shape), units), ceil_div(shape[3], tile.depth)
     held, loads = tile.down * tile.across, tile.depth * (tile.rows + tile.columns) / threads
     fetching = loads * (14.7 + 36 / min(tile.rows, tile.columns))
     multiplying = tile.depth / tile.teams(threads) * (1.5 * held + 4.3 * (tile.down + tile.across))
     resident = 2 if held + loads > 24 else 4  # blocks that fit at once, and so hide each other's waits
-    return waves * (steps * (fetching + multiplying) + 27.5 * held) + -(-waves // resident) * steps * 180
+    return waves * (steps * (fetching + multiplying) + 27.5 * held) + ceil_div(waves, resident) * steps * 180
 
 
 @lru_cache(maxsize=1 << 12)

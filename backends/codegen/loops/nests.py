@@ -10,6 +10,7 @@ from backends.codegen.writer import Part, Scope
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
+from dispatch.layout import ceil_div, round_up
 
 Body = Callable[[Scope], str]
 
@@ -117,8 +118,8 @@ def dealt(
     if not rest or wanted == 1:
         return Part(nest(scope, rest, roots, body, simd=simd, later=later), 1)
     extent, granule = ix.extent(rest[0]), 16 if simd and len(rest) == 1 else 1
-    share = -(-extent // (-(-wanted // count) * granule)) * granule
-    pieces, lines = -(-extent // share), []
+    share = round_up(ceil_div(extent, ceil_div(wanted, count)), granule)
+    pieces, lines = ceil_div(extent, share), []
     divisor = pieces
     for variable in reversed(fixed):
         lines.append(f"const idx {variable.data} = block / {divisor} % {ix.extent(variable)};")

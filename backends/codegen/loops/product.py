@@ -16,6 +16,7 @@ from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
+from dispatch.layout import ceil_div
 
 _SHORTEST_SIDE = 32
 _FAR = 1 << 15  # elements; a smaller buffer is likely to be in cache
@@ -31,18 +32,14 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     kernel, m = _without_digits(kernel, m, batch)
     kernel, n = _without_digits(kernel, n, batch)
     kernel, batch = refined(kernel, batch)
-    _, left, right = _dot(kernel).args
-    cores = -(-min(wanted, machine.target.units) // math.prod(map(ix.extent, batch)))
+    _, left, right = kernel.dot.args
+    cores = ceil_div(min(wanted, machine.target.units), math.prod(map(ix.extent, batch)))
     tiling = choose_tiling(
         [Roles(kernel, m, n, left, right, tuple(ks)), Roles(kernel, n, m, right, left, tuple(ks))], cores, machine
     )
-    down = ix.var("down", -(-ix.extent(tiling.roles.m) // tiling.share))
-    across = ix.var("across", -(-ix.extent(tiling.roles.n) // tiling.columns))
+    down = ix.var("down", ceil_div(ix.extent(tiling.roles.m), tiling.share))
+    across = ix.var("across", ceil_div(ix.extent(tiling.roles.n), tiling.columns))
     return dealt(scope, [*batch, down, across], wanted, [], lambda inner: _Block(tiling, inner).text())
-
-
-def _dot(kernel: Kernel) -> Expr:
-    return next(expr for expr in kernel.exprs if expr.op == "dot")
 
 
 def _without_digits(kernel: Kernel, side: Expr, batch: list[Expr]) -> tuple[Kernel, Expr]:
@@ -65,7 +62,7 @@ class _Block:
         self.kind = c_type(self.roles.left.dtype)
         self.height, self.breadth = ix.extent(self.roles.m), ix.extent(self.roles.n)
         self.outermost, inner = ix.extent(self.roles.ks[0]), math.prod(map(ix.extent, self.roles.ks[1:]))
-        self.depth, self.whole = tiling.slab * inner, tiling.slab >= self.outermost
+        self.depth, self.one_slab = tiling.slab * inner, tiling.slab >= self.outermost
         self.deep = ix.sub(ix.ravel(self.roles.ks), ix.mul(ix.var("slab", self.outermost), inner))  # within a slab
         long = not (self.roles.stores_by_row and self.roles.reads_left_in_place)
         self.strip = math.lcm(tiling.rows, 4) * max(_STRIP // math.lcm(tiling.rows, 4), 1) if long else 2 * tiling.rows
@@ -76,12 +73,12 @@ class _Block:
         slab_end = f"slab + {t.slab}" if self.outermost % t.slab == 0 else f"LEAST(slab + {t.slab}, {self.outermost})"
         slab_end = self.scope(limit) if limit else slab_end
         # Between slabs a block's totals wait in memory; with one slab, only a strip's do.
-        totals = "totals" if self.whole else f"totals + (top - down * {t.share})"
+        totals = "totals" if self.one_slab else f"totals + (top - down * {t.share})"
         return f"""{self.scope.flush()}
             const idx left_edge = across * {t.columns}, columns = {columns};
             const idx bottom = LEAST((down + 1) * {t.share}, {self.height});
             {kind} panels[{self.depth * t.columns}] __attribute__((aligned(64)));
-            {kind} totals[{strip + (0 if self.whole else t.share)}][{t.columns}] __attribute__((aligned(64)));
+            {kind} totals[{strip + (0 if self.one_slab else t.share)}][{t.columns}] __attribute__((aligned(64)));
             for (idx slab = 0; slab < {self.outermost}; slab += {t.slab}) {{
                 const idx slab_end = {slab_end};
                 {self._pack_right()}
@@ -144,7 +141,7 @@ class _Block:
                 {self._prefetch()}
                 {kind} *next = panels + column * {self.depth};
                 {kind}_vector {", ".join(f"c{row}_{v} = ZERO({kind}_vector)" for row, v in tile)};
-                {"" if self.whole else f"if (slab) {{ {resume} }}"}
+                {"" if self.one_slab else f"if (slab) {{ {resume} }}"}
                 {self._over_slab(multiply, unrolls=True)}
                 {_lines(f"{place} = c{row}_{v};" for (row, v), place in tile.items())}
             }}"""
@@ -172,9 +169,9 @@ class _Block:
         }}"""
 
     def _copy(
-        self, operand: Expr, side: Expr, first: str, count: int, whole: str, clamped: str, to: str, scope: Scope
+        self, operand: Expr, side: Expr, first: str, count: int, in_bounds: str, clamped: str, to: str, scope: Scope
     ) -> str:
-        """Copy `count` neighbours along one side. They are a plain vector loop where `whole` holds."""
+        """Copy `count` neighbours along one side: as vectors where the C condition `in_bounds` holds, or is empty."""
 
         def loop(position: str) -> str:
             inner = scope.inside(lane=side)
@@ -185,16 +182,16 @@ class _Block:
             }}"""
 
         plain = f"SIMD\n{loop(f'{first} + lane')}"
-        return f"if ({whole}) {{\n{plain}\n}} else {{\nROLLED {loop(clamped)}\n}}" if whole else plain
+        return f"if ({in_bounds}) {{\n{plain}\n}} else {{\nROLLED {loop(clamped)}\n}}" if in_bounds else plain
 
     def _stage_left(self) -> str:
         roles, strip = self.roles, self.strip
-        whole = "" if self.height % strip == self.t.share % strip == 0 else f"top + {strip} <= {self.height}"
+        in_bounds = "" if self.height % strip == self.t.share % strip == 0 else f"top + {strip} <= {self.height}"
         clamped = f"LEAST(top + lane, {self.height - 1})"
 
         def one_step(inner: Scope) -> str:
             to = f"staged + {inner(self.deep)} * {strip}"
-            return inner.flush(self._copy(roles.left, roles.m, "top", strip, whole, clamped, to, inner))
+            return inner.flush(self._copy(roles.left, roles.m, "top", strip, in_bounds, clamped, to, inner))
 
         return f"{self.kind} staged[{self.depth * strip}] __attribute__((aligned(64)));\n{self._over_slab(one_step)}"
 
@@ -207,9 +204,9 @@ class _Block:
             return f"panels + column * {self.depth} + {inner(self.deep)} * {width}"
 
         def one_step(inner: Scope) -> str:
-            whole = f"column + {width} <= columns" if self.breadth % width else ""
+            in_bounds = f"column + {width} <= columns" if self.breadth % width else ""
             copy = self._copy(
-                roles.right, roles.n, "left_edge + column", width, whole, self._column("lane"), place(inner), inner
+                roles.right, roles.n, "left_edge + column", width, in_bounds, self._column("lane"), place(inner), inner
             )
             return inner.flush(each_panel, copy, "}")
 
@@ -263,6 +260,6 @@ class _Block:
                 {scope.hoist(kernel.roots, names([inner_side, *roles.ks]))}
                 SIMD
                 {inner}
-                    {scope.inside({_dot(kernel): total}, inner_side).stores(kernel.stores)}
+                    {scope.inside({kernel.dot: total}, inner_side).stores(kernel.stores)}
                 }}
             }}"""

@@ -20,6 +20,7 @@ from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
 from dispatch.ir.values import substitute
+from dispatch.layout import ceil_div, round_up
 
 _LANES_ALONG, _LANES_ACROSS = 32, 256
 _UNROLLED = 4
@@ -181,9 +182,9 @@ def _folded(total: Expr, name: str, count: int, scope: Scope) -> str:
 def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns: list[Expr], wanted: int) -> Part:
     """All passes over a group of neighbouring rows."""
     extent = ix.extent(lane)
-    groups_wanted = max(-(-wanted // math.prod(map(ix.extent, rows))), -(-extent // _LANES_ACROSS))
-    lanes = min(extent, -(-extent // (32 * groups_wanted)) * 32)
-    group = ix.var("group", -(-extent // lanes))
+    groups_wanted = max(ceil_div(wanted, math.prod(map(ix.extent, rows))), ceil_div(extent, _LANES_ACROSS))
+    lanes = min(extent, round_up(ceil_div(extent, groups_wanted), 32))
+    group = ix.var("group", ceil_div(extent, lanes))
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:

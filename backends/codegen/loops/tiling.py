@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
 from dispatch.ir.values import TRUE
+from dispatch.layout import ceil_div, round_up
 
 _CACHED_BYTES = 160 * 1024  # of panels, and again of a result that is revisited: both stay in any recent L2 cache
 _NARROWEST_BLOCK, _WIDEST_BLOCK = 48, 256  # columns; each block reads all of its rows of the left operand
@@ -41,6 +41,10 @@ class Roles:
     left: Expr
     right: Expr
     ks: tuple[Expr, ...]
+
+    @cached_property
+    def depth(self) -> int:
+        return math.prod(map(ix.extent, self.ks))
 
     @cached_property
     def stores_by_row(self) -> bool:
@@ -84,37 +88,46 @@ class Tiling:
 
 def choose_tiling(orientations: list[Roles], cores: int, machine: Machine) -> Tiling:
     """`cores` is how many are to share one matrix of the batch."""
-    return min((pair for roles in orientations for pair in _costs(roles, cores, machine)), key=lambda pair: pair[0])[1]
+    tiles = [(6, 2), (4, 3), (5, 2), (4, 2), (8, 1)] + [(6, 4), (8, 3), (12, 2), (8, 2)] * (machine.registers > 16)
+    candidates = [
+        _blocked(roles, rows, vectors, machine.vector_bytes // roles.left.dtype.itemsize, cores, split_columns)
+        for roles, (rows, vectors), split_columns in itertools.product(orientations, tiles, (False, True))
+    ]
+    return min(candidates, key=lambda tiling: _cycles(tiling, cores))
 
 
-def _costs(roles: Roles, cores: int, machine: Machine) -> Iterator[tuple[float, Tiling]]:
-    itemsize = roles.left.dtype.itemsize
-    lanes, cached = machine.vector_bytes // itemsize, _CACHED_BYTES // itemsize
-    height, breadth, outermost = ix.extent(roles.m), ix.extent(roles.n), ix.extent(roles.ks[0])
-    depth, slab = math.prod(map(ix.extent, roles.ks)), outermost
-    if not roles.reads_left_in_place and depth > 1.5 * _SLAB and roles.kernel.limit is None:
-        slab = (
-            -(-outermost // (4 * -(-depth // _SLAB))) * 4 if len(roles.ks) == 1 else max(outermost * _SLAB // depth, 1)
-        )
-    # Cycles for each element.
+def _slab(roles: Roles) -> int:
+    outermost = ix.extent(roles.ks[0])
+    if roles.reads_left_in_place or roles.depth <= 1.5 * _SLAB or roles.kernel.limit is not None:
+        return outermost
+    if len(roles.ks) > 1:
+        return max(outermost * _SLAB // roles.depth, 1)
+    return round_up(ceil_div(outermost, ceil_div(roles.depth, _SLAB)), 4)
+
+
+def _blocked(roles: Roles, rows: int, vectors: int, lanes: int, cores: int, split_columns: bool) -> Tiling:
+    """Blocks of one tile's shape that fit in cache, and that the cores share evenly by rows or by columns."""
+    height, outermost, width, slab = ix.extent(roles.m), ix.extent(roles.ks[0]), vectors * lanes, _slab(roles)
+    cached = _CACHED_BYTES // roles.left.dtype.itemsize
+    widest = min(max(cached // (roles.depth * slab // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK)
+    panels = ceil_div(ix.extent(roles.n), width)
+    fewest_across = ceil_div(panels, max(widest // width, 1))
+    columns = width * ceil_div(panels, round_up(fewest_across, cores) if split_columns else fewest_across)
+
+    across = ceil_div(ix.extent(roles.n), columns)
+    fewest_down = ceil_div(height * columns, cached) if slab < outermost else 1
+    down = round_up(fewest_down, cores // math.gcd(across, cores) if across < 4 * cores else 1)
+    return Tiling(roles, rows, vectors, lanes, columns, rows * ceil_div(ceil_div(height, rows), down), slab)
+
+
+def _cycles(t: Tiling, cores: int) -> float:
+    roles, panels, tiles = t.roles, t.columns // t.width, t.share // t.rows
+    # For each element:
     packing = 0.4 if stride(roles.right, roles.n) == 1 else 0.7 if roles.transposes_right else 1.5
     reading = 0.15 if roles.reads_left_in_place else 0.8 if stride(roles.left, roles.m) == 1 else 1.5
     storing = 0.0 if roles.stores_by_row else 1.0
-
-    shapes = [(6, 2), (4, 3), (5, 2), (4, 2), (8, 1)] + [(6, 4), (8, 3), (12, 2), (8, 2)] * (machine.registers > 16)
-    for (rows, vectors), split_columns in itertools.product(shapes, (False, True)):
-        width = vectors * lanes
-        panels, tiles = -(-breadth // width), -(-height // rows)
-        across = -(
-            -panels // max(min(max(cached // (depth * slab // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK) // width, 1)
-        )
-        per_block = -(-panels // (-(-across // cores) * cores if split_columns else across))
-        across = -(-panels // per_block)
-        unit = cores // math.gcd(across, cores) if across < 4 * cores else 1
-        fewest = -(-height * per_block * width // cached) if slab < outermost else 1
-        share = -(-tiles // (-(-fewest // unit) * unit))
-        step = max(rows * vectors / 2, (rows + vectors) / 2, 4.5) + 0.4  # two units, two loads, and the latency
-        block = depth * (per_block * (share * step + width * packing) + share * rows * reading)
-        block += share * per_block * rows * (vectors * 2 + width * storing)
-        cycles = block * -(-across * -(-tiles // share) // cores)
-        yield cycles, Tiling(roles, rows, vectors, lanes, per_block * width, share * rows, slab)
+    step = max(t.rows * t.vectors / 2, (t.rows + t.vectors) / 2, 4.5) + 0.4  # two units, two loads, and the latency
+    block = roles.depth * (panels * (tiles * step + t.width * packing) + t.share * reading)
+    block += t.share * panels * (t.vectors * 2 + t.width * storing)
+    blocks = ceil_div(ix.extent(roles.n), t.columns) * ceil_div(ix.extent(roles.m), t.share)
+    return block * ceil_div(blocks, cores)

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from autodiff.compiler import tracing
+from autodiff.compiler.capturing import tracing
 from backends.cpu import CpuBackend
 
 

@@ -11,7 +11,8 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
-from autodiff.compiler import budget, function, replays
+from autodiff.compiler import budget, function
+from autodiff.compiler.replaying import replays
 from autodiff.nn import functional as F
 from tests.autodiff.compiler.twins import Job, batch, compare
 

@@ -7,6 +7,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import kernels as kl
+from dispatch.primitives import checks
 
 
 def kernel_of(body, grid=1, **options):
@@ -179,3 +180,9 @@ def test_checking_reaches_into_a_compiled_function():
     run = ad.compile(kernel_of(copy))
     with kl.checking(), pytest.warns(match="running eagerly"), pytest.raises(ad.KernelError, match="unwritten"):
         run(ad.ones(12))
+
+
+def test_accesses_whose_hashes_collide_keep_their_own_errors(monkeypatch):
+    monkeypatch.setattr(checks, "_accesses", {})
+    sites = [checks.access_site(f"access {n}", lambda code, n=n: IndexError(n)) for n in range(500)]
+    assert [checks.reported_fault(site, "").args[0] for site in sites] == list(range(500))

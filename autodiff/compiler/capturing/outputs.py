@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler import structure
-from autodiff.compiler.passing import view_of_argument
+from autodiff.compiler.replaying.passing import view_of_argument
 from autodiff.tensor_class import Tensor
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Node

@@ -1,83 +1,25 @@
-"""What each primitive means in the kernel IR. Plans and eager kernels both come from here."""
+"""What each primitive means in the kernel IR."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 from dispatch import dtypes
 from dispatch import primitives as P
-from dispatch.ir import algorithms, values
 from dispatch.ir import index as ix
+from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel, Store
-from dispatch.ir.programs import Program
+from dispatch.ir.lowering import algorithms
+from dispatch.ir.lowering.site import Site
+from dispatch.ir.programs.program import Program
 from dispatch.ir.values import TRUE, below, both, cast, compute, const
-from dispatch.layout import Layout, Shape, broadcast_strides, collapse
-
-Fetch = Callable[[Expr, Expr], Expr]
-"""From an address relative to an operand's first element, and a mask, to the element."""
+from dispatch.layout import Layout, Shape
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
 _THIN = 4  # the same for a product's inner dimension, and for a scatter's
-
-
-class Sizes:
-    """How sizes and strides enter a kernel: here, as constants."""
-
-    fixed = True
-
-    def __call__(self, n: int) -> ix.Index:
-        return n
-
-    def address(self, index: Expr, shape: Shape, strides: Shape) -> Expr:
-        """Where the element at a row-major position lies."""
-        return _fixed_address(index, shape, strides)
-
-
-@lru_cache(maxsize=1 << 12)
-def _fixed_address(index: Expr, shape: Shape, strides: Shape) -> Expr:
-    runs = collapse(shape, strides) if all(shape) else []
-    return ix.linear(zip(ix.unravel(index, [n for n, _ in runs]), [stride for _, stride in runs]))
-
-
-@dataclass(frozen=True)
-class Site:
-    """One call being lowered. Each of `sources` fetches a tensor operand, or is a number's expression."""
-
-    call: P.Call
-    sources: Sequence[Fetch | Expr]
-    size: Sizes
-    mask: Expr = TRUE
-
-    def layout(self, position: int) -> Layout:
-        return self.call.layout(position)
-
-    def read(self, position: int, *groups: tuple[Expr, Iterable[int]], shape: Shape | None = None) -> Expr:
-        """An element of an operand, broadcast to `shape`. Each group is a row-major position in some dimensions."""
-        source = self.sources[position]
-        if isinstance(source, Expr):
-            return source
-        layout = self.layout(position)
-        shape = layout.shape if shape is None else shape
-        return cast(
-            source(self.address(shape, broadcast_strides(layout, shape), groups), self.mask), self.call.dtypes[position]
-        )
-
-    def address(self, shape: Shape, strides: Shape, groups: Iterable[tuple[Expr, Iterable[int]]]) -> Expr:
-        parts = []
-        for index, chosen in groups:
-            if dims := list(chosen):
-                parts.append(self.size.address(index, tuple(shape[d] for d in dims), tuple(strides[d] for d in dims)))
-        return parts[0] if len(parts) == 1 else ix.add(*parts)
-
-    def where(self, mask: Expr) -> Site:
-        return replace(self, mask=both(self.mask, mask))
-
-    def var(self, name: str, extent: int) -> Expr:
-        return ix.var(name, self.size(extent))
 
 
 def has_work(call: P.Call) -> bool:
@@ -127,13 +69,13 @@ def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 def _map(site: Site, out: Buffer, value: Callable[[Expr], Expr]) -> Kernel:
     i = site.var("i", out.size)
-    return Kernel(Form.MAP, (i,), (Store(out, ix.add(i), value(ix.add(i))),))
+    return Kernel(Form.MAP, (i,), (Store(out, ix.normal(i), value(ix.normal(i))),))
 
 
 def _rows(site: Site, out: Buffer, length: int, value: Callable[[Site, Expr, Expr], Expr]) -> Kernel:
     row, column = site.var("row", out.size), site.var("column", length)
     return Kernel(
-        Form.ROWS, (row,), (Store(out, ix.add(row), cast(value(site, ix.add(row), column), out.dtype)),), column
+        Form.ROWS, (row,), (Store(out, ix.normal(row), cast(value(site, ix.normal(row), column), out.dtype)),), column
     )
 
 
@@ -144,7 +86,7 @@ def _widened(value: Expr) -> Expr:
 def _combined(combine: P.Elementwise, term: Callable[[Expr], Expr], length: int, over: Expr | None) -> Expr:
     """A reduction over a loop variable, or without one written out in full."""
     if over is not None:
-        return values.reduce(combine, over, term(ix.add(over)))
+        return values.reduce(combine, over, term(ix.normal(over)))
     if length == 0:
         dtype = term(ix.as_index(0)).dtype
         return const(P.identity(combine, dtype), dtype)
@@ -202,7 +144,7 @@ def _matmul(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         return [_rows(site, out, depth, _matmul_element)]
     axes = site.var("batch", math.prod(lead)), site.var("m", rows), site.var("n", columns)
     k = site.var("k", depth)
-    product = values.dot(k, *_factors(site, *map(ix.add, (*axes, k))))
+    product = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))))
     return [Kernel(Form.PRODUCT, axes, (Store(out, ix.ravel(axes), cast(product, out.dtype)),), k)]
 
 
@@ -265,7 +207,7 @@ def _scatter_element(site: Site, at: Expr) -> Expr:
 
 
 def _scatter_sum(site: Site, at: Expr, turn: Expr) -> Expr:
-    lands, source = _scattered(site, at, ix.add(turn), sparse=True)
+    lands, source = _scattered(site, at, ix.normal(turn), sparse=True)
     arriving = compute(P.where, lands, _widened(source), const(0, source.dtype.computed))
     return compute(P.add, _widened(_whole(site, at)), values.reduce(P.add, turn, arriving))
 
@@ -279,11 +221,13 @@ def _scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     owners = max(1, min(shape[dim], (1 << 16) // lines)) if gpu else 1
     owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
     inner, turn = site.var("inner", math.prod(shape[dim + 1 :])), site.var("turn", turns)
-    place = _around(shape, dim, *map(ix.add, (outer, turn, inner)))
+    place = _around(shape, dim, *map(ix.normal, (outer, turn, inner)))
     index, valid = _position(site, site.read(1, *place), shape[dim])
     target = ix.lookup(index, shape[dim])
     mine = both(valid, below(ix.sub(ix.modulo(target, owner.args[0]), owner), 1))
-    address = site.address(shape, site.call.result.strides, _around(shape, dim, ix.add(outer), target, ix.add(inner)))
+    address = site.address(
+        shape, site.call.result.strides, _around(shape, dim, ix.normal(outer), target, ix.normal(inner))
+    )
     value = site.where(mine).read(2, *place)
     if site.call.primitive is P.scatter_add:
         value = _plus(values.load(out, address, mine), value)
@@ -301,7 +245,7 @@ def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     total = values.running(
         P.add,
         turn,
-        cast(site.read(0, *_around(result.shape, dim, *map(ix.add, (outer, turn, inner)))), out.dtype.computed),
+        cast(site.read(0, *_around(result.shape, dim, *map(ix.normal, (outer, turn, inner)))), out.dtype.computed),
     )
     return [
         Kernel(Form.SERIAL, (outer, inner), (Store(out, ix.ravel((outer, turn, inner)), cast(total, out.dtype)),), turn)
@@ -311,7 +255,7 @@ def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 def _copy_into(site: Site, position: int, out: Buffer, strides: Shape, offset: int, amends: bool = False) -> Kernel:
     layout = site.layout(position)
     i = site.var("i", layout.size)
-    everywhere = (ix.add(i), range(layout.ndim))
+    everywhere = (ix.normal(i), range(layout.ndim))
     address = ix.add(site.address(layout.shape, strides, [everywhere]), site.size(offset))
     return Kernel(Form.MAP, (i,), (Store(out, address, site.read(position, everywhere)),), amends=amends)
 
@@ -339,13 +283,13 @@ def _splice(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 def _check(site: Site) -> Kernel:
     layout = site.layout(0)
     i = site.var("i", layout.size)
-    value = cast(site.read(0, (ix.add(i), range(layout.ndim))), dtypes.int64)
+    value = cast(site.read(0, (ix.normal(i), range(layout.ndim))), dtypes.int64)
     if site.call.primitive is P.check_range:
         low, high = (values.value_of(site.size(bound)) for bound in site.call.attrs)
         bad = compute(P.bitwise_or, compute(P.lt, value, low), compute(P.le, high, value))
     else:
         bad = compute(P.eq, value, const(0, dtypes.int64))
-    code = const(list(P.FAULTS).index(site.call.primitive) + 1, dtypes.int32)
+    code = const(P.fault_code(site.call.primitive), dtypes.int32)
     return Kernel(Form.MAP, (i,), (Store(FAULT, ix.as_index(0), code, bad),))
 
 

@@ -10,10 +10,10 @@ from autodiff.autograd import engine
 from autodiff.autograd.graph import JointNode, Leaf, ResultNode, RuleNode, changed_in_place, freed
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
-from autodiff.compiler.effects import NotReplayable
-from autodiff.compiler.outputs import Outputs, Owner, tensor_of
-from autodiff.compiler.passing import buffer_of
-from autodiff.compiler.replays import Turn, built
+from autodiff.compiler.capturing.effects import NotReplayable
+from autodiff.compiler.capturing.outputs import Outputs, Owner, tensor_of
+from autodiff.compiler.replaying.passing import buffer_of
+from autodiff.compiler.replaying.replays import Turn, built
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
 from dispatch import execute

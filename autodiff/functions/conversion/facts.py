@@ -65,16 +65,13 @@ def can_cast(from_: DType, to: DType) -> bool:
 
 def result_type(*operands: Operand) -> DType:
     """The dtype that an elementwise operation brings these operands to."""
-    return P.common_dtype(
-        *[
-            x.layout
-            if isinstance(x, DispatchTensor)
-            else float
-            if isinstance(x, float)
-            else type(execute.as_number(x, "operand"))
-            for x in operands
-        ]
-    )
+    return P.common_dtype(*map(_as_checked, operands))
+
+
+def _as_checked(x: Operand) -> P.Operand:
+    if isinstance(x, DispatchTensor):
+        return x.layout
+    return float if isinstance(x, float) else type(execute.as_number(x, "operand"))  # a varying float is not read
 
 
 def fitting(operation: str, value: Any, dtype: DType) -> Scalar:

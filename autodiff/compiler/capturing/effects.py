@@ -79,7 +79,7 @@ def holding(places: list[Place], values: list[Any]) -> Iterator[None]:
             place.write(value)
 
 
-class Changes:
+class SideEffects:
     """Notes how things stand before a function runs, to find afterwards what it changed."""
 
     def __init__(self, roots: list[tuple[str, Any]], stand_ins: list[Tensor]) -> None:

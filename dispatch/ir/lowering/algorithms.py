@@ -11,6 +11,7 @@ from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Form, Kernel, Store
 from dispatch.ir.values import TRUE, below, both, cast, compute, const, load, value_of
+from dispatch.layout import round_up
 
 Key = Callable[[Expr, Expr, Expr], Expr]
 """From a row, a position in it and a mask to the value there."""
@@ -41,7 +42,7 @@ def merge_sort(key: Key, rows: int, length: int, out: Buffer, size: Callable[[in
     column, start = ix.var("column", _FIRST_RUN), ix.mul(ix.floordiv(at, _FIRST_RUN), _FIRST_RUN)
     other = ix.add(start, column)
     exists = below(other, bound)
-    ahead = _precedes(key(ix.add(row), other, exists), key(ix.add(row), ix.add(at), TRUE), below(other, at))
+    ahead = _precedes(key(ix.normal(row), other, exists), key(ix.normal(row), ix.normal(at), TRUE), below(other, at))
     rank = ix.lookup(values.reduce(P.add, column, cast(both(exists, ahead), int32)), _FIRST_RUN)
     kernels = [Kernel(Form.ROWS, (row, at), (Store(orders[0], place(ix.add(start, rank)), value_of(at)),), column)]
 
@@ -51,12 +52,12 @@ def merge_sort(key: Key, rows: int, length: int, out: Buffer, size: Callable[[in
         second = ix.floordiv(ix.modulo(at, pair), width)
         other_start = ix.add(start, ix.mul(ix.sub(1, second), width))
         mine = load(source, place(at))
-        my_key, passed = key(ix.add(row), ix.lookup(mine, length), TRUE), ix.as_index(0)
-        for bit in reversed(range(-(-run.bit_length() // 8) * 8)):  # rounded up, so that eager merges share kernels
+        my_key, passed = key(ix.normal(row), ix.lookup(mine, length), TRUE), ix.as_index(0)
+        for bit in reversed(range(round_up(run.bit_length(), 8))):  # rounded up, so that eager merges share kernels
             probe = ix.add(passed, (1 << bit) - 1)
             exists = both(below(probe, width), below(ix.add(other_start, probe), bound))
             theirs = ix.lookup(load(source, place(ix.add(other_start, probe)), exists), length)
-            ahead = both(exists, _precedes(key(ix.add(row), theirs, exists), my_key, below(ix.sub(second, 1), 1)))
+            ahead = both(exists, _precedes(key(ix.normal(row), theirs, exists), my_key, below(ix.sub(second, 1), 1)))
             passed = ix.lookup(compute(P.where, ahead, value_of(ix.add(probe, 1)), value_of(passed)), run + 1)
         store = Store(merged, place(ix.add(start, ix.modulo(at, width), passed)), mine)
         kernels.append(Kernel(Form.MAP, (row, at), (store,)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,10 +13,11 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel, Store
+from dispatch.ir.programs.interpreter import interpret
 from dispatch.ir.values import TRUE, both, compute, const
 from dispatch.primitives.base import Result
 
-_SITE_BITS, _FARTHEST = 12, (1 << 18) - 1  # a fault word holds which access it was, and how far outside
+_FARTHEST = (1 << 18) - 1  # above its site, a fault's code holds a sign and how far outside the access was
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +66,6 @@ class Program(P.Primitive):
         stores: list[Store],
         accesses: list[Access],
     ) -> None:
-        from dispatch.ir.interpreter import interpret
-
         super().__init__(name, "input", "dtype device", self._rule, None)
         self.grid, self.lane, self.inputs, self.outputs = grid, lane, inputs, outputs
         self.stores, self.accesses = stores, accesses
@@ -108,15 +106,13 @@ class Program(P.Primitive):
         return [Store(FAULT, ix.as_index(0), worst, compute(P.lt, const(0, int32), worst))]
 
     def _code(self, access: Access) -> Expr:
-        key = zlib.crc32(f"{self.name} {access.name} {access.size} {access.line}".encode())
-        site, wide = 16 + key % ((1 << _SITE_BITS) - 16), access.index.dtype
-
         def explain(code: int) -> Exception:
-            distance, negative = code >> _SITE_BITS + 1, code >> _SITE_BITS & 1
+            distance, negative = code >> P.SITE_BITS + 1, code >> P.SITE_BITS & 1
             index = -1 - distance if negative else access.size + distance
             return access.error(self.name, f"{index} or beyond" if distance == _FARTHEST else index)
 
-        P.KERNEL_FAULTS[site] = explain
+        site = P.access_site(f"{self.name} {access.name} {access.size} {access.line}", explain)
+        wide = access.index.dtype
         negative = compute(P.lt, access.index, const(0, wide))
         before, after = (
             compute(P.sub, const(-1, wide), access.index),
@@ -125,8 +121,8 @@ class Program(P.Primitive):
         distance = values.cast(
             compute(P.minimum, compute(P.where, negative, before, after), const(_FARTHEST, wide)), int32
         )
-        tag = compute(P.where, negative, const(site | 1 << _SITE_BITS, int32), const(site, int32))
-        code = compute(P.add, compute(P.mul, distance, const(2 << _SITE_BITS, int32)), tag)
+        tag = compute(P.where, negative, const(site | 1 << P.SITE_BITS, int32), const(site, int32))
+        code = compute(P.add, compute(P.mul, distance, const(2 << P.SITE_BITS, int32)), tag)
         return compute(P.where, both(access.mask, compute(P.ne, access.inside, TRUE)), code, const(0, int32))
 
     def kernels(self, fetchers: list[Any], out: Buffer) -> list[Kernel]:

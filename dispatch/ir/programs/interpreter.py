@@ -16,7 +16,7 @@ from dispatch.ir.kernel import Store
 from dispatch.ir.values import parameter
 
 if TYPE_CHECKING:
-    from dispatch.ir.programs import Output, Program
+    from dispatch.ir.programs.program import Output, Program
 
 
 class _Values:

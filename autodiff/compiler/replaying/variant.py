@@ -6,12 +6,12 @@ from typing import Any
 
 from autodiff import changes
 from autodiff.autograd import grads
-from autodiff.compiler.outputs import tensor_of
-from autodiff.compiler.passing import buffer_of, write_back
+from autodiff.compiler.capturing.outputs import tensor_of
+from autodiff.compiler.capturing.tracing import Trace
 from autodiff.compiler.reach.sharing import SoleOwner
-from autodiff.compiler.replays import unfused
+from autodiff.compiler.replaying.passing import buffer_of, write_back
+from autodiff.compiler.replaying.replays import unfused
 from autodiff.compiler.structure import Parts
-from autodiff.compiler.tracing import Trace
 from autodiff.tensor_class import Tensor
 from dispatch.errors import KernelError
 from dispatch.plan.replay import Replay

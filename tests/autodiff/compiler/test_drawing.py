@@ -4,7 +4,7 @@ import itertools
 from xml.etree import ElementTree
 
 import autodiff as ad
-from autodiff.plans.drawing import MOST_NODES
+from autodiff.compiler.drawing import MOST_NODES
 from tests.autodiff.plans.samples import training_step
 
 

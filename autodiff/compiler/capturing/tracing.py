@@ -14,13 +14,13 @@ from autodiff.autograd import grads
 from autodiff.autograd.graph import Leaf, next_order
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
-from autodiff.compiler.backward import OUTSIDE_HISTORY, backward_of
-from autodiff.compiler.effects import Changes, GradJournal, NotReplayable, holding
-from autodiff.compiler.guards import Guards
-from autodiff.compiler.outputs import Outputs, Owner
+from autodiff.compiler.capturing.backward import OUTSIDE_HISTORY, backward_of
+from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, SideEffects, holding
+from autodiff.compiler.capturing.outputs import Outputs, Owner
 from autodiff.compiler.reach.code import Ran
 from autodiff.compiler.reach.places import MISSING, Place
 from autodiff.compiler.reach.survey import MOST_PLACES, Survey
+from autodiff.compiler.replaying.guards import Guards
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.dtypes import default_float
@@ -123,26 +123,26 @@ class Trace:
         roots = [(getattr(request.function, "__name__", "model"), request.function)]
         roots += [(type(x).__name__, x) for x in self.objects]
         journal = GradJournal(capture, dict(zip(stand_ins, given)))
-        result, changes = self._call(request, roots, stand_ins, journal)
+        result, effects = self._call(request, roots, stand_ins, journal)
 
         owners: dict[Tensor, Owner] = {stand_in: n for n, stand_in in enumerate(stand_ins)}
         outputs = Outputs(capture, stand_ins)
         self.result = outputs.builder(result)
         self.plain_results = tuple(outputs.plain)
-        written = sorted(changes.written, key=lambda place: repr(place.identity))  # in one order at every capture
-        self.writes = {place: outputs.builder(changes.written[place]) for place in written}
-        self.numbers = {place: value for place, value in changes.written.items() if type(value) in (int, float)}
-        self.toggles = [(owners.get(x, x), strategy) for x, strategy in changes.toggled.items()]
+        written = sorted(effects.written, key=lambda place: repr(place.identity))  # in one order at every capture
+        self.writes = {place: outputs.builder(effects.written[place]) for place in written}
+        self.numbers = {place: value for place, value in effects.written.items() if type(value) in (int, float)}
+        self.toggles = [(owners.get(x, x), strategy) for x, strategy in effects.toggled.items()]
         self.grad_reads = [(owners.get(x, x), grad is not None) for x, grad in journal.found.items()]
         with self._recording(journal):
-            self.backward = backward_of(capture, outputs, stand_ins, capture.first_order, changes.has_backward_hooks)
+            self.backward = backward_of(capture, outputs, stand_ins, capture.first_order, effects.has_backward_hooks)
         kept = self._describe_grads(journal, owners, outputs)
         self.outputs = outputs.outputs
 
-        reach = Survey(roots, self.ran, {*changes.logs, *request.carried})
+        reach = Survey(roots, self.ran, {*effects.logs, *request.carried})
         if len(reach.values) >= MOST_PLACES:
             raise NotReplayable(f"it can reach over {MOST_PLACES:,} Python values; pass it only the data that it needs")
-        self.guards = self._guards(reach, [*journal.found, *journal.written, *changes.toggled], request.carried)
+        self.guards = self._guards(reach, [*journal.found, *journal.written, *effects.toggled], request.carried)
         return outputs.results, kept
 
     @contextlib.contextmanager
@@ -157,19 +157,19 @@ class Trace:
 
     def _call(
         self, request: Request, roots: list[tuple[str, Any]], stand_ins: list[Tensor], journal: GradJournal
-    ) -> tuple[Any, Changes]:
+    ) -> tuple[Any, SideEffects]:
         passed = args, kwargs, carried = self._substituted(request, stand_ins)
         leaves, enabled = structure.leaves(passed), mode.enabled
         views = [(x.storage, x.layout, x.offset) for x in stand_ins]
         with holding(request.carried, carried):
-            changes = Changes(roots, stand_ins)
+            effects = SideEffects(roots, stand_ins)
             try:
                 with self._recording(journal):
                     result = request.function(*args, **kwargs)
             finally:
                 switched, mode.enabled = mode.enabled != enabled, enabled
-                changes.undo(self.ran)
-        changes.require_replayable(self.ran, self.where)
+                effects.undo(self.ran)
+        effects.require_replayable(self.ran, self.where)
         journal.require_replayable()
         if list(map(id, leaves)) != list(map(id, structure.leaves(passed))):
             raise NotReplayable("it changes a list, dict or dataclass that it is given")
@@ -177,7 +177,7 @@ class Trace:
             raise NotReplayable("it sets an argument's .data, or reshapes it in place")
         if switched:
             raise NotReplayable("it leaves gradients switched on or off; use set_grad_enabled as a with block")
-        return result, changes
+        return result, effects
 
     def _substituted(self, request: Request, stand_ins: list[Tensor]) -> Any:
         """The arguments and the carried values, with a stand-in for each tensor and each varying float."""

@@ -1,0 +1,1 @@
+"""Runs a function once under capture, and describes all that it does."""

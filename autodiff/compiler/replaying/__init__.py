@@ -1,0 +1,1 @@
+"""Decides whether a captured call still holds, and runs its plan."""

@@ -1,0 +1,6 @@
+"""From primitives to kernels. Plans and eager kernels both come from here."""
+
+from dispatch.ir.lowering.rules import element, has_work, is_pointwise, kernels, write
+from dispatch.ir.lowering.site import Fetch, Site, Sizes
+
+__all__ = ["Fetch", "Site", "Sizes", "element", "has_work", "is_pointwise", "kernels", "write"]

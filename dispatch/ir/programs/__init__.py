@@ -1,0 +1,1 @@
+"""Users' block programs, as primitives and in an interpreter."""
