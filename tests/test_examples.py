@@ -1,4 +1,4 @@
-"""Each example runs, as a script, and its loss falls."""
+"""Each example runs, and a model's loss falls."""
 
 import re
 import runpy
@@ -6,6 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from autodiff.testing import assert_parity, make_tensor
+from tests.conftest import device_of
+from tests.parity.plugins import registered
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 TEXT = "façade, naïve café. " * 20
@@ -39,3 +43,13 @@ def test_vae_draws_digits(run):
 
 def test_pinn_nears_the_exact_solution(run):
     assert float(run("pinn.py", "--steps", "100").split()[-1]) < 0.05
+
+
+def test_a_kernel_backend_in_one_file_agrees_with_the_cpu():
+    device_of("opencl")
+    from examples.kernel_backend import SmallBackend
+
+    with registered("small", SmallBackend) as device:
+        for compiled in (False, True):
+            x = make_tensor((9, 20), requires_grad=True)
+            assert_parity(lambda x: (x[1:] @ x.T).softmax(1), x, devices=[device], compiled=compiled)

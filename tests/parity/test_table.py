@@ -28,13 +28,11 @@ NOT_OPERATION_METHODS = """
     is_floating_point backward register_hook requires_grad_ retain_grad item tolist numpy cpu cuda pin_memory new
 """
 
-# Between them these use every primitive.
-SAMPLE = """
-    neg abs bitwise_not floor ceil trunc round sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh erf
-    sigmoid add sub mul true_divide atan2 maximum minimum pow fmod remainder floor_divide div eq ne lt le bitwise_and
-    bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift where Tensor.long arange rand F.pad tril cat gather
-    scatter scatter_add sum prod amax amin argmax cumsum argsort mm ones
-""".split()  # noqa: SIM905
+# Between them these use every primitive. Most have a row of their own name.
+SAMPLE = [name for name in primitives.TABLE if name in ROWS] + [
+    *("true_divide", "bitwise_left_shift", "bitwise_right_shift", "Tensor.long", "rand", "F.pad", "tril", "cat"),
+    *("argmax", "mm", "ones"),
+]
 SHARDS = 56 if LONG else 14
 
 
