@@ -83,7 +83,8 @@ def refuse_difference(first: Trace, second: Trace) -> None:
 
 def _behaviour(trace: Trace) -> tuple[Any, ...]:
     views = [(x.position, x.offset, x.fixed, x.layout and (x.layout.shape, x.layout.strides)) for x in trace.outputs]
-    return trace.fingerprint, list(trace.capture.state), views, len(trace.survivors)
+    counts = {place: step if type(step) is int else f"{step:.6g}" for place, step in trace.counts.items()}
+    return trace.fingerprint, list(trace.capture.state), views, len(trace.survivors), counts
 
 
 def _holds_tensors(value: Any) -> bool:

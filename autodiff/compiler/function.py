@@ -207,13 +207,17 @@ class CompiledFunction:
 
     def _confirm(self, variant: Variant, request: Request) -> None:
         try:
-            refuse_difference(variant.trace, trace(replace(request, varying=variant.trace.varying)))
+            refuse_difference(variant.trace, again := trace(replace(request, varying=variant.trace.varying)))
         except CaptureError:
             self._forget(variant)
             raise
         if not variant.confirmed:
             variant.confirmed = True
             self._budget.prove()
+            if again.logged:
+                line = again.ran.line_with(again.logged.rpartition(".")[2]) or again.where
+                advice = "only while it is captured, and a replay will not. Return the value, and add it outside"
+                warnings.warn(f"{line}: a compiled function adds to {again.logged} {advice}", stacklevel=4)
 
     def _forget_family(self, family: Family) -> None:
         """Its variants lack the arguments that it now carries, or carry some that nothing will supply."""

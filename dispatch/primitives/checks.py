@@ -60,6 +60,6 @@ def reported_fault(code: int, where: str) -> Exception:
         return _accesses[code % (1 << SITE_BITS)][1](code)
     error, cause = list(FAULTS.values())[code - 1]
     return error(
-        f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since; "
-        "to find the line, run on the CPU with AUTODIFF_COMPILE=off"
+        f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since, but an "
+        "eager one may have. To find the line, run on the CPU with AUTODIFF_COMPILE=off"
     )

@@ -91,7 +91,9 @@ class SideEffects:
         }
         self.toggled: dict[Tensor, Checkpointing | None] = {}  # each one's new strategy, or None if it was disabled
         self.written: dict[Place, Any] = {}
-        self.logs: set[Place] = set()  # lists that grew by plain values, and numbers that are only counted up
+        self.counts: dict[Place, float | None] = {}  # the step of each number that is only counted up, unless it is new
+        self.logs: set[Place] = set()  # containers that grew by plain values
+        self.logged: str | None = None  # the name of one of those
         self.has_backward_hooks = False  # on any module that it reached
         self._leak: str | None = None  # a list that was given a captured tensor
         self._counter: tuple[str | None, str] | None = None  # a line, and a container that it changes and may read
@@ -116,8 +118,10 @@ class SideEffects:
                 continue
             unread = place in after.unread or place not in after.values
             if unread and place.key in ran.names.counted and type(now) in (int, float):
-                self.logs.add(place)
-                continue
+                self.counts[place] = now - old if type(old) in (int, float) else None
+                if self.counts[place] is not None:
+                    place.write(old)
+                    continue
             if id(place.owner) in before.optimizer_state and type(now) in (int, float):
                 self._obstacle = "its optimizer counts steps in Python; keep the count in a tensor"
             self.written[place] = now
@@ -130,7 +134,7 @@ class SideEffects:
         if place.attribute or place in self._before.named:
             names = ran.names
             return place.key in names.stored or "setattr" in names.variables or names.reflects_on(place.owner)
-        return id(place.owner) in after.visited
+        return id(place.owner) in after.visited or place.key in ran.names.counted
 
     def _undo_toggles(self) -> None:
         for tensor, context in self._contexts.items():
@@ -151,6 +155,7 @@ class SideEffects:
         if not isinstance(container, list):
             if not isinstance(container, dict):  # whose items are places of their own
                 self.logs.add(place)
+                self.logged = name
         elif len(container) < old:
             self._obstacle = f"it takes items out of {_name_of(place)}"
             items = [self._before.values.get(Place(container, n, ""), MISSING) for n in range(old)]
@@ -158,6 +163,7 @@ class SideEffects:
                 container[:] = items
         else:
             self.logs.update([place, *(Place(container, n, "") for n in range(len(container)))])
+            self.logged = name
             if any(isinstance(x, Tensor) and isinstance(x.storage, CapturedStorage) for x in leaves(container[old:])):
                 self._leak = _name_of(place)
                 del container[old:]

@@ -7,7 +7,7 @@ import gc
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from autodiff.autograd import grads
@@ -52,6 +52,10 @@ class Request:
 
 def _environment() -> tuple[Any, ...]:
     return providers(), default_float(), settings.threads, settings.deterministic
+
+
+def _type_at(place: Place) -> type:
+    return type(place.read())
 
 
 class _Capture(Capture):
@@ -132,6 +136,10 @@ class Trace:
         written = sorted(effects.written, key=lambda place: repr(place.identity))  # in one order at every capture
         self.writes = {place: outputs.builder(effects.written[place]) for place in written}
         self.numbers = {place: value for place, value in effects.written.items() if type(value) in (int, float)}
+        self.counts = {place: step for place, step in effects.counts.items() if step is not None}
+        for place in effects.counts:  # any number will do, but not its absence
+            capture.assume(partial(_type_at, place))
+        self.logged = effects.logged
         self.toggles = [(owners.get(x, x), strategy) for x, strategy in effects.toggled.items()]
         self.grad_reads = [(owners.get(x, x), grad is not None) for x, grad in journal.found.items()]
         with self._recording(journal):

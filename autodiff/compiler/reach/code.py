@@ -101,7 +101,7 @@ def names_in(code: CodeType) -> Names:
             names.stored.add(name)
         elif kind == "IMPORT_NAME":
             names.imported.add(name)
-        elif kind.startswith("LOAD_") and isinstance(name, str | int) and _counts_up(following):
+        elif kind.startswith("LOAD_") and isinstance(name, str | int) and _counts_up(instruction, following):
             names.counted.add(name)
         elif kind == "LOAD_GLOBAL" and name in ("getattr", "hasattr"):
             probed = _second_argument(following)
@@ -119,14 +119,14 @@ def names_in(code: CodeType) -> Names:
     return names
 
 
-def _counts_up(following: list[dis.Instruction]) -> bool:
-    """Whether what has just been loaded is the `x` of `x += 1`, or the `x` or the `key` of `x[key] += 1`."""
-    steps = [
+def _counts_up(load: dis.Instruction, following: list[dis.Instruction]) -> bool:
+    """Whether a load is the `x` of `x += 1`, or the `x` or the constant `"key"` of `x["key"] += 1`."""
+    own, *steps = [
         "1" if i.opname in ("LOAD_CONST", "LOAD_SMALL_INT") else i.opname if i.opname == "COPY" else i.argrepr or "[]"
-        for i in following
+        for i in (load, *following)
     ]
-    in_item = ["COPY", "COPY", "[]", "1", "+="]
-    return steps[:2] == ["1", "+="] or in_item in (steps[:5], steps[1:6] if steps[:1] == ["1"] else None)
+    in_item = ["1", "COPY", "COPY", "[]", "1", "+="]
+    return steps[:2] == ["1", "+="] or in_item in (steps[:6], [own, *steps[:5]])
 
 
 def _second_argument(following: list[dis.Instruction]) -> str | None:

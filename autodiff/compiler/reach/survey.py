@@ -95,7 +95,7 @@ class Survey:
         if self._ran is None:
             return True
         names = self._ran.names
-        if name in names.attributes or name in names.probed or (name in names.counted and _holds_tensors(value)):
+        if name in names.attributes or name in names.probed or (name in names.counted and not is_count(value)):
             return True
         return names.reflects_on(owner) or (name in names.methods and not isinstance(value, _LEAVES))
 
@@ -174,14 +174,12 @@ class Survey:
     def _variable(self, place: Place) -> None:
         names = self._ran.names if self._ran else None
         value = place.read()
-        counts_tensors = names and place.key in names.counted and _holds_tensors(value)
-        read = names is None or place.key in names.variables or bool(counts_tensors)
+        read = names is None or place.key in names.variables or (place.key in names.counted and not is_count(value))
         self.named.add(place)
-        by_key = names and read and not counts_tensors and type(value) is dict and place.key not in names.whole
-        if names and by_key and place not in self._skipped:
+        if names and read and type(value) is dict and place.key not in names.whole and place not in self._skipped:
             self.values[place] = value  # so `config["weight"]` does not depend on `config["epoch"]`
-            for key in names.constants:
-                if key in value:
+            for key in (names.constants | names.counted) & value.keys():
+                if key in names.constants or not is_count(value[key]):
                     self._note(Place(value, key, f"{place}[{key!r}]"))
         else:
             self._note(place, read)
@@ -286,10 +284,9 @@ class Survey:
             self.optimizer_state.update(map(id, getattr(optimizer, "_state", {}).values()))
 
 
-def _holds_tensors(value: Any) -> bool:
-    """A count in a tensor is part of the graph, whereas one in a number is only a log."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return any(isinstance(item, Tensor) for item in items)
+def is_count(value: Any) -> bool:
+    """Whether `+= 1` on this value can be replayed without a guard on it. On a tensor or an item it cannot."""
+    return type(value) in (int, float) or value is MISSING
 
 
 def _slots(cls: type) -> list[str]:

@@ -41,7 +41,7 @@ class Variant:
         cleared = {tensor for tensor, position in trace.lent if position is None}
         self._repeats = all(not present and owner in cleared for owner, present in trace.grad_reads)
         self._has_effects = bool(
-            trace.toggles or trace.grad_writes or trace.writes or trace.backward or trace.survivors
+            trace.toggles or trace.grad_writes or trace.writes or trace.counts or trace.backward or trace.survivors
         )
 
     def use(self, replay: Replay) -> None:
@@ -148,5 +148,7 @@ class Variant:
         checked = trace.guards.epoch == changes.epoch
         for place, build in trace.writes.items():
             place.write(build(outputs))
+        for place, step in trace.counts.items():
+            place.write(place.read() + step)
         if checked:  # its guards read the places that it writes at every call, so its own writes are no news
             trace.guards.epoch = changes.epoch

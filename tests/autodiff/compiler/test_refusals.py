@@ -82,7 +82,7 @@ def test_a_refused_call_changes_nothing():
     assert mask().tolist() == [[1, 0], [1, 1]]
 
 
-def test_python_side_effects_happen_only_during_capture(capsys):
+def test_counts_go_on_but_other_side_effects_happen_only_during_capture(capsys):
     calls, stats, log = 0, {"calls": 0}, []
 
     @ad.compile
@@ -94,9 +94,10 @@ def test_python_side_effects_happen_only_during_capture(capsys):
         print("called")
         return x + 1
 
-    for _ in range(10):
-        step(X)
-    assert (calls, stats["calls"], len(log), capsys.readouterr().out.count("called")) == (2, 2, 2, 2)
+    with pytest.warns(UserWarning, match=r"test_refusals.py:\d+: .* adds to log only while it is captured"):
+        for _ in range(10):
+            step(X)
+    assert (calls, stats["calls"], len(log), capsys.readouterr().out.count("called")) == (10, 10, 2, 2)
 
 
 def shrinks(x, queue=[3, 2, 1, 0]):  # noqa: B006

@@ -441,3 +441,40 @@ def test_an_own_optimizer_that_counts_in_python_runs_eagerly(compile):
             yield from job.run()
     else:
         yield from job.run()
+
+
+@pytest.mark.parametrize("base", [object, nn.Module])
+@as_eager
+def test_a_count_that_is_never_read_goes_up_at_every_call(compile, base):
+    calls, stats = 0, {"seen": 0}
+
+    class Agent(base):
+        steps, time = 0, 0.0  # on the class, so that the first call creates the attributes
+
+        def learn(self, x):
+            nonlocal calls
+            calls += 1
+            self.steps += 1
+            self.time += 0.25
+            stats["seen"] += 32
+            return x * 2
+
+    agent = Agent()
+    learn = compile(agent.learn)
+    for n in range(12):
+        if n == 7:
+            agent.steps, stats = 100, {"seen": 5}
+        yield learn(X), calls, agent.steps, agent.time, stats["seen"]
+
+
+@as_eager
+def test_the_place_of_a_count_is_guarded(compile):
+    histogram, bucket = ad.zeros(3), 0
+
+    def tally():
+        histogram[bucket] += 1
+
+    step = compile(tally)
+    yield from repeat(step)
+    bucket = 2
+    yield step(), histogram
