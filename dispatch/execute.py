@@ -46,6 +46,7 @@ class _Active(threading.local):
 active = _Active()
 """While `active.capture` is set, it takes every primitive that this thread runs."""
 
+_READ_OUTSIDE = "Return the tensor and read it outside, or choose between values with autodiff.where"
 _MOST_CALLS = 1 << 14
 _calls: dict[tuple[Any, ...], Call] = {}
 
@@ -133,7 +134,8 @@ def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] |
             if x.device is not CPU or (x.ndim and primitive.operand_name(position) != "index"):
                 raise DeviceError(
                     f"{primitive.name}: operands are on {' and '.join(map(str, found))}. "
-                    f"Move the {x.layout} on {x.device} with .to('{home}')"
+                    f"Move the {x.layout} on {x.device} with .to('{home}'); "
+                    f"if it is a model's weight, move the whole model with model.to('{home}')"
                 )
             x = move(x, home)
         mended.append(x)
@@ -155,7 +157,25 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
         return int(value)
     if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and dtypes.is_bfloat16(value)):
         return float(value)
-    raise DTypeError(f"{operation}: expected a tensor or a number, got {type(value).__name__}; use autodiff.tensor()")
+    raise DTypeError(f"{operation}: expected a tensor or a number, got {type_name(value)}; {conversion_hint(value)}")
+
+
+def type_name(value: Any) -> str:
+    """A value's type for a message, with its package, since another library's `Tensor` is not ours."""
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    return kind.__name__ if package in ("builtins", "autodiff", "__main__") else f"{package}.{kind.__name__}"
+
+
+def is_from_torch(value: Any) -> bool:
+    """Whether a value is one of PyTorch's classes, or an instance of one."""
+    kind = value if isinstance(value, type) else type(value)
+    return any(base.__module__.partition(".")[0] == "torch" for base in kind.__mro__)
+
+
+def conversion_hint(value: Any) -> str:
+    """What to do with something that was given in place of a tensor."""
+    return "use autodiff.tensor()" + (", or replace a leftover import of torch" if is_from_torch(value) else "")
 
 
 def set_default_dtype(dtype: DType) -> None:
@@ -234,12 +254,11 @@ def from_host(array: np.ndarray, device: Device) -> Any:
     return wrap(backend.upload(array), layout)
 
 
-def to_host(tensor: DispatchTensor, operation: str = "reading a tensor") -> np.ndarray:
+def to_host(tensor: DispatchTensor, operation: str = "reading a tensor", remedy: str = _READ_OUTSIDE) -> np.ndarray:
     """A copy of a tensor's values. It waits for the device, and raises any fault reported there."""
     if active.capture is not None:
         raise CaptureError(
-            f"{active.capture.user_line()}: {operation} needs values, which a compiled function does not have. "
-            "Return the tensor and read it outside, or choose between values with autodiff.where"
+            f"{active.capture.user_line()}: {operation} needs values, which a compiled function does not have. {remedy}"
         )
     if not tensor.layout.contiguous:
         tensor = copy(tensor)

@@ -93,7 +93,7 @@ def set_default_device(device: DeviceLike | None) -> None:
 def as_float(input: Tensor) -> Tensor:
     """A floating tensor as it is, and any other in the default floating dtype."""
     if not isinstance(input, DispatchTensor):
-        raise DTypeError(f"expected a tensor, got {type(input).__name__}; use autodiff.tensor()")
+        raise DTypeError(f"expected a tensor, got {execute.type_name(input)}; {execute.conversion_hint(input)}")
     return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autodiff.autograd.modes import no_grad
 from autodiff.functions import creation
 from autodiff.functions.generator import Generator
+from autodiff.missing import explain_missing as _explain_missing
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import Scalar, float64
 from dispatch.errors import ArgumentError, ShapeError
+
+if not TYPE_CHECKING:
+    __getattr__ = _explain_missing(__name__)
 
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75, "linear": 1, "sigmoid": 1}
 _GAINS |= {f"{kind}{rank}d": 1 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}

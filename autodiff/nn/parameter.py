@@ -8,6 +8,7 @@ from typing import Any, Self
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
+from dispatch.execute import conversion_hint, type_name
 from dispatch.tensor import DISABLED, Checkpointing
 
 
@@ -17,7 +18,7 @@ class _Registered(Tensor):
     def __new__(cls, data: Tensor | None = None, *args: Any, **kwargs: Any) -> Self:
         data = zeros(0) if data is None else data
         if not isinstance(data, Tensor):
-            raise DTypeError(f"{cls.__name__} takes a tensor, not {type(data).__name__}; use autodiff.tensor()")
+            raise DTypeError(f"{cls.__name__} takes a tensor, not {type_name(data)}; {conversion_hint(data)}")
         self = object.__new__(cls)
         self.storage, self.layout, self.offset = data.storage, data.layout, data.offset
         self.context, self.origin = DISABLED, None

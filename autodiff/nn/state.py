@@ -9,6 +9,7 @@ from autodiff.autograd.modes import no_grad
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, UnsupportedError
+from dispatch.execute import type_name
 
 if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module
@@ -43,7 +44,7 @@ def own_tensors(module: Module) -> Iterator[tuple[str, Tensor]]:
 def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     """Check all of `state` against `root`, and only then copy it in."""
     if not isinstance(state, Mapping):
-        raise ArgumentError(f"load_state_dict takes a dict, not {type(state).__name__}; read a file with autodiff.load")
+        raise ArgumentError(f"load_state_dict takes a dict, not {type_name(state)}; read a file with autodiff.load")
     places, extras = {}, {}
     for path, module in root.named_modules(remove_duplicate=False):
         prefix = f"{path}." if path else ""
@@ -58,6 +59,8 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     faults = [fault for key, place in given.items() if (fault := _misfit(key, getattr(*place), state[key], assign))]
     if strict:
         faults += [f"{kind} keys: {', '.join(map(repr, k))}" for kind, k in zip(("Missing", "Unexpected"), keys) if k]
+    if not all(isinstance(state[key], Tensor) for key in given):
+        faults.append("Convert the values with {key: autodiff.tensor(value) for key, value in state.items()}")
     if faults:
         raise ArgumentError(
             "\n  ".join([f"the state dict does not fit {type(root).__name__}; nothing was loaded:", *faults])
@@ -75,7 +78,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
 
 def _misfit(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
     if not isinstance(value, Tensor):
-        return f"{key!r} is a {type(value).__name__}, not a tensor; convert it with autodiff.tensor()"
+        return f"{key!r} is a {type_name(value)}, not an autodiff tensor"
     if value.shape != target.shape and (target.shape, value.shape) != ((), (1,)):
         return f"size mismatch for {key}: the state dict has {list(value.shape)} and the module {list(target.shape)}"
     if assign and target.requires_grad and not value.dtype.is_floating_point:

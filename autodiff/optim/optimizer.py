@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 import operator
+import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from autodiff import changes
@@ -140,13 +141,17 @@ class Optimizer:
     def _in_order(self, params: Iterable[Any]) -> list[Any]:
         if isinstance(params, set | frozenset):
             raise DTypeError(f"{type(self).__name__}: a set's order changes between runs; pass a list of parameters")
+        if not isinstance(params, Iterable) and not hasattr(params, "__getitem__"):
+            given = execute.type_name(params)
+            raise DTypeError(f"{type(self).__name__}: expected parameters, got a {given}; pass model.parameters()")
         return list(params)
 
     def _check_new(self, params: list[Any]) -> None:
         name, seen = type(self).__name__, set(self._params())
         for p in params:
             if not isinstance(p, Tensor):
-                raise DTypeError(f"{name}: can only optimize tensors, got {type(p).__name__}; use model.parameters()")
+                hint = "build the model from autodiff.nn" if execute.is_from_torch(p) else "use model.parameters()"
+                raise DTypeError(f"{name}: can only optimize tensors, got {execute.type_name(p)}; {hint}")
             if not p.is_leaf:
                 raise ArgumentError(f"{name}: a {p.layout} is not a leaf; convert or move it before requires_grad_()")
             if p in seen:
@@ -225,6 +230,7 @@ class Optimizer:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take a copy of saved settings and state. Nothing changes if they do not fit the parameters."""
         execute.refuse_capture("load_state_dict", "load before calling it")
+        self._check_saved(state_dict)
         saved = copy.deepcopy(state_dict["param_groups"])
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
@@ -243,6 +249,18 @@ class Optimizer:
             group.clear()
             group.update(merged)
         self.state = state
+
+    def _check_saved(self, saved: Any) -> None:
+        if not isinstance(saved, Mapping):
+            given = f"a {execute.type_name(saved)}"
+        elif "state" not in saved or "param_groups" not in saved:
+            given = f"one with the keys {reprlib.repr(list(saved))}"
+        else:
+            return
+        raise ArgumentError(
+            f"{type(self).__name__}.load_state_dict takes the dict from optimizer.state_dict(), with 'state' and "
+            f"'param_groups', not {given}; a model's state goes to model.load_state_dict"
+        )
 
     def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
         return _copied_for(p, kept)

@@ -26,17 +26,27 @@ if TYPE_CHECKING:
 def checked(index: Tensor, size: int, *, from_end: bool = False) -> Tensor:
     """Report an index outside `range(size)`, before `gather` or `scatter` quietly passes over it."""
     if not isinstance(index, DispatchTensor) or index.dtype not in (dtypes.int64, dtypes.int32):
-        given = getattr(index, "layout", type(index).__name__)
-        raise DTypeError(f"indices must be an int64 or int32 tensor, not a {given}; use autodiff.tensor() or .long()")
+        raise index_error(index)
     apply(P.check_range, (index,), (-size if from_end else 0, size))
     return index
+
+
+def index_error(index: Any) -> DTypeError:
+    """The error for something that cannot serve as indices."""
+    hint = "convert them with .long()" if isinstance(index, DispatchTensor) else execute.conversion_hint(index)
+    return DTypeError(f"indices must be an int64 or int32 tensor, not a {_shown(index)}; {hint}")
+
+
+def _shown(value: Any) -> str:
+    return str(value.layout) if isinstance(value, DispatchTensor) else execute.type_name(value)
 
 
 def beside(index: Tensor, input: Tensor) -> Tensor:
     """An index on its tensor's device. One on the CPU may index any."""
     if index.device is not input.device and index.device is not CPU:
         raise DeviceError(
-            f"an index on {index.device} cannot index a tensor on {input.device}; move it with .to('{input.device}')"
+            f"an index on {index.device} cannot index a tensor on {input.device}; move it with .to('{input.device}'), "
+            f"or if the tensor is a model's weight, move the whole model with model.to('{index.device}')"
         )
     return index.to(input.device)
 
@@ -105,8 +115,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 def require_mask(name: str, mask: Tensor) -> None:
     """Raise unless `mask` is a bool tensor."""
     if getattr(mask, "dtype", None) is not dtypes.bool:
-        given = getattr(mask, "layout", type(mask).__name__)
-        raise DTypeError(f"{name}: the mask must be a bool tensor, not a {given}; compare it, as in mask != 0")
+        raise DTypeError(f"{name}: the mask must be a bool tensor, not a {_shown(mask)}; compare it, as in mask != 0")
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
@@ -118,7 +127,11 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero: a row for each, or a vector for each dimension."""
-    mask = execute.to_host(input.bool(), "nonzero, or indexing by a mask,")
+    remedy = (
+        "Keep the shape with autodiff.where or a loss's ignore_index, "
+        "or take mask.nonzero() outside the step and pass the positions in"
+    )
+    mask = execute.to_host(input.bool(), "nonzero, or indexing by a mask,", remedy)
     if as_tuple:
         return tuple(execute.from_host(along, input.device) for along in np.atleast_1d(mask).nonzero())
     return execute.from_host(np.argwhere(mask), input.device)

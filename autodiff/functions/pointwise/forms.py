@@ -59,12 +59,21 @@ def operator(operation: P.Primitive | Callable[..., Tensor], reflected: bool = F
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
-                return NotImplemented
+                return _declined(other)
             other = execute.from_host(other, CPU)
         operands = (other, self) if reflected else (self, other)
         return apply(function, operands) if direct else function(*operands)
 
     return method
+
+
+def _declined(other: Any) -> Any:
+    """`NotImplemented`, except for PyTorch's tensor, where Python would then speak of 'Tensor' and 'Tensor'."""
+    if hasattr(type(other), "__dlpack__") and execute.is_from_torch(other):
+        raise DTypeError(
+            f"an autodiff tensor cannot be combined with a {execute.type_name(other)}; {execute.conversion_hint(other)}"
+        )
+    return NotImplemented
 
 
 def promoted(*operands: Operand, dtype: DType | None = None) -> list[Tensor]:

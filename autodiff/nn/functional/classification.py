@@ -9,6 +9,7 @@ from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape, widened
 from autodiff.nn.functional.loss import Legacy, reduced, reduction_of
+from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.dtypes import DType
@@ -69,6 +70,7 @@ def _likelihood_loss(
     return reduced(losses, reduction, dtype, shares.sum() if reduction == "mean" else None)
 
 
+@takes_tensors
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -83,6 +85,7 @@ def nll_loss(
     return _likelihood_loss("nll_loss", logs, target, weight, ignore_index, 0, reduction, input.dtype)
 
 
+@takes_tensors
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -126,6 +129,7 @@ def _binary_cross_entropy(p: Tensor, y: Tensor) -> Tensor:
     return (y - 1) * maximum((-p).log1p(), -100) - y * maximum(p.log(), -100)
 
 
+@takes_tensors
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -153,6 +157,7 @@ def _require_probabilities(p: Tensor, y: Tensor) -> None:
         ) from None
 
 
+@takes_tensors
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -171,6 +176,7 @@ def binary_cross_entropy_with_logits(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
 
 
+@takes_tensors
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -188,6 +194,7 @@ def kl_div(
     return reduced(losses, reduction, dtype)
 
 
+@takes_tensors
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -212,6 +219,7 @@ def multi_margin_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
 
 
+@takes_tensors
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,

@@ -12,6 +12,7 @@ from autodiff.functions.pointwise import minimum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_shape, widened
 from autodiff.nn.functional.vectors import pairwise_distance
+from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import DType, promote
 from dispatch.errors import ArgumentError, ShapeError
@@ -41,7 +42,7 @@ def _errors(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, DType]:
         warnings.warn(
             f"{name}: the input {input.layout} and the target {target.layout} differ in shape and will be "
             "broadcast, which is seldom meant; reshape one to match the other",
-            stacklevel=3,
+            stacklevel=4,
         )
     dtype = promote(input.dtype, target.dtype)
     return widened(input.to(dtype), name) - target, dtype
@@ -54,6 +55,7 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str, 
     return reduced(losses * weight, reduction, dtype, weight.sum(dtype=losses.dtype))
 
 
+@takes_tensors
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -67,6 +69,7 @@ def mse_loss(
     return _weighted("mse_loss", errors**2, weight, reduction_of(size_average, reduce, reduction), dtype)
 
 
+@takes_tensors
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -86,6 +89,7 @@ def _huber(errors: Tensor, delta: float) -> Tensor:
     return where(is_small, 0.5 * where(is_small, errors, 0) ** 2, delta * (size - 0.5 * delta))
 
 
+@takes_tensors
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -98,6 +102,7 @@ def huber_loss(
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
+@takes_tensors
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -114,6 +119,7 @@ def smooth_l1_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), dtype)
 
 
+@takes_tensors
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -138,6 +144,7 @@ def hinge(x: Tensor) -> Tensor:
     return where(x < 0, 0, x)
 
 
+@takes_tensors
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -154,6 +161,7 @@ def margin_ranking_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input1.dtype)
 
 
+@takes_tensors
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -168,6 +176,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
 
 
+@takes_tensors
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Legacy = None, reduce: Legacy = None, reduction: str = "mean"
 ) -> Tensor:
@@ -176,6 +185,7 @@ def soft_margin_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
 
 
+@takes_tensors
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -197,6 +207,7 @@ def cosine_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input1.dtype)
 
 
+@takes_tensors
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -6,10 +6,12 @@ from autodiff.autograd.modes import no_grad
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
+from autodiff.functions.indexing.reading import index_error
 from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.tensor_class import Tensor
-from dispatch.dtypes import int64
+from dispatch import execute
+from dispatch.dtypes import int32, int64
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 
 
@@ -48,6 +50,8 @@ def embedding(
         raise UnsupportedError("embedding has neither sparse nor scale_grad_by_freq; leave them False")
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, not a {weight.layout}; the indices come first")
+    if getattr(input, "dtype", None) not in (int64, int32):  # here, while it has the shape that was passed
+        raise index_error(input)
     ids = input.reshape(input.numel())
     if max_norm is not None:
         _shorten_rows(weight, ids, max_norm, norm_type)
@@ -69,7 +73,9 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension with a 1 at each index. Give `num_classes` inside a compiled function."""
     if tensor.dtype is not int64:
         raise DTypeError(f"one_hot takes int64 indices, not a {tensor.layout}; convert them with .long()")
-    count = tensor.amax().item() + 1 if num_classes == -1 else num_classes
+    count = num_classes
+    if count == -1:
+        count = execute.to_host(tensor.amax(), "one_hot without num_classes", "Pass num_classes").item() + 1
     return (checked(tensor, count).unsqueeze(-1) == arange(count, device=tensor.device)).to(int64)
 
 

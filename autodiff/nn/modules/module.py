@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from autodiff import changes
 from autodiff.autograd.modes import no_grad
-from autodiff.nn import state
+from autodiff.nn import mistakes, state
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
 from autodiff.nn.members import Members, same_setting
 from autodiff.nn.parameter import Buffer, Parameter
@@ -20,6 +20,7 @@ from dispatch import dtypes
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DTypeError, MemberNameError, MissingAttributeError, UnsupportedError
+from dispatch.execute import conversion_hint, is_from_torch, type_name
 from dispatch.tensor import Checkpointing
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -42,6 +43,8 @@ class Module:
     _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if args and isinstance(args[0], Tensor):
+            mistakes.refuse_data(cls, args)
         self = super().__new__(cls)
         vars(self).update({name: Members(self) for name in _MEMBERS}, training=True, _non_persistent_buffers_set=set())
         vars(self).update({name: {} for name in _HOOKS})
@@ -57,9 +60,13 @@ class Module:
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._hooked:
-            return call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            if self._hooked:
+                return call_with_hooks(self, args, kwargs)
+            return self.forward(*args, **kwargs)
+        except Exception as error:
+            mistakes.note_call(error, self, args, kwargs)
+            raise
 
     # Members
 
@@ -98,8 +105,8 @@ class Module:
 
     def _enrol(self, members: Members, name: str, value: Any, kind: type) -> None:
         if value is not None and not isinstance(value, kind):
-            hint = "; wrap it in nn.Parameter, or .copy_() it in under no_grad" if kind is Parameter else ""
-            raise DTypeError(f"{name!r} must be a {kind.__name__} or None, not a {type(value).__name__}{hint}")
+            given = f"the class {value.__name__}" if isinstance(value, type) else f"a {type_name(value)}"
+            raise DTypeError(f"{name!r} must be a {kind.__name__} or None, not {given}; {_hint(kind, value)}")
         if name not in members and name in vars(self):
             delattr(self, name)
         members[name] = value
@@ -372,6 +379,15 @@ class Module:
         if self._modules or len(lines) > 1:
             body = f"\n{textwrap.indent(body, '  ')}\n"
         return f"{type(self).__name__}({body})"
+
+
+def _hint(kind: type, value: Any) -> str:
+    """What to do with a value that cannot be a member of this kind."""
+    if kind is Module:
+        return mistakes.module_hint(value)
+    if kind is Parameter and not is_from_torch(value):
+        return "wrap it in nn.Parameter, or .copy_() it in under no_grad"
+    return conversion_hint(value)
 
 
 def _split_at_overrides(root: Module) -> tuple[list[Module], list[Module]]:

@@ -14,7 +14,7 @@ from autodiff.nn.functional.arguments import require_choice, require_probability
 from autodiff.nn.modules.linear import fill_by_fan_in
 from autodiff.nn.modules.module import Module
 from autodiff.nn.modules.utils import new_parameter
-from autodiff.nn.utils.rnn import PackedSequence
+from autodiff.nn.utils.rnn import PackedSequence, _on_host
 from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
@@ -194,7 +194,7 @@ class RNNBase(_Recurrent):
 
     def _forward_packed(self, input: PackedSequence, hx: Any, count: int) -> tuple[PackedSequence, Any]:
         self._check_input(input.data, (2,))
-        batch_sizes = input.batch_sizes.tolist()
+        batch_sizes = _on_host(input.batch_sizes).tolist()
         state = _reordered(self._initial(hx, input.data, (count, batch_sizes[0])), input.sorted_indices)
         output, state = self._run(input.data, batch_sizes, state)
         return input._replace(data=output), self._returned(_reordered(state, input.unsorted_indices))

@@ -10,13 +10,20 @@ from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import maximum, minimum
 from autodiff.functions.shapes import stack
 from autodiff.tensor_class import Tensor
-from dispatch.errors import ArgumentError, GradientError
+from dispatch.errors import ArgumentError, DTypeError, GradientError
+from dispatch.execute import type_name
 
 Tensors = Tensor | Iterable[Tensor]
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    try:
+        items = iter(tensors)
+    except TypeError:
+        raise DTypeError(f"expected tensors, got a {type_name(tensors)}; pass model.parameters()") from None
+    return list(items)
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:

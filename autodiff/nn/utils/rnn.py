@@ -11,6 +11,7 @@ from autodiff.functions.creation import tensor
 from autodiff.functions.shapes import pad_dim, stack
 from autodiff.nn.functional.arguments import require_choice
 from autodiff.tensor_class import Tensor
+from dispatch import execute
 from dispatch.errors import ArgumentError, ShapeError
 
 
@@ -71,7 +72,10 @@ def unpad_sequence(
 
 
 def _on_host(lengths: Tensor | Sequence[int]) -> np.ndarray:
-    return np.array(lengths.tolist() if isinstance(lengths, Tensor) else [int(n) for n in lengths], np.int64)
+    if not isinstance(lengths, Tensor):
+        return np.array([int(n) for n in lengths], np.int64)
+    remedy = "Keep the batch padded, and leave the padding out with a mask or a loss's ignore_index"
+    return execute.to_host(lengths, "packing or unpacking sequences", remedy).astype(np.int64)
 
 
 def pack_padded_sequence(

@@ -1,0 +1,107 @@
+"""Explains the misuse of a layer or a loss. The work is done once a call has failed, or when a layer is made."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from autodiff.functions.decorators import Function
+from autodiff.tensor_class import Tensor
+from dispatch.errors import DTypeError
+from dispatch.execute import conversion_hint, is_from_torch, type_name
+
+if TYPE_CHECKING:
+    from autodiff.nn.modules.module import Module
+
+_NOTE = "in the layer "
+_ONLY_TENSORS = ("Tensor", "Tensor | None", "Tensor | PackedSequence")
+
+
+def takes_tensors(function: Function) -> Function:
+    """If a function fails, and was given something else for a parameter annotated `Tensor`, blame that."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            if fault := next(_non_tensors(function, args, kwargs), None):
+                raise DTypeError(f"{function.__name__}: {fault}") from None
+            raise
+
+    return call  # type: ignore[return-value]
+
+
+def _non_tensors(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[str]:
+    """A complaint about each argument that should have been a tensor."""
+    parameters = inspect.signature(function).parameters
+    for name, value in (*zip(parameters, args), *kwargs.items()):
+        wanted = parameters[name].annotation if name in parameters else None
+        if wanted in _ONLY_TENSORS and not isinstance(value, Tensor):
+            given = "None" if value is None else type_name(value)
+            if given.rpartition(".")[2] not in wanted.split(" | ")[1:]:
+                yield f"{name} must be a tensor, not {given}; {_remedy(value)}"
+
+
+def _remedy(value: Any) -> str:
+    if value is None:
+        return "does a forward method lack its return?"
+    if isinstance(value, tuple) and value and isinstance(value[0], Tensor):
+        return "recurrent and attention layers return a tuple, so pass on its first item"
+    return conversion_hint(value)
+
+
+def note_call(error: Exception, module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Add to an error the innermost layer that it came from, and what that layer was given."""
+    with contextlib.suppress(Exception):  # nothing here may take the place of the error itself
+        if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
+            return
+        given = [*map(_described, args), *(f"{name}={_described(x)}" for name, x in kwargs.items())]
+        error.add_note(f"{_NOTE}{type(module).__name__}, called with {', '.join(given) or 'nothing'}")
+        for name, member in vars(module).items():
+            if is_from_torch(member):
+                error.add_note(f"its {name!r} is a {type_name(member)}; is an import of torch left over?")
+        for fault in _non_tensors(module.forward, args, kwargs):
+            if fault.partition("; ")[2] not in str(error):  # which may give the remedy already
+                error.add_note(fault)
+
+
+def _described(value: Any, depth: int = 2) -> str:
+    """A value's type or layout. No element is read."""
+    if isinstance(value, Tensor):
+        return f"{value.layout} on {value.device}"
+    if type(value) is tuple and len(value) <= 4 and depth:
+        return f"a tuple ({', '.join(_described(item, depth - 1) for item in value)})"
+    return repr(value) if value is None or type(value) in (bool, int, float) else f"a {type_name(value)}"
+
+
+def refuse_data(layer: type[Module], args: Sequence[Any]) -> None:
+    """Raise if the constructor of one of our layers is given what a call of the layer should be."""
+    if not (layer.__module__.startswith("autodiff.nn.") and args[0].ndim and args[0].is_floating_point()):
+        return
+    wanted = [str(p.annotation) for p in inspect.signature(layer.__init__).parameters.values()][1:]
+    if not wanted or any(hasattr(x, "__len__") and _is_setting(kind) for x, kind in zip(args[:2], wanted)):
+        name, inputs = layer.__name__, "input, target" if len(args) > 1 else "input"
+        kind = "loss" if name.endswith("Loss") else "layer"
+        raise DTypeError(
+            f"{name} is made from its settings, not from data; construct the {kind} first and then call it, "
+            f"as in nn.{name}()({inputs})"
+        )
+
+
+def _is_setting(annotation: str) -> bool:
+    return "Tensor" not in annotation and annotation != "Any"
+
+
+def module_hint(value: Any) -> str:
+    """What to do with something that was given in place of a module."""
+    if is_from_torch(value):
+        return "take it from autodiff.nn: is an import of torch left over?"
+    if isinstance(value, type):
+        return f"make one from the class, as in nn.{value.__name__}()"
+    if isinstance(value, list | tuple | Iterator):
+        return "unpack it, as in nn.Sequential(*layers), or wrap it in nn.ModuleList"
+    return "use a layer of autodiff.nn, or a subclass of nn.Module"
