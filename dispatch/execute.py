@@ -21,6 +21,7 @@ from dispatch.primitives import Call, Primitive, View
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, new_tensor, wrap
 from dispatch.transfer import route_between
+from dispatch.wording import conversion_hint, type_name
 
 if TYPE_CHECKING:
     from dispatch.graph.capture import Capture
@@ -158,24 +159,6 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
     if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and dtypes.is_bfloat16(value)):
         return float(value)
     raise DTypeError(f"{operation}: expected a tensor or a number, got {type_name(value)}; {conversion_hint(value)}")
-
-
-def type_name(value: Any) -> str:
-    """A value's type for a message, with its package, since another library's `Tensor` is not ours."""
-    kind = type(value)
-    package = kind.__module__.partition(".")[0]
-    return kind.__name__ if package in ("builtins", "autodiff", "__main__") else f"{package}.{kind.__name__}"
-
-
-def is_from_torch(value: Any) -> bool:
-    """Whether a value is one of PyTorch's classes, or an instance of one."""
-    kind = value if isinstance(value, type) else type(value)
-    return any(base.__module__.partition(".")[0] == "torch" for base in kind.__mro__)
-
-
-def conversion_hint(value: Any) -> str:
-    """What to do with something that was given in place of a tensor."""
-    return "use autodiff.tensor()" + (", or replace a leftover import of torch" if is_from_torch(value) else "")
 
 
 def set_default_dtype(dtype: DType) -> None:

@@ -14,6 +14,7 @@ from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import conversion_hint, type_name
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -93,7 +94,7 @@ def set_default_device(device: DeviceLike | None) -> None:
 def as_float(input: Tensor) -> Tensor:
     """A floating tensor as it is, and any other in the default floating dtype."""
     if not isinstance(input, DispatchTensor):
-        raise DTypeError(f"expected a tensor, got {execute.type_name(input)}; {execute.conversion_hint(input)}")
+        raise DTypeError(f"expected a tensor, got {type_name(input)}; {conversion_hint(input)}")
     return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.functions.decorators import Function
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
-from dispatch.execute import conversion_hint, is_from_torch, type_name
+from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module

@@ -8,8 +8,8 @@ from typing import Any, Self
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
-from dispatch.execute import conversion_hint, type_name
 from dispatch.tensor import DISABLED, Checkpointing
+from dispatch.wording import conversion_hint, type_name
 
 
 class _Registered(Tensor):

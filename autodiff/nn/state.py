@@ -9,7 +9,7 @@ from autodiff.autograd.modes import no_grad
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, UnsupportedError
-from dispatch.execute import type_name
+from dispatch.wording import type_name
 
 if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module

@@ -16,6 +16,7 @@ from dispatch import execute
 from dispatch.dtypes import float32
 from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
 from dispatch.layout import Layout
+from dispatch.wording import is_from_torch, type_name
 
 if TYPE_CHECKING:
     from dispatch.graph.capture import Capture
@@ -142,7 +143,7 @@ class Optimizer:
         if isinstance(params, set | frozenset):
             raise DTypeError(f"{type(self).__name__}: a set's order changes between runs; pass a list of parameters")
         if not isinstance(params, Iterable) and not hasattr(params, "__getitem__"):
-            given = execute.type_name(params)
+            given = type_name(params)
             raise DTypeError(f"{type(self).__name__}: expected parameters, got a {given}; pass model.parameters()")
         return list(params)
 
@@ -150,8 +151,8 @@ class Optimizer:
         name, seen = type(self).__name__, set(self._params())
         for p in params:
             if not isinstance(p, Tensor):
-                hint = "build the model from autodiff.nn" if execute.is_from_torch(p) else "use model.parameters()"
-                raise DTypeError(f"{name}: can only optimize tensors, got {execute.type_name(p)}; {hint}")
+                hint = "build the model from autodiff.nn" if is_from_torch(p) else "use model.parameters()"
+                raise DTypeError(f"{name}: can only optimize tensors, got {type_name(p)}; {hint}")
             if not p.is_leaf:
                 raise ArgumentError(f"{name}: a {p.layout} is not a leaf; convert or move it before requires_grad_()")
             if p in seen:
@@ -252,7 +253,7 @@ class Optimizer:
 
     def _check_saved(self, saved: Any) -> None:
         if not isinstance(saved, Mapping):
-            given = f"a {execute.type_name(saved)}"
+            given = f"a {type_name(saved)}"
         elif "state" not in saved or "param_groups" not in saved:
             given = f"one with the keys {reprlib.repr(list(saved))}"
         else:

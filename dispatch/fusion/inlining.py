@@ -15,13 +15,14 @@ from dispatch.layout import Layout, collapse
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory
 _COSTLY = 12  # what exp and its like count as
-_LONGEST = 80  # bounds the depth of an expression
+_LONGEST = 80  # bounds the size of an expression, and the depth to which lowering recurses
 _BROADCAST = 16  # a node that is read this many times over is computed once
 
 
 class _Cost(NamedTuple):
     operations: int
     reads: frozenset[Node]
+    depth: int = 0  # which counts copies too
 
 
 def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
@@ -39,7 +40,7 @@ def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
             inline = cost.operations == 0
         else:
             inline = cost.operations <= _CHEAP and sum(2 * read.layout.size > size for read in cost.reads) <= 1
-        if inline:
+        if inline and cost.depth <= _LONGEST:
             costs[node] = cost
     return set(costs)
 
@@ -48,13 +49,13 @@ def _cost(node: Node, costs: dict[Node, _Cost]) -> _Cost:
     assert node.call is not None
     costly = node.call.primitive is P.gather or getattr(node.call.primitive, "costly", False)
     operations = 0 if is_copy(node) else _COSTLY if costly else 1
-    reads: frozenset[Node] = frozenset()
+    reads, depth = frozenset[Node](), 0
     for (operand, _), (position, layout) in {(x, view): (n, view) for n, x, view in node.uses()}.items():
         cost = costs.get(operand, _Cost(0, frozenset((operand,))))
         repeats = max(_elements_read(node, position, layout) // max(node.layout.size, 1), 1)
         operations += repeats * cost.operations + repeats - 1
-        reads |= cost.reads
-    return _Cost(operations, reads)
+        reads, depth = reads | cost.reads, max(depth, cost.depth)
+    return _Cost(operations, reads, depth + 1)
 
 
 def _elements_read(node: Node, position: int, layout: Layout) -> int:

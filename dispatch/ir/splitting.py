@@ -32,7 +32,7 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
         if length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
             return min(max(128, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
-    if kernel.form is not Form.ROWS or kernel.inner is None:
+    if kernel.form is not Form.ROWS or kernel.inner is None or not any(step.reductions for step in kernel.passes):
         return None
     across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
     if not target.gpu:

@@ -10,7 +10,7 @@ from dispatch.devices import Device
 from dispatch.fusion.merging import merged
 from dispatch.fusion.providers import Provider
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import FAULT, Form, Kernel, Target
+from dispatch.ir.kernel import FAULT, Form, Kernel, Store, Target
 from dispatch.plan.tasks import Task, in_program_order, inputs_of
 
 
@@ -77,8 +77,19 @@ class Merger:
                 )
                 if len(stores) < len(task.work.stores):
                     readers.subtract(inputs_of(task))
-                    task.work = replace(task.work, stores=stores)
+                    task.work = _with_stores(task.work, stores)
                     readers.update(inputs_of(task))
             if task.work.writes:
                 kept.append(Task(task.work, task.device, task.nodes, task.position))
         return kept[::-1]
+
+
+def _with_stores(kernel: Kernel, stores: tuple[Store, ...]) -> Kernel:
+    """If only the elementwise work that was merged into a product or a reduction is left, it is a map again."""
+    kernel = replace(kernel, stores=stores)
+    if kernel.inner is None or any(expr.op in ("dot", "reduce") for expr in kernel.exprs):
+        return kernel
+    by_column = len(kernel.outer_stores) < len(stores)
+    if kernel.form is Form.PRODUCT or (kernel.form is Form.ROWS and not by_column):
+        return replace(kernel, form=Form.MAP, inner=None)
+    return kernel

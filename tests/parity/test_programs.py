@@ -54,3 +54,24 @@ def test_a_failure_shrinks_to_a_script_that_shows_it(tmp_path):
 @pytest.mark.parametrize("part", ["v0[:4].sum(1)", "v0 / v0[0].sum()", "v0[0].softmax(0)", "v0[:4] @ x0.T"])
 def test_a_value_is_computed_whole_though_a_reader_takes_only_its_front(target, part):
     check_program(Program({"x0": "(8, 100)"}, ("v0 = x0.exp()", f"v1 = {part}"), ("v0", "v1")), target, most_shrinks=0)
+
+
+ALWAYS = "ad.ones(1, dtype=ad.bool, device=x0.device)"
+AWKWARD = {
+    "a product that nothing reads": (
+        "(8, 8)",
+        ["v0 = x0.exp()", "v2 = (x0 @ x0 + v0).tanh()", f"v1 = ad.where({ALWAYS}, x0, v2) + ad.where({ALWAYS}, 1, v2)"],
+    ),
+    "a sum that nothing reads": (
+        "(2, 70000)",
+        ["v0 = x0.exp()", f"v1 = ad.where({ALWAYS}, x0, v0.sum(1, keepdim=True))"],
+    ),
+    "a long chain of copies": ("(4, 4)", ["v0 = v1 = x0", *["v1 = v1.flip(0)"] * 301]),
+    "a split with a tail across rows": ("(5,)", ["v0 = x0", "v1 = x0.repeat_interleave(20000)[:99991].mean()"]),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_an_awkward_program(target, case):
+    shape, lines = AWKWARD[case]
+    check_program(Program({"x0": shape}, tuple(lines), ("v0", "v1")), target, most_shrinks=0)

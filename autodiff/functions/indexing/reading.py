@@ -18,6 +18,7 @@ from dispatch.devices import CPU
 from dispatch.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import replaced
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import conversion_hint, type_name
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -33,12 +34,12 @@ def checked(index: Tensor, size: int, *, from_end: bool = False) -> Tensor:
 
 def index_error(index: Any) -> DTypeError:
     """The error for something that cannot serve as indices."""
-    hint = "convert them with .long()" if isinstance(index, DispatchTensor) else execute.conversion_hint(index)
+    hint = "convert them with .long()" if isinstance(index, DispatchTensor) else conversion_hint(index)
     return DTypeError(f"indices must be an int64 or int32 tensor, not a {_shown(index)}; {hint}")
 
 
 def _shown(value: Any) -> str:
-    return str(value.layout) if isinstance(value, DispatchTensor) else execute.type_name(value)
+    return str(value.layout) if isinstance(value, DispatchTensor) else type_name(value)
 
 
 def beside(index: Tensor, input: Tensor) -> Tensor:

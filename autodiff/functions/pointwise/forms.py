@@ -18,6 +18,7 @@ from dispatch.devices import CPU
 from dispatch.dtypes import DType
 from dispatch.errors import DTypeError
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand
@@ -69,10 +70,8 @@ def operator(operation: P.Primitive | Callable[..., Tensor], reflected: bool = F
 
 def _declined(other: Any) -> Any:
     """`NotImplemented`, except for PyTorch's tensor, where Python would then speak of 'Tensor' and 'Tensor'."""
-    if hasattr(type(other), "__dlpack__") and execute.is_from_torch(other):
-        raise DTypeError(
-            f"an autodiff tensor cannot be combined with a {execute.type_name(other)}; {execute.conversion_hint(other)}"
-        )
+    if hasattr(type(other), "__dlpack__") and is_from_torch(other):
+        raise DTypeError(f"an autodiff tensor cannot be combined with a {type_name(other)}; {conversion_hint(other)}")
     return NotImplemented
 
 

@@ -20,8 +20,8 @@ from dispatch import dtypes
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DTypeError, MemberNameError, MissingAttributeError, UnsupportedError
-from dispatch.execute import conversion_hint, is_from_torch, type_name
 from dispatch.tensor import Checkpointing
+from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")

@@ -11,7 +11,7 @@ from autodiff.functions.pointwise import maximum, minimum
 from autodiff.functions.shapes import stack
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, GradientError
-from dispatch.execute import type_name
+from dispatch.wording import type_name
 
 Tensors = Tensor | Iterable[Tensor]
 
