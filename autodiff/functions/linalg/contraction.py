@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.functions.arguments import as_dim, as_int, as_ints
+from autodiff.functions.decorators import rounded_once
 from autodiff.functions.linalg.products import matmul
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 
@@ -94,6 +95,11 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     if not isinstance(equation, str):
         raise UnsupportedError("einsum takes its subscripts as a string, such as 'ij,jk->ik'")
     tensors = operands[0] if len(operands) == 1 and isinstance(operands[0], tuple | list) else operands
+    return _einsum(equation, *tensors)
+
+
+@rounded_once
+def _einsum(equation: str, *tensors: Tensor) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(tensors):
         raise ArgumentError(f"einsum: {equation!r} does not describe {len(tensors)} operands")

@@ -14,6 +14,8 @@ from dispatch.dtypes import float_facts
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Shape
 
+_FEW = 4  # so few values often lie close together by chance, and then the rounding of their mean shows
+
 
 class _Moments(NamedTuple):
     mean: Tensor
@@ -29,6 +31,8 @@ def _moments(x: Tensor, dims: Shape) -> _Moments:
     """In two passes, since the mean of squares less the squared mean cancels badly."""
     mean = _mean(x, dims)
     deviations = x - mean
+    if math.prod([x.shape[dim] for dim in dims]) <= _FEW:
+        deviations = deviations - _mean(deviations, dims)
     return _Moments(mean, deviations, _mean(deviations * deviations, dims))
 
 

@@ -103,3 +103,8 @@ def test_a_divisor_that_wraps_to_zero_is_zero(divisor):
 def test_alpha_scales_a_0d_operand_in_the_results_dtype():
     assert ad.ones(1).add(ad.tensor(200, dtype=ad.uint8), alpha=2).tolist() == [401]
     assert ad.zeros(1, dtype=ad.float64).add(ad.tensor(1.0), alpha=0.1).tolist() == [0.1]
+
+
+def test_einsum_rounds_a_16_bit_result_once():
+    a, b, c = (ad.tensor(x, dtype=ad.float16) for x in ([[1, 1]], [[2048, 2048], [1, 0]], [[1], [-1]]))
+    assert ad.einsum("ab,bc,cd->ad", a, b, c).tolist() == [[1]]

@@ -294,3 +294,8 @@ def test_all_lists_each_public_name(package):
     public = {name for name, value in vars(package).items() if name[0] != "_" and callable(value)}
     assert public == {name for name in package.__all__ if callable(getattr(package, name))}
     assert "explain_missing" not in public
+
+
+def test_two_close_values_are_normalised_to_opposites():
+    low, high = F.layer_norm(ad.tensor([2.0, 2.0 + 3 * 2**-22]), [2], eps=1e-30).tolist()
+    assert (low, high) == pytest.approx((-1, 1), abs=1e-6)
