@@ -6,7 +6,9 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
@@ -44,7 +46,7 @@ class GradMode:
     def __exit__(self, *exception: object) -> None:
         mode.enabled, mode.inference = mode.outer.pop()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
@@ -64,7 +66,7 @@ class GradMode:
                 except BaseException as error:  # `close` too, so that the generator cleans up in its own mode
                     resume, sent = generator.throw, error
 
-        return functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call)
+        return cast(Function, functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call))
 
 
 class _FixedMode(GradMode):
@@ -114,7 +116,7 @@ class set_grad_enabled(GradMode):
         self._undo()
         super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Function) -> Function:
         self._undo()
         return super().__call__(function)
 
