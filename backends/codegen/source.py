@@ -47,7 +47,7 @@ class Source:
 
 def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:
     """One function for independent kernels. `offset` lists the buffers that start at a place given at run time."""
-    unit, offset = Unit(buffers, vectorised=not machine.target.gpu), tuple(offset)
+    unit, offset = Unit(buffers, vectorised=not machine.target.gpu, misreads_masks=machine.dialect is C), tuple(offset)
     # Blocks start in order, so products and then the longest loops go first.
     kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.PRODUCT, -kernel.columns))
     parts = [_write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels)) for kernel in kernels]

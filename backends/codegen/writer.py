@@ -48,9 +48,9 @@ class Part(NamedTuple):
 class Unit:
     """The names within one function: its buffers, its run-time numbers and the helpers that it calls."""
 
-    def __init__(self, buffers: Iterable[Buffer], vectorised: bool) -> None:
+    def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:
         self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}
-        self.vectorised = vectorised
+        self.vectorised, self.misreads_masks = vectorised, misreads_masks
         self.numbers: dict[Expr, str] = {}
         self.helpers: dict[str, str] = {}
         self._count = 0
@@ -181,12 +181,21 @@ class Scope:
             return f"({coefficient} + HIDDEN_ZERO) * {self.known[atom]}"
         return self.known[atom] if coefficient == 1 else f"{coefficient} * {self.known[atom]}"
 
+    def _load(self, load: Expr, address: str, mask: str) -> str:
+        """GCC 12 vectorises a masked load that has a stride as if it had none. `volatile` keeps it scalar."""
+        buffer, lane = self.unit.buffers[load.data], self.lane
+        if load.args[1] is TRUE:
+            return f"{buffer}[{_bare(address)}]"
+        strided = lane is None or ix.extent(lane) == 1 or ix.terms(load.args[0])[0].get(lane, 1) != 1
+        if strided and self.unit.misreads_masks:
+            buffer = f"((const volatile {STORED[load.data.dtype.name]} *){buffer})"
+        return f"{mask} ? {buffer}[{_bare(address)}] : 0"
+
     def _text(self, expr: Expr, args: list[str]) -> str:
         if isinstance(expr.op, P.Elementwise):
             return self.unit.operation(expr.op, expr.args[-1].dtype, args)
         if expr.op == "load":
-            element = f"{self.unit.buffers[expr.data]}[{_bare(args[0])}]"
-            return element if expr.args[1] is TRUE else f"{args[1]} ? {element} : 0"
+            return self._load(expr, *args)
         if expr.op == "cast":
             return _cast(args[0], expr.args[0].dtype, expr.dtype)
         if expr.op == "digit":

@@ -115,3 +115,13 @@ def test_eager_erf_is_within_four_last_places_and_saturates():
     found, exact = ad.tensor(x).erf().numpy(), EXACT["erf"](x.astype(np.float64))
     assert (abs(found - exact) <= 4 * np.spacing(abs(exact).astype(np.float32))).all()
     assert (abs(found[abs(x) > 4.1]) == 1).all()
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+def test_masked_loads_with_a_stride(width):
+    def function(x):
+        padded = ad.nn.functional.pad(x, (0, 0, 1, 1))
+        return x.unfold(0, 2, 1).unfold(1, 2, 2), padded[:, :2] * 2, padded.flip(1) * 2, padded[:, :1].repeat(1, 2)
+
+    x = ad.testing.make_tensor((257, width), requires_grad=True)
+    ad.testing.assert_parity(function, x, devices=["cpu"], compiled=True)
