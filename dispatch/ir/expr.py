@@ -53,7 +53,8 @@ def make(
     expr.free = frozenset((data,)) if op == "var" else frozenset().union(*[arg.free for arg in args])
     if op in ("reduce", "dot"):
         expr.free -= args[0].free  # the first argument is the variable that they run over
-    label = f"{op}{data}" if dtype is None else str(op)
+    # A run-time size counts by its number alone, or each shape would order the terms, and so the source, its own way.
+    label = f"{op}{data[0] if op == 'size' else data}" if dtype is None else str(op)
     expr.rank = hash((zlib.crc32(label.encode()), *[arg.rank for arg in args]))
     return _known.setdefault(key, expr)
 

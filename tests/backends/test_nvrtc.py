@@ -53,3 +53,12 @@ def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():
     binary = nvrtc.binary(program(sources, machine), 90)
     assert len(sources) > 150
     assert all(source.name.encode() in binary for source in sources)
+
+
+def test_an_eager_kernel_serves_every_shape():
+    machine, names = machine_with(132), set()
+    for n in range(2, 30):
+        operands = [layout_of(shape, ad.float32, ad.device("cpu")) for shape in ((n, n + 1, 7), (n + 1, 1))]
+        (kernel,) = eager.kernels_of(P.mul.check(tuple(operands), ()), machine.target)[0]
+        names.add(render([kernel], kernel.buffers, range(len(kernel.buffers)), machine).name)
+    assert len(names) == 1
