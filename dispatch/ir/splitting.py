@@ -34,10 +34,11 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
     if kernel.form is not Form.ROWS or kernel.inner is None or not any(step.reductions for step in kernel.passes):
         return None
-    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
     if not target.gpu:
+        across = kernel.traffic_along(kernel.axes[-1]) > kernel.traffic_along(kernel.inner)
         longest = _LONGEST_CHAIN if across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
         return longest // 2 if length > longest else None
+    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
     groups, per_group = (ceil_div(rows, 8), 1024) if across else (rows, 4096)
     if length > per_group * (1 if groups < target.units else 16):
         return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)

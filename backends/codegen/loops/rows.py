@@ -82,8 +82,8 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     kernel, rows = refined(kernel, kernel.axes)
     # Rows that share a vector must end together.
     alike = [row for row in rows if kernel.limit is None or row.free.isdisjoint(kernel.limit.free)]
-    lane = max(reversed(alike), key=kernel.contiguous_along, default=None)
-    if kernel.form is Form.SERIAL or (lane and kernel.contiguous_along(lane) > kernel.contiguous_along(columns[-1])):
+    lane = max(reversed(alike), key=kernel.traffic_along, default=None)
+    if kernel.form is Form.SERIAL or (lane and kernel.traffic_along(lane) > kernel.traffic_along(columns[-1])):
         return _across(
             kernel, scope, [row for row in rows if row is not lane], lane or ix.var("lane_", 1), columns, wanted
         )
