@@ -26,7 +26,7 @@ _SETTINGS.run(np.seterr, all="ignore")
 _SETTINGS.run(np.setbufsize, 1024)  # a broadcast operand is copied in pieces of this size, which then stay in cache
 
 
-Launch = Callable[[Sequence[Any]], Any]
+Launcher = Callable[[Sequence[Any]], Any]
 
 
 def _is_plain_pair(form: Any, call: Call) -> bool:
@@ -80,7 +80,7 @@ class ArrayBackend(Backend):
         """The function of arrays and attributes that computes a call. Override it to replace a primitive."""
         return call.primitive.numpy
 
-    def prepare(self, call: Call) -> Launch:
+    def prepare(self, call: Call) -> Launcher:
         form, attrs, result, as_array = self.form(call), call.attrs, call.result, self.xp.asarray
         widen = call.primitive.name not in _KEEP_BITS and primitives.TABLE.get(call.primitive.name) is call.primitive
         readers = [self._reader(x, dtype, widen) for x, dtype in zip(call.operands, call.dtypes)]
@@ -100,7 +100,7 @@ class ArrayBackend(Backend):
 
         return self._with_shortcut(launch, form, call) if _is_plain_pair(form, call) else launch
 
-    def _with_shortcut(self, launch: Launch, ufunc: Callable[..., Any], call: Call) -> Launch:
+    def _with_shortcut(self, launch: Launcher, ufunc: Callable[..., Any], call: Call) -> Launcher:
         """Most operations are one ufunc on two whole buffers, and for small ones any further call would show."""
         first, second = call.layout(0).shape, call.layout(1).shape
         kind, settings = call.layout(0).dtype.numpy, _SETTINGS.copy

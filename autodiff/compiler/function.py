@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -132,11 +133,9 @@ class CompiledFunction:
 
     def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         start = time.perf_counter()
-        if any(map(structure.is_array, structure.leaves((args, kwargs)))):
-            args, kwargs = structure.with_tensors((args, kwargs))
-            with arrays_as_tensors():
-                result = self.__wrapped__(*args, **kwargs)
-        else:
+        given = args, kwargs
+        args, kwargs = converted = structure.with_tensors(given)
+        with contextlib.nullcontext() if converted is given else arrays_as_tensors():
             result = self.__wrapped__(*args, **kwargs)
         self._budget.earn(time.perf_counter() - start)
         return result

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.autograd.modes import mode
+from autodiff.compiler.replaying.passing import write_back
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.backend import RawLauncher
@@ -44,10 +45,7 @@ class RawKernel:
             self._launchers[device] = backend_for(device).raw_launcher(self.source, self.entry)
         passed = [execute.copy(x) if isinstance(x, Tensor) and not fills_storage(x) else x for x in arguments]
         self._launchers[device]([x.storage.buffer if isinstance(x, Tensor) else x for x in passed], grid, block)
-        for position in self.writes:
-            passed[position].storage.writes += 1
-            if passed[position] is not arguments[position]:
-                execute.write(arguments[position], passed[position])
+        write_back(self.writes, arguments, passed)
 
     def _check(self, arguments: tuple[Any, ...], grid: int, block: int) -> Device:
         tensors = {*self.reads, *self.writes}

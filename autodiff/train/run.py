@@ -78,7 +78,6 @@ class Run:
             broadcast_state(*self.holders.values())
             separate(job.rank)
             return
-        saved = {"goal": self.goal, "outside": [], **saved}  # a checkpoint of an earlier version lacks these
         ranks = len(saved["random"])
         require(("scheduler" in saved) == ("scheduler" in self.holders), "resume with the scheduler that was saved")
         require(ranks == job.size or not saved["step"], f"the checkpoint is from mid-epoch, so it needs {ranks} ranks")

@@ -136,15 +136,16 @@ class Kernel:
 
     def contiguous_along(self, variable: Expr) -> int:
         """How many of the inner loops' loads and stores step through neighbouring elements with `variable`."""
-        places = [load.args[0] for load in self.loads] + [store.address for store in self.stores]
-        inside = [place for place in places if self.inner is None or self.inner.free & place.free]
-        return sum(ix.stride(place, variable) in (1, 2) for place in inside)
+        return len(self._stepped_through(variable))
 
     def traffic_along(self, variable: Expr) -> int:
         """The same, with each counted by its buffer's size, so that a few numbers for each row do not decide."""
+        return sum(buffer.size for buffer in self._stepped_through(variable))
+
+    def _stepped_through(self, variable: Expr) -> list[Buffer]:
         places = [(load.data, load.args[0]) for load in self.loads] + [store[:2] for store in self.stores]
         inside = [(buffer, place) for buffer, place in places if self.inner is None or self.inner.free & place.free]
-        return sum(buffer.size for buffer, place in inside if ix.stride(place, variable) in (1, 2))
+        return [buffer for buffer, place in inside if ix.stride(place, variable) in (1, 2)]
 
     def substituted(self, replacements: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] | None = None) -> Kernel:
         new = substitute(self.roots, replacements, rewrite)

@@ -95,7 +95,7 @@ class Survey:
         if self._ran is None:
             return True
         names = self._ran.names
-        if name in names.attributes or name in names.probed or (name in names.counted and not is_count(value)):
+        if name in names.attributes or name in names.probed or (name in names.counted and not _is_count(value)):
             return True
         return names.reflects_on(owner) or (name in names.methods and not isinstance(value, _LEAVES))
 
@@ -174,12 +174,12 @@ class Survey:
     def _variable(self, place: Place) -> None:
         names = self._ran.names if self._ran else None
         value = place.read()
-        read = names is None or place.key in names.variables or (place.key in names.counted and not is_count(value))
+        read = names is None or place.key in names.variables or (place.key in names.counted and not _is_count(value))
         self.named.add(place)
         if names and read and type(value) is dict and place.key not in names.whole and place not in self._skipped:
             self.values[place] = value  # so `config["weight"]` does not depend on `config["epoch"]`
             for key in (names.constants | names.counted) & value.keys():
-                if key in names.constants or not is_count(value[key]):
+                if key in names.constants or not _is_count(value[key]):
                     self._note(Place(value, key, f"{place}[{key!r}]"))
         else:
             self._note(place, read)
@@ -284,7 +284,7 @@ class Survey:
             self.optimizer_state.update(map(id, getattr(optimizer, "_state", {}).values()))
 
 
-def is_count(value: Any) -> bool:
+def _is_count(value: Any) -> bool:
     """Whether `+= 1` on this value can be replayed without a guard on it. On a tensor or an item it cannot."""
     return type(value) in (int, float) or value is MISSING
 
