@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dispatch import settings
+from dispatch import execute, settings
 from dispatch.backend import Backend
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError
@@ -10,8 +10,6 @@ from dispatch.plan.profiling import profile
 from dispatch.registry import backend_for, best_device, started
 
 __all__ = ["profile"]
-
-_matmul_precision = "highest"
 
 
 def _backends(device: DeviceLike | None) -> list[Backend]:
@@ -48,16 +46,15 @@ def get_num_threads() -> int:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """`"high"` and `"medium"` allow a product to be less exact than float32. At present none is."""
+    """`"high"` and `"medium"` let float32 products on CUDA use TF32, which keeps three digits of each operand."""
     if precision not in ("highest", "high", "medium"):
         raise ArgumentError(f"the precision must be 'highest', 'high' or 'medium', not {precision!r}")
-    global _matmul_precision
-    _matmul_precision = precision
+    execute.set_matmul_precision(precision)
 
 
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` last chose."""
-    return _matmul_precision
+    return settings.matmul_precision
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

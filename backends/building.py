@@ -94,15 +94,17 @@ def bound_kernels(
 ) -> list[Bound]:
     """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
     sources, operations = render_launches(launches, machine), list(map(_described, launches))
-    positions = {slot: position for position, slot in enumerate(varying)}
-    pointers = [
-        [
-            Pointer(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
-            for (buffer, offset), slot in zip(launch.arguments, launch.slots)
-        ]
-        for launch in launches
-    ]
+    pointers = [pointers_of(launch, buffers, varying) for launch in launches]
     return list(map(Bound, library.functions(sources, machine, operations), sources, pointers, operations))
+
+
+def pointers_of(launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]) -> list[Pointer]:
+    return [
+        Pointer(None, varying.index(slot), offset, buffer.dtype.itemsize)
+        if slot in varying
+        else Pointer(None if slot is None else buffers[slot], None, offset, buffer.dtype.itemsize)
+        for (buffer, offset), slot in zip(launch.arguments, launch.slots)
+    ]
 
 
 def _described(launch: Launch) -> str:

@@ -44,7 +44,7 @@ class _Arguments(lowering.Sizes):
         return ix.add(*(ix.mul(x, self(stride)) for x, (_, stride) in zip(coordinates, runs)))
 
 
-def _site(call: P.Call) -> tuple[lowering.Site, list[Buffer | None]]:
+def _site(call: P.Call, fixed: bool = False) -> tuple[lowering.Site, list[Buffer | None]]:
     buffers = [Buffer(x.dtype, x.size) if isinstance(x, Layout) else None for x in call.operands]
     sources: list[Any] = [
         values.scalar(position, dtype) if buffer is None else lambda at, mask, b=buffer: values.load(b, at, mask)
@@ -54,12 +54,16 @@ def _site(call: P.Call) -> tuple[lowering.Site, list[Buffer | None]]:
     strided = isinstance(call.primitive, P.Elementwise) and any(
         len(collapse(shape, broadcast_strides(x, shape))) > 1 for x in call.operands if isinstance(x, Layout)
     )
-    return lowering.Site(call, sources, _Arguments(_STRIDED_RANK if strided else 1)), buffers
+    sizes = lowering.Sizes() if fixed else _Arguments(_STRIDED_RANK if strided else 1)
+    return lowering.Site(call, sources, sizes), buffers
 
 
-def kernels_of(call: P.Call, target: Target) -> tuple[list[Kernel], list[Buffer | None], Buffer]:
-    """The kernels for a call, the buffer of each operand that is a tensor, and the result's."""
-    (site, buffers), out = _site(call), Buffer(call.result.dtype, call.result.size)
+def kernels_of(call: P.Call, target: Target, fixed: bool = False) -> tuple[list[Kernel], list[Buffer | None], Buffer]:
+    """The kernels for a call, the buffer of each operand that is a tensor, and the result's.
+
+    With `fixed`, sizes are constants, as in a plan.
+    """
+    (site, buffers), out = _site(call, fixed), Buffer(call.result.dtype, call.result.size)
     kernels = [part for kernel in lowering.kernels(site, out, target.gpu) for part in split(kernel, target, site.size)]
     return kernels, buffers, out
 

@@ -32,6 +32,8 @@ class _Fault(threading.local):
 class KernelBackend(Backend):
     """A subclass gives `discover`, `reserve`, `overwrite`, `read`, `build`, `launcher` and `replayer`."""
 
+    runs_formulas = True
+
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)
         self.machine, self.eager_machine = machine, eager_machine
@@ -136,13 +138,17 @@ class KernelBackend(Backend):
     def source(self, launch: Launch) -> str:
         return program([render_launch(launch, self.machine)], self.machine)
 
+    def segment(
+        self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]
+    ) -> Callable[[Sequence[Any]], None]:
+        """As `link`, with None in `varying` for the fault word."""
+        return self.replayer(bound_kernels(launches, self.library, self.machine, buffers, varying), len(varying))
+
     def link(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
     ) -> Callable[[Sequence[Any]], None]:
         self.require_unforked()
-        replay = self.replayer(
-            bound_kernels(launches, self.library, self.machine, buffers, [*varying, None]), len(varying) + 1
-        )
+        replay = self.segment(launches, buffers, [*varying, None])
         checks = any(launch.checks for launch in launches)
 
         fault = self._fault

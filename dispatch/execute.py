@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dispatch import dtypes, primitives
+from dispatch import dtypes, primitives, settings
 from dispatch.backend import Backend, Place
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 class Watcher:
     """Is handed each piece of a thread's work, to run it and return its result. The profiler is one."""
+
+    stepwise = False  # whether it must see each primitive of a formula
 
     def work(self, name: str, device: Device, do: Callable[[], Any]) -> Any:
         """A kernel of a plan, a write or a transfer."""
@@ -165,6 +167,12 @@ def set_default_dtype(dtype: DType) -> None:
     """Choose the dtype of Python floats and of new floating tensors."""
     dtypes.set_default_float(dtype)
     _calls.clear()
+
+
+def set_matmul_precision(precision: str) -> None:
+    if precision != settings.matmul_precision:
+        settings.matmul_precision = precision
+        _calls.clear()
 
 
 def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:

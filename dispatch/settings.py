@@ -13,6 +13,9 @@ threads: int | None = None
 
 deterministic = False
 
+matmul_precision = "highest"
+"""Anything else lets a float32 product round its operands to TF32."""
+
 
 @cache
 def available_cores() -> int:

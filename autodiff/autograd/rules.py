@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from autodiff.autograd.formulas import formula
 from autodiff.autograd.graph import Patch, RuleNode
 from autodiff.autograd.record import GRADIENTS, Gradient, apply, apply_view, context_of, enable, gradient
 from autodiff.functions.creation import zeros
@@ -36,7 +37,7 @@ gradient(P.abs, a=lambda g, a: g * a.sign())
 for _rounding in (P.floor, P.ceil, P.trunc, P.round):
     gradient(_rounding, a=_flat)
 
-gradient(P.sqrt, a=lambda g, out: g / (2 * out))
+gradient(P.sqrt, a=formula(lambda g, out: g / (2 * out)))
 gradient(P.exp, a=lambda g, out: g * out)
 gradient(P.expm1, a=lambda g, out: g * (out + 1))
 gradient(P.log, a=lambda g, a: g / a)
@@ -49,14 +50,14 @@ gradient(P.acos, a=lambda g, a: -g / (1 - a * a).sqrt())
 gradient(P.atan, a=lambda g, a: g / (1 + a * a))
 gradient(P.sinh, a=lambda g, a: g * apply(P.cosh, (a,)))
 gradient(P.cosh, a=lambda g, a: g * apply(P.sinh, (a,)))
-gradient(P.tanh, a=lambda g, out: g * (1 - out * out))
-gradient(P.erf, a=lambda g, a: g * (2 / math.sqrt(math.pi) * (-(a * a)).exp()))
-gradient(P.sigmoid, a=lambda g, out: g * (out * (1 - out)))
+gradient(P.tanh, a=formula(lambda g, out: g * (1 - out * out)))
+gradient(P.erf, a=formula(lambda g, a: g * (2 / math.sqrt(math.pi) * (-(a * a)).exp())))
+gradient(P.sigmoid, a=formula(lambda g, out: g * (out * (1 - out))))
 
 gradient(P.add, a=_unchanged, b=_unchanged)
 gradient(P.sub, a=_unchanged, b=lambda g: -g)
 gradient(P.mul, a=lambda g, b: g * b, b=lambda g, a: g * a)
-gradient(P.div, a=lambda g, b: g / b, b=lambda g, a, b: -g * (a / b / b))
+gradient(P.div, a=lambda g, b: g / b, b=formula(lambda g, a, b: -g * (a / b / b)))
 gradient(P.floor_divide, a=_flat, b=_flat)
 gradient(P.remainder, a=_unchanged, b=lambda g, a, b: -g * apply(P.floor_divide, (a, b)))
 gradient(P.fmod, a=_unchanged, b=lambda g, a, b: -g * apply(P.trunc, (a / b,)))

@@ -6,13 +6,19 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from autodiff.autograd.formulas import formula
 from autodiff.functions.pointwise import maximum
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, settings_of, stored, wide
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, settings_of, stored, wide
 from autodiff.tensor_class import Tensor
 
 
 def _log(beta: float) -> float:
     return math.log(beta) if beta else -math.inf
+
+
+@formula
+def _stepped(p: Tensor, size: Tensor, mean: Tensor, square: Tensor, unbias: Tensor, eps: Any) -> Tensor:
+    return p - size * mean / (square.sqrt() * unbias + eps)
 
 
 class Adam(BuiltInOptimizer):
@@ -58,13 +64,13 @@ class Adam(BuiltInOptimizer):
             unbias = 1 / (-(count * log2).expm1()).sqrt()
             for p in members:
                 grad, mean, square = gradient(p), self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
-                mean = stored(mean, beta1 * wide(mean) + rest1 * grad)
-                square = stored(square, beta2 * wide(square) + rest2 * (grad * grad))
+                mean = stored(mean, blend(beta1, wide(mean), rest1, grad))
+                square = stored(square, blend_square(beta2, wide(square), rest2, grad))
                 if amsgrad:
                     largest = self.slot(p, "max_exp_avg_sq")
                     square = stored(largest, maximum(wide(largest), square))
                 start = wide(p) if shrink is None else wide(p) * shrink
-                p.copy_(start - step_size * mean / (square.sqrt() * unbias + eps))
+                p.copy_(_stepped(start, step_size, mean, square, unbias, eps))
 
 
 class AdamW(Adam):

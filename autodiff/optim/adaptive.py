@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, settings_of, stored, wide
+from autodiff.optim.built_in import (
+    BuiltInOptimizer,
+    Settings,
+    blend,
+    blend_square,
+    plus_scaled,
+    settings_of,
+    stored,
+    wide,
+)
 from autodiff.tensor_class import Tensor
 
 
@@ -37,15 +46,15 @@ class RMSprop(BuiltInOptimizer):
         self.count_step(params)
         for p in params:
             grad, square = gradient(p), self.slot(p, "square_avg")
-            spread = stored(square, alpha * wide(square) + rest * (grad * grad))
+            spread = stored(square, blend_square(alpha, wide(square), rest, grad))
             if centered:
                 mean = self.slot(p, "grad_avg")
-                mean = stored(mean, alpha * wide(mean) + rest * grad)
+                mean = stored(mean, blend(alpha, wide(mean), rest, grad))
                 spread = spread - mean * mean
             direction = grad / (spread.sqrt() + eps)
             if momentum is not None:
                 buffer = self.slot(p, "momentum_buffer")
-                direction = stored(buffer, momentum * wide(buffer) + direction)
+                direction = stored(buffer, plus_scaled(direction, momentum, wide(buffer)))
             p.copy_(wide(p) - lr * direction)
 
 
@@ -120,7 +129,7 @@ class Adadelta(BuiltInOptimizer):
         self.count_step(params)
         for p in params:
             grad, square, moved = gradient(p), self.slot(p, "square_avg"), self.slot(p, "acc_delta")
-            square = stored(square, rho * wide(square) + rest * (grad * grad))
+            square = stored(square, blend_square(rho, wide(square), rest, grad))
             delta = (wide(moved) + eps).sqrt() / (square + eps).sqrt() * grad
-            moved.copy_(rho * wide(moved) + rest * (delta * delta))
+            moved.copy_(blend_square(rho, wide(moved), rest, delta))
             p.copy_(wide(p) - lr * delta)

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from autodiff.autograd import enable_grad, no_grad
+from autodiff.autograd.formulas import formula
 from autodiff.functions.creation import full, full_like
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -44,7 +45,7 @@ class Settings:
         def gradient(p: Tensor) -> Tensor:
             assert p.grad is not None
             grad = -wide(p.grad) if maximize else wide(p.grad)
-            return grad if decay is None else grad + decay * wide(p)
+            return grad if decay is None else plus_scaled(grad, decay, wide(p))
 
         return gradient
 
@@ -53,6 +54,21 @@ def wide(x: Tensor) -> Tensor:
     """A tensor in the dtype that it is computed in: in float16, `eps` and small squares would be zero."""
     dtype = x.layout.dtype
     return x if dtype.itemsize > 2 else x.to(dtype.computed)
+
+
+@formula
+def plus_scaled(x: Tensor, scale: Any, y: Tensor) -> Tensor:
+    return x + scale * y
+
+
+@formula
+def blend(keep: Any, old: Tensor, rest: Any, new: Tensor) -> Tensor:
+    return keep * old + rest * new
+
+
+@formula
+def blend_square(keep: Any, old: Tensor, rest: Any, new: Tensor) -> Tensor:
+    return keep * old + rest * (new * new)
 
 
 def stored(slot: Tensor, value: Tensor) -> Tensor:

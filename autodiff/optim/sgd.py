@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from autodiff.functions.pointwise import where
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, settings_of, stored, wide
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, plus_scaled, settings_of, stored, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -38,17 +38,17 @@ class SGD(BuiltInOptimizer):
         maximize, decays, coasts, damped, nesterov = settings.holds(
             "maximize", "weight_decay", "momentum", "dampening", "nesterov"
         )
-        gradient, lr = settings.gradients(maximize, decays), settings.number(lambda s: s["lr"])
+        gradient, minus_lr = settings.gradients(maximize, decays), settings.number(lambda s: -s["lr"])
         momentum = settings.number(lambda s: s["momentum"]) if coasts else None
         shares = self._shares(params, settings) if coasts and damped else {}
         for p in params:
             direction = grad = gradient(p)
             if momentum is not None:
                 buffer = self.slot(p, "momentum_buffer")
-                direction = stored(buffer, momentum * wide(buffer) + (shares[p] * grad if damped else grad))
+                direction = stored(buffer, plus_scaled(shares[p] * grad if damped else grad, momentum, wide(buffer)))
                 if nesterov:
-                    direction = grad + momentum * direction
-            p.copy_(wide(p) - lr * direction)
+                    direction = plus_scaled(grad, momentum, direction)
+            p.copy_(plus_scaled(wide(p), minus_lr, direction))
 
     def _shares(self, params: list[Tensor], settings: Settings) -> dict[Tensor, Tensor]:
         """How much of each gradient joins its buffer: all of the first, and the damped part of later ones."""

@@ -32,6 +32,8 @@ class Step(NamedTuple):
 class Recorder(execute.Watcher):
     """Keeps the result of every primitive, and the user's line that led to it."""
 
+    stepwise = True
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
 
@@ -60,6 +62,8 @@ class Jitter(execute.Watcher):
 
     How far the answers move then shows how much of a difference rounding can explain.
     """
+
+    stepwise = True
 
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)

@@ -47,6 +47,7 @@ class Machine:
     threads: int = 1  # in a work-group; a power of two
     shared_bytes: int = 0
     warp: int = 1  # how many neighbouring threads can exchange values without shared memory
+    tensor_cores: bool = False  # whether a warp of 32 can multiply matrices in TF32
     # For CPUs:
     vector_bytes: int = 16
     registers: int = 16

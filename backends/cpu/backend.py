@@ -18,6 +18,7 @@ from dispatch.devices import Device
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout, layout_of
 from dispatch.primitives import TABLE, Call
+from dispatch.primitives.formulas import Formula
 
 if TYPE_CHECKING:
     from dispatch.ir.kernel import Target
@@ -30,6 +31,7 @@ _KEPT_BY_MALLOC = 30 << 20
 class CpuBackend(ArrayBackend):
     dlpack_type = 1
     language = "c"
+    runs_formulas = True
 
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
@@ -81,7 +83,11 @@ class CpuBackend(ArrayBackend):
 
     def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
         """A user's kernel is generated even in eager mode, as a plan of its own."""
-        if TABLE.get(call.primitive.name) is call.primitive or self.target() is None:
+        if (
+            TABLE.get(call.primitive.name) is call.primitive
+            or isinstance(call.primitive, Formula)
+            or self.target() is None
+        ):
             return super().prepare(call)
         from dispatch.plan.replay import single
 

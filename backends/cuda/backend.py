@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from backends.building import Bound, CompilerLog, failure, require_threads
+from backends import eager
+from backends.building import Bound, CompilerLog, bound_kernels, failure, pointers_of, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import Source
-from backends.cuda import driver, nvrtc
+from backends.cuda import cublas, driver, nvrtc
 from backends.cuda.graphs import Graph
 from backends.generated import KernelBackend
 from dispatch import dtypes
+from dispatch import primitives as P
 from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
 from dispatch.errors import DeviceUnavailableError, KernelError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout
+from dispatch.plan.steps import Launch
 
 
-def machine_with(multiprocessors: int, overlapped: bool = False) -> Machine:
+def machine_with(multiprocessors: int, overlapped: bool = False, ampere: bool = True) -> Machine:
+    """Before Ampere there is no TF32, and cuBLAS lacks bfloat16."""
     target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
-    return Machine(CUDA_OVERLAPPED if overlapped else CUDA, target, threads=256, shared_bytes=48 << 10, warp=32)
+    target = replace(target, routine_for=cublas.routine_for) if ampere else target
+    dialect = CUDA_OVERLAPPED if overlapped else CUDA
+    return Machine(dialect, target, threads=256, shared_bytes=48 << 10, warp=32, tensor_cores=ampere)
 
 
 def _cupy() -> Any:
@@ -83,7 +92,10 @@ class CudaBackend(KernelBackend):
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
         units = self._handle.attributes["MultiProcessorCount"]
         self._overlaps = self.architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
-        super().__init__(device, machine_with(units, self._overlaps), machine_with(units), most_programs=16)
+        planned, single = (
+            machine_with(units, overlaps, self.architecture >= 80) for overlaps in (self._overlaps, False)
+        )
+        super().__init__(device, planned, single, most_programs=16)
 
     def _enter(self) -> None:
         """With several GPUs another library may have switched since, so the device is set every time."""
@@ -204,3 +216,58 @@ class CudaBackend(KernelBackend):
             graph(given)
 
         return replay
+
+    @cached_property
+    def _blas(self) -> cublas.Handle:
+        self._enter()
+        return cublas.Handle()
+
+    def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
+        if call.primitive is not P.matmul or not call.result.size:
+            return super().prepare(call)
+        kernel = eager.kernels_of(call, self.machine.target, fixed=True)[0][0]
+        if not self.machine.target.routine_for(kernel) or (gemm := cublas.as_gemm(kernel)) is None:
+            return super().prepare(call)
+        multiply = self._blas.multiplier(gemm)
+
+        def launch(operands: Sequence[Any]) -> Any:
+            out = self.allocate(call.result)
+            multiply(self.alias(operands[0], call.result).ptr, self.alias(operands[1], call.result).ptr, out.ptr)
+            return out
+
+        return launch
+
+    def segment(
+        self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]
+    ) -> Callable[[Sequence[Any]], None]:
+        """Calls to cuBLAS go between graphs. They run long enough for the host to stay ahead."""
+        generated = [launch for launch in launches if not launch.routine]
+        kernels = iter(bound_kernels(generated, self.library, self.machine, buffers, varying))
+        stages = []
+        for routine, run in itertools.groupby(launches, attrgetter("routine")):
+            if routine:
+                stages += [self._product(launch, buffers, varying) for launch in run]
+            else:
+                stages.append(self.replayer([next(kernels) for _ in run], len(varying)))
+
+        def replay(given: Sequence[Any]) -> None:
+            for stage in stages:
+                stage(given)
+
+        return replay if len(stages) > 1 else stages[0]
+
+    def _product(
+        self, launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]
+    ) -> Callable[[Sequence[Any]], None]:
+        gemm = cublas.as_gemm(launch.parts[0])
+        assert gemm is not None
+        pointers = dict(zip((buffer for buffer, _ in launch.arguments), pointers_of(launch, buffers, varying)))
+        multiply, operands = self._blas.multiplier(gemm), [pointers[x.buffer] for x in gemm[:3]]
+
+        def run(given: Sequence[Any]) -> None:
+            self._enter()
+            multiply(
+                *((x.buffer if x.position is None else given[x.position]).ptr + x.offset * x.itemsize for x in operands)
+            )
+
+        return run

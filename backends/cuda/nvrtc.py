@@ -5,37 +5,21 @@ CuPy's own wrapper is not used, since it flushes denormal operands to zero and h
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
-from pathlib import Path
 
 from backends import cache as kernel_cache
 from backends.building import CompilerLog
+from backends.cuda import toolkit
 from dispatch.errors import DeviceUnavailableError
 
 
 @cache
 def library() -> ctypes.CDLL:
-    names = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"]
-    names[:0] = [
-        str(path)
-        for folder in sys.path
-        for path in sorted(Path(folder, "nvidia").glob("*/lib/libnvrtc.so.*"), reverse=True)
-    ]
-    with contextlib.suppress(ImportError, RuntimeError):
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        names.insert(0, load_nvidia_dynamic_lib("nvrtc").abs_path or "")
-    for name in filter(None, names):
-        with contextlib.suppress(OSError):
-            found = ctypes.CDLL(name)
-            for builtins in Path(name).parent.glob("libnvrtc-builtins.so.*"):  # NVRTC opens it by its bare name
-                ctypes.CDLL(str(builtins))
-            return found
-    raise DeviceUnavailableError("NVRTC, CUDA's compiler, was not found; pip install 'cupy-cuda13x[ctk]', or 12x")
+    if (found := toolkit.library("nvrtc")) is None:
+        raise DeviceUnavailableError("NVRTC, CUDA's compiler, was not found; pip install 'cupy-cuda13x[ctk]', or 12x")
+    return found
 
 
 @cache

@@ -34,7 +34,7 @@ def _slows(first: Kernel, second: Kernel, merged: Kernel, target: Target) -> boo
     if not target.gpu:  # it would chop the loop that is vectorised
         return merged.columns > 256 and min(ix.boundaries(merged.roots, merged.inner), default=8) <= 4
     # A reduction down the columns has few threads.
-    return merged.columns > 128 and merged.contiguous_along(merged.axes[-1]) > merged.contiguous_along(merged.inner)
+    return merged.columns > 128 and merged.across
 
 
 class Reduce(Provider):
@@ -66,7 +66,7 @@ class Matmul(Provider):
         return join_summed_products(graph)
 
     def merges(self, first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
-        return merged.form is Form.PRODUCT
+        return merged.form is Form.PRODUCT and not (target.routine_for(first) or target.routine_for(second))
 
 
 class Horizontal(Provider):

@@ -26,6 +26,8 @@ class Target:
     units: int  # cores or multiprocessors
     packs: bool  # whether launches cost enough that independent kernels should share one
     most_buffers: int = 120
+    routine_for: Callable[[Kernel], str | None] = lambda kernel: None
+    """Names the vendor's routine that runs a kernel in place of generated code. Such a kernel is left as it is."""
 
 
 class Store(NamedTuple):
@@ -134,18 +136,19 @@ class Kernel:
         inner = frozenset() if self.inner is None else self.inner.free
         return [store for store in self.stores if all(inner.isdisjoint(root.free) for root in roots_of([store]))]
 
-    def contiguous_along(self, variable: Expr) -> int:
-        """How many of the inner loops' loads and stores step through neighbouring elements with `variable`."""
-        return len(self._stepped_through(variable))
+    @cached_property
+    def across(self) -> bool:
+        """Whether most of what the inner loops touch lies along the last axis, as in a sum down columns."""
+        return self.inner is not None and self.traffic_along(self.axes[-1]) > self.traffic_along(self.inner)
 
     def traffic_along(self, variable: Expr) -> int:
-        """The same, with each counted by its buffer's size, so that a few numbers for each row do not decide."""
-        return sum(buffer.size for buffer in self._stepped_through(variable))
+        """The inner loops' loads and stores that step through neighbouring elements with `variable`.
 
-    def _stepped_through(self, variable: Expr) -> list[Buffer]:
+        Each counts by its buffer's size, so that a few numbers for each row do not decide.
+        """
         places = [(load.data, load.args[0]) for load in self.loads] + [store[:2] for store in self.stores]
         inside = [(buffer, place) for buffer, place in places if self.inner is None or self.inner.free & place.free]
-        return [buffer for buffer, place in inside if ix.stride(place, variable) in (1, 2)]
+        return sum(buffer.size for buffer, place in inside if ix.stride(place, variable) in (1, 2))
 
     def substituted(self, replacements: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] | None = None) -> Kernel:
         new = substitute(self.roots, replacements, rewrite)

@@ -22,6 +22,8 @@ _LONGEST_CHAIN = 2048
 def chunk_length(kernel: Kernel, target: Target) -> int | None:
     """How much of the inner loop each part should take, or None if the kernel is best left whole."""
     length, rows = kernel.columns, kernel.rows
+    if target.routine_for(kernel):
+        return None
     if kernel.form is Form.PRODUCT:
         *lead, m, n = map(ix.extent, kernel.axes)
         if not target.gpu:
@@ -35,11 +37,9 @@ def chunk_length(kernel: Kernel, target: Target) -> int | None:
     if kernel.form is not Form.ROWS or kernel.inner is None or not any(step.reductions for step in kernel.passes):
         return None
     if not target.gpu:
-        across = kernel.traffic_along(kernel.axes[-1]) > kernel.traffic_along(kernel.inner)
-        longest = _LONGEST_CHAIN if across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
+        longest = _LONGEST_CHAIN if kernel.across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
         return longest // 2 if length > longest else None
-    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(kernel.inner)
-    groups, per_group = (ceil_div(rows, 8), 1024) if across else (rows, 4096)
+    groups, per_group = (ceil_div(rows, 8), 1024) if kernel.across else (rows, 4096)
     if length > per_group * (1 if groups < target.units else 16):
         return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
     return None
@@ -70,7 +70,9 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
     )
     column = ix.var("column", size(count))
     combined = {
-        total: values.reduce(total.data or P.add, column, values.load(buffer, ix.ravel((column, *kernel.axes))))
+        total: values.reduce(
+            P.add if total.op == "dot" else total.data, column, values.load(buffer, ix.ravel((column, *kernel.axes)))
+        )
         for buffer, total in zip(partials, totals)
     }
     second = Kernel(Form.ROWS, kernel.axes, tuple(kernel.outer_stores), column).substituted(combined)

@@ -95,9 +95,12 @@ def running(combine: Any, over: Expr, body: Expr) -> Expr:
     return make("running", (over, body), combine, body.dtype)
 
 
-def dot(over: Expr, left: Expr, right: Expr) -> Expr:
-    """The sum of products. `left` does not depend on the kernel's last axis, nor `right` on the one before."""
-    return make("dot", (over, left, right), None, left.dtype)
+def dot(over: Expr, left: Expr, right: Expr, tf32: bool = False) -> Expr:
+    """The sum of products. `left` does not depend on the kernel's last axis, nor `right` on the one before.
+
+    With `tf32`, a device may round both to 11 significant bits first.
+    """
+    return make("dot", (over, left, right), tf32, left.dtype)
 
 
 def _rebuilt(expr: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -60,7 +60,7 @@ class Plan:
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()]
         )
         for group in _grouped(tasks, providers, targets):
-            self.steps.append(_step(group, homes))
+            self.steps.append(_step(group, homes, targets[group[0].device]))
         self.memory = assign_slots(self.steps, [buffers[node] for node in self.dedicated()])
 
     def dedicated(self) -> list[Node]:
@@ -101,12 +101,14 @@ class Plan:
     __repr__ = __str__
 
 
-def _step(group: list[Task], homes: dict[Buffer, Buffer]) -> Launch | Move:
+def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Launch | Move:
     """New state is written to its home, and must be read there."""
     if isinstance(move := group[0].work, Move):
         return replace(move, source=homes.get(move.source, move.source))
     kernels = [task.work for task in group if isinstance(task.work, Kernel)]
-    return launch_of(group[0].device, kernels, list(dict.fromkeys(x for task in group for x in task.nodes)), homes)
+    launch = launch_of(group[0].device, kernels, list(dict.fromkeys(x for task in group for x in task.nodes)), homes)
+    launch.routine = target.routine_for(launch.parts[0]) if len(kernels) == 1 else None
+    return launch
 
 
 def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
@@ -119,15 +121,24 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
     """The tasks in order, with those that share a launch together. Tasks of one depth never wait for each other."""
     if not any(target.packs for target in targets.values()):
         return [[task] for task in in_program_order(tasks)]
+
+    def stage(task: Task) -> tuple[int, str, bool]:
+        alone = isinstance(task.work, Move) or bool(targets[task.device].routine_for(task.work))
+        return task.depth, str(task.device), alone
+
     groups: list[list[Task]] = []
-    for task in sorted(tasks, key=lambda t: (t.depth, str(t.device), isinstance(t.work, Move), t.position)):
-        last = groups[-1] if groups else []
-        kernels = [other.work for other in (*last, task) if isinstance(other.work, Kernel)]
-        target = targets[task.device]
-        together = last and len(kernels) > len(last) and (last[0].depth, last[0].device) == (task.depth, task.device)
-        fits = together and len({buffer for kernel in kernels for buffer in kernel.buffers}) <= target.most_buffers
-        if fits and any(provider.packs(kernels, target) for provider in providers):
-            last.append(task)
-        else:
-            groups.append([task])
+    for (*_, alone), members in itertools.groupby(sorted(tasks, key=lambda t: (stage(t), t.position)), stage):
+        first, *others = members
+        groups.append([first])
+        for task in others:
+            if not alone and _pack([*groups[-1], task], providers, targets[task.device]):
+                groups[-1].append(task)
+            else:
+                groups.append([task])
     return groups
+
+
+def _pack(tasks: list[Task], providers: Sequence[Provider], target: Target) -> bool:
+    kernels = [task.work for task in tasks if isinstance(task.work, Kernel)]
+    fits = len({buffer for kernel in kernels for buffer in kernel.buffers}) <= target.most_buffers
+    return fits and any(provider.packs(kernels, target) for provider in providers)

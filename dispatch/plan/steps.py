@@ -31,6 +31,7 @@ class Launch:
     arguments: list[Argument]
     nodes: list[Node]
     slots: list[int | None] = field(default_factory=list)
+    routine: str | None = None  # see `Target.routine_for`
 
     @property
     def reads(self) -> list[Buffer]:
@@ -46,7 +47,7 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return "+".join(dict.fromkeys(part.form.value for part in self.parts))
+        return self.routine or "+".join(dict.fromkeys(part.form.value for part in self.parts))
 
     @property
     def operations(self) -> list[str]:
@@ -60,7 +61,7 @@ class Launch:
 
     @property
     def source(self) -> str:
-        return backend_for(self.device).source(self)
+        return f"// A call to {self.routine}.\n" if self.routine else backend_for(self.device).source(self)
 
     def __str__(self) -> str:
         loops = Counter("x".join(str(ix.extent(v)) for v in (*k.axes, k.inner) if v) for k in self.parts)

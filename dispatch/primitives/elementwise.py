@@ -52,7 +52,7 @@ class Elementwise(Primitive):
         name: str,
         operands: str,
         takes: Takes,
-        numpy: Callable[..., Any],
+        numpy: Callable[..., Any] | None,
         c: str,
         c_int: str | None = None,
         *,

@@ -32,11 +32,21 @@ def own_kernels(x, labels, kernel, weight):
 
 @pytest.mark.parametrize(("step", "architecture"), [*zip(STEPS, (90, 75)), (own_kernels, 90)])
 def test_plans_compile(monkeypatch, step, architecture):
-    machine = machine_with(132, overlapped=architecture >= 90)
+    machine = machine_with(132, overlapped=architecture >= 90, ampere=architecture >= 80)
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
     sources = [render_launch(launch, machine) for launch in ad.compile(step).plan(*arguments()).kernels]
     binary = nvrtc.binary(program(sources, machine), architecture)
     assert all(source.name.encode() in binary for source in sources)
+
+
+@pytest.mark.parametrize("architecture", [75, 80])
+def test_16_bit_products_use_tensor_cores_where_there_are_any(monkeypatch, architecture):
+    machine = machine_with(132, ampere=architecture >= 80)
+    monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
+    (launch,) = ad.compile(lambda x: x @ x.T).plan(ad.ones(500, 90).half()).kernels
+    source = render_launch(launch, machine)
+    assert source.name.encode() in nvrtc.binary(program([source], machine), architecture)
+    assert ("multiply_16x8x8" in source.text) == (architecture >= 80)
 
 
 def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():

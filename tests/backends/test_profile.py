@@ -24,7 +24,7 @@ def test_a_profile_has_each_kernel_operation_and_transfer(device, tmp_path):
 
 def test_memory_stats_follow_a_large_tensor(device):
     before = ad.memory_stats(device)["allocated"]
-    x = ad.ones(10 << 20, device=device)
+    x = ad.ones(max(10 << 20, before), device=device)  # more than the CPU's heap can have spare
     ad.synchronize(device)
     assert ad.memory_stats(device)["allocated"] - before > x.numel() * 3
     del x

@@ -51,7 +51,7 @@ class Request:
 
 
 def _environment() -> tuple[Any, ...]:
-    return providers(), default_float(), settings.threads, settings.deterministic
+    return providers(), default_float(), settings.threads, settings.deterministic, settings.matmul_precision
 
 
 def _type_at(place: Place) -> type:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autodiff.autograd.formulas import formula
 from autodiff.autograd.record import apply, apply_view, composite
 from autodiff.functions.arguments import Dims, as_dim, as_dims, as_ints, require_floating
 from autodiff.functions.decorators import floating, keywords
@@ -122,11 +123,16 @@ def _peak(input: Tensor, dim: Dims) -> Tensor:
     return reduce(P.amax if input.layout.size else P.sum, input, dim, True)
 
 
-@composite(input=lambda g, input, out: g * (input - out).exp())
+@formula
+def _shifted_exp(x: Tensor, peak: Tensor) -> Tensor:
+    return (x - peak).exp()
+
+
+@composite(input=formula(lambda g, input, out: g * (input - out).exp()))
 def _logsumexp(input: Tensor, dims: Shape) -> Tensor:
     peak = _peak(input, dims)
     peak = peak.masked_fill(peak.isinf(), 0)
-    return sum((input - peak).exp(), dims, True).log() + peak
+    return sum(_shifted_exp(input, peak), dims, True).log() + peak
 
 
 @keywords
@@ -139,7 +145,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 @composite(input=lambda g, out, dim: out * (g - (g * out).sum(dim, True)))
 def _softmax(input: Tensor, dim: int) -> Tensor:
-    weights = (input - _peak(input, dim)).exp()
+    weights = _shifted_exp(input, _peak(input, dim))
     return weights * (1 / weights.sum(dim, True))
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from autodiff.autograd.formulas import formula
 from autodiff.autograd.mutation import in_place
 from autodiff.autograd.record import composite
 from autodiff.functions import pointwise
@@ -131,7 +132,13 @@ def _normal_cdf(x: Tensor) -> Tensor:
     return (x * _ROOT_HALF).erf() * 0.5 + 0.5
 
 
-@composite(x=lambda g, x: g * (_normal_cdf(x) + x * ((x * x * -0.5).exp() * _NORMAL_PEAK)))
+@formula
+def _gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
+    return g * (_normal_cdf(x) + x * ((x * x * -0.5).exp() * _NORMAL_PEAK))
+
+
+@composite(x=_gelu_gradient)
+@formula
 def _gelu(x: Tensor) -> Tensor:
     return x * _normal_cdf(x)
 
@@ -140,12 +147,14 @@ def _tanh_cdf(x: Tensor) -> Tensor:
     return (x * (x * x * _TANH_CUBIC + _TANH_LINEAR)).tanh() * 0.5 + 0.5
 
 
+@formula
 def _tanh_gelu_gradient(g: Tensor, x: Tensor) -> Tensor:
     cdf = _tanh_cdf(x)
     return g * (cdf + cdf * (1 - cdf) * x * (x * x * (6 * _TANH_CUBIC) + 2 * _TANH_LINEAR))
 
 
 @composite(x=_tanh_gelu_gradient)
+@formula
 def _tanh_gelu(x: Tensor) -> Tensor:
     return x * _tanh_cdf(x)
 
@@ -156,12 +165,14 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _activate_copy(input, _gelu if approximate == "none" else _tanh_gelu)
 
 
+@formula
 def _silu_gradient(g: Tensor, x: Tensor) -> Tensor:
     gate = x.sigmoid()
     return g * (gate * (1 + x * (1 - gate)))
 
 
 @composite(x=_silu_gradient)
+@formula
 def _silu(x: Tensor) -> Tensor:
     return x * x.sigmoid()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from autodiff.autograd.formulas import formula
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.autograd.record import composite
 from autodiff.functions.arguments import as_ints
@@ -36,14 +37,20 @@ def _moments(x: Tensor, dims: Shape) -> _Moments:
     return _Moments(mean, deviations, _mean(deviations * deviations, dims))
 
 
+@formula
 def _reciprocal_root(variance: Tensor, eps: float) -> Tensor:
     return 1 / (variance + eps).sqrt()
+
+
+@formula
+def _less_projections(g: Tensor, out: Tensor, scale: Tensor, mean: Tensor, along_out: Tensor) -> Tensor:
+    return scale * (g - mean - out * along_out)
 
 
 def _standardize_gradient(g: Tensor, x: Tensor, out: Tensor, scale: Tensor, dims: Shape, eps: float) -> Tensor:
     if mode.enabled:  # for a second derivative, the scale has to be a function of x
         scale = _reciprocal_root(_moments(x, dims).variance, eps)
-    return scale * (g - _mean(g, dims) - out * _mean(g * out, dims))
+    return _less_projections(g, out, scale, _mean(g, dims), _mean(g * out, dims))
 
 
 @composite(x=_standardize_gradient)

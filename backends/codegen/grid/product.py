@@ -7,65 +7,67 @@ take a share of a slab's depth. Their totals meet in shared memory, from where t
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
 from backends.codegen.grid import tiling
 from backends.codegen.grid.rows import coordinates
+from backends.codegen.grid.slabs import Slab
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
-from dispatch.ir.expr import Expr, walk
+from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
 from dispatch.layout import ceil_div
 
 
-class _Slab:
-    """One operand's way from global memory, through shared memory, to a thread's registers.
+class _Arithmetic(NamedTuple):
+    """How threads share a tile. `totals[y][x]` is the tile's element at `row` and `column`."""
 
-    The slab lies as the operand does, so that neighbouring threads copy neighbouring elements. Either way, what a
-    thread holds comes in aligned runs of four, which one instruction loads.
-    """
+    places: str
+    row: str
+    column: str
+    turn_depth: int
+    turn: str  # adds to the totals the products from `first` on
 
-    def __init__(
-        self, name: str, operand: Expr, side: Expr, k: Expr, size: int, held: int, depth: int, threads: int
-    ) -> None:
-        self.name, self.operand, self.side, self.k, self.size, self.held = name, operand, side, k, size, held
-        places = [load.args[0] for load in walk([operand]) if load.op == "load"]
-        self.along_depth = any(ix.stride(place, k) == 1 != ix.stride(place, side) for place in places)
-        self.count, self.pitch = size * depth // threads, (depth if self.along_depth else size) + tiling.PADDING
-        self.elements = self.pitch * (size if self.along_depth else depth)
-        fast, slow, run = ("deep", "at", depth) if self.along_depth else ("at", "deep", size)
-        self.each_element = f"""UNROLL
-            for (idx r = 0; r < {self.count}; r++) {{
-                const idx {fast} = thread_id % {run} + r * {threads} % {run};
-                const idx {slow} = thread_id / {run} + r * {threads} / {run};"""
 
-    def element(self, at: str, deep: str) -> str:
-        slow, fast = (at, deep) if self.along_depth else (deep, at)
-        return f"{self.name}_slab[({slow}) * {self.pitch} + {fast}]"
+def _position(n: str, thread: str, size: int, held: int, run: int) -> str:
+    """Which row or column of the tile a thread's n-th is, when it holds `held` of them in aligned runs."""
+    return f"{n} / {run} * {size * run // held} + {thread} * {run} + {n} % {run}"
 
-    def fetch(self, start: str, tests: list[str], scope: Scope) -> str:
-        inner = scope.inside()
-        value = inner(self.operand)
-        return f"""{self.each_element}
-            const idx {self.side.data} = {self.name}_edge + at, {self.k.data} = {start} + deep;
-            {self.name}_next[r] = 0;
-            if ({" && ".join(tests) or 1}) {{
-                {inner.flush(f"{self.name}_next[r] = {value};")}
-            }}
-        }}"""
 
-    def stage(self) -> str:
-        return f"{self.each_element}\n{self.element('at', 'deep')} = {self.name}_next[r];\n}}"
+def _by_threads(tile: tiling.Tile, left: Slab, right: Slab, teams: int, kind: str) -> _Arithmetic:
+    """Whichever way a slab lies, what a thread needs comes in runs of four, which one instruction loads."""
+    rows, columns, depth, down, across, _ = tile
+    run = min(4, depth // teams)
 
-    def position(self, n: str) -> str:
-        """Which row or column of the tile a thread's n-th is."""
-        run = 1 if self.along_depth else min(self.held, 4)
-        return f"{n} / {run} * {self.size * run // self.held} + {self.name}_thread * {run} + {n} % {run}"
+    def position(n: str, slab: Slab, held: int) -> str:
+        return _position(n, f"{slab.name}_thread", slab.size, held, 1 if slab.along_depth else min(held, 4))
 
-    def take(self, run: int) -> str:
-        return f"""UNROLL for (idx h = 0; h < {self.held}; h++)
-            UNROLL for (idx d = 0; d < {run}; d++)
-                {self.name}[h][d] = {self.element(self.position("h"), "first + d")};"""
+    places = f"""const idx right_thread = thread_id % {columns // across};
+        const idx left_thread = thread_id / {columns // across} % {rows // down};"""
+    turn = f"""{kind} left[{down}][{run}], right[{across}][{run}];
+        {left.take(down, run, position("h", left, down), "first")}
+        {right.take(across, run, position("h", right, across), "first")}
+        UNROLL for (idx d = 0; d < {run}; d++)
+            UNROLL for (idx y = 0; y < {down}; y++) UNROLL for (idx x = 0; x < {across}; x++)
+                totals[y][x] = fma(left[y][d], right[x][d], totals[y][x]);"""
+    return _Arithmetic(places, position("y", left, down), position("x", right, across), run, turn)
+
+
+def _by_tensor_cores(tile: tiling.Tile, left: Slab, right: Slab) -> _Arithmetic:
+    """A warp is eight quads of threads. A quad brings one row and one column, two of eight depths from each thread."""
+    rows, columns, _, down, across, _ = tile
+    warps_across = columns // (4 * across)
+    places = f"""const idx warp = thread_id / 32, quad = thread_id / 4 % 8, member = thread_id % 4;
+        const idx left_thread = warp / {warps_across} % {rows // (8 * down)} * 8 + quad;
+        const idx right_thread = warp % {warps_across} * 8 + quad, pair = warp % {warps_across} * 4 + member;"""
+    turn = f"""float left[{down}][2], right[{across // 2}][2];
+        {left.take(down, 2, _position("h", "left_thread", rows, down, 1), "first + 2 * member")}
+        {right.take(across // 2, 2, _position("h", "right_thread", columns, across // 2, 1), "first + 2 * member")}
+        UNROLL for (idx y = 0; y < {down}; y += 2) UNROLL for (idx x = 0; x < {across}; x += 2)
+            multiply_16x8x8(totals[y] + x, totals[y + 1] + x, left[y], left[y + 1], right[x / 2]);"""
+    row, column = _position("y", "left_thread", rows, down, 1), _position("x", "pair", columns, across, 2)
+    return _Arithmetic(places, row, column, 8, turn)
 
 
 def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
@@ -73,12 +75,13 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     dot = kernel.dot
     k, threads, kind = dot.args[0], machine.threads, c_type(dot.dtype)
     shape = math.prod(map(ix.extent, batch)), ix.extent(m), ix.extent(n), kernel.columns
-    tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, machine)
-    rows, columns, depth, down, across = tile
-    teams, rounds, stop = tile.teams(threads), tile.rounds, kernel.limit or k.args[0]
-    run, band = min(4, depth // teams), rows // rounds
-    left = _Slab("left", dot.args[1], m, k, rows, down, depth, threads)
-    right = _Slab("right", dot.args[2], n, k, columns, across, depth, threads)
+    cores = machine.tensor_cores and bool(dot.data)
+    tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, cores, machine)
+    rows, columns, depth, down, across, cores = tile
+    teams, rounds, stop, band = tile.teams(threads), tile.rounds, kernel.limit or k.args[0], rows // tile.rounds
+    left = Slab("left", dot.args[1], m, k, rows, tile, threads)
+    right = Slab("right", dot.args[2], n, k, columns, tile, threads)
+    arithmetic = _by_tensor_cores(tile, left, right) if cores else _by_threads(tile, left, right, teams, kind)
 
     def within(variable: Expr, bound: Expr, step: int) -> list[str]:
         return [] if (ix.constant(bound) or 1) % step == 0 else [f"{variable.data} < {scope(bound)}"]
@@ -91,6 +94,7 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
 
     edges = {m: within(m, m.args[0], rows), n: within(n, n.args[0], columns), k: within(k, stop, depth)}
     by_row = stores_along(n) >= stores_along(m)
+    pitch, run = columns + tile.result_padding(by_row), arithmetic.turn_depth
     place = f"row = e / {columns}, column = e % {columns}" if by_row else f"row = e % {band}, column = e / {band}"
     each_held = f"UNROLL for (idx y = 0; y < {down}; y++) UNROLL for (idx x = 0; x < {across}; x++)"
     text = f"""const uidx tiles_across = ({scope.extent(n)} + {columns - 1}) / {columns};
@@ -98,8 +102,7 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
         const idx right_edge = block % tiles_across * {columns}, left_edge = block / tiles_across % tiles_down * {rows};
         {coordinates("block / tiles_across / tiles_down", batch, scope)}
         {scope.flush()}
-        const idx right_thread = thread_id % {columns // across};
-        const idx left_thread = thread_id / {columns // across} % {rows // down};
+        {arithmetic.places}
         const idx team = thread_id / {threads // teams};
         LOCAL {kind} *left_slab = (LOCAL {kind} *)scratch, *right_slab = left_slab + {left.elements};
         LOCAL {kind} *result = left_slab;
@@ -116,18 +119,14 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
             _Pragma("unroll {max(2, 256 // (run * down * across))}")
             for (idx turn = 0; turn < {depth // teams // run}; turn++) {{
                 const idx first = (turn * {teams} + team) * {run};
-                {kind} left[{down}][{run}], right[{across}][{run}];
-                {left.take(run)}
-                {right.take(run)}
-                UNROLL for (idx d = 0; d < {run}; d++)
-                    {each_held} totals[y][x] = fma(left[y][d], right[x][d], totals[y][x]);
+                {arithmetic.turn}
             }}
             BARRIER;
         }}
         for (idx band = 0; band < {rounds}; band++) {{
             {each_held} if (y / {down // rounds} == band) {{
-                const idx row = ({left.position("y")}) % {band}, column = {right.position("x")};
-                result[(team * {band} + row) * {columns + 1} + column] = totals[y][x];
+                const idx row = ({arithmetic.row}) % {band}, column = {arithmetic.column};
+                result[(team * {band} + row) * {pitch} + column] = totals[y][x];
             }}
             BARRIER;
             _Pragma("unroll 4")
@@ -135,9 +134,9 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
                 const uidx e = r * {threads} + thread_id;
                 const idx {place}, {m.data} = left_edge + band * {band} + row, {n.data} = right_edge + column;
                 if ({" && ".join([f"e < {band * columns}", *edges[m], *edges[n]])}) {{
-                    {kind} total = result[row * {columns + 1} + column];
+                    {kind} total = result[row * {pitch} + column];
                     UNROLL for (idx other = 1; other < {teams}; other++)
-                        total += result[(other * {band} + row) * {columns + 1} + column];
+                        total += result[(other * {band} + row) * {pitch} + column];
                     {scope.inside({dot: "total"}).stores(kernel.stores)}
                 }}
             }}

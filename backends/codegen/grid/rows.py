@@ -29,12 +29,19 @@ def _count(axes: Sequence[Expr], scope: Scope) -> str:
 
 
 def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    text = f"""const idx item = block * {machine.threads} + thread_id;
-        if (item < {_count(kernel.axes, scope)}) {{
-            {coordinates("item", kernel.axes, scope)}
-            {scope.inside().stores(kernel.stores)}
+    """In a long map each thread takes four elements, so that enough loads are in flight to fill the bus."""
+    fixed = all(ix.constant(axis.args[0]) is not None for axis in kernel.axes)
+    each = 4 if fixed and kernel.rows >= 16 * machine.threads * machine.target.units else 1
+    whole = fixed and kernel.rows % (each * machine.threads) == 0
+    text = f"""UNROLL
+        for (idx turn_ = 0; turn_ < {each}; turn_++) {{
+            const idx item = (block * {each} + turn_) * {machine.threads} + thread_id;
+            if ({1 if whole else f"item < {_count(kernel.axes, scope)}"}) {{
+                {coordinates("item", kernel.axes, scope)}
+                {scope.inside().stores(kernel.stores)}
+            }}
         }}"""
-    return Part(text, ceil_div(kernel.rows, machine.threads))
+    return Part(text, ceil_div(kernel.rows, each * machine.threads))
 
 
 class _Team(NamedTuple):
@@ -47,7 +54,7 @@ class _Team(NamedTuple):
 def _team(kernel: Kernel, column: Expr, machine: Machine) -> _Team:
     if kernel.form is Form.SERIAL:
         return _Team(1, False)
-    across = kernel.contiguous_along(kernel.axes[-1]) > kernel.contiguous_along(column)
+    across = kernel.across
     most = machine.threads // min(8, 1 << (kernel.rows - 1).bit_length()) if across else machine.threads
     size = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
 

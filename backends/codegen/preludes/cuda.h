@@ -21,3 +21,19 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef long long i6
 #define mul_hi __umul64hi
 #define INFINITY as_float(0x7f800000)
 #define NAN as_float(0x7fc00000)
+#if __CUDA_ARCH__ >= 800
+FUNCTION float as_tf32(float x) {
+    u32 bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return as_float(bits);
+}
+
+// A warp's 16 x 8 by 8 x 8 product. Each thread brings two depths of two rows and of a column, and has four totals.
+FUNCTION void multiply_16x8x8(float *upper, float *lower, const float *a, const float *b, const float *column) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(as_uint(a[0])), "r"(as_uint(b[0])), "r"(as_uint(a[1])), "r"(as_uint(b[1])),
+          "r"(as_uint(column[0])), "r"(as_uint(column[1])));
+}
+#endif

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 
-from dispatch import dtypes
+from dispatch import dtypes, settings
 from dispatch import primitives as P
 from dispatch.ir import index as ix
 from dispatch.ir import values
@@ -144,7 +144,9 @@ def _matmul(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         return [_rows(site, out, depth, _matmul_element)]
     axes = site.var("batch", math.prod(lead)), site.var("m", rows), site.var("n", columns)
     k = site.var("k", depth)
-    product = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))))
+    # TF32 holds every 16-bit float exactly.
+    tf32 = out.dtype.itemsize == 2 or (out.dtype is dtypes.float32 and settings.matmul_precision != "highest")
+    product = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))), tf32)
     return [Kernel(Form.PRODUCT, axes, (Store(out, ix.ravel(axes), cast(product, out.dtype)),), k)]
 
 
@@ -216,7 +218,7 @@ def _scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     """Without atomics: each place has one owner, which takes the indices in order. So results never vary."""
     (dim,), shape = site.call.attrs, site.call.result.shape
     turns, lines = site.layout(1).shape[dim], out.size // shape[dim]
-    if gpu and site.call.primitive is P.scatter_add and out.size * turns <= 1 << 25:
+    if gpu and site.call.primitive is P.scatter_add and (out.size <= 1 << 17 or out.size * turns <= 1 << 25):
         return [_rows(site, out, turns, _scatter_sum)]  # cheap enough for each element to look at every index
     owners = max(1, min(shape[dim], (1 << 16) // lines)) if gpu else 1
     owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
