@@ -29,19 +29,12 @@ def _count(axes: Sequence[Expr], scope: Scope) -> str:
 
 
 def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    """In a long map each thread takes four elements, so that enough loads are in flight to fill the bus."""
-    fixed = all(ix.constant(axis.args[0]) is not None for axis in kernel.axes)
-    each = 4 if fixed and kernel.rows >= 16 * machine.threads * machine.target.units else 1
-    whole = fixed and kernel.rows % (each * machine.threads) == 0
-    text = f"""UNROLL
-        for (idx turn_ = 0; turn_ < {each}; turn_++) {{
-            const idx item = (block * {each} + turn_) * {machine.threads} + thread_id;
-            if ({1 if whole else f"item < {_count(kernel.axes, scope)}"}) {{
-                {coordinates("item", kernel.axes, scope)}
-                {scope.inside().stores(kernel.stores)}
-            }}
+    text = f"""const idx item = block * {machine.threads} + thread_id;
+        if (item < {_count(kernel.axes, scope)}) {{
+            {coordinates("item", kernel.axes, scope)}
+            {scope.inside().stores(kernel.stores)}
         }}"""
-    return Part(text, ceil_div(kernel.rows, each * machine.threads))
+    return Part(text, ceil_div(kernel.rows, machine.threads))
 
 
 class _Team(NamedTuple):
