@@ -171,6 +171,7 @@ def set_default_dtype(dtype: DType) -> None:
 
 def set_matmul_precision(precision: str) -> None:
     if precision != settings.matmul_precision:
+        refuse_capture("a change of precision", "one precision holds for all of it, so set that before the call")
         settings.matmul_precision = precision
         _calls.clear()
 

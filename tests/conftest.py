@@ -33,5 +33,7 @@ def other_device(request):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def settings_at_their_defaults():
     ad.default_generator.manual_seed(0)
+    yield
+    ad.set_float32_matmul_precision("highest")

@@ -107,6 +107,7 @@ def _contents(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Co
         replace(graph, state=list(state.values())),
         _named(list(state), trace),
         _feeds(trace),
+        sorted(trace.capture.row_major_arguments),
         sum(draws.blocks for draws in trace.capture.draws.values()),
         tuple(x for x in args if not _is_absorbed(x)),
         {name: x for name, x in kwargs.items() if not _is_absorbed(x)},

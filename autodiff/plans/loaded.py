@@ -17,7 +17,7 @@ from autodiff.plans.exporting import SaveablePlan
 from autodiff.plans.matching import tensors_of
 from autodiff.plans.reading import read
 from autodiff.tensor_class import Tensor
-from dispatch import execute
+from dispatch import execute, settings
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, DeviceUnavailableError, FileFormatError, GradientError
 from dispatch.fusion.providers import Provider
@@ -48,11 +48,16 @@ class LoadedPlan:
         graph = contents.graph
         self._contents, self._providers, self._turn, self._clock = contents, providers, Turn(), Clock()
         self._state = list(contents.state.values())
-        self._replay = built(graph, [storage.buffer for storage in self._state], Plan(graph, providers))
+        self._build()
         self._written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
         self._written_state = {storage for storage, node in zip(self._state, graph.state) if node in graph.updates}
         for storage in self._written_state:
             storage.clocks += (self._clock,)
+
+    def _build(self) -> None:
+        graph, precision = self._contents.graph, settings.matmul_precision
+        self._replay = built(graph, [storage.buffer for storage in self._state], Plan(graph, self._providers))
+        self._precision = precision
 
     @property
     def plan(self) -> SaveablePlan:
@@ -75,6 +80,8 @@ class LoadedPlan:
         self._check(given)
         passed = [buffer_of(tensor) for tensor in given]
         with self._turn.lock:
+            if self._precision != settings.matmul_precision:
+                self._build()
             self._feed()
             self._clock.ticks += 1
             buffers = self._replay([buffer for _, buffer in passed])
@@ -101,6 +108,8 @@ class LoadedPlan:
             raise ArgumentError("an argument shares memory with a tensor that the loaded plan writes; .clone() it")
         if any(given[n].storage.refusal or given[n].layout.overlaps for n in self._written_arguments):
             raise ArgumentError("the loaded plan writes to an argument that cannot be written; .clone() it")
+        if not all(given[n].layout.contiguous for n in self._contents.row_major):
+            raise ArgumentError("the loaded plan reshapes an argument and writes to it, so that must be .contiguous()")
 
     def _feed(self) -> None:
         drawn = dict(zip((SEED, COUNTER), default_generator.advance(self._contents.random_blocks)))

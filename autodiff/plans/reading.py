@@ -33,12 +33,13 @@ def read(data: bytes, device: Device | None, replan: bool) -> tuple[Contents, tu
     require(len(set(names)) == len(names), "two parts of its state have one name")
     values = [_array(arrays, f"state.{name}", node.layout) for name, node in zip(names, graph.state)]
     feeds = [_feed(numbers, node.layout) for (_, numbers), node in zip(root["feeds"].pairs(), graph.feeds)]
+    row_major = [graph.arguments.index(entry.among(graph.arguments)) for entry in root["row_major"].items()]
     blocks, signature = root["random_blocks"].integer(), _signature(root, graph)
     _require_devices(graph)
     state = {
         name: execute.from_host(x, node.layout.device).storage for name, x, node in zip(names, values, graph.state)
     }
-    return Contents(graph, state, feeds, blocks, *signature), chosen
+    return Contents(graph, state, feeds, row_major, blocks, *signature), chosen
 
 
 def _parsed(data: bytes) -> tuple[Field, dict[str, np.ndarray]]:

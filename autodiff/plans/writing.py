@@ -43,6 +43,7 @@ def write(path: str | os.PathLike[str], contents: Contents, plan: Plan, provider
         "feeds": [[number[node], _value(numbers)] for node, numbers in zip(graph.feeds, contents.feeds)],
         "results": [number[node] for node in graph.results],
         "updates": [[number[old], number[new]] for old, new in graph.updates.items()],
+        "row_major": contents.row_major,
         "random_blocks": contents.random_blocks,
         "args": _value(list(contents.args)),
         "kwargs": _value(contents.kwargs),

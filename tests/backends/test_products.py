@@ -45,13 +45,6 @@ def cuda(request):
 
 
 @pytest.fixture
-def tf32():
-    ad.set_float32_matmul_precision("high")
-    yield
-    ad.set_float32_matmul_precision("highest")
-
-
-@pytest.fixture
 def planned_for_cuda(monkeypatch):
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine_with(132).target)
     monkeypatch.setattr(cublas, "library", object)
@@ -130,7 +123,7 @@ def test_threads_share_cublas(cuda):
 
 @pytest.mark.parametrize("shape", [(512, 256, 384), (M, K, N)], ids=["generated", "cublas"])
 @pytest.mark.parametrize("compile", [lambda f: f, ad.compile], ids=["eager", "compiled"])
-def test_tf32_is_used_only_while_it_is_allowed(cuda, tf32, shape, compile):
+def test_tf32_is_used_only_while_it_is_allowed(cuda, shape, compile):
     m, k, n = shape
     fine, multiply = 1 + 2**-13, compile(lambda a, b: a @ b)
     a, b = ad.full((m, k), fine, device=cuda), ad.ones(k, n, device=cuda)
@@ -142,15 +135,22 @@ def test_tf32_is_used_only_while_it_is_allowed(cuda, tf32, shape, compile):
     assert (multiply(a.double(), b.double()) == k * fine).all()
 
 
-def test_a_change_of_precision_plans_again(planned_for_cuda, tf32):
+def test_a_change_of_precision_plans_again(planned_for_cuda):
     multiply, operands = ad.compile(lambda a, b: a @ b), whole_numbers([(M, K), (K, N)])
     for precision in ("high", "highest", "medium"):
         ad.set_float32_matmul_precision(precision)
         assert cublas.as_gemm(multiply.plan(*operands).kernels[0].parts[0]).tf32 == (precision != "highest")
 
 
+def test_the_precision_cannot_change_within_a_compiled_function():
+    with pytest.raises(ad.CaptureError, match="set that before the call"):
+        ad.compile(lambda x: ad.set_float32_matmul_precision("high") or x @ x)(ad.ones(2, 2))
+    assert ad.get_float32_matmul_precision() == "highest"
+
+
 @pytest.mark.parametrize("share", range(8))
-def test_every_tile_for_tensor_cores(cuda, tf32, share):
+def test_every_tile_for_tensor_cores(cuda, share):
+    ad.set_float32_matmul_precision("high")
     tiles = [tile for tile in tiling.candidates(256, 12 << 10, cores=True) if tile.cores][share::8]
     layouts = itertools.cycle(itertools.product([ad.clone, lambda x: x.mT.clone().mT], repeat=2))
     a, b = whole_numbers([(2, 150, 290), (2, 290, 135)])

@@ -43,6 +43,24 @@ def test_training_goes_on_from_the_saved_state_on_any_device(device, path):
     assert losses(ad.load_plan(path, "cpu"), arguments) == pytest.approx(losses(step, arguments), rel=1e-3)
 
 
+@pytest.mark.parametrize("flat", [ad.Tensor.contiguous, ad.Tensor.flatten])
+def test_a_strided_argument_is_refused_where_strides_decide_what_is_written(path, flat):
+    loaded, x = reloaded(lambda x: flat(x).add_(1).sum(), path, ad.zeros(3, 2)), ad.zeros(3, 2)
+    assert loaded(x) == x.sum() == 6
+    strided = ad.zeros(2, 3).t()
+    with pytest.raises(ad.ArgumentError, match="contiguous"):
+        loaded(strided)
+    assert not strided.any()
+
+
+def test_a_loaded_plan_follows_the_precision_of_products(path):
+    x = ad.ones(8, 8)
+    loaded = reloaded(lambda x: x @ x, path, x)
+    for precision in ("high", "highest"):
+        ad.set_float32_matmul_precision(precision)
+        assert (loaded(x) == 8).all() and loaded.plan.kernels[0].parts[0].dot.data == (precision == "high")
+
+
 def test_a_fresh_process_runs_inference_and_training(device, tmp_path):
     step, model, (x, y) = training_step()
     step.plan(x, y).save(tmp_path / "step")
