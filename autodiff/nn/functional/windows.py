@@ -7,13 +7,15 @@ other two. A compiled step reads the windows in place, so only eager mode builds
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from operator import mul
 from typing import NamedTuple
 
 from autodiff.autograd.record import apply_view, composite
 from autodiff.functions.shapes import pad_dims
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
-from dispatch.layout import Shape
+from dispatch.layout import Shape, ceil_div
 
 
 class Geometry(NamedTuple):
@@ -65,6 +67,8 @@ def convolve(image: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 )
 def convolve_transposed(features: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The adjoint of `convolve` in its image: a convolution of the spread-out features with the mirrored kernel."""
+    if max(geometry.stride) > 1 and max(geometry.dilation) == 1:
+        return _transposed_by_phase(features, weight, geometry)
     rank, groups, (outputs, inputs, *kernel) = len(geometry.kernel), geometry.groups, weight.shape
     padding, crops = [(0, 0, 0), (0, 0, 0)], []
     for d in range(rank):
@@ -79,6 +83,30 @@ def convolve_transposed(features: Tensor, weight: Tensor, geometry: Geometry) ->
     swapped = weight.reshape(groups, outputs // groups, inputs, *kernel).transpose(1, 2)
     mirrored = swapped.flip(*range(3, 3 + rank)).reshape(groups * inputs, outputs // groups, *kernel)
     return convolve(spread, mirrored, geometry._replace(stride=(1,) * rank, padding=((0, 0),) * rank))
+
+
+def _transposed_by_phase(features: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """Spread-out features would be mostly zeros. Pixels a stride apart meet the same few taps of the kernel, so
+    each such phase is computed as a channel of its own, without a stride, and the phases are then interleaved.
+    """
+    stride, rank, (outputs, inputs, *kernel) = geometry.stride, len(geometry.stride), weight.shape
+    taps, starts = tuple(map(ceil_div, kernel, stride)), [before for before, _ in geometry.padding]
+    filled = pad_dims(weight, ((0, 0, 0),) * 2 + tuple((0, -n % step, 0) for n, step in zip(kernel, stride)))
+    split = filled.reshape(outputs, inputs, *_interleaved(taps, stride))
+    by_phase = split.permute(0, 1, *range(3, split.ndim, 2), *range(2, split.ndim, 2)).flatten(1, 1 + rank)
+    sizes = tuple(ceil_div(start % step + n, step) for start, step, n in zip(starts, stride, geometry.image))
+    padding = tuple((start // step, 0) for start, step in zip(starts, stride))
+    phases = convolve_transposed(features, by_phase, Geometry(sizes, taps, (1,) * rank, padding, *geometry[-2:]))
+    leading = features.shape[0], inputs * geometry.groups
+    order = _interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))
+    image = phases.reshape(*leading, *stride, *sizes).permute(0, 1, *order).reshape(*leading, *map(mul, sizes, stride))
+    for dim, (start, step, n) in enumerate(zip(starts, stride, geometry.image), 2):
+        image = image.narrow(dim, start % step, n)
+    return image.contiguous()
+
+
+def _interleaved(first: Iterable[int], second: Iterable[int]) -> list[int]:
+    return [n for pair in zip(first, second) for n in pair]
 
 
 @composite(
