@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.functions.decorators import Function
 from autodiff.tensor_class import Tensor
-from dispatch.errors import DTypeError
+from dispatch.devices import CPU
+from dispatch.errors import DeviceError, DTypeError
 from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 if TYPE_CHECKING:
@@ -21,15 +22,20 @@ _ONLY_TENSORS = ("Tensor", "Tensor | None", "Tensor | PackedSequence")
 
 
 def takes_tensors(function: Function) -> Function:
-    """If a function fails, and was given something else for a parameter annotated `Tensor`, blame that."""
+    """If a function fails, and was given something else for a parameter annotated `Tensor`, blame that.
+
+    The same goes for tensors on two devices, which it may otherwise have turned into others by the time they meet.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except Exception:
+        except Exception as error:
             if fault := next(_non_tensors(function, args, kwargs), None):
                 raise DTypeError(f"{function.__name__}: {fault}") from None
+            if isinstance(error, DeviceError) and (fault := _stray_tensor(function, args, kwargs)):
+                raise DeviceError(f"{function.__name__}: {fault}") from None
             raise
 
     return call  # type: ignore[return-value]
@@ -46,6 +52,16 @@ def _non_tensors(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
                 yield f"{name} must be a tensor, not {given}; {_remedy(value)}"
 
 
+def _stray_tensor(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    given = dict(zip(inspect.signature(function).parameters, args)) | dict(kwargs)
+    tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+    for leader, home in ((name, x.device) for name, x in tensors.items() if x.device is not CPU):
+        for name, x in tensors.items():
+            if x.device is not home and (x.ndim or x.device is not CPU):
+                return f"{leader} is on {home}, but {name} ({x.layout}) is on {x.device}; move it with .to('{home}')"
+    return None
+
+
 def _remedy(value: Any) -> str:
     if value is None:
         return "does a forward method lack its return?"
@@ -57,6 +73,9 @@ def _remedy(value: Any) -> str:
 def note_call(error: Exception, module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Add to an error the innermost layer that it came from, and what that layer was given."""
     with contextlib.suppress(Exception):  # nothing here may take the place of the error itself
+        for name, member in vars(module).items() if isinstance(error, DeviceError) else ():
+            if type(member) is list and any(map(_is_layer, member)):
+                error.add_note(f"{type(module).__name__}.{name} is a plain list, which .to() skips; use nn.ModuleList")
         if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
             return
         given = [*map(_described, args), *(f"{name}={_described(x)}" for name, x in kwargs.items())]
@@ -67,6 +86,10 @@ def note_call(error: Exception, module: Module, args: Sequence[Any], kwargs: Map
         for fault in _non_tensors(module.forward, args, kwargs):
             if fault.partition("; ")[2] not in str(error):  # which may give the remedy already
                 error.add_note(fault)
+
+
+def _is_layer(value: Any) -> bool:
+    return hasattr(value, "named_parameters")
 
 
 def _described(value: Any, depth: int = 2) -> str:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from dispatch import dtypes
-from dispatch.errors import DivisionByZeroError, IndexingError
+from dispatch.errors import ArgumentError, DivisionByZeroError, IndexingError
 from dispatch.primitives.base import Primitive, Result
 
 SITE_BITS = 12
 """A code's low bits say what failed: one of `FAULTS`, counted from 1, or an access in a user's kernel."""
 
 _ACCESS_SITES = range(16, 1 << SITE_BITS)
+_IMPROBABLE = "an input or target of binary_cross_entropy was not between 0 and 1"
 _accesses: dict[int, tuple[str, Callable[[int], Exception]]] = {}
 
 
@@ -32,13 +33,21 @@ def _raise_if_zero(a: Any) -> Any:
     return np.empty(0, bool)
 
 
+def _raise_if_improbable(fits: Any) -> Any:
+    if not np.all(fits):
+        raise ArgumentError(f"{_IMPROBABLE}; for logits use binary_cross_entropy_with_logits")
+    return np.empty(0, bool)
+
+
 # Checks give an empty tensor. The CPU raises at once; a kernel sets a fault that the next read raises.
 check_range = Primitive("check_range", "a", "low high", lambda *_: Result((0,), dtypes.bool), _raise_if_outside)
 check_divisor = Primitive("check_divisor", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_zero)
+check_probable = Primitive("check_probable", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_improbable)
 
 FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
     check_range: (IndexingError, "an index or label was out of range"),
     check_divisor: (DivisionByZeroError, "an integer was divided by zero"),
+    check_probable: (ArgumentError, _IMPROBABLE),
 }
 
 
@@ -60,6 +69,6 @@ def reported_fault(code: int, where: str) -> Exception:
         return _accesses[code % (1 << SITE_BITS)][1](code)
     error, cause = list(FAULTS.values())[code - 1]
     return error(
-        f"{cause} {where}. No compiled step has changed a parameter or its optimizer's state since, but an "
-        "eager one may have. To find the line, run on the CPU with AUTODIFF_COMPILE=off"
+        f"{cause} {where}. Do not trust results since then: compiled steps were skipped, and changed no parameter, "
+        "but eager ones may have. To find the line, run on the CPU (with AUTODIFF_COMPILE=off, if you compile)"
     )

@@ -28,6 +28,15 @@ class HalfPorted(nn.Module):
         return self.head(x)
 
 
+class Listed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [nn.Linear(4, 3)]
+
+    def forward(self, x):
+        return self.layers[0](x)
+
+
 def compiled(function, *args):
     return lambda: ad.compile(function)(*args)
 
@@ -155,6 +164,32 @@ def test_a_model_that_was_not_moved(layer, input, device):
         pytest.skip("needs a second device")
     with pytest.raises(ad.DeviceError, match=rf"model\.to\('{device}'\)"):
         layer(input.to(device))
+
+
+def test_what_was_left_on_the_cpu_is_named(device):
+    if device.type == "cpu":
+        pytest.skip("needs a second device")
+    scores = M(X).to(device)
+    with pytest.raises(ad.DeviceError, match=rf"but target \(int64\[5\]\) is on cpu; move it with .to\('{device}'\)"):
+        F.cross_entropy(scores, Y)
+    with pytest.raises(ad.DeviceError, match=r"but weight \(float32\[3\]\) is on cpu"):
+        nn.CrossEntropyLoss(weight=ad.ones(3))(scores, Y.to(device))
+    with pytest.raises(ad.DeviceError, match=r"Listed\.layers is a plain list"):
+        Listed().to(device)(X.to(device))
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, ad.compile], ids=["eager", "compiled"])
+def test_logits_for_probabilities(device, compile):
+    x = X.to(device)
+    with pytest.raises(ad.ArgumentError, match="binary_cross_entropy was not between 0 and 1"):
+        compile(F.binary_cross_entropy)(5 * x, x).item()
+
+
+@pytest.mark.parametrize("layer", [nn.LayerNorm(4), nn.GroupNorm(2, 4), nn.BatchNorm1d(4)], ids=str)
+def test_float64_data_for_a_float32_norm(layer):
+    with pytest.raises(ad.DTypeError, match=r"float64\[5, 4\] meets a float32\[4\]"):
+        layer(X.double())
+    assert layer(X.bfloat16()).dtype is ad.bfloat16
 
 
 @pytest.mark.parametrize("command", ["train", "devices", "parity"])

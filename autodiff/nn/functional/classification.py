@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from autodiff.autograd.record import composite
+from autodiff.autograd.record import apply, composite
 from autodiff.functions.creation import arange
-from autodiff.functions.indexing import checked
 from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape, widened
@@ -12,6 +11,7 @@ from autodiff.nn.functional.loss import Legacy, reduced, reduction_of
 from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
+from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 
@@ -140,21 +140,9 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of probabilities. Each logarithm stops at -100, so the loss is finite."""
     p, y = _binary_operands("binary_cross_entropy", input, target)
-    _require_probabilities(p, y)
+    apply(P.check_probable, ((p >= 0) & (p <= 1) & (y >= 0) & (y <= 1),))
     losses = _scaled(_binary_cross_entropy(p, y), weight)
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
-
-
-def _require_probabilities(p: Tensor, y: Tensor) -> None:
-    """Through the check on indices, which needs no read from the device."""
-    fits = (p >= 0) & (p <= 1) & (y >= 0) & (y <= 1)
-    try:
-        checked((~fits).to(dtypes.int32), 1)
-    except IndexError:
-        raise ArgumentError(
-            "binary_cross_entropy: inputs and targets must lie between 0 and 1; "
-            "for logits use binary_cross_entropy_with_logits"
-        ) from None
 
 
 @takes_tensors

@@ -12,7 +12,7 @@ from autodiff.functions.arguments import as_ints
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import float_facts
-from dispatch.errors import ArgumentError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Shape
 
 _FEW = 4  # so few values often lie close together by chance, and then the rounding of their mean shows
@@ -64,6 +64,13 @@ def _standardized(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, _Moments]
     return _standardize(x, moments.deviations, _reciprocal_root(moments.variance, eps), dims, eps), moments
 
 
+def _require_dtype(name: str, input: Tensor, *vectors: Tensor | None) -> None:
+    """As in PyTorch, only 16-bit floats mix with float32."""
+    for vector in vectors:
+        if vector is not None and input.dtype.is_floating_point and vector.dtype.computed is not input.dtype.computed:
+            raise DTypeError(f"{name}: the input {input.layout} meets a {vector.layout}; convert one with .to(dtype)")
+
+
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, input: Tensor) -> Tensor:
     if weight is None and bias is None:
         return x.to(input.dtype, copy=x.requires_grad)  # the gradient needs `x`, and an in-place layer may follow
@@ -75,6 +82,7 @@ def _by_channel(name: str, input: Tensor, **vectors: Tensor | None) -> list[Tens
     """Vectors with an element for each channel, shaped to broadcast against `input`."""
     if input.ndim < 2:
         raise ShapeError(f"{name} takes (batch, channels, ...), not a {input.layout}")
+    _require_dtype(name, input, *vectors.values())
     shaped: list[Tensor | None] = []
     for role, vector in vectors.items():
         require_shape(name, f"for the channels of a {input.layout}, {role}", vector, input.shape[1:2])
@@ -176,6 +184,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalise over the last dimensions, which have `normalized_shape`."""
     dims = _trailing_dims("layer_norm", input, normalized_shape, weight, bias)
+    _require_dtype("layer_norm", input, weight, bias)
     return _affine(_standardized(widened(input, "layer_norm"), dims, eps)[0], weight, bias, input)
 
 
