@@ -49,7 +49,11 @@ def set_float32_matmul_precision(precision: str) -> None:
     """`"high"` and `"medium"` let float32 products on CUDA use TF32, which keeps three digits of each operand."""
     if precision not in ("highest", "high", "medium"):
         raise ArgumentError(f"the precision must be 'highest', 'high' or 'medium', not {precision!r}")
-    execute.set_matmul_precision(precision)
+    if precision != settings.matmul_precision:
+        execute.refuse_capture(
+            "a change of precision", "one precision holds for all of it, so set that before the call"
+        )
+    settings.matmul_precision = precision
 
 
 def get_float32_matmul_precision() -> str:

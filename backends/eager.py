@@ -44,7 +44,7 @@ class _Arguments(lowering.Sizes):
         return ix.add(*(ix.mul(x, self(stride)) for x, (_, stride) in zip(coordinates, runs)))
 
 
-def _site(call: P.Call, fixed: bool = False) -> tuple[lowering.Site, list[Buffer | None]]:
+def _site(call: P.Call, fixed: bool = False, tf32: bool = False) -> tuple[lowering.Site, list[Buffer | None]]:
     buffers = [Buffer(x.dtype, x.size) if isinstance(x, Layout) else None for x in call.operands]
     sources: list[Any] = [
         values.scalar(position, dtype) if buffer is None else lambda at, mask, b=buffer: values.load(b, at, mask)
@@ -55,24 +55,26 @@ def _site(call: P.Call, fixed: bool = False) -> tuple[lowering.Site, list[Buffer
         len(collapse(shape, broadcast_strides(x, shape))) > 1 for x in call.operands if isinstance(x, Layout)
     )
     sizes = lowering.Sizes() if fixed else _Arguments(_STRIDED_RANK if strided else 1)
-    return lowering.Site(call, sources, sizes), buffers
+    return lowering.Site(call, sources, sizes, tf32=tf32), buffers
 
 
-def kernels_of(call: P.Call, target: Target, fixed: bool = False) -> tuple[list[Kernel], list[Buffer | None], Buffer]:
+def kernels_of(
+    call: P.Call, target: Target, fixed: bool = False, tf32: bool = False
+) -> tuple[list[Kernel], list[Buffer | None], Buffer]:
     """The kernels for a call, the buffer of each operand that is a tensor, and the result's.
 
     With `fixed`, sizes are constants, as in a plan.
     """
-    (site, buffers), out = _site(call, fixed), Buffer(call.result.dtype, call.result.size)
+    (site, buffers), out = _site(call, fixed, tf32), Buffer(call.result.dtype, call.result.size)
     kernels = [part for kernel in lowering.kernels(site, out, target.gpu) for part in split(kernel, target, site.size)]
     return kernels, buffers, out
 
 
-def prepare(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], Any]:
+def prepare(backend: KernelBackend, call: P.Call, tf32: bool = False) -> Callable[[Sequence[Any]], Any]:
     result, allocate = call.result, backend.allocate
     if not lowering.has_work(call):
         return lambda operands: allocate(result)
-    kernels, buffers, out = kernels_of(call, backend.eager_machine.target)
+    kernels, buffers, out = kernels_of(call, backend.eager_machine.target, tf32=tf32)
     temporaries = list(dict.fromkeys(b for kernel in kernels for b in kernel.writes if b not in (out, FAULT)))
     layouts = [layout_of((b.size,), b.dtype, result.device) for b in temporaries]
     steps = [_step(backend, kernel, [*buffers, out, *temporaries, FAULT], call.primitive.name) for kernel in kernels]

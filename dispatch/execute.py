@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dispatch import dtypes, primitives, settings
+from dispatch import dtypes, primitives
 from dispatch.backend import Backend, Place
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
@@ -167,13 +167,6 @@ def set_default_dtype(dtype: DType) -> None:
     """Choose the dtype of Python floats and of new floating tensors."""
     dtypes.set_default_float(dtype)
     _calls.clear()
-
-
-def set_matmul_precision(precision: str) -> None:
-    if precision != settings.matmul_precision:
-        refuse_capture("a change of precision", "one precision holds for all of it, so set that before the call")
-        settings.matmul_precision = precision
-        _calls.clear()
 
 
 def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:

@@ -14,7 +14,10 @@ threads: int | None = None
 deterministic = False
 
 matmul_precision = "highest"
-"""Anything else lets a float32 product round its operands to TF32."""
+
+
+def allows_tf32() -> bool:
+    return matmul_precision != "highest"
 
 
 @cache

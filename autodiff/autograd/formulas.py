@@ -26,7 +26,9 @@ def formula(function: Function) -> Function:
 
     @functools.cache
     def primitive_for(dtype: DType, device: Device) -> Formula | None:
-        return Formula(function, dtype) if dtype in (float32, float64) and backend_for(device).runs_formulas else None
+        backend = backend_for(device)
+        runs = backend.runs_formulas and not backend.missing_primitives
+        return Formula(function, dtype) if runs and dtype in (float32, float64) else None
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:

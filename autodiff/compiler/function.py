@@ -89,7 +89,7 @@ class CompiledFunction:
         with self._turn.lock:
             variant = self._find(*self._describe(args, kwargs))
             captured = variant.trace if variant else self._unrun(args, kwargs)
-            plan = variant.replay.plan if variant else Plan(captured.graph, providers())
+            plan = variant.replay.plan if variant else Plan(captured.graph, providers(), tf32=captured.environment.tf32)
             return saveable(plan, captured, args, kwargs, self._turn.lock)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
@@ -193,7 +193,9 @@ class CompiledFunction:
             self._forget(outlived)
         captured = self._capture(signature, family, args, kwargs)
         identity = (repr(captured.fingerprint), captured.environment)  # as text, since 1 == 1.0 and 0.0 == -0.0
-        replay, was_built = self._replays.get(captured.graph, identity, list(captured.capture.state))
+        replay, was_built = self._replays.get(
+            captured.graph, identity, captured.environment.tf32, [*captured.capture.state]
+        )
         variant = Variant(captured, self._describe(args, kwargs)[0], family.clock)
         variant.use(replay)
         self._budget.spend(time.perf_counter() - start, was_built)

@@ -57,7 +57,7 @@ def saveable(plan: Plan, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, 
         trace.floats[:] = floats  # a later call may have left its own
         return _contents(trace, *slots)
 
-    return SaveablePlan(plan, trace.environment[0], contents, lock)
+    return SaveablePlan(plan, trace.environment.providers, contents, lock)
 
 
 def _obstacle(trace: Trace, tensor_arguments: int) -> str | None:

@@ -55,9 +55,9 @@ class LoadedPlan:
             storage.clocks += (self._clock,)
 
     def _build(self) -> None:
-        graph, precision = self._contents.graph, settings.matmul_precision
-        self._replay = built(graph, [storage.buffer for storage in self._state], Plan(graph, self._providers))
-        self._precision = precision
+        graph, tf32 = self._contents.graph, settings.allows_tf32()
+        plan = Plan(graph, self._providers, tf32=tf32)
+        self._replay, self._tf32 = built(graph, [storage.buffer for storage in self._state], tf32, plan), tf32
 
     @property
     def plan(self) -> SaveablePlan:
@@ -80,7 +80,7 @@ class LoadedPlan:
         self._check(given)
         passed = [buffer_of(tensor) for tensor in given]
         with self._turn.lock:
-            if self._precision != settings.matmul_precision:
+            if self._tf32 != settings.allows_tf32():
                 self._build()
             self._feed()
             self._clock.ticks += 1

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
-from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from backends import eager
-from backends.building import Bound, CompilerLog, bound_kernels, failure, pointers_of, require_threads
+from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import Source
 from backends.cuda import cublas, driver, nvrtc
 from backends.cuda.graphs import Graph
+from backends.cuda.products import Products
 from backends.generated import KernelBackend
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -96,8 +94,9 @@ class CudaBackend(KernelBackend):
             machine_with(units, overlaps, self.architecture >= 80) for overlaps in (self._overlaps, False)
         )
         super().__init__(device, planned, single, most_programs=16)
+        self._products = Products(self)
 
-    def _enter(self) -> None:
+    def enter(self) -> None:
         """With several GPUs another library may have switched since, so the device is set every time."""
         self.require_unforked()
         if _thread.current is not self:
@@ -107,17 +106,17 @@ class CudaBackend(KernelBackend):
 
     def reserve(self, nbytes: int) -> Any:
         if _thread.current is not self:
-            self._enter()
+            self.enter()
         return self._pool.malloc(nbytes)
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:
-        self._enter()  # the driver has taken its copy of pageable memory by the time it returns
+        self.enter()  # the driver has taken its copy of pageable memory by the time it returns
         driver.call(
             "cuMemcpyHtoDAsync_v2", c_uint64(buffer.ptr), c_void_p(array.ctypes.data), c_size_t(array.nbytes), None
         )
 
     def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
-        self._enter()
+        self.enter()
         driver.call(
             "cuMemcpyDtoH_v2", c_void_p(array.ctypes.data), c_uint64(buffer.ptr + start), c_size_t(array.nbytes)
         )
@@ -129,7 +128,7 @@ class CudaBackend(KernelBackend):
         return _cupy()
 
     def export(self, place: Place, layout: Layout) -> Any:
-        self._enter()
+        self.enter()
         dtype = np.uint16 if layout.dtype is dtypes.bfloat16 else layout.dtype.numpy
         return _cupy().ndarray(layout.shape, dtype, self.alias(place, layout), layout.byte_strides)
 
@@ -137,7 +136,7 @@ class CudaBackend(KernelBackend):
         return array.data
 
     def timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
-        self._enter()
+        self.enter()
         cuda = _cupy().cuda
         start, end = cuda.Event(), cuda.Event()
         start.record(cuda.Stream.null)
@@ -156,16 +155,16 @@ class CudaBackend(KernelBackend):
         return buffer
 
     def memory_stats(self) -> dict[str, int]:
-        self._enter()
+        self.enter()
         return {"allocated": self._pool.used_bytes(), "reserved": self._pool.total_bytes()}
 
     def empty_cache(self) -> None:
-        self._enter()
+        self.enter()
         self._pool.free_all_blocks()
 
     def build(self, text: str, names: list[str]) -> list[Any]:
         binary = nvrtc.binary(text, self.architecture)
-        self._enter()
+        self.enter()
         module = driver.created("cuModuleLoadData", binary)
         return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]
 
@@ -176,7 +175,7 @@ class CudaBackend(KernelBackend):
 
         def launch(buffers: list[Any], fields: list[Any]) -> None:
             if thread.current is not self or self._forked:
-                self._enter()
+                self.enter()
             pack(thread.arguments, 0, *map(_address, buffers), *fields)
             if status := start(config, function, thread.addresses, None):
                 raise failure("launch", source, operations, driver.explain(status))
@@ -192,7 +191,7 @@ class CudaBackend(KernelBackend):
 
         def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
             require_threads(entry, threads, most, self.device)
-            self._enter()
+            self.enter()
             values, addresses = driver.parameter_block(max(len(arguments), 1))
             for n, x in enumerate(arguments):
                 values[n] = int.from_bytes(x.tobytes(), "little") if isinstance(x, np.generic) else x.ptr
@@ -207,67 +206,20 @@ class CudaBackend(KernelBackend):
         return launch
 
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
-        self._enter()
+        self.enter()
         graph = Graph(kernels, count, self._overlaps).__call__
 
         def replay(given: Sequence[Any]) -> None:
             if _thread.current is not self:
-                self._enter()
+                self.enter()
             graph(given)
 
         return replay
 
-    @cached_property
-    def _blas(self) -> cublas.Handle:
-        self._enter()
-        return cublas.Handle()
-
     def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
-        if call.primitive is not P.matmul or not call.result.size:
-            return super().prepare(call)
-        kernel = eager.kernels_of(call, self.machine.target, fixed=True)[0][0]
-        if not self.machine.target.routine_for(kernel) or (gemm := cublas.as_gemm(kernel)) is None:
-            return super().prepare(call)
-        multiply = self._blas.multiplier(gemm)
-
-        def launch(operands: Sequence[Any]) -> Any:
-            out = self.allocate(call.result)
-            multiply(self.alias(operands[0], call.result).ptr, self.alias(operands[1], call.result).ptr, out.ptr)
-            return out
-
-        return launch
+        return self._products.eager(call) if call.primitive is P.matmul else super().prepare(call)
 
     def segment(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]
     ) -> Callable[[Sequence[Any]], None]:
-        """Calls to cuBLAS go between graphs. They run long enough for the host to stay ahead."""
-        generated = [launch for launch in launches if not launch.routine]
-        kernels = iter(bound_kernels(generated, self.library, self.machine, buffers, varying))
-        stages = []
-        for routine, run in itertools.groupby(launches, attrgetter("routine")):
-            if routine:
-                stages += [self._product(launch, buffers, varying) for launch in run]
-            else:
-                stages.append(self.replayer([next(kernels) for _ in run], len(varying)))
-
-        def replay(given: Sequence[Any]) -> None:
-            for stage in stages:
-                stage(given)
-
-        return replay if len(stages) > 1 else stages[0]
-
-    def _product(
-        self, launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]
-    ) -> Callable[[Sequence[Any]], None]:
-        gemm = cublas.as_gemm(launch.parts[0])
-        assert gemm is not None
-        pointers = dict(zip((buffer for buffer, _ in launch.arguments), pointers_of(launch, buffers, varying)))
-        multiply, operands = self._blas.multiplier(gemm), [pointers[x.buffer] for x in gemm[:3]]
-
-        def run(given: Sequence[Any]) -> None:
-            self._enter()
-            multiply(
-                *((x.buffer if x.position is None else given[x.position]).ptr + x.offset * x.itemsize for x in operands)
-            )
-
-        return run
+        return self._products.segment(launches, buffers, varying)

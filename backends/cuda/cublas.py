@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from ctypes import byref, c_char_p, c_double, c_float, c_longlong, c_void_p
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_longlong, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
-from backends.cuda import toolkit
+from backends.cuda import nvrtc, toolkit
 from dispatch import dtypes
 from dispatch.errors import KernelError, OutOfMemoryError
 from dispatch.ir import index as ix
@@ -21,7 +21,7 @@ _LEAST_WORK, _LEAST_SIDE = 1 << 29, 128
 
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
-_DEFAULT_ALGORITHM, _NO_NARROW_PARTIAL_SUMS, _ALLOC_FAILED = -1, 16, 3
+_DEFAULT_ALGORITHM, _NO_NARROW_PARTIAL_SUMS, _ALLOC_FAILED, _MAJOR_VERSION = -1, 16, 3, 0
 
 
 class Matrices(NamedTuple):
@@ -44,7 +44,14 @@ class Gemm(NamedTuple):
     tf32: bool
 
 
-def as_gemm(kernel: Kernel) -> Gemm | None:
+def gemm_of(kernel: Kernel) -> Gemm:
+    """For a kernel that `routine_for` has claimed."""
+    gemm = _as_gemm(kernel)
+    assert gemm is not None
+    return gemm
+
+
+def _as_gemm(kernel: Kernel) -> Gemm | None:
     """The kernel in cuBLAS's terms, if it is a large product of strided operands and does nothing else."""
     if kernel.form is not Form.PRODUCT or len(kernel.axes) != 3 or len(kernel.stores) > 1 or kernel.guarded:
         return None
@@ -62,7 +69,7 @@ def as_gemm(kernel: Kernel) -> Gemm | None:
     out = _matrices(store.buffer, store.address, batch, m, n)
     if a is None or b is None or out is None or out.by_columns or out.buffer.dtype.computed is not kernel.dot.dtype:
         return None
-    return Gemm(a, b, out, sizes, bool(kernel.dot.data) and out.buffer.dtype is dtypes.float32)
+    return Gemm(a, b, out, sizes, kernel.tf32 and out.buffer.dtype is dtypes.float32)
 
 
 def _uncast(value: Expr) -> Expr:
@@ -82,14 +89,16 @@ def _matrices(buffer: Buffer, address: Expr, batch: Expr, row: Expr, column: Exp
 @cache
 def library() -> Any:
     found = toolkit.library("cublas")
-    if found is not None:
-        found.cublasGetStatusString.restype = c_char_p
-    return found
+    if found is None or not hasattr(found, "cublasGetStatusString"):
+        return None
+    found.cublasGetStatusString.restype, major = c_char_p, c_int()
+    found.cublasGetProperty(_MAJOR_VERSION, byref(major))
+    return found if major.value <= nvrtc.version()[0] else None  # NVRTC is known to suit the driver
 
 
 def routine_for(kernel: Kernel) -> str | None:
     """See `Target.routine_for`."""
-    return "cublas" if as_gemm(kernel) is not None and library() is not None else None
+    return "cublas" if _as_gemm(kernel) is not None and library() is not None else None
 
 
 def _check(status: int, action: str) -> None:

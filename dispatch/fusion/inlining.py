@@ -84,7 +84,7 @@ def _is_addressing(node: Node, target: Target) -> bool:
     """Whether a product should fuse a node into its loads, which read each element many times.
 
     Padding costs a GPU one comparison there, and a CPU its vector loads. Another product's result is better
-    stored in its new order, which costs that product nothing.
+    stored in its new order, which costs a generated product nothing.
     """
     return node.inputs[0].node.name != "matmul" if is_copy(node) else node.name == "pad" and target.gpu
 

@@ -89,6 +89,11 @@ class Kernel:
         """A product's one sum of products."""
         return next(expr for expr in self.exprs if expr.op == "dot")
 
+    @property
+    def tf32(self) -> bool:
+        """Whether a product may round its operands so."""
+        return bool(self.dot.data)
+
     @cached_property
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys(load.data for load in self.loads))
@@ -138,8 +143,11 @@ class Kernel:
 
     @cached_property
     def across(self) -> bool:
-        """Whether most of what the inner loops touch lies along the last axis, as in a sum down columns."""
-        return self.inner is not None and self.traffic_along(self.axes[-1]) > self.traffic_along(self.inner)
+        """Whether what the inner loops touch lies along the last axis, as in a sum down columns.
+
+        Sliding windows lie along both, and count as across, since the rows are long and the windows short.
+        """
+        return self.inner is not None and 3 * self.traffic_along(self.axes[-1]) > 2 * self.traffic_along(self.inner)
 
     def traffic_along(self, variable: Expr) -> int:
         """The inner loops' loads and stores that step through neighbouring elements with `variable`.

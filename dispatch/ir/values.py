@@ -62,6 +62,10 @@ def cast(value: Expr, dtype: DType) -> Expr:
     return make("cast", (value,), None, dtype)
 
 
+def widened(value: Expr) -> Expr:
+    return cast(value, value.dtype.computed)
+
+
 def compute(primitive: P.Elementwise, *args: Expr) -> Expr:
     """An elementwise primitive, on arguments of the one dtype that it computes in."""
     if primitive is P.mul and (one := const(1, args[0].dtype)) in args:

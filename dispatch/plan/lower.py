@@ -17,8 +17,8 @@ _FIXED = lowering.Sizes()
 
 
 class Lowerer:
-    def __init__(self, graph: Graph, inlined: set[Node], targets: dict[Device, Target]) -> None:
-        self.graph, self.inlined, self.targets = graph, inlined, targets
+    def __init__(self, graph: Graph, inlined: set[Node], targets: dict[Device, Target], tf32: bool) -> None:
+        self.graph, self.inlined, self.targets, self.tf32 = graph, inlined, targets, tf32
         self.buffers = {
             node: Buffer(node.layout.dtype, node.layout.size) for node in graph.nodes if node not in inlined
         }
@@ -45,7 +45,7 @@ class Lowerer:
             self._fetcher(use) if isinstance(use, Use) else values.const(use, dtype)
             for use, dtype in zip(node.inputs, node.call.dtypes)
         ]
-        return lowering.Site(node.call, sources, _FIXED, mask)
+        return lowering.Site(node.call, sources, _FIXED, mask, self.tf32)
 
     def _fetcher(self, use: Use) -> lowering.Fetch:
         node, offset = use

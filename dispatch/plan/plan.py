@@ -28,8 +28,8 @@ class Plan:
     If a device has no code generator, `generated` is false and a replay runs the graph's primitives one by one.
     """
 
-    def __init__(self, graph: Graph, providers: Sequence[Provider], generate: bool = True) -> None:
-        self.graph = simplify(graph)
+    def __init__(self, graph: Graph, providers: Sequence[Provider], generate: bool = True, tf32: bool = False) -> None:
+        self.graph, self.tf32 = simplify(graph), tf32
         self.steps: list[Launch | Move] = []
         self.buffers: dict[Node, Buffer] = {}
         self.memory = Memory({}, 0)
@@ -46,7 +46,7 @@ class Plan:
         graph = self.graph
         by_node = {node: targets[node.layout.device] for node in graph.nodes}
         inlined = {node for provider in providers for node in provider.inlined(graph, by_node)}
-        lowerer, merger = Lowerer(graph, inlined, targets), Merger(providers, targets)
+        lowerer, merger = Lowerer(graph, inlined, targets, self.tf32), Merger(providers, targets)
         for task in lowerer.tasks():
             merger.add(task)
         buffers = self.buffers = lowerer.buffers
@@ -57,7 +57,7 @@ class Plan:
         ]
         link(tasks)
         homes = place_updates(
-            tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()]
+            tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()], targets
         )
         for group in _grouped(tasks, providers, targets):
             self.steps.append(_step(group, homes, targets[group[0].device]))

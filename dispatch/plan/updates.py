@@ -9,11 +9,13 @@ from dispatch.devices import Device
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer
-from dispatch.ir.kernel import Form, Kernel, Store
+from dispatch.ir.kernel import Form, Kernel, Store, Target
 from dispatch.plan.tasks import Task
 
 
-def place_updates(tasks: list[Task], updates: list[tuple[Buffer, Buffer, Device]]) -> dict[Buffer, Buffer]:
+def place_updates(
+    tasks: list[Task], updates: list[tuple[Buffer, Buffer, Device]], targets: dict[Device, Target]
+) -> dict[Buffer, Buffer]:
     """Order each write of state after the old contents' readers and after every check.
 
     Appends a copy to `tasks` where it must. Returns the buffers that are to live in their state's memory.
@@ -32,7 +34,8 @@ def place_updates(tasks: list[Task], updates: list[tuple[Buffer, Buffer, Device]
             continue
         writer, earlier = writers[new][0], [*readers[old], *checks]
         others = [task for task in earlier if task is not writer]
-        if len(writers[new]) == 1 and _overwrites_safely(writer.work, old, new) and not writer.precedes(others):
+        in_place = len(writers[new]) == 1 and _overwrites_safely(writer.work, old, new, targets[device])
+        if in_place and not writer.precedes(others):
             homes[new] = old
         else:
             writer = Task(_copy(new, old), device, [], tasks[-1].position)
@@ -44,9 +47,11 @@ def place_updates(tasks: list[Task], updates: list[tuple[Buffer, Buffer, Device]
     return homes
 
 
-def _overwrites_safely(kernel: object, old: Buffer, new: Buffer) -> bool:
+def _overwrites_safely(kernel: object, old: Buffer, new: Buffer, target: Target) -> bool:
     """Whether each element of `old` is read only by the iteration that replaces it, and before it does."""
     if not isinstance(kernel, Kernel) or kernel.amends or len(kernel.outer_stores) < len(kernel.stores):
+        return False
+    if target.routine_for(kernel):  # which would not look at the fault word
         return False
     addresses = {store.address for store in kernel.stores if store.buffer is new}
     return len(addresses) == 1 and all(load.args[0] in addresses for load in kernel.loads if load.data is old)

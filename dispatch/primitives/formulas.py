@@ -20,13 +20,14 @@ _BLOCK = 1 << 14  # elements that NumPy takes through all the steps while they a
 class Formula(Elementwise):
     """What `function` does to numbers and tensors of `dtype`. Each step rounds as it would alone.
 
-    The function may use arithmetic operators, constants, and the methods that `_Text` and `_Array` have.
+    The function may use arithmetic operators, finite constants, and the methods that `_Text` and `_Array` have.
     """
 
     def __init__(self, function: Callable[..., Any], dtype: DType) -> None:
         names = string.ascii_lowercase[: len(inspect.signature(function).parameters)]
         text = function(*(_Text(name, dtype) for name in names)).text
-        super().__init__(function.__name__.strip("_<>"), " ".join(names), Takes.FLOATS, None, text)
+        name = function.__name__.strip("_").replace("<lambda>", "formula")
+        super().__init__(name, " ".join(names), Takes.FLOATS, None, text)
         self.numpy = self._in_blocks  # given late, since it is no entry for the table of primitives
         self._function, self._dtype = function, dtype
 
@@ -52,7 +53,8 @@ def _written(primitive: Elementwise, reflected: bool = False) -> Callable[..., _
 
 
 def _literal(number: float, dtype: DType) -> str:
-    return np.format_float_scientific(dtype.numpy.type(number)) + "f" * (dtype.itemsize == 4)
+    """With a digit before the `e`, or that would pass for an operand."""
+    return np.format_float_scientific(dtype.numpy.type(number), trim="0") + "f" * (dtype.itemsize == 4)
 
 
 class _Text:

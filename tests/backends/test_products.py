@@ -56,7 +56,7 @@ def test_cublas_is_told_where_the_operands_lie(planned_for_cuda, case):
     function, *shapes = LARGE[case]
     operands = whole_numbers(shapes)
     (launch,) = planned_for_cuda(function, *operands).kernels
-    gemm, starts = cublas.as_gemm(launch.parts[0]), dict(launch.arguments)
+    gemm, starts = cublas.gemm_of(launch.parts[0]), dict(launch.arguments)
     batch, m, n, k = gemm.sizes
 
     def read(x, rows, columns):
@@ -89,8 +89,10 @@ def test_without_cublas_a_large_product_is_fused(planned_for_cuda, monkeypatch):
 def test_a_product_that_is_state_waits_for_the_checks(planned_for_cuda):
     state = ad.zeros(M, N)
     plan = planned_for_cuda(lambda a, b: state.copy_(a @ b), *whole_numbers([(M, K), (K, N)]))
-    assert any(part.guarded for launch in plan.kernels for part in launch.parts)
-    assert not any(part.guarded for launch in plan.kernels if launch.routine for part in launch.parts)
+    assert [(launch.name, bool(launch.parts[0].guarded)) for launch in plan.kernels] == [
+        ("cublas", False),
+        ("elementwise", True),
+    ]
 
 
 @pytest.mark.parametrize("dtype", [ad.float32, ad.float64, ad.float16, ad.bfloat16], ids=str)
@@ -139,7 +141,19 @@ def test_a_change_of_precision_plans_again(planned_for_cuda):
     multiply, operands = ad.compile(lambda a, b: a @ b), whole_numbers([(M, K), (K, N)])
     for precision in ("high", "highest", "medium"):
         ad.set_float32_matmul_precision(precision)
-        assert cublas.as_gemm(multiply.plan(*operands).kernels[0].parts[0]).tf32 == (precision != "highest")
+        assert cublas.gemm_of(multiply.plan(*operands).kernels[0].parts[0]).tf32 == (precision != "highest")
+
+
+@pytest.mark.parametrize("shape", [(512, 256, 384), (M, K, N)], ids=["generated", "cublas"])
+def test_a_compiled_backward_takes_the_precision_of_its_own_time(cuda, shape):
+    m, k, n = shape
+    fine, multiply = 1 + 2**-13, ad.compile(lambda a, b: a @ b)
+    a, b = ad.ones(m, k, device=cuda, requires_grad=True), ad.full((k, n), fine, device=cuda)
+    for precision, element in [("high", 1), ("highest", fine)] * 3:
+        ad.set_float32_matmul_precision("highest")
+        total = multiply(a, b).sum()
+        ad.set_float32_matmul_precision(precision)
+        assert (ad.autograd.grad(total, a)[0] == n * element).all()
 
 
 def test_the_precision_cannot_change_within_a_compiled_function():
@@ -151,7 +165,7 @@ def test_the_precision_cannot_change_within_a_compiled_function():
 @pytest.mark.parametrize("share", range(8))
 def test_every_tile_for_tensor_cores(cuda, share):
     ad.set_float32_matmul_precision("high")
-    tiles = [tile for tile in tiling.candidates(256, 12 << 10, cores=True) if tile.cores][share::8]
+    tiles = [tile for tile in tiling.candidates(256, 12 << 10, tf32=True) if tile.tf32][share::8]
     layouts = itertools.cycle(itertools.product([ad.clone, lambda x: x.mT.clone().mT], repeat=2))
     a, b = whole_numbers([(2, 150, 290), (2, 290, 135)])
     assert tiles

@@ -16,7 +16,7 @@ from autodiff.compiler.replaying.passing import buffer_of
 from autodiff.compiler.replaying.replays import Turn, built
 from autodiff.nn.parameter import Parameter
 from autodiff.tensor_class import Tensor
-from dispatch import execute
+from dispatch import execute, settings
 from dispatch import primitives as P
 from dispatch.errors import GradientError
 from dispatch.graph.capture import Capture
@@ -111,7 +111,7 @@ class Backward:
                 capture.arguments.popitem()
         own = [node for node in later if node.source not in (Source.STATE, Source.FEED)]
         self._graph = self._split(without_dead_nodes(Graph(own, self._seeds, results=results)), capture, outputs)
-        self._replays: dict[tuple[int, ...], tuple[Replay, list[int]]] = {}
+        self._replays: dict[tuple[tuple[int, ...], bool], tuple[Replay, list[int]]] = {}
         self._turn = Turn()
 
     def _split(self, graph: Graph, capture: Capture, outputs: Outputs) -> Graph:
@@ -141,11 +141,11 @@ class Backward:
             outputs[position].context = Enabled(ResultNode(joint, n, outputs[position].layout), strategy)
 
     def run(self, saved: list[Tensor], gradients: dict[int, Tensor]) -> list[Tensor | None]:
-        present = tuple(sorted(gradients))
-        if present not in self._replays:
+        present, tf32 = tuple(sorted(gradients)), settings.allows_tf32()
+        if (present, tf32) not in self._replays:
             graph, answered = _without_seeds(self._graph, {seed: n in gradients for n, seed in enumerate(self._seeds)})
-            self._replays[present] = built(graph, ()), answered
-        replay, answered = self._replays[present]
+            self._replays[present, tf32] = built(graph, (), tf32), answered
+        replay, answered = self._replays[present, tf32]
         with self._turn.lock:
             buffers = replay([buffer_of(x)[1] for x in (*saved, *(gradients[n] for n in present))])
         shares: list[Tensor | None] = [None] * len(self._sources)

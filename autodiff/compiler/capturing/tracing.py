@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from autodiff.autograd import grads
 from autodiff.autograd.graph import Leaf, next_order
@@ -23,9 +23,9 @@ from autodiff.compiler.reach.survey import MOST_PLACES, Survey
 from autodiff.compiler.replaying.guards import Guards
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
-from dispatch.dtypes import default_float
+from dispatch.dtypes import DType, default_float
 from dispatch.errors import CaptureError, GradientError
-from dispatch.fusion.providers import providers
+from dispatch.fusion.providers import Provider, providers
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Use
 from dispatch.plan.plan import Plan
@@ -50,8 +50,18 @@ class Request:
         return f"{code.co_filename}:{code.co_firstlineno}" if code else type(self.function).__name__
 
 
-def _environment() -> tuple[Any, ...]:
-    return providers(), default_float(), settings.threads, settings.deterministic, settings.matmul_precision
+class Environment(NamedTuple):
+    """The process-wide choices that a capture or its plan depends on."""
+
+    providers: tuple[Provider, ...]
+    default_float: DType
+    threads: int | None
+    deterministic: bool
+    tf32: bool
+
+
+def _environment() -> Environment:
+    return Environment(providers(), default_float(), settings.threads, settings.deterministic, settings.allows_tf32())
 
 
 def _type_at(place: Place) -> type:

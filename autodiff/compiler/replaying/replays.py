@@ -40,14 +40,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=Turn.renew_all)
 
 
-def built(graph: Graph, state: Sequence[Any], plan: Plan | None = None) -> Replay:
+def built(graph: Graph, state: Sequence[Any], tf32: bool, plan: Plan | None = None) -> Replay:
     """If a generated kernel does not build, the graph's primitives run one by one instead."""
     message = f"autodiff: compiling {len(graph.nodes):,} operations, which is done once and kept on disk"
     notice = threading.Timer(PATIENCE_SECONDS, lambda: print(message, file=sys.stderr, flush=True))
     notice.daemon = True
     notice.start()
     try:
-        return bind(plan or Plan(graph, providers()), state)
+        return bind(plan or Plan(graph, providers(), tf32=tf32), state)
     except KernelError as error:
         return unfused(graph, state, error)
     finally:
@@ -67,12 +67,12 @@ class Replays:
         self._plans: dict[Any, Plan] = {}  # the latest few, since a plan holds no tensor
         self._bound: weakref.WeakValueDictionary[Any, Replay] = weakref.WeakValueDictionary()
 
-    def get(self, graph: Graph, identity: Any, state: Sequence[Storage]) -> tuple[Replay, bool]:
+    def get(self, graph: Graph, identity: Any, tf32: bool, state: Sequence[Storage]) -> tuple[Replay, bool]:
         """A replay, and whether it took a new plan. `identity` is equal only for graphs that share one."""
         plan = self._plans.pop(identity, None)
         replay = self._bound.get((plan, *state))
         if replay is None:
-            replay = built(graph, [storage.buffer for storage in state], plan)
+            replay = built(graph, [storage.buffer for storage in state], tf32, plan)
             self._bound[replay.plan, *state] = replay
         self._plans[identity] = replay.plan
         if len(self._plans) > _MOST_PLANS:

@@ -75,13 +75,13 @@ def write_product(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     dot = kernel.dot
     k, threads, kind = dot.args[0], machine.threads, c_type(dot.dtype)
     shape = math.prod(map(ix.extent, batch)), ix.extent(m), ix.extent(n), kernel.columns
-    cores = machine.tensor_cores and bool(dot.data)
-    tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, cores, machine)
-    rows, columns, depth, down, across, cores = tile
+    tf32 = machine.tensor_cores and kernel.tf32
+    tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, tf32, machine)
+    rows, columns, depth, down, across, tf32 = tile
     teams, rounds, stop, band = tile.teams(threads), tile.rounds, kernel.limit or k.args[0], rows // tile.rounds
     left = Slab("left", dot.args[1], m, k, rows, tile, threads)
     right = Slab("right", dot.args[2], n, k, columns, tile, threads)
-    arithmetic = _by_tensor_cores(tile, left, right) if cores else _by_threads(tile, left, right, teams, kind)
+    arithmetic = _by_tensor_cores(tile, left, right) if tf32 else _by_threads(tile, left, right, teams, kind)
 
     def within(variable: Expr, bound: Expr, step: int) -> list[str]:
         return [] if (ix.constant(bound) or 1) % step == 0 else [f"{variable.data} < {scope(bound)}"]

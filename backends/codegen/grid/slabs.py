@@ -21,7 +21,7 @@ class Slab:
         fast, slow, run = ("deep", "at", tile.depth) if self.along_depth else ("at", "deep", size)
         self.count, self.pitch = size * tile.depth // threads, run + tile.padding(self.along_depth)
         self.elements = self.pitch * (size if self.along_depth else tile.depth)
-        self._rounding = "as_tf32" if tile.cores else ""
+        self._rounding = "as_tf32" if tile.tf32 else ""
         self._each_element = f"""UNROLL
             for (idx r = 0; r < {self.count}; r++) {{
                 const idx {fast} = thread_id % {run} + r * {threads} % {run};

@@ -21,7 +21,7 @@ class Tile(NamedTuple):
     depth: int
     down: int
     across: int
-    cores: bool = False  # whether tensor cores multiply, in TF32
+    tf32: bool = False  # whether tensor cores multiply
 
     def teams(self, threads: int) -> int:
         """Threads beyond those that the tile needs split the inner dimension among teams."""
@@ -37,11 +37,11 @@ class Tile(NamedTuple):
 
     def padding(self, along_depth: bool) -> int:
         """Added to the rows of a slab, so that threads which load together meet different banks of shared memory."""
-        return 8 if self.cores and along_depth else 4
+        return 8 if self.tf32 and along_depth else 4
 
     def result_padding(self, read_by_row: bool) -> int:
         """The same for the totals."""
-        return 8 if self.cores and read_by_row else 1
+        return 8 if self.tf32 and read_by_row else 1
 
     def shared_elements(self, threads: int) -> int:
         """However the operands and the result lie."""
@@ -51,18 +51,18 @@ class Tile(NamedTuple):
 
 
 @cache
-def candidates(threads: int, shared_elements: int, cores: bool) -> list[Tile]:
+def candidates(threads: int, shared_elements: int, tf32: bool) -> list[Tile]:
     def fits(tile: Tile) -> bool:
         loads = [tile.depth * side // threads for side in (tile.rows, tile.columns)]
-        shares = 1 <= tile.teams(threads) <= min(tile.depth // (8 if tile.cores else 2), 32)
-        fills_warps = not tile.cores or (tile.rows >= 8 * tile.down and tile.columns >= 4 * tile.across)
-        in_registers = sum(loads) <= min(32, 72 + 8 * tile.cores - tile.down * tile.across)  # of 128
+        shares = 1 <= tile.teams(threads) <= min(tile.depth // (8 if tile.tf32 else 2), 32)
+        fills_warps = not tile.tf32 or (tile.rows >= 8 * tile.down and tile.columns >= 4 * tile.across)
+        in_registers = sum(loads) <= min(32, 72 + 8 * tile.tf32 - tile.down * tile.across)  # of 128
         in_memory = tile.shared_elements(threads) <= shared_elements
         return shares and fills_warps and min(loads) >= 1 and in_registers and in_memory
 
     sides = 8, 16, 32, 64, 128
     kinds = [(*held, False) for held in ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))]
-    kinds += [(*held, True) for held in ((2, 2), (2, 4), (4, 4), (4, 8), (8, 8)) if cores]
+    kinds += [(*held, True) for held in ((2, 2), (2, 4), (4, 4), (4, 8), (8, 8)) if tf32]
     tiles = (Tile._make((*sizes, *kind)) for *sizes, kind in itertools.product(sides, sides, (*sides, 256), kinds))
     return list(filter(fits, tiles))
 
@@ -74,16 +74,16 @@ def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
     waves, steps = ceil_div(tile.blocks(shape), units), ceil_div(shape[3], tile.depth)
     held, loads = tile.down * tile.across, tile.depth * (tile.rows + tile.columns) / threads
     fetching = loads * (14.7 + 36 / min(tile.rows, tile.columns))
-    each = 0.4 * held + 2 * tile.down + tile.across if tile.cores else 1.5 * held + 4.3 * (tile.down + tile.across)
+    each = 0.4 * held + 2 * tile.down + tile.across if tile.tf32 else 1.5 * held + 4.3 * (tile.down + tile.across)
     multiplying = tile.depth / tile.teams(threads) * each
     resident = 2 if held + loads > 24 else 4  # blocks that fit at once, and so hide each other's waits
     return waves * (steps * (fetching + multiplying) + 27.5 * held) + ceil_div(waves, resident) * steps * 180
 
 
 @lru_cache(maxsize=1 << 12)
-def choose_tile(shape: Shape, itemsize: int, fixed: bool, cores: bool, machine: Machine) -> Tile:
+def choose_tile(shape: Shape, itemsize: int, fixed: bool, tf32: bool, machine: Machine) -> Tile:
     """Unless sizes are `fixed`, only a few tiles compete, so that a new shape seldom compiles anything."""
-    tiles = candidates(machine.threads, machine.shared_bytes // itemsize, cores)
+    tiles = candidates(machine.threads, machine.shared_bytes // itemsize, tf32)
     if not fixed:
-        tiles = [choose_tile((1, side, side, 256), itemsize, True, cores, machine) for side in (128, 512, 4096)]
+        tiles = [choose_tile((1, side, side, 256), itemsize, True, tf32, machine) for side in (128, 512, 4096)]
     return min(tiles, key=lambda tile: cycles(tile, shape, machine.threads, machine.target.units))

@@ -1,4 +1,4 @@
-"""Sorting and random numbers, written in the kernel IR."""
+"""Sorting, searching and random numbers, written in the kernel IR."""
 
 from __future__ import annotations
 
@@ -44,24 +44,34 @@ def merge_sort(key: Key, rows: int, length: int, out: Buffer, size: Callable[[in
     exists = below(other, bound)
     ahead = _precedes(key(ix.normal(row), other, exists), key(ix.normal(row), ix.normal(at), TRUE), below(other, at))
     rank = ix.lookup(values.reduce(P.add, column, cast(both(exists, ahead), int32)), _FIRST_RUN)
-    kernels = [Kernel(Form.ROWS, (row, at), (Store(orders[0], place(ix.add(start, rank)), value_of(at)),), column)]
+    counting = Kernel(Form.ROWS, (row, at), (Store(orders[0], place(ix.add(start, rank)), value_of(at)),), column)
 
-    for run, source, merged in zip(widths, orders, orders[1:]):
+    def merge(run: int, source: Buffer, merged: Buffer) -> Kernel:
         width, pair = size(run), size(2 * run)
         start = ix.mul(ix.floordiv(at, pair), pair)
         second = ix.floordiv(ix.modulo(at, pair), width)
         other_start = ix.add(start, ix.mul(ix.sub(1, second), width))
         mine = load(source, place(at))
-        my_key, passed = key(ix.normal(row), ix.lookup(mine, length), TRUE), ix.as_index(0)
-        for bit in reversed(range(round_up(run.bit_length(), 8))):  # rounded up, so that eager merges share kernels
-            probe = ix.add(passed, (1 << bit) - 1)
+        my_key = key(ix.normal(row), ix.lookup(mine, length), TRUE)
+
+        def is_ahead(probe: Expr) -> Expr:
             exists = both(below(probe, width), below(ix.add(other_start, probe), bound))
             theirs = ix.lookup(load(source, place(ix.add(other_start, probe)), exists), length)
-            ahead = both(exists, _precedes(key(ix.normal(row), theirs, exists), my_key, below(ix.sub(second, 1), 1)))
-            passed = ix.lookup(compute(P.where, ahead, value_of(ix.add(probe, 1)), value_of(passed)), run + 1)
-        store = Store(merged, place(ix.add(start, ix.modulo(at, width), passed)), mine)
-        kernels.append(Kernel(Form.MAP, (row, at), (store,)))
-    return kernels
+            return both(exists, _precedes(key(ix.normal(row), theirs, exists), my_key, below(ix.sub(second, 1), 1)))
+
+        store = Store(merged, place(ix.add(start, ix.modulo(at, width), search(is_ahead, run))), mine)
+        return Kernel(Form.MAP, (row, at), (store,))
+
+    return [counting, *map(merge, widths, orders, orders[1:])]
+
+
+def search(holds: Callable[[Expr], Expr], length: int) -> Expr:
+    """How many positions a condition holds for. Those must come first, and it must fail from `length` on."""
+    passed = ix.as_index(0)
+    for bit in reversed(range(round_up(length.bit_length(), 8))):  # rounded up, so that eager searches share kernels
+        probe = ix.add(passed, (1 << bit) - 1)
+        passed = ix.lookup(compute(P.where, holds(probe), value_of(ix.add(probe, 1)), value_of(passed)), length + 1)
+    return passed
 
 
 def philox(seed: Expr, counter: Expr, block: Expr, out: Buffer) -> Kernel:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 
-from dispatch import dtypes, settings
+from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel, Store
-from dispatch.ir.lowering import algorithms
+from dispatch.ir.lowering import algorithms, indexing
 from dispatch.ir.lowering.site import Site
 from dispatch.ir.programs.program import Program
-from dispatch.ir.values import TRUE, below, both, cast, compute, const
+from dispatch.ir.values import TRUE, below, both, cast, compute, const, widened
 from dispatch.layout import Layout, Shape
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
@@ -61,26 +61,10 @@ def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     if is_pointwise(call) and (
         site.size.fixed or (primitive not in _KERNELS and not isinstance(primitive, P.Reduction))
     ):
-        return [_map(site, out, lambda at: element(site, at))]
+        return [site.map(out, lambda at: element(site, at))]
     if isinstance(primitive, P.Reduction):
-        return [_rows(site, out, _reduced_length(call), _reduction)]
+        return [site.rows(out, _reduced_length(call), _reduction)]
     return _KERNELS[primitive](site, out, gpu)
-
-
-def _map(site: Site, out: Buffer, value: Callable[[Expr], Expr]) -> Kernel:
-    i = site.var("i", out.size)
-    return Kernel(Form.MAP, (i,), (Store(out, ix.normal(i), value(ix.normal(i))),))
-
-
-def _rows(site: Site, out: Buffer, length: int, value: Callable[[Site, Expr, Expr], Expr]) -> Kernel:
-    row, column = site.var("row", out.size), site.var("column", length)
-    return Kernel(
-        Form.ROWS, (row,), (Store(out, ix.normal(row), cast(value(site, ix.normal(row), column), out.dtype)),), column
-    )
-
-
-def _widened(value: Expr) -> Expr:
-    return cast(value, value.dtype.computed)
 
 
 def _combined(combine: P.Elementwise, term: Callable[[Expr], Expr], length: int, over: Expr | None) -> Expr:
@@ -97,11 +81,7 @@ def _elementwise(site: Site, at: Expr) -> Expr:
     primitive, shape = site.call.primitive, site.call.result.shape
     assert isinstance(primitive, P.Elementwise)
     args = [site.read(position, (at, range(len(shape))), shape=shape) for position in range(len(site.sources))]
-    return compute(primitive, *(args if primitive is P.where else map(_widened, args)))
-
-
-def _whole(site: Site, at: Expr) -> Expr:
-    return site.read(0, (at, range(site.call.result.ndim)))
+    return compute(primitive, *(args if primitive is P.where else map(widened, args)))
 
 
 def _reduced_length(call: P.Call) -> int:
@@ -128,7 +108,7 @@ def _factors(site: Site, batch: Expr, m: Expr, n: Expr, k: Expr) -> tuple[Expr, 
     depth, last = site.layout(0).shape[-1], len(lead)
     left = site.read(0, (batch, range(last)), (m, [last]), (k, [last + 1]), shape=(*lead, rows, depth))
     right = site.read(1, (batch, range(last)), (k, [last]), (n, [last + 1]), shape=(*lead, depth, columns))
-    return _widened(left), _widened(right)
+    return widened(left), widened(right)
 
 
 def _matmul_element(site: Site, at: Expr, over: Expr | None = None) -> Expr:
@@ -141,11 +121,11 @@ def _matmul(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     *lead, rows, columns = site.call.result.shape
     depth = site.layout(0).shape[-1]
     if not out.dtype.is_floating_point or (site.size.fixed and 1 in (rows, columns)):
-        return [_rows(site, out, depth, _matmul_element)]
+        return [site.rows(out, depth, _matmul_element)]
     axes = site.var("batch", math.prod(lead)), site.var("m", rows), site.var("n", columns)
     k = site.var("k", depth)
     # TF32 holds every 16-bit float exactly.
-    tf32 = out.dtype.itemsize == 2 or (out.dtype is dtypes.float32 and settings.matmul_precision != "highest")
+    tf32 = out.dtype.itemsize == 2 or (out.dtype is dtypes.float32 and site.tf32)
     product = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))), tf32)
     return [Kernel(Form.PRODUCT, axes, (Store(out, ix.ravel(axes), cast(product, out.dtype)),), k)]
 
@@ -164,79 +144,6 @@ def _pad(site: Site, at: Expr) -> Expr:
     return compute(P.where, inside, site.where(inside).read(0, *groups), site.read(1))
 
 
-def _around(shape: Shape, dim: int, outer: Expr, along: Expr, inner: Expr) -> list[tuple[Expr, Iterable[int]]]:
-    return [(outer, range(dim)), (along, [dim]), (inner, range(dim + 1, len(shape)))]
-
-
-def _split_at(site: Site, at: Expr, shape: Shape, dim: int) -> list[Expr]:
-    return ix.unravel(at, [math.prod(shape[:dim]), site.size(shape[dim]), site.size(math.prod(shape[dim + 1 :]))])
-
-
-def _position(site: Site, index: Expr, length: int) -> tuple[Expr, Expr]:
-    """An index counted from the front, and whether it is in range."""
-    bound, zero = values.value_of(site.size(length), index.dtype), const(0, index.dtype)
-    index = compute(P.where, compute(P.lt, index, zero), compute(P.add, index, bound), index)
-    return index, both(compute(P.le, zero, index), compute(P.lt, index, bound))
-
-
-def _gather(site: Site, at: Expr) -> Expr:
-    (dim,), shape = site.call.attrs, site.layout(0).shape
-    outer, along, inner = _split_at(site, at, site.call.result.shape, dim)
-    index, valid = _position(site, site.read(1, *_around(shape, dim, outer, along, inner)), shape[dim])
-    return site.where(valid).read(0, *_around(shape, dim, outer, ix.lookup(index, shape[dim]), inner))
-
-
-def _scattered(site: Site, at: Expr, turn: Expr, sparse: bool = False) -> tuple[Expr, Expr]:
-    """Whether the source's element at one turn lands on `at`, and that element; if `sparse`, read only then."""
-    (dim,), shape = site.call.attrs, site.call.result.shape
-    outer, along, inner = _split_at(site, at, shape, dim)
-    place = _around(shape, dim, outer, turn, inner)
-    index, _ = _position(site, site.read(1, *place), shape[dim])
-    lands = compute(P.eq, index, values.value_of(along, index.dtype))
-    return lands, (site.where(lands) if sparse else site).read(2, *place)
-
-
-def _plus(a: Expr, b: Expr) -> Expr:
-    return cast(compute(P.add, _widened(a), _widened(b)), a.dtype)
-
-
-def _scatter_element(site: Site, at: Expr) -> Expr:
-    value = _whole(site, at)
-    for turn in range(site.layout(1).shape[site.call.attrs[0]]):
-        lands, source = _scattered(site, at, ix.as_index(turn))
-        value = compute(P.where, lands, _plus(value, source) if site.call.primitive is P.scatter_add else source, value)
-    return value
-
-
-def _scatter_sum(site: Site, at: Expr, turn: Expr) -> Expr:
-    lands, source = _scattered(site, at, ix.normal(turn), sparse=True)
-    arriving = compute(P.where, lands, _widened(source), const(0, source.dtype.computed))
-    return compute(P.add, _widened(_whole(site, at)), values.reduce(P.add, turn, arriving))
-
-
-def _scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    """Without atomics: each place has one owner, which takes the indices in order. So results never vary."""
-    (dim,), shape = site.call.attrs, site.call.result.shape
-    turns, lines = site.layout(1).shape[dim], out.size // shape[dim]
-    if gpu and site.call.primitive is P.scatter_add and (out.size <= 1 << 17 or out.size * turns <= 1 << 25):
-        return [_rows(site, out, turns, _scatter_sum)]  # cheap enough for each element to look at every index
-    owners = max(1, min(shape[dim], (1 << 16) // lines)) if gpu else 1
-    owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
-    inner, turn = site.var("inner", math.prod(shape[dim + 1 :])), site.var("turn", turns)
-    place = _around(shape, dim, *map(ix.normal, (outer, turn, inner)))
-    index, valid = _position(site, site.read(1, *place), shape[dim])
-    target = ix.lookup(index, shape[dim])
-    mine = both(valid, below(ix.sub(ix.modulo(target, owner.args[0]), owner), 1))
-    address = site.address(
-        shape, site.call.result.strides, _around(shape, dim, ix.normal(outer), target, ix.normal(inner))
-    )
-    value = site.where(mine).read(2, *place)
-    if site.call.primitive is P.scatter_add:
-        value = _plus(values.load(out, address, mine), value)
-    amend = Kernel(Form.SERIAL, (owner, outer, inner), (Store(out, address, value, mine),), turn, amends=True)
-    return [_map(site, out, lambda at: _whole(site, at)), amend]
-
-
 def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     (dim,), result = site.call.attrs, site.call.result
     outer, inner = (
@@ -247,7 +154,9 @@ def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     total = values.running(
         P.add,
         turn,
-        cast(site.read(0, *_around(result.shape, dim, *map(ix.normal, (outer, turn, inner)))), out.dtype.computed),
+        cast(
+            site.read(0, *indexing.around(result.shape, dim, *map(ix.normal, (outer, turn, inner)))), out.dtype.computed
+        ),
     )
     return [
         Kernel(Form.SERIAL, (outer, inner), (Store(out, ix.ravel((outer, turn, inner)), cast(total, out.dtype)),), turn)
@@ -279,7 +188,7 @@ def _concat(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 def _splice(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     strides, offset = site.call.attrs
-    return [_map(site, out, lambda at: _whole(site, at)), _copy_into(site, 1, out, strides, offset, amends=True)]
+    return [site.map(out, site.whole), _copy_into(site, 1, out, strides, offset, amends=True)]
 
 
 def _check(site: Site) -> Kernel:
@@ -299,7 +208,7 @@ def _argsort(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     *lead, length = site.layout(0).shape
 
     def key(row: Expr, position: Expr, mask: Expr) -> Expr:
-        return _widened(site.where(mask).read(0, (row, range(len(lead))), (position, [len(lead)])))
+        return widened(site.where(mask).read(0, (row, range(len(lead))), (position, [len(lead)])))
 
     return algorithms.merge_sort(key, math.prod(lead), length, out, site.size)
 
@@ -309,19 +218,19 @@ def _random_bits(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 _ELEMENTS: dict[P.Primitive, Callable[[Site, Expr], Expr]] = {
-    P.cast: _whole,
+    P.cast: Site.whole,
     P.full: lambda site, at: site.read(0),
     P.arange: lambda site, at: values.value_of(at),
     P.pad: _pad,
-    P.gather: _gather,
+    P.gather: indexing.gather_element,
     P.matmul: _matmul_element,
-    P.scatter: _scatter_element,
-    P.scatter_add: _scatter_element,
+    P.scatter: indexing.scatter_element,
+    P.scatter_add: indexing.scatter_element,
 }
 _KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
     P.matmul: _matmul,
-    P.scatter: _scatter,
-    P.scatter_add: _scatter,
+    P.scatter: indexing.scatter,
+    P.scatter_add: indexing.scatter,
     P.cumsum: _cumsum,
     P.concat: _concat,
     P.splice: _splice,

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from dispatch import primitives as P
 from dispatch.ir import index as ix
-from dispatch.ir.expr import Expr
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import Form, Kernel, Store
 from dispatch.ir.values import TRUE, both, cast
 from dispatch.layout import Layout, Shape, broadcast_strides, collapse
 
@@ -43,6 +44,7 @@ class Site:
     sources: Sequence[Fetch | Expr]
     size: Sizes
     mask: Expr = TRUE
+    tf32: bool = False  # whether a float32 product may use it
 
     def layout(self, position: int) -> Layout:
         return self.call.layout(position)
@@ -58,6 +60,10 @@ class Site:
             source(self.address(shape, broadcast_strides(layout, shape), groups), self.mask), self.call.dtypes[position]
         )
 
+    def whole(self, at: Expr) -> Expr:
+        """The element of the first operand, which is shaped like the result, at a row-major position."""
+        return self.read(0, (at, range(self.call.result.ndim)))
+
     def address(self, shape: Shape, strides: Shape, groups: Iterable[tuple[Expr, Iterable[int]]]) -> Expr:
         parts = []
         for index, chosen in groups:
@@ -70,3 +76,14 @@ class Site:
 
     def var(self, name: str, extent: int) -> Expr:
         return ix.var(name, self.size(extent))
+
+    def map(self, out: Buffer, value: Callable[[Expr], Expr]) -> Kernel:
+        """The kernel that stores `value(position)` everywhere."""
+        i = self.var("i", out.size)
+        return Kernel(Form.MAP, (i,), (Store(out, ix.normal(i), value(ix.normal(i))),))
+
+    def rows(self, out: Buffer, length: int, value: Callable[[Site, Expr, Expr], Expr]) -> Kernel:
+        """The same for `value(site, position, column)`, which reduces over a column variable of this length."""
+        row, column = self.var("row", out.size), self.var("column", length)
+        store = Store(out, ix.normal(row), cast(value(self, ix.normal(row), column), out.dtype))
+        return Kernel(Form.ROWS, (row,), (store,), column)

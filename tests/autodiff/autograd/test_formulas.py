@@ -48,6 +48,14 @@ def test_other_dtypes_take_the_steps(dtypes):
     assert_same_bits(found, everything.__wrapped__(a, b, 0.5))
 
 
+def test_a_constant_is_no_operand(device):
+    with ad.no_grad():
+        assert (
+            formula(lambda a, b, c, d, e, f: a * b + c * d + 0.5 * e + f)(ad.ones(1, device=device), 2, 3, 4, 5, 6)
+            == 22.5
+        )
+
+
 def test_it_can_be_differentiated():
     a = ad.randn(5, dtype=ad.float64, requires_grad=True)
     assert ad.autograd.gradgradcheck(formula(lambda x: x * x.tanh()), (a,))

@@ -61,8 +61,8 @@ def outcomes(path, arguments, tries, step=1):
 def unbuilt(monkeypatch):
     """Plan each graph, but run it in NumPy, which takes no C compiler's time."""
 
-    def planned(graph, providers):
-        Plan(graph, providers)
+    def planned(graph, providers, tf32):
+        Plan(graph, providers, tf32=tf32)
         return Plan(graph, (), generate=False)
 
     monkeypatch.setattr(loaded, "Plan", planned)

@@ -58,7 +58,7 @@ def test_a_loaded_plan_follows_the_precision_of_products(path):
     loaded = reloaded(lambda x: x @ x, path, x)
     for precision in ("high", "highest"):
         ad.set_float32_matmul_precision(precision)
-        assert (loaded(x) == 8).all() and loaded.plan.kernels[0].parts[0].dot.data == (precision == "high")
+        assert (loaded(x) == 8).all() and loaded.plan.kernels[0].parts[0].tf32 == (precision == "high")
 
 
 def test_a_fresh_process_runs_inference_and_training(device, tmp_path):

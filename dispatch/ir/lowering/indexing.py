@@ -1,0 +1,199 @@
+"""Gathers and scatters. A scatter has no atomics: each place has one owner, so its result never varies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from dispatch import primitives as P
+from dispatch.dtypes import int64
+from dispatch.ir import index as ix
+from dispatch.ir import values
+from dispatch.ir.expr import Buffer, Expr
+from dispatch.ir.kernel import Form, Kernel, Store
+from dispatch.ir.lowering import algorithms
+from dispatch.ir.lowering.site import Site
+from dispatch.ir.values import below, both, cast, compute, const, load, widened
+from dispatch.layout import Shape, ceil_div
+
+# On a GPU, a sort costs as much as this many comparisons of a place with an index, and this many more for each index.
+_SORT_COST, _SORT_COST_EACH = 1 << 25, 256
+# Taking the indices in order beats a sort if they are this few, or if this many lines have indices of their own.
+_FEW_TURNS, _MANY_LINES = 512, 256
+
+
+def around(shape: Shape, dim: int, outer: Expr, along: Expr, inner: Expr) -> list[tuple[Expr, Iterable[int]]]:
+    return [(outer, range(dim)), (along, [dim]), (inner, range(dim + 1, len(shape)))]
+
+
+def _split_at(site: Site, at: Expr) -> list[Expr]:
+    (dim,), shape = site.call.attrs, site.call.result.shape
+    return ix.unravel(at, [math.prod(shape[:dim]), site.size(shape[dim]), site.size(math.prod(shape[dim + 1 :]))])
+
+
+def _read(site: Site, position: int, outer: Expr, along: Expr, inner: Expr) -> Expr:
+    return site.read(position, *around(site.call.result.shape, site.call.attrs[0], outer, along, inner))
+
+
+def _index(site: Site, outer: Expr, turn: Expr, inner: Expr) -> tuple[Expr, Expr]:
+    """An index counted from the front, and whether it is in range."""
+    index, length = _read(site, 1, outer, turn, inner), site.layout(0).shape[site.call.attrs[0]]
+    bound, zero = values.value_of(site.size(length), index.dtype), const(0, index.dtype)
+    index = compute(P.where, compute(P.lt, index, zero), compute(P.add, index, bound), index)
+    return index, both(compute(P.le, zero, index), compute(P.lt, index, bound))
+
+
+def gather_element(site: Site, at: Expr) -> Expr:
+    outer, along, inner = _split_at(site, at)
+    index, valid = _index(site, outer, along, inner)
+    return _read(site.where(valid), 0, outer, ix.lookup(index, site.layout(0).shape[site.call.attrs[0]]), inner)
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    return cast(compute(P.add, widened(a), widened(b)), a.dtype)
+
+
+def _lands(site: Site, outer: Expr, turn: Expr, inner: Expr, along: Expr) -> Expr:
+    index, _ = _index(site, outer, turn, inner)
+    return compute(P.eq, index, values.value_of(along, index.dtype))
+
+
+def _source_if(site: Site, wanted: Expr, outer: Expr, turn: Expr, inner: Expr) -> Expr:
+    """An element of the source, ready to be summed, or else zero."""
+    source = widened(_read(site.where(wanted), 2, outer, turn, inner))
+    return compute(P.where, wanted, source, const(0, source.dtype))
+
+
+def scatter_element(site: Site, at: Expr) -> Expr:
+    """For a few turns, written out."""
+    value, (outer, along, inner) = site.whole(at), _split_at(site, at)
+    for turn in map(ix.as_index, range(site.layout(1).shape[site.call.attrs[0]])):
+        source = _read(site, 2, outer, turn, inner)
+        arrived = _plus(value, source) if site.call.primitive is P.scatter_add else source
+        value = compute(P.where, _lands(site, outer, turn, inner, along), arrived, value)
+    return value
+
+
+def scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    (dim,), index = site.call.attrs, site.layout(1)
+    turns, lines = index.shape[dim], _index_lines(site)
+    compares_cheaply = out.size * turns <= _SORT_COST + _SORT_COST_EACH * lines * turns
+    if gpu and site.call.primitive is P.scatter_add and compares_cheaply:
+        return [site.rows(out, turns, _by_comparing)]
+    if gpu and turns > _FEW_TURNS and lines < _MANY_LINES:
+        return _Sorted(site).kernels(out)
+    return _in_order(site, out, gpu)
+
+
+def _index_lines(site: Site) -> int:
+    """How many lines have indices of their own. Where whole rows move, as in an embedding, a row's elements share."""
+    (dim,), index = site.call.attrs, site.layout(1)
+    inner = math.prod(index.shape[dim + 1 :])
+    shared = all(n == 1 or not stride for n, stride in zip(index.shape[dim + 1 :], index.strides[dim + 1 :]))
+    return math.prod(index.shape[:dim]) * (1 if shared else inner)
+
+
+def _by_comparing(site: Site, at: Expr, turn: Expr) -> Expr:
+    """Each place looks at every index."""
+    outer, along, inner = _split_at(site, at)
+    arriving = _source_if(site, _lands(site, outer, ix.normal(turn), inner, along), outer, ix.normal(turn), inner)
+    return compute(P.add, widened(site.whole(at)), values.reduce(P.add, turn, arriving))
+
+
+def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    """The places of a line are dealt to owners, each of which goes through the indices."""
+    (dim,), shape = site.call.attrs, site.call.result.shape
+    owners = max(1, min(shape[dim], (1 << 16) // (out.size // shape[dim]))) if gpu else 1
+    owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
+    inner, turn = site.var("inner", math.prod(shape[dim + 1 :])), site.var("turn", site.layout(1).shape[dim])
+    place = [ix.normal(x) for x in (outer, turn, inner)]
+    index, valid = _index(site, *place)
+    target = ix.lookup(index, shape[dim])
+    mine = both(valid, below(ix.sub(ix.modulo(target, owner.args[0]), owner), 1))
+    address = site.address(shape, site.call.result.strides, around(shape, dim, place[0], target, place[2]))
+    value = _read(site.where(mine), 2, *place)
+    if site.call.primitive is P.scatter_add:
+        value = _plus(load(out, address, mine), value)
+    amend = Kernel(Form.SERIAL, (owner, outer, inner), (Store(out, address, value, mine),), turn, amends=True)
+    return [site.map(out, site.whole), amend]
+
+
+class _Sorted:
+    """Sorts the turns by their indices, so that each place finds its own as one run of ranks."""
+
+    def __init__(self, site: Site) -> None:
+        (dim,), shape = site.call.attrs, site.call.result.shape
+        self.site, self.places, self.turns = site, shape[dim], site.layout(1).shape[dim]
+        self.outers, self.inners, self.lines = math.prod(shape[:dim]), math.prod(shape[dim + 1 :]), _index_lines(site)
+        self.order, self.starts = Buffer(int64, self.lines * self.turns), Buffer(int64, self.lines * (self.places + 1))
+
+    def kernels(self, out: Buffer) -> list[Kernel]:
+        site = self.site
+        sorting = algorithms.merge_sort(self._key, self.lines, self.turns, self.order, site.size)
+        placing = self._sums(out) if site.call.primitive is P.scatter_add else [site.map(out, self._last)]
+        return [*sorting, self._find_starts(), *placing]
+
+    def _line(self, outer: Expr, inner: Expr) -> Expr:
+        return outer if self.lines == self.outers else ix.add(ix.mul(outer, self.site.size(self.inners)), inner)
+
+    def _key(self, line: Expr, turn: Expr, mask: Expr) -> Expr:
+        outer, inner = ix.unravel(line, [self.outers, self.site.size(self.lines // self.outers)])
+        return _index(self.site.where(mask), outer, turn, inner)[0]
+
+    def _turn(self, line: Expr, rank: ix.Index, mask: Expr) -> Expr:
+        return ix.lookup(load(self.order, ix.add(ix.mul(line, self.site.size(self.turns)), rank), mask), self.turns)
+
+    def _find_starts(self) -> Kernel:
+        line, place = self.site.var("line", self.lines), self.site.var("place", self.places + 1)
+
+        def is_earlier(rank: Expr) -> Expr:
+            exists = below(rank, self.site.size(self.turns))
+            key = self._key(ix.normal(line), self._turn(ix.normal(line), rank, exists), exists)
+            return both(exists, compute(P.lt, key, values.value_of(place, key.dtype)))
+
+        start = values.value_of(algorithms.search(is_earlier, self.turns))
+        return Kernel(Form.MAP, (line, place), (Store(self.starts, ix.ravel((line, place)), start),))
+
+    def _run(self, line: Expr, place: Expr) -> list[Expr]:
+        """The first rank that lands on a place, and the one after the last."""
+        at = ix.add(ix.mul(line, self.site.size(self.places + 1)), place)
+        return [ix.lookup(load(self.starts, ix.add(at, n)), self.turns + 1) for n in (0, 1)]
+
+    def _last(self, at: Expr) -> Expr:
+        outer, place, inner = _split_at(self.site, at)
+        start, end = self._run(line := self._line(outer, inner), place)
+        any_lands = below(start, end)
+        source = _read(self.site.where(any_lands), 2, outer, self._turn(line, ix.sub(end, 1), any_lands), inner)
+        return compute(P.where, any_lands, source, self.site.whole(at))
+
+    def _ranked(self, outer: Expr, rank: Expr, inner: Expr, wanted: Expr) -> Expr:
+        return _source_if(self.site, wanted, outer, self._turn(self._line(outer, inner), rank, wanted), inner)
+
+    def _sums(self, out: Buffer) -> list[Kernel]:
+        """Ranks are first summed in chunks, so that a place which most indices name has no long loop."""
+        site, length = self.site, 1 << (self.turns.bit_length() // 2 - 1)
+        count, size = ceil_div(self.turns, length), site.size(length)
+        subtotals = Buffer(out.dtype.computed, self.outers * count * self.inners)
+        axes = site.var("outer", self.outers), site.var("place", self.places), site.var("inner", self.inners)
+        outer, place, inner = map(ix.normal, axes)
+        chunk, member = site.var("chunk", count), site.var("member", length)
+        chunk_axes = axes[0], chunk, axes[2]
+        rank = ix.add(ix.mul(chunk, size), member)
+        subtotal = values.reduce(P.add, member, self._ranked(outer, rank, inner, below(rank, site.size(self.turns))))
+        by_chunk = Kernel(Form.ROWS, chunk_axes, (Store(subtotals, ix.ravel(chunk_axes), subtotal),), member)
+
+        # A place's run is a head of single ranks, whole chunks, and a tail. Each step takes one rank and one chunk.
+        start, end = self._run(self._line(outer, inner), place)
+        first, stop = ix.floordiv(ix.add(start, size, -1), size), ix.floordiv(end, size)
+        whole = ix.sub(stop, ix.least(first, stop))
+        singles, step = ix.sub(ix.sub(end, start), ix.mul(whole, size)), site.var("step", max(2 * length, count))
+        in_head = below(ix.add(start, step), ix.mul(first, size))
+        skipped = compute(P.where, in_head, const(0, int64), values.value_of(ix.mul(whole, size)))
+        rank = ix.add(start, step, ix.lookup(skipped, self.turns + 1))
+        address = values.substitute([at := ix.ravel(chunk_axes)], {chunk: ix.add(first, step)})[at]
+        term = compute(
+            P.add, self._ranked(outer, rank, inner, below(step, singles)), load(subtotals, address, below(step, whole))
+        )
+        total = _plus(site.whole(ix.ravel(axes)), values.reduce(P.add, step, term))
+        steps = ix.sub(ix.add(singles, whole), ix.least(singles, whole))
+        return [by_chunk, Kernel(Form.SERIAL, axes, (Store(out, ix.ravel(axes), total),), step, steps)]
