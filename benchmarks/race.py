@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 
+import other_models
 import workloads
 
 CHECKED_STEPS = 12
@@ -32,8 +33,12 @@ def plain_step(loss_of, optimizer):
     return step
 
 
+def jobs_with(workload):
+    return other_models if workload in other_models.MODELS else workloads
+
+
 def pool_on(T, workload, device):
-    return [tuple(T.tensor(a, device=device) for a in pair) for pair in workloads.batches(workload)]
+    return [tuple(T.tensor(a, device=device) for a in pair) for pair in jobs_with(workload).batches(workload)]
 
 
 def prepare_ours(entrant, workload, device, tf32):
@@ -41,7 +46,7 @@ def prepare_ours(entrant, workload, device, tf32):
 
     if tf32:
         autodiff.set_float32_matmul_precision("high")
-    step = plain_step(*workloads.build(autodiff, workload, device))
+    step = plain_step(*jobs_with(workload).build(autodiff, workload, device))
     return (step if entrant == "ours-eager" else autodiff.compile(step)), pool_on(autodiff, workload, device)
 
 
@@ -52,9 +57,9 @@ def prepare_torch(entrant, workload, device, tf32):
     torch.backends.cudnn.benchmark = True
     graphed = "graph" in entrant
     options = {} if entrant == "torch" else {"fused": True, "capturable": graphed}
-    loss_of, optimizer = workloads.build(torch, workload, device, **options)
-    # torch.compile takes neither second derivatives nor nn.LSTM.
-    if "compile" in entrant and workload not in ("pinn", "lstm"):
+    loss_of, optimizer = jobs_with(workload).build(torch, workload, device, **options)
+    # torch.compile takes neither second derivatives nor recurrent layers.
+    if "compile" in entrant and workload not in ("pinn", "lstm", "gru"):
         loss_of = torch.compile(loss_of)
     step, pool = plain_step(loss_of, optimizer), pool_on(torch, workload, device)
     return (as_cuda_graph(torch, step, pool[0]) if graphed else step), pool
@@ -159,7 +164,7 @@ def main():
         default="torch,jax,ours",
         help="of ours, ours-eager, torch, torch-compile, torch-graph, torch-compile-graph, jax, tinygrad",
     )
-    parser.add_argument("--workloads", default=",".join(workloads.NAMES))
+    parser.add_argument("--workloads", default=",".join(workloads.NAMES), help="also gpt-large, or others for ten more")
     parser.add_argument("--tf32", action="store_true", help="let every entrant use TF32 products")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="length of one round")
@@ -170,7 +175,7 @@ def main():
         return serve(args.serve, args.workloads, args.device, args.tf32)
 
     table = {}
-    for workload in args.workloads.split(","):
+    for workload in other_models.MODELS if args.workloads == "others" else args.workloads.split(","):
         entrants = args.entrants.split(",")
         table[workload] = race({name: start(name, workload, args) for name in entrants}, args)
         for name in entrants:
@@ -181,7 +186,7 @@ def main():
                 )
             else:
                 figures = "    failed"
-            print(f"{workload:5} {name:20}{figures}", flush=True)
+            print(f"{workload:11} {name:20}{figures}", flush=True)
         if args.json:
             with open(args.json, "w") as file:
                 json.dump(table, file, indent=1)
