@@ -164,8 +164,7 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
         raise DTypeError(f"a tensor that requires grad cannot hold a {values.layout}")
     if values.storage is tensor.storage and (values.layout, values.offset) == (tensor.layout, tensor.offset):
         return  # `p.data -= x` has already written
-    if execute.active.capture is not None and execute.active.capture.keeps_address(tensor, values):
-        execute.write(tensor, values)
+    if execute.active.capture is not None and execute.active.capture.rebinds(tensor, values):
         return
     if tensor.grad_fn is not None and values.shape != tensor.shape:
         raise GradientError(f"a {tensor.layout} with a history cannot take a {values.layout} as .data; .detach() it")

@@ -62,7 +62,8 @@ class Family:
         if leaks and again:
             raise CaptureError(
                 f"{leaks[-1].line or trace.where}: a tensor made here is kept outside the compiled function, "
-                "where a replay would not put the next one. Return it in a tuple, list, dict or dataclass"
+                "where a replay would not put the next one. Return it in a tuple, list, dict or dataclass. "
+                "If an optimizer holds it, write its update without one"
             )
 
 

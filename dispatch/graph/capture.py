@@ -72,6 +72,8 @@ class Capture:
         self._writes_before: dict[Storage, int] = {}
         self.given_data: list[DispatchTensor] = []  # the real tensors whose `.data` was set
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
+        self.adopted: weakref.WeakSet[Storage] = weakref.WeakSet()  # the other storages that they ended with
+        self.adopted_twice = False
         self.row_major_arguments: set[int] = set()  # the positions of those whose strides decide where a write goes
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
 
@@ -149,11 +151,11 @@ class Capture:
         """Whether a tensor exists outside the capture."""
         return not isinstance(tensor.storage, CapturedStorage) or id(tensor) in self._rebound
 
-    def keeps_address(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
-        """Prepare for `tensor.data = values`. If true, the caller writes `values` instead of sharing them.
+    def rebinds(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
+        """Do `tensor.data = values` if `tensor` exists outside the capture, and say whether it does.
 
-        A replay cannot give a real tensor another storage. So it gets a recorded one for now, whose last
-        contents `settle` writes to the real one.
+        A replay cannot give a real tensor another storage. So it shares that of `values` only until `settle`,
+        which writes the last contents to its own.
         """
         if not self.is_real(tensor):
             return False
@@ -162,12 +164,12 @@ class Capture:
                 f"{user_line()}: a compiled function cannot change the shape, dtype or device of a {tensor.layout} "
                 "that exists outside it; move or convert it before the call"
             )
-        if not isinstance(tensor.storage, CapturedStorage):
+        if id(tensor) not in self._rebound:
             self._rebound[id(tensor)] = tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)
             self.given_data.append(tensor)
             self.use(tensor)
-        fresh = execute.copy(values)
-        tensor.storage, tensor.layout, tensor.offset = fresh.storage, fresh.layout, 0
+        self.use(values)
+        tensor.storage, tensor.layout, tensor.offset = values.storage, values.layout, values.offset
         return True
 
     def feed(self, read: Callable[[], Any], layout: Layout) -> Any:
@@ -220,7 +222,10 @@ class Capture:
         with execute.capturing(self):
             while self._rebound:
                 tensor, real = self._rebound.popitem()[1]
-                execute.write(real, tensor)
+                if (tensor.storage, tensor.layout, tensor.offset) != (real.storage, real.layout, real.offset):
+                    self.adopted_twice |= tensor.storage in self.adopted
+                    self.adopted.add(tensor.storage)
+                    execute.write(real, tensor)
                 tensor.storage, tensor.layout, tensor.offset = real.storage, real.layout, real.offset
 
     def restore(self) -> None:

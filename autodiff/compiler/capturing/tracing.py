@@ -32,6 +32,8 @@ from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
 from dispatch.tensor import CapturedStorage, DispatchTensor, fills_storage
 
+_SHARED_DATA = "it sets a .data to memory that something else keeps; assign a .clone(), or use .copy_()"
+
 
 @dataclass
 class Request:
@@ -120,6 +122,8 @@ class Trace:
         finally:
             capture.restore()
         self.survivors = self._survivors()
+        if any(storage in capture.adopted for storage in self.survivors):
+            raise NotReplayable(_SHARED_DATA)
         self.graph = capture.graph([*results, *map(capture.contents, self.survivors)], kept)
         if self.survivors and not set(self.graph.nodes).issuperset(self.graph.results):
             raise CaptureError(f"{self.where}: its backward keeps a tensor outside; compile the whole step instead")
@@ -152,6 +156,7 @@ class Trace:
         self.logged = effects.logged
         self.toggles = [(owners.get(x, x), strategy) for x, strategy in effects.toggled.items()]
         self.grad_reads = [(owners.get(x, x), grad is not None) for x, grad in journal.found.items()]
+        self._require_own_data(outputs, journal)
         with self._recording(journal):
             self.backward = backward_of(capture, outputs, stand_ins, capture.first_order, effects.has_backward_hooks)
         kept = self._describe_grads(journal, owners, outputs)
@@ -162,6 +167,14 @@ class Trace:
             raise NotReplayable(f"it can reach over {MOST_PLACES:,} Python values; pass it only the data that it needs")
         self.guards = self._guards(reach, [*journal.found, *journal.written, *effects.toggled], request.carried)
         return outputs.results, kept
+
+    def _require_own_data(self, outputs: Outputs, journal: GradJournal) -> None:
+        gradients = {grad.storage for grad in journal.written.values() if grad is not None}
+        kept = (
+            not isinstance(x, CapturedStorage) or outputs.includes(x) or x in gradients for x in self.capture.adopted
+        )
+        if self.capture.adopted_twice or any(kept):
+            raise NotReplayable(_SHARED_DATA)
 
     @contextlib.contextmanager
     def _recording(self, journal: GradJournal) -> Iterator[None]:
@@ -216,14 +229,12 @@ class Trace:
     def _guards(self, reach: Survey, with_grads: list[Tensor], carried: list[Place]) -> Guards:
         names = self.ran.names
 
-        def matters(place: Place, value: Any) -> bool:
+        def matters(place: Place) -> bool:
             """Storing what a place holds already cannot be seen, so a replay may skip it only while that is so."""
-            if place not in reach.unread:
-                return True
-            unseen = place.key in names.stored and place.key not in names.counted and place not in self.writes
-            return unseen and not isinstance(value, Tensor)
+            may_store = place.key in names.assigned or (place.attribute and "setattr" in names.variables)
+            return place not in reach.unread or (may_store and place not in self.writes)
 
-        places = {place: value for place, value in reach.values.items() if matters(place, value)}
+        places = {place: value for place, value in reach.values.items() if matters(place)}
         for place in self.writes:  # an attribute that it creates, perhaps because reading it failed
             if place.read() is MISSING and place.attribute and place.key in names.attributes and place not in carried:
                 places[place] = MISSING

@@ -25,6 +25,7 @@ _CLOCKS = {
     *("datetime.now", "datetime.utcnow", "datetime.today", "date.today"),
 }
 _PLAIN_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF"}
+_COUNTABLE_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__", "globals", "eval"}
 
 
@@ -71,6 +72,7 @@ class Names:
     methods: set[str] = field(default_factory=set)  # the attributes that are called
     probed: set[str] = field(default_factory=set)  # the attributes given to `hasattr` or `getattr`
     stored: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)  # those that are stored in any way but `+=`
     counted: set[Any] = field(default_factory=set)
     constants: set[Any] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
@@ -85,6 +87,10 @@ class Names:
     def include(self, other: Names) -> None:
         for kind, names in vars(other).items():
             vars(self)[kind] |= names
+        # Of a count that may also be reset, the change in one call does not tell what the next call will do.
+        reset = self.counted & (self.assigned | self.constants if "setattr" in self.variables else self.assigned)
+        self.attributes |= reset
+        self.variables |= reset
 
 
 @lru_cache(maxsize=1 << 12)
@@ -99,9 +105,11 @@ def names_in(code: CodeType) -> Names:
             names.globals.add(name)
         if kind in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF", "DELETE_ATTR"):
             names.stored.add(name)
+            if "+=" not in [i.argrepr for i in instructions[max(n - 2, 0) : n]]:
+                names.assigned.add(name)
         elif kind == "IMPORT_NAME":
             names.imported.add(name)
-        elif kind.startswith("LOAD_") and isinstance(name, str | int) and _counts_up(instruction, following):
+        elif kind in _COUNTABLE_LOADS and isinstance(name, str | int) and _counts_up(instruction, following):
             names.counted.add(name)
         elif kind == "LOAD_GLOBAL" and name in ("getattr", "hasattr"):
             probed = _second_argument(following)

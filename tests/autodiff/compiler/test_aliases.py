@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from tests.autodiff.compiler.twins import compare, snapshot
 
 
 def halving(weight):
@@ -156,3 +157,63 @@ def test_a_call_that_runs_eagerly_takes_arrays_and_changes_its_own_list():
     with pytest.warns(UserWarning, match="running eagerly"):
         assert ad.compile(function)(np.ones(2), log := []).tolist() == [2, 2]
     assert log == [1]
+
+
+def share_a_parameter(p, q, x):
+    p.data = q.data
+    q.data.add_(1)
+
+
+def share_the_argument(p, q, x):
+    p.data = x
+
+
+def share_with_each_other(p, q, x):
+    p.data = q.data = x * 2
+
+
+def share_the_result(p, q, x):
+    p.data = result = x * 2
+    return result
+
+
+def share_a_gradient(p, q, x):
+    p.data = q.grad = x * 2
+
+
+def swap(p, q, x):
+    p.data, q.data = q.data, p.data
+
+
+def share_for_a_while(p, q, x):
+    own, p.data = p.data, q.data
+    p.data.add_(x)
+    p.data = own
+
+
+def share_a_temporary(p, q, x):
+    p.data = temporary = x * 2
+    temporary.add_(1)
+
+
+@pytest.mark.parametrize(
+    ("change", "compiles"),
+    [
+        *((change, False) for change in (share_a_parameter, share_the_argument, share_with_each_other, swap)),
+        *((change, False) for change in (share_the_result, share_a_gradient)),
+        *((change, True) for change in (share_for_a_while, share_a_temporary)),
+    ],
+)
+def test_setting_data_shares_memory(change, compiles):
+    def program(compile):
+        p, q, step = ad.nn.Parameter(ad.zeros(2)), ad.nn.Parameter(ad.ones(2)), compile(change)
+        for n in range(5):
+            result = step(p, q, x := ad.full((2,), float(n)))
+            p.data.add_(100)
+            yield snapshot([p, q, q.grad, x, result])
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        compare(program)
+    assert [str(warning.message).partition("since ")[2][:15] for warning in caught] == ["it sets a .data"] * (
+        not compiles
+    )

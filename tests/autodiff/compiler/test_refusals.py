@@ -141,3 +141,32 @@ def test_compile_checks_its_own_arguments():
     for call in (lambda: ad.compile(3), lambda: ad.compile(abs, fast=True)):
         with pytest.raises(ad.ArgumentError):
             call()
+
+
+@pytest.mark.parametrize("updates", [(0, 0, 1, 0, 0, 1), (1, 1, 0, 1, 0, 0)])
+def test_a_count_that_is_also_reset_is_right_until_it_is_refused(updates):
+    owner, expected = types.SimpleNamespace(pending=0), 0
+
+    @ad.compile
+    def step(update):
+        owner.pending += 1
+        if update:
+            owner.pending = 0
+
+    with pytest.raises(ad.CaptureError, match="Count outside"):
+        for update in updates:
+            step(update)
+            expected = 0 if update else expected + 1
+            assert owner.pending == expected
+
+
+def test_an_optimizer_that_is_made_inside():
+    @ad.compile
+    def descend(x):
+        z = x.clone().requires_grad_()
+        z.sum().backward()
+        ad.optim.SGD([z], lr=0.1).step()
+        return z.detach()
+
+    with pytest.raises(ad.CaptureError, match="If an optimizer holds it"):
+        descend(X), descend(X)

@@ -478,3 +478,39 @@ def test_the_place_of_a_count_is_guarded(compile):
     yield from repeat(step)
     bucket = 2
     yield step(), histogram
+
+
+@pytest.mark.parametrize("base", [types.SimpleNamespace, nn.Module])
+@pytest.mark.parametrize("kind", [ad.clone, nn.Parameter])
+@pytest.mark.parametrize("by_name", [False, True])
+@as_eager
+def test_storing_the_tensor_that_a_place_held_during_capture(compile, base, kind, by_name):
+    owner, first, second = base(), kind(X), kind(X + 1)
+    owner.chosen = first
+
+    def assign(x, is_first):
+        owner.chosen = first if is_first else second
+        return x * 2
+
+    def assign_by_name(x, is_first):
+        setattr(owner, "chosen", first if is_first else second)  # noqa: B010
+        return x * 2
+
+    choose = compile(assign_by_name if by_name else assign)
+    for is_first in (True, True, True, False, True, False, False, True, True):
+        yield choose(X, is_first), owner.chosen is first
+
+
+@as_eager
+def test_a_local_count_is_stored_and_not_added(compile):
+    owner = types.SimpleNamespace(n=1)
+
+    @compile
+    def measure(xs):
+        n = 0
+        for _ in xs:
+            n += 1
+        owner.n = n
+
+    for length in (1, 2, 1, 2, 2, 1, 1, 3):
+        yield measure([X] * length), owner.n
