@@ -21,25 +21,35 @@ _LONGEST_CHAIN = 2048
 
 def chunk_length(kernel: Kernel, target: Target) -> int | None:
     """How much of the inner loop each part should take, or None if the kernel is best left whole."""
-    length, rows = kernel.columns, kernel.rows
-    if target.routine_for(kernel):
-        return None
     if kernel.form is Form.PRODUCT:
-        *lead, m, n = map(ix.extent, kernel.axes)
-        if not target.gpu:
-            if target.units > 1 and 512 <= length <= _LONGEST_CHAIN and math.prod(lead) * m * n <= 8 * length:
-                return 256  # a small result: each core takes the rows that it has just produced
-            return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
-        tiles = math.prod(lead) * ceil_div(m, 32) * ceil_div(n, 32)
-        if length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
-            return min(max(128, length * tiles // (2 * target.units)), 2 * _LONGEST_CHAIN)
+        return None if target.routine_for(kernel) else _product_chunk(kernel, target)
+    if kernel.form is Form.ROWS and any(step.reductions for step in kernel.passes):
+        return _reduction_chunk(kernel, target)
+    return None
+
+
+def _product_chunk(kernel: Kernel, target: Target) -> int | None:
+    length, (*lead, m, n) = kernel.columns, map(ix.extent, kernel.axes)
+    if not target.gpu:
+        if target.units > 1 and 512 <= length <= _LONGEST_CHAIN and kernel.rows <= 8 * length:
+            return 256  # a small result: each core takes the rows that it has just produced
+        return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
+    tiles = math.prod(lead) * ceil_div(m, 32) * ceil_div(n, 32)
+    if length >= 2048 and 16 <= tiles < 8 * target.units:
+        tiles_each = 16  # many short blocks, so that none runs on alone
+    elif length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
+        tiles_each = 2
+    else:
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
-    if kernel.form is not Form.ROWS or kernel.inner is None or not any(step.reductions for step in kernel.passes):
-        return None
+    return min(max(128, length * tiles // (tiles_each * target.units)), 2 * _LONGEST_CHAIN)
+
+
+def _reduction_chunk(kernel: Kernel, target: Target) -> int | None:
+    length = kernel.columns
     if not target.gpu:
         longest = _LONGEST_CHAIN if kernel.across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
         return longest // 2 if length > longest else None
-    groups, per_group = (ceil_div(rows, 8), 1024) if kernel.across else (rows, 4096)
+    groups, per_group = (ceil_div(kernel.rows, 8), 1024) if kernel.across else (kernel.rows, 4096)
     if length > per_group * (1 if groups < target.units else 16):
         return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
     return None

@@ -83,6 +83,7 @@ def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
 @lru_cache(maxsize=1 << 12)
 def choose_tile(shape: Shape, itemsize: int, fixed: bool, tf32: bool, machine: Machine) -> Tile:
     """Unless sizes are `fixed`, only a few tiles compete, so that a new shape seldom compiles anything."""
+    tf32 = tf32 and shape[1] >= 64 and shape[2] >= 32  # thinner products measured slower on tensor cores
     tiles = candidates(machine.threads, machine.shared_bytes // itemsize, tf32)
     if not fixed:
         tiles = [choose_tile((1, side, side, 256), itemsize, True, tf32, machine) for side in (128, 512, 4096)]
