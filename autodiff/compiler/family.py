@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from autodiff.compiler import structure
+from autodiff.compiler.capturing.effects import NotReplayable
 from autodiff.compiler.capturing.tracing import Trace
 from autodiff.compiler.reach.places import CONTENTS, Place, same
 from autodiff.tensor_class import Tensor
@@ -69,6 +70,9 @@ class Family:
 
 def refuse_difference(first: Trace, second: Trace) -> None:
     """With all guards holding, a second capture can differ only by a value that no guard sees."""
+    for old, new in zip(first.handed_out, second.handed_out):
+        if old is not new and not _equal_values(old, new):
+            raise NotReplayable(f"it hands out a new {type(new).__name__} at each call; use a tuple, dict or dataclass")
     if _behaviour(first) == _behaviour(second) and same(first.plain_results, second.plain_results):
         written = first.numbers.keys() & second.numbers.keys()
         if all(same(first.numbers[place], second.numbers[place]) for place in written):
@@ -80,6 +84,11 @@ def refuse_difference(first: Trace, second: Trace) -> None:
         "replay would freeze, such as a counter, an iterator or a random number from the host. "
         "Compute that value outside, and pass it as an argument"
     )
+
+
+def _equal_values(old: Any, new: Any) -> bool:
+    """Such as two paths. What can be hashed by its value is taken never to change."""
+    return isinstance(old, Hashable) and not isinstance(old, Tensor) and type(old) is type(new) and old == new
 
 
 def _behaviour(trace: Trace) -> tuple[Any, ...]:

@@ -139,15 +139,22 @@ def is_input(value: Any) -> bool:
     return type(value) is Tensor or is_array(value)
 
 
-def builder(value: Any, leaf: Callable[[Any], Callable[[Any], Any]]) -> Callable[[Any], Any]:
+def builder(
+    value: Any, leaf: Callable[[Any], Callable[[Any], Any]], is_leaf: Callable[[Any], bool]
+) -> Callable[[Any], Any]:
     """A function that makes a value like this one from one call's data. `leaf` gives that function for a leaf."""
-    if (children := children_of(value)) is None:
+    if is_leaf(value) or (children := children_of(value)) is None:
         return leaf(value)
-    parts = {key: builder(child, leaf) for key, child in children.items()}
+    parts = {key: builder(child, leaf, is_leaf) for key, child in children.items()}
     if type(value) is tuple:
         return lambda data: tuple([part(data) for part in parts.values()])
     empty = rebuilt(value, dict.fromkeys(children))  # holds none of the captured tensors
     return lambda data: rebuilt(empty, {key: part(data) for key, part in parts.items()})
+
+
+def members(value: Any) -> list[tuple[Any, Any]]:
+    """Everything inside `value`, containers too, each with its key."""
+    return [pair for key, child in (children_of(value) or {}).items() for pair in ((key, child), *members(child))]
 
 
 def difference(old: Any, new: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import random
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.autograd import grads
+from autodiff.compiler.reach import marks
 from autodiff.compiler.reach.code import Ran
-from autodiff.compiler.reach.places import CONTENTS, MISSING, Place, same
+from autodiff.compiler.reach.places import CONTENTS, MISSING, NewBuffer, Place, same
 from autodiff.compiler.reach.survey import Survey
 from autodiff.compiler.structure import leaves
 from autodiff.nn.modules.module import Module
@@ -27,6 +29,11 @@ class NotReplayable(CaptureError):
     """This call is right only when it is run eagerly. The message says why."""
 
 
+def shown_by(tensor: Tensor) -> tuple[Any, ...]:
+    """What setting `.data`, or a reshape in place, changes."""
+    return tensor.storage, tensor.layout, tensor.offset
+
+
 class GradJournal:
     """Takes the reads and writes of `.grad`. One that is read before it is written becomes an argument."""
 
@@ -34,6 +41,7 @@ class GradJournal:
         self._capture, self._real = capture, real
         self.found: dict[Tensor, Tensor | None] = {}  # each first read
         self.written: dict[Tensor, Tensor | None] = {}
+        self._stand_ins: dict[Tensor, tuple[Any, ...]] = {}  # those of `found`, each with what it first showed
 
     def _outlives(self, tensor: Tensor) -> bool:
         return tensor in self._real or self._capture.is_real(tensor)
@@ -43,7 +51,9 @@ class GradJournal:
             return grads.stored(tensor)
         if tensor not in self.written and tensor not in self.found:
             present = grads.exists(self._real.get(tensor, tensor))
-            self.found[tensor] = self._capture.argument(tensor.layout.dense) if present else None
+            self.found[tensor] = stand_in = self._capture.argument(tensor.layout.dense) if present else None
+            if stand_in is not None:
+                self._stand_ins[stand_in] = shown_by(stand_in)
         return self.written[tensor] if tensor in self.written else self.found[tensor]
 
     def write(self, tensor: Tensor, grad: Tensor | None) -> None:
@@ -62,6 +72,8 @@ class GradJournal:
                 raise NotReplayable("its backward reaches an argument that has a hook")
             if real in self.written or real in self.found:
                 raise NotReplayable("an argument is also a parameter of its optimizer; make it an nn.Parameter")
+        if any(shown_by(stand_in) != shown for stand_in, shown in self._stand_ins.items()):
+            raise NotReplayable("it sets the .data of a gradient from an earlier call; set .grad, or write in place")
         if any(grad is not None and grad.requires_grad for grad in self.written.values()):
             raise NotReplayable("it leaves a .grad that has a history")
 
@@ -117,15 +129,27 @@ class SideEffects:
             if place.key is CONTENTS or same(old, now := place.read()):
                 continue
             unread = place in after.unread or place not in after.values
-            if unread and place.key in ran.names.counted and type(now) in (int, float):
-                self.counts[place] = now - old if type(old) in (int, float) else None
-                if self.counts[place] is not None:
-                    place.write(old)
-                    continue
+            if isinstance(now, marks.Number):
+                self.counts[place] = now.step
+            elif unread and place.key in ran.names.counted and type(now) in (int, float):
+                self._guess_count(place, old, now)
+            if self.counts.get(place) is not None:
+                place.write(old)
+                continue
             if id(place.owner) in before.optimizer_state and type(now) in (int, float):
                 self._obstacle = "its optimizer counts steps in Python; keep the count in a tensor"
-            self.written[place] = now
+            is_buffer = old is MISSING and isinstance(place.owner, Module) and place.key in place.owner._buffers
+            self.written[NewBuffer(place) if is_buffer else place] = now
             place.write(old)
+
+    def _guess_count(self, place: Place, old: Any, now: float) -> None:
+        """Right for this call, and a mark will tell for the next. A new attribute may count on from its class's."""
+        if not isinstance(old, marks.Number):
+            self.counts[place] = now - old if type(old) in (int, float) else None
+
+    def existed(self, value: Any) -> bool:
+        """Whether an object could be reached before the call."""
+        return id(value) in self._before.visited
 
     def _is_own(self, place: Place, after: Survey, ran: Ran) -> bool:
         """Whether the code that ran can have made a change. If not, another thread did."""
@@ -133,7 +157,7 @@ class SideEffects:
             return True
         if place.attribute or place in self._before.named:
             names = ran.names
-            return place.key in names.stored or "setattr" in names.variables or names.reflects_on(place.owner)
+            return place.key in names.stored or names.sets_by_name or names.reflects_on(place.owner)
         return id(place.owner) in after.visited or place.key in ran.names.counted
 
     def _undo_toggles(self) -> None:
@@ -152,7 +176,12 @@ class SideEffects:
         line = ran.line_reading(name.rpartition(".")[2])
         if isinstance(container, np.ndarray) or (grew and line):
             self._counter = line, name
-        if not isinstance(container, list):
+        if isinstance(container, set | deque) and _lost_items(container, old):
+            self._obstacle = f"it takes items out of {name}"
+            if isinstance(old, tuple):
+                container.clear()
+                container.update(old) if isinstance(container, set) else container.extend(old)
+        elif not isinstance(container, list):
             if not isinstance(container, dict):  # whose items are places of their own
                 self.logs.add(place)
                 self.logged = name
@@ -193,6 +222,15 @@ class SideEffects:
                 )
         if self._obstacle is not None:
             raise NotReplayable(self._obstacle)
+
+
+def _lost_items(container: set[Any] | deque[Any], old: tuple[Any, ...] | int) -> bool:
+    """`old` is its former items, or their number. A full deque drops items as it is added to."""
+    if isinstance(old, int):
+        return len(container) < old
+    if isinstance(container, set):
+        return not container.issuperset(old)
+    return len(container) != container.maxlen and not same(old, tuple(container)[: len(old)])
 
 
 def _name_of(contents: Place) -> str:

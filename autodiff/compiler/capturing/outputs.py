@@ -45,12 +45,13 @@ class Output(NamedTuple):
 class Outputs:
     """Gathers outputs while the captured tensors are alive. What it builds keeps none of them."""
 
-    def __init__(self, capture: Capture, stand_ins: list[Tensor]) -> None:
+    def __init__(self, capture: Capture, stand_ins: list[Tensor], existed: Callable[[Any], bool]) -> None:
         self.outputs: list[Output] = []
         self.results: list[Node] = []
         self.tensors: list[Tensor] = []
         self.plain: list[Any] = []  # the numbers and strings that leave with them
-        self._capture, self._stand_ins = capture, stand_ins
+        self.objects: list[Any] = []  # all else that does, and that a replay would hand out again
+        self._capture, self._stand_ins, self._existed = capture, stand_ins, existed
         self._positions = {id(storage): n for n, storage in enumerate(capture.arguments)}
         self._seen: dict[int, int] = {}
 
@@ -81,17 +82,21 @@ class Outputs:
 
     def builder(self, value: Any) -> Callable[[list[Tensor]], Any]:
         """A function that makes `value` again from one call's outputs."""
-        return structure.builder(value, self._leaf)
+        return structure.builder(value, self._leaf, self._existed)
 
     def _leaf(self, leaf: Any) -> Callable[[list[Tensor]], Any]:
         if type(leaf) is Varying:
             read = leaf.read
             return lambda outputs: read()
-        # A parameter or a real tensor is passed on as it is, unless the function made it as a view.
-        if type(leaf) is Tensor and (isinstance(leaf.storage, CapturedStorage) or (leaf.origin and leaf.requires_grad)):
+        if type(leaf) is Tensor and self._is_made_anew(leaf):
             return itemgetter(self.add(leaf))
-        if isinstance(leaf, (*structure.BY_VALUE, float)):
-            self.plain.append(leaf)
-        if isinstance(leaf, np.ndarray):
+        if isinstance(leaf, np.ndarray) and not self._existed(leaf):
             return lambda outputs: leaf.copy()
+        (self.plain if isinstance(leaf, (*structure.BY_VALUE, float)) else self.objects).append(leaf)
         return lambda outputs: leaf
+
+    def _is_made_anew(self, tensor: Tensor) -> bool:
+        """A real tensor is passed on as it is, unless the function made it as a view."""
+        if isinstance(tensor.storage, CapturedStorage):
+            return True
+        return tensor.origin is not None if tensor.requires_grad else not self._existed(tensor)

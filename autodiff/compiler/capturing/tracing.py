@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from autodiff.autograd.graph import Leaf, next_order
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
 from autodiff.compiler.capturing.backward import OUTSIDE_HISTORY, backward_of
-from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, SideEffects, holding
+from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, SideEffects, holding, shown_by
 from autodiff.compiler.capturing.outputs import Outputs, Owner
+from autodiff.compiler.reach import marks
 from autodiff.compiler.reach.code import Ran
 from autodiff.compiler.reach.places import MISSING, Place
 from autodiff.compiler.reach.survey import MOST_PLACES, Survey
@@ -45,6 +47,7 @@ class Request:
     carried: list[Place]
     parts: structure.Parts
     varying: set[int] | None  # the positions in `parts.floats` of run-time values; with None, no float is one
+    marked: list[Place] = field(default_factory=list)  # see `reach.marks`
 
     @property
     def where(self) -> str:
@@ -85,6 +88,12 @@ class _Capture(Capture):
 
 
 def trace(request: Request) -> Trace:
+    """If it is unclear what the function does to some places, it is run again with marks in them."""
+    first = _attempt(request)
+    return _attempt(replace(request, marked=first.unclear)) if first.unclear and not first.survivors else first
+
+
+def _attempt(request: Request) -> Trace:
     """If the function trips over a stand-in for a float, it is tried again with the floats themselves."""
     capture = _Capture(request.varying is not None)
     try:
@@ -95,7 +104,7 @@ def trace(request: Request) -> Trace:
             raise NotReplayable(f"it needs the history of an argument ({error})") from None
         if isinstance(error, CaptureError) or not capture.has_varied:
             raise
-    return trace(replace(request, varying=None))
+    return _attempt(replace(request, varying=None))
 
 
 def fill_constants(capture: Capture) -> None:
@@ -141,14 +150,16 @@ class Trace:
         roots = [(getattr(request.function, "__name__", "model"), request.function)]
         roots += [(type(x).__name__, x) for x in self.objects]
         journal = GradJournal(capture, dict(zip(stand_ins, given)))
-        result, effects = self._call(request, roots, stand_ins, journal)
+        result, effects, passed = self._call(request, roots, stand_ins, journal)
 
         owners: dict[Tensor, Owner] = {stand_in: n for n, stand_in in enumerate(stand_ins)}
-        outputs = Outputs(capture, stand_ins)
+        outputs = Outputs(capture, stand_ins, lambda value: effects.existed(value) and id(value) not in passed)
         self.result = outputs.builder(result)
         self.plain_results = tuple(outputs.plain)
-        written = sorted(effects.written, key=lambda place: repr(place.identity))  # in one order at every capture
-        self.writes = {place: outputs.builder(effects.written[place]) for place in written}
+        self.writes: dict[Place, Any] = dict.fromkeys(effects.written)  # so that new keys come in their own order
+        for place in sorted(self.writes, key=lambda place: repr(place.identity)):  # and outputs in one at every capture
+            self.writes[place] = outputs.builder(effects.written[place])
+        self.handed_out = outputs.objects
         self.numbers = {place: value for place, value in effects.written.items() if type(value) in (int, float)}
         self.counts = {place: step for place, step in effects.counts.items() if step is not None}
         for place in effects.counts:  # any number will do, but not its absence
@@ -165,7 +176,8 @@ class Trace:
         reach = Survey(roots, self.ran, {*effects.logs, *request.carried})
         if len(reach.values) >= MOST_PLACES:
             raise NotReplayable(f"it can reach over {MOST_PLACES:,} Python values; pass it only the data that it needs")
-        self.guards = self._guards(reach, [*journal.found, *journal.written, *effects.toggled], request.carried)
+        self.unclear = self._unclear(reach)
+        self.guards = self._guards(reach, [*journal.found, *journal.written, *effects.toggled], request)
         return outputs.results, kept
 
     def _require_own_data(self, outputs: Outputs, journal: GradJournal) -> None:
@@ -175,6 +187,8 @@ class Trace:
         )
         if self.capture.adopted_twice or any(kept):
             raise NotReplayable(_SHARED_DATA)
+        if any(x.fixed is tensor.storage for x in outputs.outputs for tensor in self.capture.given_data):
+            raise NotReplayable("it sets a .data, and hands out the old values; .clone() them")
 
     @contextlib.contextmanager
     def _recording(self, journal: GradJournal) -> Iterator[None]:
@@ -188,27 +202,28 @@ class Trace:
 
     def _call(
         self, request: Request, roots: list[tuple[str, Any]], stand_ins: list[Tensor], journal: GradJournal
-    ) -> tuple[Any, SideEffects]:
+    ) -> tuple[Any, SideEffects, dict[int, Any]]:
+        """The result, the effects, and by id all that the function was given."""
         passed = args, kwargs, carried = self._substituted(request, stand_ins)
-        leaves, enabled = structure.leaves(passed), mode.enabled
-        views = [(x.storage, x.layout, x.offset) for x in stand_ins]
-        with holding(request.carried, carried):
+        members, enabled, shown = structure.members(passed), mode.enabled, list(map(shown_by, stand_ins))
+        with holding(request.carried, carried), marks.marking(request.marked):
             effects = SideEffects(roots, stand_ins)
             try:
                 with self._recording(journal):
                     result = request.function(*args, **kwargs)
             finally:
                 switched, mode.enabled = mode.enabled != enabled, enabled
+                left = structure.members(passed)
                 effects.undo(self.ran)
         effects.require_replayable(self.ran, self.where)
         journal.require_replayable()
-        if list(map(id, leaves)) != list(map(id, structure.leaves(passed))):
+        if [(key, id(x)) for key, x in members] != [(key, id(x)) for key, x in left]:
             raise NotReplayable("it changes a list, dict or dataclass that it is given")
-        if views != [(x.storage, x.layout, x.offset) for x in stand_ins]:
+        if shown != list(map(shown_by, stand_ins)):
             raise NotReplayable("it sets an argument's .data, or reshapes it in place")
         if switched:
             raise NotReplayable("it leaves gradients switched on or off; use set_grad_enabled as a with block")
-        return result, effects
+        return result, effects, {id(x): x for _, x in members}
 
     def _substituted(self, request: Request, stand_ins: list[Tensor]) -> Any:
         """The arguments and the carried values, with a stand-in for each tensor and each varying float."""
@@ -226,15 +241,25 @@ class Trace:
 
         return structure.mapped((request.args, request.kwargs, [p.read() for p in request.carried]), stand_in)
 
-    def _guards(self, reach: Survey, with_grads: list[Tensor], carried: list[Place]) -> Guards:
+    def _may_store(self, place: Place, reach: Survey) -> bool:
+        return place in reach.unread and place.key in self.ran.names.assigned
+
+    def _unclear(self, reach: Survey) -> list[Place]:
+        """The counts that may also be set, and the places that may have been given what they held."""
         names = self.ran.names
+        counts = [place for place in (*self.counts, *reach.unread) if place.key in names.counted]
+        unclear = {place for place in counts if names.sets_by_name or place.key in names.assigned}
+        unclear |= {place for place in reach.unread if self._may_store(place, reach) and place not in self.writes}
+        return [place for place in unclear if marks.can_mark(place.read())]
 
-        def matters(place: Place) -> bool:
-            """Storing what a place holds already cannot be seen, so a replay may skip it only while that is so."""
-            may_store = place.key in names.assigned or (place.attribute and "setattr" in names.variables)
-            return place not in reach.unread or (may_store and place not in self.writes)
-
-        places = {place: value for place, value in reach.values.items() if matters(place)}
+    def _guards(self, reach: Survey, with_grads: list[Tensor], request: Request) -> Guards:
+        names, carried, seen = self.ran.names, request.carried, {*self.writes, *request.marked}
+        # Storing what a place holds already cannot be seen, so a replay may skip it only while that is so.
+        places = {
+            place: value
+            for place, value in reach.values.items()
+            if place not in reach.unread or (self._may_store(place, reach) and place not in seen)
+        }
         for place in self.writes:  # an attribute that it creates, perhaps because reading it failed
             if place.read() is MISSING and place.attribute and place.key in names.attributes and place not in carried:
                 places[place] = MISSING
@@ -247,8 +272,10 @@ class Trace:
         kept: list[Node] = []
         self.lent: list[tuple[Tensor, int | None]] = []
         self.grad_writes: list[tuple[Owner, int | None]] = []
+        sharers = Counter(grad.storage for grad in journal.written.values() if grad is not None)
         for tensor, grad in journal.written.items():
-            if tensor in owners or (grad is not None and (outputs.includes(grad.storage) or not self._is_own(grad))):
+            shared = grad is not None and (outputs.includes(grad.storage) or sharers[grad.storage] > 1)
+            if tensor in owners or shared or (grad is not None and not self._is_own(grad)):
                 self.grad_writes.append((owners.get(tensor, tensor), None if grad is None else outputs.add(grad)))
             else:
                 self.lent.append((tensor, None if grad is None else len(kept)))

@@ -26,6 +26,7 @@ _CLOCKS = {
 }
 _PLAIN_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF"}
 _COUNTABLE_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"}
+_SETTERS = {"setattr", "delattr", "__setattr__", "__delattr__"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__", "globals", "eval"}
 
 
@@ -70,7 +71,7 @@ class Names:
     attributes: set[str] = field(default_factory=set)  # that are read
     whole: set[str] = field(default_factory=set)  # the variables that are read in any way but `name["key"]`
     methods: set[str] = field(default_factory=set)  # the attributes that are called
-    probed: set[str] = field(default_factory=set)  # the attributes given to `hasattr` or `getattr`
+    probed: set[str] = field(default_factory=set)  # the attributes that may be absent, as for `hasattr`
     stored: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)  # those that are stored in any way but `+=`
     counted: set[Any] = field(default_factory=set)
@@ -87,10 +88,14 @@ class Names:
     def include(self, other: Names) -> None:
         for kind, names in vars(other).items():
             vars(self)[kind] |= names
-        # Of a count that may also be reset, the change in one call does not tell what the next call will do.
-        reset = self.counted & (self.assigned | self.constants if "setattr" in self.variables else self.assigned)
-        self.attributes |= reset
-        self.variables |= reset
+        if self.sets_by_name:
+            self.assigned |= self.constants
+        if "KeyError" in self.variables:  # so the keys that are absent matter too
+            self.whole |= self.variables
+
+    @property
+    def sets_by_name(self) -> bool:
+        return any(not names.isdisjoint(_SETTERS) for names in (self.variables, self.methods, self.attributes))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -107,6 +112,8 @@ def names_in(code: CodeType) -> Names:
             names.stored.add(name)
             if "+=" not in [i.argrepr for i in instructions[max(n - 2, 0) : n]]:
                 names.assigned.add(name)
+            if kind == "DELETE_ATTR":
+                names.probed.add(name)
         elif kind == "IMPORT_NAME":
             names.imported.add(name)
         elif kind in _COUNTABLE_LOADS and isinstance(name, str | int) and _counts_up(instruction, following):
@@ -124,6 +131,8 @@ def names_in(code: CodeType) -> Names:
             names.attributes.add(name)
         elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
             names.constants.update([name, *name] if type(name) is tuple else [name])
+    if "AttributeError" in code.co_names and not package:
+        names.probed |= names.attributes | names.methods | names.assigned
     return names
 
 

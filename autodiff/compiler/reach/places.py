@@ -80,6 +80,19 @@ class Place:
         return self.label
 
 
+class NewBuffer(Place):
+    """A module's attribute that `register_buffer` has just made, as a plain assignment would not."""
+
+    __slots__ = ("_persistent",)
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place.owner, place.key, place.label, attribute=True)
+        self._persistent = place.key not in place.owner._non_persistent_buffers_set
+
+    def write(self, value: Any) -> None:
+        self.owner.register_buffer(self.key, value, self._persistent)
+
+
 def same(old: Any, new: Any) -> bool:
     """By type and value for plain values, so that 1 is not 1.0 and 0.0 is not -0.0. Else by identity."""
     if old is new:

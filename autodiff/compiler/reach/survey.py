@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.reach import marks
 from autodiff.compiler.reach.code import Ran, file_of, is_users, names_in, package_of
 from autodiff.compiler.reach.places import CONTENTS, MISSING, MOST_ITEMS, Place
 from autodiff.compiler.structure import BY_VALUE
@@ -78,7 +79,7 @@ class Survey:
         """The keys and attributes that have appeared since the survey."""
         for owner, label, attribute, known in self._namespaces:
             for key in list(vars(owner) if attribute else owner):
-                if key not in known and not (isinstance(owner, Optimizer) and key in _OPTIMIZERS_OWN):
+                if key not in known and not _is_bookkeeping(owner, key):
                     yield Place(owner, key, f"{label}.{key}" if attribute else f"an item of {label}", attribute)
 
     def _note(self, place: Place, read: bool = True, announced: bool = False) -> None:
@@ -236,7 +237,7 @@ class Survey:
     def _attributes(self, label: str, owner: Any, classes: list[type], opaque: bool) -> None:
         slots = [name for cls in classes for name in _slots(cls)]
         for name in self._attribute_names(label, owner) + slots:
-            if not (isinstance(owner, Optimizer) and name in _OPTIMIZERS_OWN):
+            if not _is_bookkeeping(owner, name):
                 place = Place(owner, name, f"{label}.{name}", True)
                 self._note(place, opaque or self._reads(owner, name, place.read()))
 
@@ -244,6 +245,8 @@ class Survey:
         installed = self._ran is None and package_of(file_of(cls))
         if installed and all(cls is not library for _, library in self._libraries):
             self._libraries.append((label, cls))
+        elif cls is owner:
+            self._namespaces.append((cls, cls.__name__, True, set(vars(cls))))
         for name, member in list(vars(cls).items()):
             if name.startswith(("__", "_abc")) or name in _slots(cls):
                 self._pending.extend([(label, member)] if isinstance(member, FunctionType) else [])
@@ -255,6 +258,8 @@ class Survey:
                     self._note(Place(owner, name, f"{label}.{name}", True), announced=isinstance(owner, Module))
             elif isinstance(member, (FunctionType, *_WRAPPERS)):  # the project may have called it
                 self._pending.append((label, member))
+            elif self._ran and name in self._ran.names.assigned:
+                self._note(Place(cls, name, f"{cls.__name__}.{name}", True), read=False)
 
     def _module(self, label: str, module: Module) -> None:
         used = {"forward", "_hooked", *module._parameters, *module._buffers, *module._modules}
@@ -284,9 +289,15 @@ class Survey:
             self.optimizer_state.update(map(id, getattr(optimizer, "_state", {}).values()))
 
 
+def _is_bookkeeping(owner: Any, name: Any) -> bool:
+    return (
+        name.startswith("__") if isinstance(owner, type) else isinstance(owner, Optimizer) and name in _OPTIMIZERS_OWN
+    )
+
+
 def _is_count(value: Any) -> bool:
     """Whether `+= 1` on this value can be replayed without a guard on it. On a tensor or an item it cannot."""
-    return type(value) in (int, float) or value is MISSING
+    return type(value) in (int, float) or isinstance(value, marks.Number) or value is MISSING
 
 
 def _slots(cls: type) -> list[str]:

@@ -143,23 +143,6 @@ def test_compile_checks_its_own_arguments():
             call()
 
 
-@pytest.mark.parametrize("updates", [(0, 0, 1, 0, 0, 1), (1, 1, 0, 1, 0, 0)])
-def test_a_count_that_is_also_reset_is_right_until_it_is_refused(updates):
-    owner, expected = types.SimpleNamespace(pending=0), 0
-
-    @ad.compile
-    def step(update):
-        owner.pending += 1
-        if update:
-            owner.pending = 0
-
-    with pytest.raises(ad.CaptureError, match="Count outside"):
-        for update in updates:
-            step(update)
-            expected = 0 if update else expected + 1
-            assert owner.pending == expected
-
-
 def test_an_optimizer_that_is_made_inside():
     @ad.compile
     def descend(x):

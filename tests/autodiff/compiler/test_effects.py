@@ -1,0 +1,237 @@
+"""Effects in Python that one captured call does not show, and objects that keep their identity."""
+
+import collections
+import dataclasses
+import pathlib
+import warnings
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from autodiff import nn
+from tests.autodiff.compiler.twins import as_eager, compare
+
+X = ad.ones(2)
+pytestmark = pytest.mark.filterwarnings("error:.*running eagerly")
+
+
+class Owner:
+    pass
+
+
+def disturbed(step, disturb, observe):
+    """Calls that settle, and then have something changed between them."""
+    for n in range(10):
+        if n in (5, 7, 8):
+            disturb(n)
+        yield step(X * n), observe()
+
+
+@pytest.mark.parametrize("resets", [(0, 0, 1, 0, 0, 1, 0, 1, 0), (1, 1, 1, 0, 1, 0, 0, 0, 1)])
+@pytest.mark.parametrize("name", ["pending", "other"])
+@as_eager
+def test_a_count_that_is_also_reset(compile, resets, name):
+    owner = Owner()
+    owner.pending = owner.other = 0
+
+    @compile
+    def step(reset):
+        owner.pending += 1
+        if reset:
+            setattr(owner, name, 0)
+
+    for reset in resets:
+        yield step(reset), owner.pending, type(owner.pending).__name__
+
+
+@as_eager
+def test_a_count_beside_a_store_of_its_name(compile):
+    counted, stored = Owner(), Owner()
+    counted.n, counted.time, stored.n = 0, 0.5, 1
+
+    @compile
+    def step(x):
+        counted.n += 1
+        counted.time += 1.0
+        stored.n = len(x)
+
+    yield from disturbed(step, lambda n: vars(counted).update(time=0.0), lambda: [vars(counted), stored.n])
+
+
+@as_eager
+def test_a_store_that_is_not_reached_costs_no_capture(compile):
+    owner = Owner()
+
+    @compile
+    def step(x, keeps):
+        if keeps:
+            owner.seen, owner.n = x, 0
+        return x * 2
+
+    for n in range(40):
+        owner.seen, owner.n = ad.ones(n), n
+        yield step(X, False), owner.seen, owner.n
+
+
+@pytest.mark.parametrize("members", [{}, {"phase": "train"}])
+@as_eager
+def test_a_store_to_a_class(compile, members):
+    context = type("Context", (), members)
+
+    def step(x):
+        context.phase = "train"
+
+    yield from disturbed(compile(step), lambda n: setattr(context, "phase", "eval"), lambda: context.phase)
+
+
+@as_eager
+def test_what_was_absent(compile):
+    owner, config = Owner(), {}
+
+    def step(x):
+        owner.temporary = x
+        del owner.temporary
+        try:
+            x = x * owner.scale
+        except AttributeError:
+            x = -x
+        try:
+            return x + config["shift"]
+        except KeyError:
+            return x
+
+    changes = {5: (vars(owner), "scale"), 7: (config, "shift"), 8: (vars(owner), "temporary")}
+    yield from disturbed(compile(step), lambda n: changes[n][0].update({changes[n][1]: n}), lambda: list(vars(owner)))
+
+
+@as_eager
+def test_an_outside_container_is_returned_itself(compile):
+    metrics, cache = {"loss": ad.zeros(())}, [ad.zeros(2)]
+
+    def step(x):
+        metrics["loss"], metrics["top"], metrics["least"] = x.sum(), x.max(), x.min()
+        cache[0] = cache[0] + x
+        return metrics, cache
+
+    yield from disturbed(compile(step), lambda n: metrics.update(loss=X), lambda: list(metrics))
+
+
+@pytest.mark.parametrize("value", [[], np.zeros(2), dataclasses.make_dataclass("Config", ["size"])(3)], ids=type)
+@as_eager
+def test_an_outside_object_is_stored_itself(compile, value):
+    owner = Owner()
+
+    def step(x):
+        owner.current = value
+
+    yield from disturbed(compile(step), lambda n: setattr(owner, "current", None), lambda: owner.current is value)
+
+
+@as_eager
+def test_each_call_gives_a_view_of_its_own(compile):
+    weight = nn.Parameter(ad.ones(2))
+    step = compile(lambda: (weight.detach(), pathlib.PurePath("equal", "paths")))
+    for _ in range(5):
+        view = step()[0].requires_grad_()
+        view.sum().backward()
+        yield view.grad
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+@as_eager
+def test_a_buffer_that_is_registered_at_the_first_call(compile, persistent):
+    class Averager(nn.Module):
+        def forward(self, x):
+            if not hasattr(self, "total"):
+                self.register_buffer("total", ad.zeros(2), persistent)
+            self.total += x
+
+    model = Averager()
+    yield from disturbed(compile(model), int, lambda: [model.state_dict(), *model.buffers()])
+
+
+@as_eager
+def test_two_parameters_share_a_gradient(compile):
+    p, q = nn.Parameter(ad.ones(2)), nn.Parameter(ad.ones(2))
+
+    def step(x):
+        p.grad = q.grad = x * 2
+
+    yield from disturbed(compile(step), int, lambda: [p.grad.add_(1), q.grad])
+
+
+def clips_by_data(compile):
+    p = nn.Parameter(ad.ones(2))
+
+    @compile
+    def clip():
+        p.grad.data = p.grad.data.clamp(max=0.5)
+
+    for _ in range(4):
+        p.sum().backward()
+        yield clip(), p.grad
+
+
+def returns_old_data(compile):
+    p = ad.ones(2)
+
+    def step(x):
+        old, p.data = p[:1], p.data + x
+        return old
+
+    yield from disturbed(compile(step), int, lambda: p)
+
+
+def clears_a_set(compile):
+    seen = {1}
+    yield from disturbed(compile(lambda x: seen.clear()), seen.add, lambda: len(seen))
+
+
+def clears_a_deque(compile):
+    seen = collections.deque([1])
+    yield from disturbed(compile(lambda x: seen.clear()), seen.append, lambda: len(seen))
+
+
+def makes_an_object(compile):
+    step = compile(set)
+    for n in range(5):
+        (made := step()).add(n)
+        yield len(made)
+
+
+def renames_an_item(compile):
+    step = compile(lambda batch: batch.update(input=batch.pop("x")))
+    for _ in range(4):
+        yield step(batch := {"x": X}), list(batch)
+
+
+def writes_into_a_replaced_dict(compile):
+    owner = Owner()
+
+    @compile
+    def step():
+        owner.state["done"] = True
+        return owner.state["h"] * 2
+
+    for n in range(9):
+        owner.state = {"h": X * n, "done": n < 6}
+        yield step(), owner.state
+
+
+EAGER = {
+    clips_by_data: "of a gradient",
+    returns_old_data: "the old values",
+    clears_a_set: "takes items out",
+    clears_a_deque: "takes items out",
+    makes_an_object: "a new set",
+    renames_an_item: "changes a list, dict",
+    writes_into_a_replaced_dict: "changes a list, dict",
+}
+
+
+@pytest.mark.parametrize("program", EAGER)
+def test_what_only_an_eager_call_gets_right(program):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        compare(program)
+    assert [EAGER[program] in str(warning.message) for warning in caught] == [True]
