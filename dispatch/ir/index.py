@@ -112,6 +112,10 @@ def least(a: Index, b: Index) -> Expr:
     return make("least", (x, y), low=min(x.low, y.low), high=min(x.high, y.high))
 
 
+def greatest(a: Index, b: Index) -> Expr:
+    return sub(add(a, b), least(a, b))
+
+
 def floordiv(a: Index, b: Index) -> Expr:
     x, d = normal(a), constant(b)
     if d is None:

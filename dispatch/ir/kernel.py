@@ -62,7 +62,7 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """The iterations of `axes` are independent. `limit` ends the inner loop early."""
+    """The iterations of `axes` are independent. `limit` ends the inner loop early, and may depend on data or be 0."""
 
     form: Form
     axes: tuple[Expr, ...]
@@ -136,7 +136,7 @@ class Kernel:
     @cached_property
     def outer_stores(self) -> list[Store]:
         """The stores that come after the inner loops."""
-        if self.form is Form.SERIAL and any(buffer in self.writes for buffer in self.reads):
+        if self.form is Form.SERIAL and self.amends and any(buffer in self.writes for buffer in self.reads):
             return []  # each turn adds to what the last one stored
         inner = frozenset() if self.inner is None else self.inner.free
         return [store for store in self.stores if all(inner.isdisjoint(root.free) for root in roots_of([store]))]

@@ -43,6 +43,21 @@ def test_negative_indices_count_from_the_end(target):
     assert_as_on_the_cpu(lambda x, index, rows: x.index_put((index,), rows, accumulate=True), target, *arguments)
 
 
+@pytest.mark.parametrize("scatter", [ad.Tensor.index_add_, ad.Tensor.index_copy_])
+def test_a_moving_average_in_place(target, scatter):
+    index, rows = INDICES["even"](), whole_numbers(TURNS, 3)
+    expected, state = ad.ones(PLACES, 3), ad.ones(PLACES, 3, device=target)
+    update = ad.compile(lambda index, rows: scatter(state.mul_(0.5), 0, index, rows))
+    for _ in range(3):
+        update(index.to(target), rows.to(target))
+        assert ad.equal(state.cpu(), scatter(expected.mul_(0.5), 0, index, rows))
+
+
+def test_setting_a_few_of_many_places_takes_little_memory(modest):
+    flags, index = ad.zeros(9_000_000, dtype=ad.bool, device=modest), ad.arange(TURNS, device=modest)
+    assert ad.compile(lambda flags, index: flags.index_fill(0, index, True)).plan(flags, index).scratch_bytes < 100_000
+
+
 def test_a_gpu_sorts_these(modest):
     arguments = [x.to(modest) for x in (whole_numbers(PLACES, 3), INDICES["even"](), whole_numbers(TURNS, 3))]
     plan = ad.compile(lambda x, index, rows: x.index_add(0, index, rows)).plan(*arguments)

@@ -7,12 +7,11 @@ other two. A compiled step reads the windows in place, so only eager mode builds
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from operator import mul
 from typing import NamedTuple
 
 from autodiff.autograd.record import apply_view, composite
-from autodiff.functions.shapes import pad_dims
+from autodiff.functions.shapes import cat, pad_dim, pad_dims
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
 from dispatch.layout import Shape, ceil_div
@@ -89,24 +88,33 @@ def _transposed_by_phase(features: Tensor, weight: Tensor, geometry: Geometry) -
     """Spread-out features would be mostly zeros. Pixels a stride apart meet the same few taps of the kernel, so
     each such phase is computed as a channel of its own, without a stride, and the phases are then interleaved.
     """
-    stride, rank, (outputs, inputs, *kernel) = geometry.stride, len(geometry.stride), weight.shape
-    taps, starts = tuple(map(ceil_div, kernel, stride)), [before for before, _ in geometry.padding]
-    filled = pad_dims(weight, ((0, 0, 0),) * 2 + tuple((0, -n % step, 0) for n, step in zip(kernel, stride)))
-    split = filled.reshape(outputs, inputs, *_interleaved(taps, stride))
-    by_phase = split.permute(0, 1, *range(3, split.ndim, 2), *range(2, split.ndim, 2)).flatten(1, 1 + rank)
+    stride, rank, starts = geometry.stride, len(geometry.stride), [before for before, _ in geometry.padding]
     sizes = tuple(ceil_div(start % step + n, step) for start, step, n in zip(starts, stride, geometry.image))
     padding = tuple((start // step, 0) for start, step in zip(starts, stride))
-    phases = convolve_transposed(features, by_phase, Geometry(sizes, taps, (1,) * rank, padding, *geometry[-2:]))
-    leading = features.shape[0], inputs * geometry.groups
-    order = _interleaved(range(2 + rank, 2 + 2 * rank), range(2, 2 + rank))
-    image = phases.reshape(*leading, *stride, *sizes).permute(0, 1, *order).reshape(*leading, *map(mul, sizes, stride))
+    phases = _phases(features, weight, geometry._replace(image=sizes, padding=padding), 0)
+    order = [dim for d in range(2, 2 + rank) for dim in (d + rank, d)]
+    image = phases.permute(0, 1, *order).reshape(*phases.shape[:2], *map(mul, sizes, stride))
     for dim, (start, step, n) in enumerate(zip(starts, stride, geometry.image), 2):
         image = image.narrow(dim, start % step, n)
     return image.contiguous()
 
 
-def _interleaved(first: Iterable[int], second: Iterable[int]) -> list[int]:
-    return [n for pair in zip(first, second) for n in pair]
+def _phases(features: Tensor, weight: Tensor, geometry: Geometry, done: int) -> Tensor:
+    """(batch, channels, *phases, *sizes), from a weight whose first `done` kernel dimensions are cut into phases.
+
+    Where the stride does not divide the kernel, the first phases have one tap more, and are a product of their own.
+    """
+    rank = len(geometry.stride)
+    if done == rank:
+        taps, counts = weight.shape[2 : 2 + rank], weight.shape[2 + rank :]
+        by_phase = weight.permute(0, 1, *range(2 + rank, weight.ndim), *range(2, 2 + rank)).flatten(1, 1 + rank)
+        result = convolve_transposed(features, by_phase, geometry._replace(kernel=taps, stride=(1,) * rank))
+        return result.reshape(features.shape[0], weight.shape[1] * geometry.groups, *counts, *geometry.image)
+    dim, size, step = 2 + done, geometry.kernel[done], geometry.stride[done]
+    kinds = [(first, end - first) for first, end in ((0, size % step), (size % step, min(size, step))) if end > first]
+    weights = [weight.narrow(dim, first, size - first).unfold(dim, count, step) for first, count in kinds]
+    parts = [_phases(features, taps, geometry, done + 1) for taps in weights]
+    return pad_dim(parts[0] if len(parts) == 1 else cat(parts, dim), dim, 0, max(step - size, 0))
 
 
 @composite(

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable
 
 from dispatch import primitives as P
-from dispatch.dtypes import int64
+from dispatch.dtypes import int32, int64
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Form, Kernel, Store
 from dispatch.ir.lowering import algorithms
 from dispatch.ir.lowering.site import Site
-from dispatch.ir.values import below, both, cast, compute, const, load, widened
+from dispatch.ir.values import TRUE, below, both, cast, compute, const, load, widened
 from dispatch.layout import Shape, ceil_div
 
 # On a GPU, a sort costs as much as this many comparisons of a place with an index, and this many more for each index.
@@ -119,31 +119,56 @@ def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 class _Sorted:
-    """Sorts the turns by their indices, so that each place finds its own as one run of ranks."""
+    """Sorts the turns by their indices, so that those which land on one place have a run of ranks."""
 
     def __init__(self, site: Site) -> None:
         (dim,), shape = site.call.attrs, site.call.result.shape
         self.site, self.places, self.turns = site, shape[dim], site.layout(1).shape[dim]
         self.outers, self.inners, self.lines = math.prod(shape[:dim]), math.prod(shape[dim + 1 :]), _index_lines(site)
-        self.order, self.starts = Buffer(int64, self.lines * self.turns), Buffer(int64, self.lines * (self.places + 1))
+        self.outer, self.inner = site.var("outer", self.outers), site.var("inner", self.inners)
+        self.order = Buffer(int64, self.lines * self.turns)
+        rows_share = self.lines == self.outers
+        self.line = ix.ravel([self.outer] if rows_share else [self.outer, self.inner])
 
     def kernels(self, out: Buffer) -> list[Kernel]:
         site = self.site
         sorting = algorithms.merge_sort(self._key, self.lines, self.turns, self.order, site.size)
-        placing = self._sums(out) if site.call.primitive is P.scatter_add else [site.map(out, self._last)]
-        return [*sorting, self._find_starts(), *placing]
-
-    def _line(self, outer: Expr, inner: Expr) -> Expr:
-        return outer if self.lines == self.outers else ix.add(ix.mul(outer, self.site.size(self.inners)), inner)
+        if site.call.primitive is P.scatter:
+            return [*sorting, site.map(out, site.whole), self._last_of_each_run(out)]
+        # Ranks are summed in chunks of about half the root of their number, so that no run has a long loop.
+        length = 1 << max(self.turns.bit_length() // 2 - 1, 0)
+        starts = Buffer(int32 if self.turns < 2**31 else int64, self.lines * (self.places + 1))
+        subtotals = Buffer(out.dtype.computed, self.outers * ceil_div(self.turns, length) * self.inners)
+        return [
+            *sorting,
+            self._starts(starts),
+            self._subtotals(subtotals, length),
+            self._sums(out, starts, subtotals, length),
+        ]
 
     def _key(self, line: Expr, turn: Expr, mask: Expr) -> Expr:
         outer, inner = ix.unravel(line, [self.outers, self.site.size(self.lines // self.outers)])
         return _index(self.site.where(mask), outer, turn, inner)[0]
 
-    def _turn(self, line: Expr, rank: ix.Index, mask: Expr) -> Expr:
+    def _turn(self, line: Expr, rank: ix.Index, mask: Expr = TRUE) -> Expr:
         return ix.lookup(load(self.order, ix.add(ix.mul(line, self.site.size(self.turns)), rank), mask), self.turns)
 
-    def _find_starts(self) -> Kernel:
+    def _address(self, along: Expr, length: int) -> Expr:
+        """In a row-major buffer that is shaped like the result, with another `length` along its dimension."""
+        size = self.site.size
+        return ix.add(ix.mul(ix.add(ix.mul(self.outer, size(length)), along), size(self.inners)), self.inner)
+
+    def _last_of_each_run(self, out: Buffer) -> Kernel:
+        site, rank = self.site, self.site.var("rank", self.turns)
+        place = ix.normal(self.outer), self._turn(self.line, rank), ix.normal(self.inner)
+        (index, valid), has_next = _index(site, *place), below(ix.add(rank, 1), site.size(self.turns))
+        following = self._key(self.line, self._turn(self.line, ix.add(rank, 1), has_next), has_next)
+        wins = compute(P.where, has_next, both(valid, compute(P.ne, index, following)), valid)
+        store = Store(out, self._address(ix.lookup(index, self.places), self.places), _read(site, 2, *place), wins)
+        return Kernel(Form.MAP, (self.outer, rank, self.inner), (store,), amends=True)
+
+    def _starts(self, starts: Buffer) -> Kernel:
+        """The first rank of each place's run, and of one more place, where the last run ends."""
         line, place = self.site.var("line", self.lines), self.site.var("place", self.places + 1)
 
         def is_earlier(rank: Expr) -> Expr:
@@ -151,49 +176,32 @@ class _Sorted:
             key = self._key(ix.normal(line), self._turn(ix.normal(line), rank, exists), exists)
             return both(exists, compute(P.lt, key, values.value_of(place, key.dtype)))
 
-        start = values.value_of(algorithms.search(is_earlier, self.turns))
-        return Kernel(Form.MAP, (line, place), (Store(self.starts, ix.ravel((line, place)), start),))
+        start = values.value_of(algorithms.search(is_earlier, self.turns), starts.dtype)
+        return Kernel(Form.MAP, (line, place), (Store(starts, ix.ravel((line, place)), start),))
 
-    def _run(self, line: Expr, place: Expr) -> list[Expr]:
-        """The first rank that lands on a place, and the one after the last."""
-        at = ix.add(ix.mul(line, self.site.size(self.places + 1)), place)
-        return [ix.lookup(load(self.starts, ix.add(at, n)), self.turns + 1) for n in (0, 1)]
+    def _source(self, rank: Expr, wanted: Expr) -> Expr:
+        turn = self._turn(self.line, rank, wanted)
+        return _source_if(self.site, wanted, ix.normal(self.outer), turn, ix.normal(self.inner))
 
-    def _last(self, at: Expr) -> Expr:
-        outer, place, inner = _split_at(self.site, at)
-        start, end = self._run(line := self._line(outer, inner), place)
-        any_lands = below(start, end)
-        source = _read(self.site.where(any_lands), 2, outer, self._turn(line, ix.sub(end, 1), any_lands), inner)
-        return compute(P.where, any_lands, source, self.site.whole(at))
+    def _subtotals(self, subtotals: Buffer, length: int) -> Kernel:
+        chunk, member = self.site.var("chunk", ceil_div(self.turns, length)), self.site.var("member", length)
+        axes, rank = (self.outer, chunk, self.inner), ix.ravel((chunk, member))
+        total = values.reduce(P.add, member, self._source(rank, below(rank, self.site.size(self.turns))))
+        return Kernel(Form.ROWS, axes, (Store(subtotals, ix.ravel(axes), total),), member)
 
-    def _ranked(self, outer: Expr, rank: Expr, inner: Expr, wanted: Expr) -> Expr:
-        return _source_if(self.site, wanted, outer, self._turn(self._line(outer, inner), rank, wanted), inner)
-
-    def _sums(self, out: Buffer) -> list[Kernel]:
-        """Ranks are first summed in chunks, so that a place which most indices name has no long loop."""
-        site, length = self.site, 1 << (self.turns.bit_length() // 2 - 1)
-        count, size = ceil_div(self.turns, length), site.size(length)
-        subtotals = Buffer(out.dtype.computed, self.outers * count * self.inners)
-        axes = site.var("outer", self.outers), site.var("place", self.places), site.var("inner", self.inners)
-        outer, place, inner = map(ix.normal, axes)
-        chunk, member = site.var("chunk", count), site.var("member", length)
-        chunk_axes = axes[0], chunk, axes[2]
-        rank = ix.add(ix.mul(chunk, size), member)
-        subtotal = values.reduce(P.add, member, self._ranked(outer, rank, inner, below(rank, site.size(self.turns))))
-        by_chunk = Kernel(Form.ROWS, chunk_axes, (Store(subtotals, ix.ravel(chunk_axes), subtotal),), member)
-
-        # A place's run is a head of single ranks, whole chunks, and a tail. Each step takes one rank and one chunk.
-        start, end = self._run(self._line(outer, inner), place)
-        first, stop = ix.floordiv(ix.add(start, size, -1), size), ix.floordiv(end, size)
-        whole = ix.sub(stop, ix.least(first, stop))
-        singles, step = ix.sub(ix.sub(end, start), ix.mul(whole, size)), site.var("step", max(2 * length, count))
-        in_head = below(ix.add(start, step), ix.mul(first, size))
-        skipped = compute(P.where, in_head, const(0, int64), values.value_of(ix.mul(whole, size)))
-        rank = ix.add(start, step, ix.lookup(skipped, self.turns + 1))
-        address = values.substitute([at := ix.ravel(chunk_axes)], {chunk: ix.add(first, step)})[at]
-        term = compute(
-            P.add, self._ranked(outer, rank, inner, below(step, singles)), load(subtotals, address, below(step, whole))
-        )
-        total = _plus(site.whole(ix.ravel(axes)), values.reduce(P.add, step, term))
-        steps = ix.sub(ix.add(singles, whole), ix.least(singles, whole))
-        return [by_chunk, Kernel(Form.SERIAL, axes, (Store(out, ix.ravel(axes), total),), step, steps)]
+    def _sums(self, out: Buffer, starts: Buffer, subtotals: Buffer, length: int) -> Kernel:
+        """A run is a head of single ranks, whole chunks, and a tail. Each step adds one rank and one chunk."""
+        site, count = self.site, ceil_div(self.turns, length)
+        place, step, each = site.var("place", self.places), site.var("step", max(2 * length, count)), site.size(length)
+        at = ix.add(ix.mul(self.line, site.size(self.places + 1)), place)
+        start, end = (ix.lookup(load(starts, ix.add(at, n)), self.turns + 1) for n in (0, 1))
+        first_chunk, last_chunk = ix.floordiv(ix.add(start, each, -1), each), ix.floordiv(end, each)
+        chunks = ix.sub(last_chunk, ix.least(first_chunk, last_chunk))
+        singles = ix.sub(ix.sub(end, start), ix.mul(chunks, each))
+        in_head = below(ix.add(start, step), ix.mul(first_chunk, each))
+        skipped = compute(P.where, in_head, const(0, int64), values.value_of(ix.mul(chunks, each)))
+        single = self._source(ix.add(start, step, ix.lookup(skipped, self.turns + 1)), below(step, singles))
+        chunk = load(subtotals, self._address(ix.add(first_chunk, step), count), below(step, chunks))
+        axes = self.outer, place, self.inner
+        total = _plus(site.whole(ix.ravel(axes)), values.reduce(P.add, step, compute(P.add, single, chunk)))
+        return Kernel(Form.SERIAL, axes, (Store(out, ix.ravel(axes), total),), step, ix.greatest(singles, chunks))

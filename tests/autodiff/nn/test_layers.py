@@ -299,3 +299,11 @@ def test_all_lists_each_public_name(package):
 def test_two_close_values_are_normalised_to_opposites():
     low, high = F.layer_norm(ad.tensor([2.0, 2.0 + 3 * 2**-22]), [2], eps=1e-30).tolist()
     assert (low, high) == pytest.approx((-1, 1), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("taps", "expected"),
+    [(3, [1, 1, np.inf, np.inf, np.inf, 1, 1]), (1, [1, 0, np.inf, 0, 1]), (2, [1, 1, np.inf, np.inf, 1, 1])],
+)
+def test_a_strided_transposed_convolution_keeps_an_infinity_where_it_lands(taps, expected):
+    assert F.conv_transpose1d(ad.tensor([[1, np.inf, 1]]), ad.ones(1, 1, taps), stride=2).tolist() == [expected]
