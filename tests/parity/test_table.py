@@ -31,7 +31,7 @@ NOT_OPERATION_METHODS = """
 # Between them these use every primitive. Most have a row of their own name.
 SAMPLE = [name for name in primitives.TABLE if name in ROWS] + [
     *("true_divide", "bitwise_left_shift", "bitwise_right_shift", "Tensor.long", "rand", "F.pad", "tril", "cat"),
-    *("argmax", "mm", "ones"),
+    *("argmax", "mm", "ones", "F.binary_cross_entropy"),
 ]
 SHARDS = 56 if LONG else 14
 
