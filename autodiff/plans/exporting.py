@@ -68,8 +68,8 @@ def _obstacle(trace: Trace, tensor_arguments: int) -> str | None:
         return "a tensor has been moved or replaced since the plan was made; ask for the plan again"
     if trace.backward is not None:
         return "its result can be differentiated; ask for the plan under no_grad(), or .detach() the result"
-    if trace.writes:
-        return f"it sets {next(iter(trace.writes))} in Python; write into a tensor with .copy_(){once}"
+    if trace.changed:
+        return f"it sets {trace.changed[0]} in Python; write into a tensor with .copy_(){once}"
     if trace.survivors:
         return f"it leaves a new tensor outside itself{once}"
     if trace.toggles:

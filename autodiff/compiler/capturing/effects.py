@@ -157,7 +157,7 @@ class SideEffects:
             return True
         if place.attribute or place in self._before.named:
             names = ran.names
-            return place.key in names.stored or names.sets_by_name or names.reflects_on(place.owner)
+            return place.key in names.stored or bool(names.setters) or names.reflects_on(place.owner)
         return id(place.owner) in after.visited or place.key in ran.names.counted
 
     def _undo_toggles(self) -> None:
@@ -230,7 +230,8 @@ def _lost_items(container: set[Any] | deque[Any], old: tuple[Any, ...] | int) ->
         return len(container) < old
     if isinstance(container, set):
         return not container.issuperset(old)
-    return len(container) != container.maxlen and not same(old, tuple(container)[: len(old)])
+    now = tuple(container)
+    return len(now) != container.maxlen and not same(old, now[: len(old)]) and not same(old, now[-len(old) :])
 
 
 def _name_of(contents: Place) -> str:

@@ -20,7 +20,7 @@ from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, Side
 from autodiff.compiler.capturing.outputs import Outputs, Owner
 from autodiff.compiler.reach import marks
 from autodiff.compiler.reach.code import Ran
-from autodiff.compiler.reach.places import MISSING, Place
+from autodiff.compiler.reach.places import MISSING, Place, same
 from autodiff.compiler.reach.survey import MOST_PLACES, Survey
 from autodiff.compiler.replaying.guards import Guards
 from autodiff.tensor_class import Tensor
@@ -90,7 +90,11 @@ class _Capture(Capture):
 def trace(request: Request) -> Trace:
     """If it is unclear what the function does to some places, it is run again with marks in them."""
     first = _attempt(request)
-    return _attempt(replace(request, marked=first.unclear)) if first.unclear and not first.survivors else first
+    if not first.unclear or first.survivors:
+        return first
+    second = _attempt(replace(request, marked=first.unclear))
+    # They differ if the first did something that is done only once, and cannot be undone.
+    return second if repr(second.fingerprint) == repr(first.fingerprint) else first
 
 
 def _attempt(request: Request) -> Trace:
@@ -159,6 +163,7 @@ class Trace:
         self.writes: dict[Place, Any] = dict.fromkeys(effects.written)  # so that new keys come in their own order
         for place in sorted(self.writes, key=lambda place: repr(place.identity)):  # and outputs in one at every capture
             self.writes[place] = outputs.builder(effects.written[place])
+        self.changed = [place for place, value in effects.written.items() if not same(value, place.read())]
         self.handed_out = outputs.objects
         self.numbers = {place: value for place, value in effects.written.items() if type(value) in (int, float)}
         self.counts = {place: step for place, step in effects.counts.items() if step is not None}
@@ -218,7 +223,9 @@ class Trace:
         effects.require_replayable(self.ran, self.where)
         journal.require_replayable()
         if [(key, id(x)) for key, x in members] != [(key, id(x)) for key, x in left]:
-            raise NotReplayable("it changes a list, dict or dataclass that it is given")
+            raise NotReplayable(
+                "it changes a list, dict or dataclass that it is given, or that is replaced between calls"
+            )
         if shown != list(map(shown_by, stand_ins)):
             raise NotReplayable("it sets an argument's .data, or reshapes it in place")
         if switched:
@@ -248,7 +255,7 @@ class Trace:
         """The counts that may also be set, and the places that may have been given what they held."""
         names = self.ran.names
         counts = [place for place in (*self.counts, *reach.unread) if place.key in names.counted]
-        unclear = {place for place in counts if names.sets_by_name or place.key in names.assigned}
+        unclear = {place for place in counts if names.setters or place.key in names.assigned}
         unclear |= {place for place in reach.unread if self._may_store(place, reach) and place not in self.writes}
         return [place for place in unclear if marks.can_mark(place.read())]
 
@@ -260,8 +267,10 @@ class Trace:
             for place, value in reach.values.items()
             if place not in reach.unread or (self._may_store(place, reach) and place not in seen)
         }
+        places |= {place: place.read() for place in self.unclear if place not in request.marked}
         for place in self.writes:  # an attribute that it creates, perhaps because reading it failed
-            if place.read() is MISSING and place.attribute and place.key in names.attributes and place not in carried:
+            is_read = place.key in names.attributes or place.key in names.probed
+            if place.read() is MISSING and place.attribute and is_read and place not in carried:
                 places[place] = MISSING
         used: list[Any] = [*reach.tensors, *self.capture.touched.values(), *with_grads]
         tensors = [x for x in dict.fromkeys(used) if self.capture.is_real(x)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import dis
 import gc
 import itertools
@@ -27,6 +29,7 @@ _CLOCKS = {
 _PLAIN_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_DEREF"}
 _COUNTABLE_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"}
 _SETTERS = {"setattr", "delattr", "__setattr__", "__delattr__"}
+_COPIERS = {id(function.__code__) for function in (copy.copy, copy.deepcopy, dataclasses.replace)}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattribute__", "globals", "eval"}
 
 
@@ -71,16 +74,22 @@ class Names:
     attributes: set[str] = field(default_factory=set)  # that are read
     whole: set[str] = field(default_factory=set)  # the variables that are read in any way but `name["key"]`
     methods: set[str] = field(default_factory=set)  # the attributes that are called
-    probed: set[str] = field(default_factory=set)  # the attributes that may be absent, as for `hasattr`
+    probed: set[str] = field(default_factory=set)  # the attributes given to `hasattr` or `getattr`
+    doubted: set[str] = field(default_factory=set)  # those whose absence it may notice in another way
+    items: set[tuple[str, Any]] = field(default_factory=set)  # each `name[key]` that is read
     stored: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)  # those that are stored in any way but `+=`
     counted: set[Any] = field(default_factory=set)
     constants: set[Any] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
+    setters: set[CodeType] = field(default_factory=set)  # the code that gives `setattr` a computed name
+    copied: set[int] = field(default_factory=set)  # the ids of objects that were copied, and so read whole
     reflects: set[str] = field(default_factory=set)  # the packages that compute attributes' names; "" is the user's
 
     def reflects_on(self, owner: Any) -> bool:
         """Whether any attribute of an object may be meant. A package is taken to look only at its own objects."""
+        if id(owner) in self.copied:
+            return True
         if not self.reflects or "" in self.reflects:
             return bool(self.reflects)
         return any(package_of(file_of(cls)) in self.reflects for cls in type(owner).__mro__)
@@ -88,14 +97,8 @@ class Names:
     def include(self, other: Names) -> None:
         for kind, names in vars(other).items():
             vars(self)[kind] |= names
-        if self.sets_by_name:
+        if self.setters:
             self.assigned |= self.constants
-        if "KeyError" in self.variables:  # so the keys that are absent matter too
-            self.whole |= self.variables
-
-    @property
-    def sets_by_name(self) -> bool:
-        return any(not names.isdisjoint(_SETTERS) for names in (self.variables, self.methods, self.attributes))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -113,7 +116,13 @@ def names_in(code: CodeType) -> Names:
             if "+=" not in [i.argrepr for i in instructions[max(n - 2, 0) : n]]:
                 names.assigned.add(name)
             if kind == "DELETE_ATTR":
-                names.probed.add(name)
+                names.doubted.add(name)
+        elif kind in ("LOAD_GLOBAL", "LOAD_METHOD", "LOAD_ATTR") and name in _SETTERS:
+            if (spelled := _spelled_name(following)) is not None:
+                names.stored.add(spelled)
+                names.assigned.add(spelled)
+            elif kind == "LOAD_GLOBAL" or "__setattr__" not in code.co_name:  # which passes on a store that was seen
+                names.setters.add(code)
         elif kind == "IMPORT_NAME":
             names.imported.add(name)
         elif kind in _COUNTABLE_LOADS and isinstance(name, str | int) and _counts_up(instruction, following):
@@ -125,6 +134,8 @@ def names_in(code: CodeType) -> Names:
             names.variables.add(name)
             if [i.opname for i in following[:2]] != ["LOAD_CONST", "BINARY_SUBSCR"]:
                 names.whole.add(name)
+            else:
+                names.items.add((name, following[0].argval))
         elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL" in instruction.argrepr):
             names.methods.add(name)
         elif kind in ("LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
@@ -132,7 +143,7 @@ def names_in(code: CodeType) -> Names:
         elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
             names.constants.update([name, *name] if type(name) is tuple else [name])
     if "AttributeError" in code.co_names and not package:
-        names.probed |= names.attributes | names.methods | names.assigned
+        names.doubted |= names.attributes | names.methods
     return names
 
 
@@ -154,6 +165,15 @@ def _second_argument(following: list[dis.Instruction]) -> str | None:
     has_default = rest[1].opname in _PLAIN_LOADS
     calls = [(i.opname, i.argval) for i in rest[1 + has_default :]][:1]
     return rest[0].argval if calls == [("CALL", 2 + has_default)] else None
+
+
+def _spelled_name(following: list[dis.Instruction]) -> str | None:
+    """The `"name"` of `setattr(a.b, "name", plain)` or of `a.__setattr__("name", plain)`. None for any other form."""
+    loads = list(itertools.takewhile(lambda i: i.opname.startswith("LOAD_"), following))
+    values = [i for i in loads if i.opname != "LOAD_ATTR"]
+    if not following[len(loads) :] or following[len(loads)].opname not in ("PRECALL", "CALL") or len(values) < 2:
+        return None
+    return values[-2].argval if values[-2].opname == "LOAD_CONST" and isinstance(values[-2].argval, str) else None
 
 
 class Ran:
@@ -188,7 +208,9 @@ class Ran:
         seen: dict[int, CodeType] = {}  # by id, since equal code may have different globals
 
         def note(frame: FrameType, event: str, function: Any) -> None:
-            if event == "call" and id(code := frame.f_code) not in seen:
+            if event == "call" and id(frame.f_code) in _COPIERS:
+                self.names.copied.add(id(frame.f_locals[frame.f_code.co_varnames[0]]))
+            elif event == "call" and id(code := frame.f_code) not in seen:
                 seen[id(code)] = code
                 if _is_written_by_user(code, frame.f_globals):
                     self.globals[code] = frame.f_globals

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from autodiff.compiler.reach.places import Place
+from autodiff.nn.modules.module import Module
 from autodiff.tensor_class import Tensor
 
 
@@ -45,15 +46,25 @@ def _marked(value: Any) -> Any:
     return _MARKERS[type(value)](value) if can_mark(value) else value
 
 
+def _put(place: Place, value: Any) -> None:
+    """Past any `__setattr__` of the user's."""
+    if isinstance(place.owner, type):
+        type.__setattr__(place.owner, place.key, value)
+    elif isinstance(place.owner, Module):
+        vars(place.owner)[place.key] = value
+    else:
+        place.write(value)
+
+
 @contextmanager
 def marking(places: list[Place]) -> Iterator[None]:
     """What another thread stores meanwhile is kept."""
     values = [(place, original := place.read(), _marked(original)) for place in places]
     try:
         for place, _, mark in values:
-            place.write(mark)
+            _put(place, mark)
         yield
     finally:
         for place, original, mark in values:
             if (now := place.read()) is mark or isinstance(now, Number):
-                place.write(original if now is mark else now.real)
+                _put(place, original if now is mark else now.real)

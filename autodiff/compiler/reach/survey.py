@@ -98,6 +98,8 @@ class Survey:
         names = self._ran.names
         if name in names.attributes or name in names.probed or (name in names.counted and not _is_count(value)):
             return True
+        if name in names.doubted and value is MISSING:
+            return True
         return names.reflects_on(owner) or (name in names.methods and not isinstance(value, _LEAVES))
 
     def _visit(self, label: str, value: Any) -> None:
@@ -130,6 +132,8 @@ class Survey:
 
     def _tags(self, label: str, owner: Any) -> None:
         """The attributes that a user has hung on a parameter or a function."""
+        if hasattr(owner, "__dict__"):
+            self._namespaces.append((owner, label, True, set(vars(owner))))
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             self._note(Place(owner, name, f"{label}.{name}", True), self._reads(owner, name, value))
 
@@ -182,6 +186,8 @@ class Survey:
             for key in (names.constants | names.counted) & value.keys():
                 if key in names.constants or not _is_count(value[key]):
                     self._note(Place(value, key, f"{place}[{key!r}]"))
+            for key in {key for name, key in names.items if name == place.key} - value.keys():
+                self._note(Place(value, key, f"{place}[{key!r}]"))
         else:
             self._note(place, read)
 
@@ -232,7 +238,7 @@ class Survey:
         self._namespaces.append((owner, label, True, set(vars(owner))))
         if self._ran and self._ran.names.reflects_on(owner):
             self._note(Place(vars(owner), CONTENTS, f"the attributes of {label}"), announced=isinstance(owner, Module))
-        return [*vars(owner), *(self._ran.names.probed if self._ran else ())]
+        return [*vars(owner), *(self._ran.names.probed | self._ran.names.doubted if self._ran else ())]
 
     def _attributes(self, label: str, owner: Any, classes: list[type], opaque: bool) -> None:
         slots = [name for cls in classes for name in _slots(cls)]

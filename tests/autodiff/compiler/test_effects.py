@@ -1,6 +1,7 @@
 """Effects in Python that one captured call does not show, and objects that keep their identity."""
 
 import collections
+import copy
 import dataclasses
 import pathlib
 import warnings
@@ -235,3 +236,88 @@ def test_what_only_an_eager_call_gets_right(program):
     with warnings.catch_warnings(record=True, action="always") as caught:
         compare(program)
     assert [EAGER[program] in str(warning.message) for warning in caught] == [True]
+
+
+@dataclasses.dataclass
+class Report:
+    loss: object = None
+    epoch: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    loss: object
+
+
+def test_what_is_done_once_survives_a_second_capture():
+    seen, weight = set(), ad.zeros(2)
+
+    @ad.compile
+    def step(x):
+        if not seen:
+            seen.add("weight")
+            weight.copy_(x * 5)
+        return Report(x + weight)
+
+    assert step(X).loss.tolist() == [6, 6]
+
+
+@as_eager
+def test_a_tag_on_a_parameter(compile):
+    weight = nn.Parameter(ad.zeros(2))
+
+    def step(x):
+        if not hasattr(weight, "ready"):
+            weight.ready = True
+            weight.data.add_(5)
+        return Report(x + weight.detach())
+
+    yield from disturbed(compile(step), int, lambda: weight.ready)
+
+
+@pytest.mark.parametrize("copier", [copy.copy, copy.deepcopy, dataclasses.replace])
+@as_eager
+def test_a_copy_reads_every_field(compile, copier):
+    template = Report()
+
+    def step(x):
+        report = copier(template)
+        return Report(x * 2), report
+
+    for (_, report), _ in disturbed(compile(step), lambda n: setattr(template, "epoch", n), int):
+        yield report.epoch, type(report.epoch).__name__
+
+
+@as_eager
+def test_names_that_only_look_like_reads_cost_no_capture(compile):
+    class Constants(metaclass=type("ReadOnly", (type,), {"__setattr__": None})):
+        epoch, scale = 3, 2
+
+    trainer, stats = Owner(), {"steps": 0, "weight": 2}
+    trainer.sum = trainer.top = None
+
+    @compile
+    def step(x):
+        try:
+            x = x * trainer.scale
+        except (AttributeError, KeyError):
+            x = x * Constants.scale
+        stats["steps"] += 1
+        return Frozen(x.sum()), Report(), {"top": x * stats["weight"]}
+
+    for n in range(40):
+        trainer.sum, trainer.top, stats["epoch"] = n, [n], n
+        yield step(X), stats["steps"]
+
+
+def test_a_store_that_changes_nothing_does_not_keep_a_plan_from_being_saved(tmp_path):
+    owner = Owner()
+    owner.rows = len(X)
+
+    @ad.compile
+    def step(x):
+        owner.rows = len(x)
+        return x * 2
+
+    step.plan(X).save(tmp_path / "plan")
+    assert ad.load_plan(tmp_path / "plan")(X).tolist() == [2, 2]
