@@ -22,7 +22,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.reach import marks
-from autodiff.compiler.reach.code import Ran, file_of, is_users, names_in, package_of
+from autodiff.compiler.reach.code import Ran
+from autodiff.compiler.reach.files import file_of, is_users, package_of
+from autodiff.compiler.reach.names import names_in
 from autodiff.compiler.reach.places import CONTENTS, MISSING, MOST_ITEMS, Place
 from autodiff.compiler.structure import BY_VALUE
 from autodiff.nn.members import Members

@@ -69,7 +69,7 @@ def candidates(threads: int, shared_elements: int, tf32: bool) -> list[Tile]:
 
 def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
     """The constants are a least-squares fit to `benchmarks/tilings.py` on an H100, where the choice came within 7%
-    of the best tile, in the geometric mean.
+    of the best tile, in the geometric mean. Those for TF32 are counted from the instructions instead.
     """
     waves, steps = ceil_div(tile.blocks(shape), units), ceil_div(shape[3], tile.depth)
     held, loads = tile.down * tile.across, tile.depth * (tile.rows + tile.columns) / threads
