@@ -99,10 +99,9 @@ def bound_kernels(
 
 
 def pointers_of(launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]) -> list[Pointer]:
+    positions = {slot: position for position, slot in enumerate(varying)}
     return [
-        Pointer(None, varying.index(slot), offset, buffer.dtype.itemsize)
-        if slot in varying
-        else Pointer(None if slot is None else buffers[slot], None, offset, buffer.dtype.itemsize)
+        Pointer(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
         for (buffer, offset), slot in zip(launch.arguments, launch.slots)
     ]
 

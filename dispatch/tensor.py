@@ -151,6 +151,11 @@ def new_tensor(storage: Storage, layout: Layout, offset: int = 0) -> Any:
     return tensor
 
 
+def shown_by(tensor: DispatchTensor) -> tuple[Storage, Layout, int]:
+    """Which elements a tensor shows. Setting `.data`, or a reshape in place, changes that."""
+    return tensor.storage, tensor.layout, tensor.offset
+
+
 def fills_storage(tensor: DispatchTensor) -> bool:
     """Whether a tensor is all of its storage, in the same order."""
     return tensor.layout.contiguous and tensor.layout.size == tensor.storage.layout.size

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from autodiff.autograd.modes import mode
+from autodiff.autograd.modes import Function, mode
 from dispatch import execute
 from dispatch.devices import Device
 from dispatch.dtypes import DType, float32, float64
@@ -14,8 +14,6 @@ from dispatch.layout import Layout
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def formula(function: Function) -> Function:

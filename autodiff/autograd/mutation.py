@@ -15,7 +15,7 @@ from autodiff.autograd.record import Origin, context_of, enable, origin_of, pass
 from dispatch import execute
 from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from dispatch.layout import Layout, Shape
-from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled
+from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, shown_by
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -162,7 +162,7 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
         raise DTypeError(f".data must be a tensor, not {type(values).__name__}")
     if tensor.requires_grad and not values.dtype.is_floating_point:
         raise DTypeError(f"a tensor that requires grad cannot hold a {values.layout}")
-    if values.storage is tensor.storage and (values.layout, values.offset) == (tensor.layout, tensor.offset):
+    if shown_by(values) == shown_by(tensor):
         return  # `p.data -= x` has already written
     if execute.active.capture is not None and execute.active.capture.rebinds(tensor, values):
         return

@@ -16,7 +16,7 @@ from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Form, Kernel
 from dispatch.ir.values import TRUE
 
-# Below these, what a generated kernel saves by fusing outweighs its slower arithmetic.
+# An estimate of where cuBLAS's faster arithmetic starts to outweigh what a generated kernel saves by fusing.
 _LEAST_WORK, _LEAST_SIDE = 1 << 29, 128
 
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
@@ -122,18 +122,19 @@ class Handle:
         number: Any = c_double if dtype is dtypes.float64 else c_float
         compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_TF32 if gemm.tf32 else _COMPUTE_32F
         one, zero, start = byref(number(1)), byref(number(0)), library().cublasGemmStridedBatchedEx
+        # cuBLAS stores by columns, so it is asked for the transpose: right.T @ left.T.
+        shape = gemm.right.by_columns, gemm.left.by_columns, n, m, k
+        action = f"multiply {m}x{k} by {k}x{n} in {dtype.name}"
 
         def described(x: Matrices, address: int) -> tuple[Any, ...]:
             first = c_void_p(address + x.offset * dtype.itemsize)
             return first, _DATA_TYPES[dtype], x.pitch, c_longlong(x.batch_stride)
 
         def multiply(left: int, right: int, out: int) -> None:
-            # cuBLAS stores by columns, so it is asked for the transpose: right.T @ left.T.
-            shape = gemm.right.by_columns, gemm.left.by_columns, n, m, k
             factors = *described(gemm.right, right), *described(gemm.left, left)
             result = *described(gemm.out, out), batch, compute, _DEFAULT_ALGORITHM
             with self._lock:
                 status = start(self._handle, *shape, one, *factors, zero, *result)
-            _check(status, f"multiply {m}x{k} by {k}x{n} in {dtype.name}")
+            _check(status, action)
 
         return multiply

@@ -19,7 +19,7 @@ from dispatch.errors import CaptureError
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
-from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor
+from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
@@ -165,7 +165,7 @@ class Capture:
                 "that exists outside it; move or convert it before the call"
             )
         if id(tensor) not in self._rebound:
-            self._rebound[id(tensor)] = tensor, new_tensor(tensor.storage, tensor.layout, tensor.offset)
+            self._rebound[id(tensor)] = tensor, new_tensor(*shown_by(tensor))
             self.given_data.append(tensor)
             self.use(tensor)
         self.use(values)
@@ -222,7 +222,7 @@ class Capture:
         with execute.capturing(self):
             while self._rebound:
                 tensor, real = self._rebound.popitem()[1]
-                if (tensor.storage, tensor.layout, tensor.offset) != (real.storage, real.layout, real.offset):
+                if shown_by(tensor) != shown_by(real):
                     self.adopted_twice |= tensor.storage in self.adopted
                     self.adopted.add(tensor.storage)
                     execute.write(real, tensor)

@@ -22,16 +22,11 @@ from autodiff.nn.modules.module import Module
 from autodiff.tensor_class import Tensor
 from dispatch.errors import CaptureError
 from dispatch.graph.capture import Capture
-from dispatch.tensor import CapturedStorage, Checkpointing
+from dispatch.tensor import CapturedStorage, Checkpointing, shown_by
 
 
 class NotReplayable(CaptureError):
     """This call is right only when it is run eagerly. The message says why."""
-
-
-def shown_by(tensor: Tensor) -> tuple[Any, ...]:
-    """What setting `.data`, or a reshape in place, changes."""
-    return tensor.storage, tensor.layout, tensor.offset
 
 
 class GradJournal:
@@ -157,7 +152,7 @@ class SideEffects:
             return True
         if place.attribute or place in self._before.named:
             names = ran.names
-            return place.key in names.stored or bool(names.setters) or names.reflects_on(place.owner)
+            return place.key in names.stored or names.sets_by_name or names.reflects_on(place.owner)
         return id(place.owner) in after.visited or place.key in ran.names.counted
 
     def _undo_toggles(self) -> None:

@@ -16,7 +16,7 @@ from autodiff.autograd.graph import Leaf, next_order
 from autodiff.autograd.modes import mode
 from autodiff.compiler import structure
 from autodiff.compiler.capturing.backward import OUTSIDE_HISTORY, backward_of
-from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, SideEffects, holding, shown_by
+from autodiff.compiler.capturing.effects import GradJournal, NotReplayable, SideEffects, holding
 from autodiff.compiler.capturing.outputs import Outputs, Owner
 from autodiff.compiler.reach import marks
 from autodiff.compiler.reach.code import Ran
@@ -32,7 +32,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Use
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
-from dispatch.tensor import CapturedStorage, DispatchTensor, fills_storage
+from dispatch.tensor import CapturedStorage, DispatchTensor, fills_storage, shown_by
 
 _SHARED_DATA = "it sets a .data to memory that something else keeps; assign a .clone(), or use .copy_()"
 
@@ -255,7 +255,7 @@ class Trace:
         """The counts that may also be set, and the places that may have been given what they held."""
         names = self.ran.names
         counts = [place for place in (*self.counts, *reach.unread) if place.key in names.counted]
-        unclear = {place for place in counts if names.setters or place.key in names.assigned}
+        unclear = {place for place in counts if names.sets_by_name or place.key in names.assigned}
         unclear |= {place for place in reach.unread if self._may_store(place, reach) and place not in self.writes}
         return [place for place in unclear if marks.can_mark(place.read())]
 

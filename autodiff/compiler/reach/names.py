@@ -35,7 +35,7 @@ class Names:
     counted: set[Any] = field(default_factory=set)
     constants: set[Any] = field(default_factory=set)
     imported: set[str] = field(default_factory=set)
-    setters: set[CodeType] = field(default_factory=set)  # the code that gives `setattr` a computed name
+    sets_by_name: bool = False  # whether it gives `setattr` a computed name
     copied: set[int] = field(default_factory=set)  # the ids of objects that were copied, and so read whole
     reflects: set[str] = field(default_factory=set)  # the packages that compute attributes' names; "" is the user's
 
@@ -50,7 +50,7 @@ class Names:
     def include(self, other: Names) -> None:
         for kind, names in vars(other).items():
             vars(self)[kind] |= names
-        if self.setters:
+        if self.sets_by_name:
             self.assigned |= self.constants
 
 
@@ -93,7 +93,7 @@ def _note_setter(names: Names, code: CodeType, is_builtin: bool, following: list
         names.stored.add(spelled)
         names.assigned.add(spelled)
     elif code.co_name not in _SETTERS or is_builtin:  # `super().__setattr__` passes on a store that was seen already
-        names.setters.add(code)
+        names.sets_by_name = True
 
 
 def _note_load(names: Names, load: dis.Instruction, following: list[dis.Instruction]) -> None:

@@ -56,7 +56,8 @@ def candidates(threads: int, shared_elements: int, tf32: bool) -> list[Tile]:
         loads = [tile.depth * side // threads for side in (tile.rows, tile.columns)]
         shares = 1 <= tile.teams(threads) <= min(tile.depth // (8 if tile.tf32 else 2), 32)
         fills_warps = not tile.tf32 or (tile.rows >= 8 * tile.down and tile.columns >= 4 * tile.across)
-        in_registers = sum(loads) <= min(32, 72 + 8 * tile.tf32 - tile.down * tile.across)  # of 128
+        # Two resident blocks leave a thread 128 registers, and tensor cores need fewer of them for operands.
+        in_registers = sum(loads) <= min(32, 72 + 8 * tile.tf32 - tile.down * tile.across)
         in_memory = tile.shared_elements(threads) <= shared_elements
         return shares and fills_warps and min(loads) >= 1 and in_registers and in_memory
 

@@ -16,7 +16,7 @@ from dispatch.ir.lowering.site import Site
 from dispatch.ir.values import TRUE, below, both, cast, compute, const, load, widened
 from dispatch.layout import Shape, ceil_div
 
-# On a GPU, a sort costs as much as this many comparisons of a place with an index, and this many more for each index.
+# On a GPU, a sort costs about this many comparisons of a place with an index, and this many more for each index.
 _SORT_COST, _SORT_COST_EACH = 1 << 25, 256
 # Taking the indices in order beats a sort if they are this few, or if this many lines have indices of their own.
 _FEW_TURNS, _MANY_LINES = 512, 256
