@@ -23,6 +23,8 @@ from autodiff.autograd import (
 )
 from autodiff.functions import generator as random
 from autodiff.functions import public as _public
+from autodiff.lazy_mode import is_lazy, lazy, lazy_report, set_lazy
+from autodiff.lazy_mode import obey_environment as _obey_environment
 from autodiff.missing import explain_missing as _explain_missing
 from autodiff.tensor_class import Tensor
 
@@ -31,6 +33,8 @@ from autodiff.core import *  # noqa: F403
 from autodiff.functions.public import *  # noqa: F403
 
 __version__ = "0.1.0"
+
+_obey_environment()
 
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
@@ -62,8 +66,18 @@ _LAZY_NAMES = {
 
 # `from autodiff import *` leaves out the lazy names, which it would have to import.
 __all__ = [
-    "Tensor", "autograd", "enable_grad", "inference_mode", "is_grad_enabled", "is_inference_mode_enabled", "no_grad",
+    "Tensor",
+    "autograd",
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "is_lazy",
+    "lazy",
+    "lazy_report",
+    "no_grad",
     "set_grad_enabled",
+    "set_lazy",
 ]  # fmt: skip
 __all__ += core.__all__
 __all__ += _public.__all__

@@ -18,17 +18,20 @@ def _backends(device: DeviceLike | None) -> list[Backend]:
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for the work queued on a device, or on all in use, and raise any fault that a kernel reported."""
+    execute.barrier()
     for backend in _backends(device):
         backend.synchronize()
 
 
 def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
     """The bytes `allocated` to live tensors and `reserved` from the driver, on a device or on the best one."""
+    execute.barrier()
     return backend_for(best_device() if device is None else Device(device)).memory_stats()
 
 
 def empty_cache(device: DeviceLike | None = None) -> None:
     """Give the memory that no tensor holds back to the drivers."""
+    execute.barrier()
     for backend in _backends(device):
         backend.empty_cache()
 
@@ -53,6 +56,7 @@ def set_float32_matmul_precision(precision: str) -> None:
         execute.refuse_capture(
             "a change of precision", "one precision holds for all of it, so set that before the call"
         )
+        execute.barrier()
     settings.matmul_precision = precision
 
 

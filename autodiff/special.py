@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.record import composite
+from autodiff.autograd.composites import composite
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise import (
     digamma,

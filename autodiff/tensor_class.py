@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, overload
 
-from autodiff.autograd import engine, grads, hooks, mutation
+from autodiff.autograd import grads, hooks, mutation
+from autodiff.autograd.composites.backward import backward
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.record import context_of
 from autodiff.functions import absent, conversion, pointwise
@@ -96,7 +97,7 @@ class Tensor(Methods):
         inputs: Any = None,
     ) -> None:
         """Add this tensor's gradient to the `.grad` of the leaves that it was computed from."""
-        engine.backward(self, gradient, retain_graph, create_graph, inputs)
+        backward(self, gradient, retain_graph, create_graph, inputs)
 
     register_hook = hooks.register_hook
     retain_grad = hooks.retain_grad

@@ -32,7 +32,7 @@ class _Fault(threading.local):
 class KernelBackend(Backend):
     """A subclass gives `discover`, `reserve`, `overwrite`, `read`, `build`, `launcher` and `replayer`."""
 
-    runs_formulas = True
+    runs_formulas = defers_faults = True
 
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)

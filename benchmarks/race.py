@@ -47,7 +47,7 @@ def prepare_ours(entrant, workload, device, tf32):
     if tf32:
         autodiff.set_float32_matmul_precision("high")
     step = plain_step(*jobs_with(workload).build(autodiff, workload, device))
-    return (step if entrant == "ours-eager" else autodiff.compile(step)), pool_on(autodiff, workload, device)
+    return (autodiff.compile(step) if entrant == "ours" else step), pool_on(autodiff, workload, device)
 
 
 def prepare_torch(entrant, workload, device, tf32):

@@ -40,6 +40,7 @@ class Backend(ABC):
     missing_dtypes: frozenset[DType] = frozenset()
     missing_primitives: frozenset[str] = frozenset()
     runs_formulas = False  # whether `prepare` takes a `Formula` too, which is not in the table of primitives
+    defers_faults = False  # whether a bad index is raised by a later read, and not by its operation
     dlpack_type: int | None = None
     language: str | None = None  # of the source that `raw_launcher` takes
 

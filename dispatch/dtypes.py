@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -159,6 +159,12 @@ def convert(array: Any, dtype: DType) -> Any:
         inside = np.where((array > least) & (array < greatest), array, 0).astype(dtype.numpy)
         return np.where(array >= greatest, greatest, np.where(array <= least, least, inside))
     return array.astype(dtype.numpy, copy=False)
+
+
+def array_of(numbers: Sequence[Scalar], dtype: DType) -> Any:
+    """Python numbers as a vector of `dtype`, each converted as it would be as an operand."""
+    with np.errstate(over="ignore"):
+        return convert(np.array(numbers), dtype)
 
 
 def convert_scalar(value: Scalar, dtype: DType) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from dispatch import dtypes, primitives
 from dispatch.backend import Backend, Place
+from dispatch.caches import IdentityCache
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, CaptureError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
+from dispatch.lazy import pending
 from dispatch.primitives import Call, Primitive, View
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, new_tensor, wrap
@@ -25,6 +27,7 @@ from dispatch.wording import conversion_hint, type_name
 
 if TYPE_CHECKING:
     from dispatch.graph.capture import Capture
+    from dispatch.lazy.trace import Trace
 
 
 class Watcher:
@@ -41,17 +44,30 @@ class Watcher:
         return self.work(f"{call.primitive} {call.result}", call.result.device, do)
 
 
-class _Active(threading.local):
+class _Traces(dict[Device, "Trace"]):
+    def __missing__(self, device: Device) -> Trace:
+        from dispatch.lazy.trace import Trace  # which imports the planner, so that waits for a use
+
+        return self.setdefault(device, Trace(device))
+
+
+class Active(threading.local):
+    """A class attribute is every thread's default."""
+
     capture: Capture | None = None
     watcher: Watcher | None = None
+    lazy = False
+
+    def __init__(self) -> None:
+        self.traces = _Traces()
 
 
-active = _Active()
-"""While `active.capture` is set, it takes every primitive that this thread runs."""
+active = Active()
+"""A `capture` takes every primitive that this thread runs. Failing that, in `lazy` mode its device's trace may."""
 
 _READ_OUTSIDE = "Return the tensor and read it outside, or choose between values with autodiff.where"
-_MOST_CALLS = 1 << 14
-_calls: dict[tuple[Any, ...], Call] = {}
+_calls: IdentityCache[tuple[Any, ...], Call] = IdentityCache(1 << 14)
+depend_on_default_dtype: list[dict[Any, Any]] = [_calls]
 
 
 @contextmanager
@@ -66,11 +82,47 @@ def capturing(capture: Capture | None) -> Iterator[None]:
 
 @contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
+    """Lazy work belongs to the block that recorded it. A `stepwise` watcher needs eager mode."""
+    cut()
     outer, active.watcher = active.watcher, watcher
+    try:
+        with laziness(False) if watcher.stepwise else nullcontext():
+            yield
+        cut()
+    finally:
+        active.watcher = outer
+
+
+@contextmanager
+def laziness(lazy: bool) -> Iterator[None]:
+    """Turn lazy mode on or off for this thread. Work that was recorded runs where it is turned off."""
+    own, was_lazy = vars(active).get("lazy"), active.lazy
+    if was_lazy and not lazy:
+        cut()
+    active.lazy = lazy
     try:
         yield
     finally:
-        active.watcher = outer
+        if own is None:
+            vars(active).pop("lazy", None)
+        else:
+            active.lazy = own
+        if not active.lazy:
+            cut()
+
+
+def cut() -> None:
+    """Run this thread's lazy work on every device, and start new stretches."""
+    for trace in active.traces.values():
+        trace.cut()
+
+
+def barrier() -> None:
+    """Run the lazy work of every thread, before something that reaches memory in its own way."""
+    if active.lazy:
+        cut()
+    if pending.traces:
+        pending.settle_all()
 
 
 def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Any:
@@ -88,6 +140,8 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
         call = _check(signature)
     if active.capture is not None:
         return active.capture.record(call, operands)
+    if active.lazy and (result := active.traces[call.result.device].record(call, operands)) is not None:
+        return result
     places = []
     for x in operands:
         places.append((x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x)
@@ -105,6 +159,24 @@ def launch(call: Call, places: Sequence[Any]) -> Any:
     return active.watcher.operation(call, places, partial(call.launch, places))
 
 
+def launch_node(call: Call, places: Sequence[Any]) -> Any:
+    """`launch`, for the primitives too that only a graph holds."""
+    if call.primitive is primitives.transfer:
+        return transfer(places[0], call.layout(0), call.result.device)
+    if call.primitive is not primitives.splice:
+        return launch(call, places)
+    (strides, offset), source = call.attrs, call.layout(1)
+    result = snapshot(places[0], call.layout(0))
+    overwrite(layout_of(source.shape, source.dtype, source.device, strides), (result, offset), source, places[1])
+    return result
+
+
+def snapshot(place: Place, layout: Layout) -> Any:
+    """A buffer with a row-major copy, made now."""
+    signature = (primitives.cast, (layout.dtype,), layout)
+    return launch(_calls.get(signature) or _check(signature), [place])
+
+
 def _check(signature: tuple[Any, ...]) -> Call:
     primitive, attrs, *operands = signature
     call: Call = primitive.check(tuple(operands), attrs)
@@ -113,10 +185,7 @@ def _check(signature: tuple[Any, ...]) -> Call:
         raise UnsupportedError(f"{backend.device} has no {primitive.name} operation; move the operands with .to('cpu')")
     for dtype in (call.result.dtype, *call.dtypes):
         _require_dtype(backend, dtype)
-    if len(_calls) >= _MOST_CALLS:
-        _calls.clear()
-    _calls[signature] = call
-    return call
+    return _calls.add(signature, call)
 
 
 def _require_dtype(backend: Backend, dtype: DType) -> None:
@@ -165,8 +234,10 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
 
 def set_default_dtype(dtype: DType) -> None:
     """Choose the dtype of Python floats and of new floating tensors."""
+    barrier()
     dtypes.set_default_float(dtype)
-    _calls.clear()
+    for cache in depend_on_default_dtype:
+        cache.clear()
 
 
 def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:
@@ -190,23 +261,35 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
         source = copy(source, layout.dtype)
     if source.layout.shape != layout.shape:
         source = view(primitives.expand, source, (layout.shape,))
-    overwrite = _prepare_write(layout, source.layout, active.capture is None)
+    if not layout.contiguous and _overlaps(layout):
+        raise ArgumentError(f"cannot write to a {layout} whose elements share memory, as after expand; .clone() it")
     if active.capture is not None:
         active.capture.write(target, source)
-    elif overwrite is not None:
-        to, origin = (target.storage.buffer, target.offset), (source.storage.buffer, source.offset)
-        if active.watcher is None:
-            overwrite(to, origin)
-        else:
-            active.watcher.work(f"write of {layout}", layout.device, partial(overwrite, to, origin))
+    elif not (active.lazy and layout.size and active.traces[layout.device].write(target, source)):
+        if pending.traces:
+            pending.settle(target.storage)
+        overwrite(layout, (target.storage.buffer, target.offset), source.layout, (source.storage.buffer, source.offset))
     target.storage.writes += 1
 
 
+def overwrite(target: Layout, to: Place, source: Layout, origin: Place) -> None:
+    """Copy between two places of one shape, dtype and device."""
+    if not target.size:
+        return
+    if active.watcher is None:
+        _prepare_write(target, source)(to, origin)
+    else:
+        active.watcher.work(f"write of {target}", target.device, partial(_prepare_write(target, source), to, origin))
+
+
 @lru_cache(maxsize=1 << 12)
-def _prepare_write(target: Layout, source: Layout, for_real: bool) -> Callable[[Place, Place], None] | None:
-    if target.overlaps:
-        raise ArgumentError(f"cannot write to a {target} whose elements share memory, as after expand; .clone() it")
-    return backend_for(target.device).prepare_write(target, source) if for_real and target.size else None
+def _overlaps(layout: Layout) -> bool:
+    return layout.overlaps
+
+
+@lru_cache(maxsize=1 << 12)
+def _prepare_write(target: Layout, source: Layout) -> Callable[[Place, Place], None]:
+    return backend_for(target.device).prepare_write(target, source)
 
 
 def move(tensor: DispatchTensor, device: Device) -> Any:
@@ -215,9 +298,16 @@ def move(tensor: DispatchTensor, device: Device) -> Any:
     result = layout_of(tensor.shape, tensor.dtype, device)
     if active.capture is not None:
         return active.capture.move(tensor, result)
+    return wrap(transfer(_read(tensor), tensor.layout.dense, device), result)
+
+
+def _read(tensor: DispatchTensor) -> Place:
+    """Where a tensor's values lie in row-major order, for taking them off their device."""
     if not tensor.layout.contiguous:
         tensor = copy(tensor)
-    return wrap(transfer((tensor.storage.buffer, tensor.offset), tensor.layout.dense, device), result)
+    if active.lazy:
+        active.traces[tensor.layout.device].cut()
+    return tensor.storage.buffer, tensor.offset
 
 
 def transfer(place: Place, layout: Layout, device: Device) -> Any:
@@ -245,9 +335,14 @@ def to_host(tensor: DispatchTensor, operation: str = "reading a tensor", remedy:
         raise CaptureError(
             f"{active.capture.user_line()}: {operation} needs values, which a compiled function does not have. {remedy}"
         )
-    if not tensor.layout.contiguous:
-        tensor = copy(tensor)
-    return backend_for(tensor.device).download((tensor.storage.buffer, tensor.offset), tensor.layout.dense)
+    return backend_for(tensor.device).download(_read(tensor), tensor.layout.dense)
+
+
+def lend(tensor: DispatchTensor) -> pending.Loan:
+    """Call it before another library is given a tensor's memory, and keep the result for as long as it has that."""
+    if active.lazy:
+        active.traces[tensor.layout.device].cut()
+    return pending.Loan(tensor.storage)
 
 
 def runtime_value(read: Callable[[], Any], dtype: DType, device: Device) -> Any:

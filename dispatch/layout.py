@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -35,7 +36,9 @@ class Layout:
     Get one from `layout_of`, which reuses instances so that caches can key on identity.
     """
 
-    __slots__ = ("byte_strides", "contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides")
+    __slots__ = (
+        "__weakref__", "byte_strides", "contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides",
+    )  # fmt: skip
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape = Size(shape)
@@ -54,6 +57,19 @@ class Layout:
         return layout_of(self.shape, self.dtype, self.device)
 
     @property
+    def span(self) -> Layout:
+        """The stretch of memory from the lowest element to the highest."""
+        if self.contiguous or not self.size:
+            return self.dense
+        reach = sum((n - 1) * abs(stride) for n, stride in zip(self.shape, self.strides))
+        return layout_of((reach + 1,), self.dtype, self.device)
+
+    @property
+    def before(self) -> int:
+        """How much of the span lies before the first element, as it does if a stride is negative."""
+        return sum((1 - n) * stride for n, stride in zip(self.shape, self.strides) if stride < 0) if self.size else 0
+
+    @property
     def overlaps(self) -> bool:
         """Whether two elements may share a place, as after `expand` or `unfold`."""
         reach = 0
@@ -67,16 +83,25 @@ class Layout:
         return f"{self.dtype.name}{list(self.shape)}"
 
 
+_in_use: weakref.WeakValueDictionary[tuple[Any, ...], Layout] = weakref.WeakValueDictionary()
+
+
+def _interned(*facts: Any) -> Layout:
+    """A layout that has left the cache below may still be in use, and must not get a twin."""
+    return _in_use.setdefault(facts, Layout(*facts))
+
+
 @lru_cache(maxsize=1 << 14)
 def layout_of(shape: Shape, dtype: DType, device: Device, strides: Shape | None = None) -> Layout:
     """The layout with these strides, or the row-major one."""
     if strides is not None:
-        return layout_of(shape, dtype, device) if strides == row_major(shape) else Layout(shape, dtype, device, strides)
+        is_dense = strides == row_major(shape)
+        return layout_of(shape, dtype, device) if is_dense else _interned(shape, dtype, device, strides)
     if any(n < 0 for n in shape):
         raise ShapeError(f"a shape cannot have a negative size: {list(shape)}")
     if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
         raise OutOfMemoryError(f"no device can hold a {dtype.name} tensor of shape {list(shape)}")
-    return Layout(shape, dtype, device, row_major(shape))
+    return _interned(shape, dtype, device, row_major(shape))
 
 
 def row_major(shape: Sequence[int]) -> Shape:

@@ -15,6 +15,9 @@ deterministic = False
 
 matmul_precision = "highest"
 
+compiles_always = False
+"""Whether lazy mode compiles every trace at first sight."""
+
 
 def allows_tf32() -> bool:
     return matmul_precision != "highest"

@@ -53,12 +53,15 @@ class Clock:
 class Storage:
     """A backend's buffer, shared by views. `layout` is the row-major one that it was made for."""
 
-    __slots__ = ("__weakref__", "buffer", "clocks", "layout", "refusal", "writes")
+    __slots__ = ("__weakref__", "buffer", "clocks", "layout", "loans", "refusal", "slot", "trace", "writes")
+    trace: Any  # these two are set only by lazy mode; see `dispatch.lazy.pending`
+    slot: int
 
-    def __init__(self, buffer: Any, layout: Layout) -> None:
+    def __init__(self, buffer: Any, layout: Layout, loans: int = 0) -> None:
         self.buffer = buffer
         self.layout = layout
         self.writes = 0
+        self.loans = loans  # how many arrays of other libraries share the memory
         self.clocks: tuple[Clock, ...] = ()
         self.refusal: str | None = None  # why writes are refused, if they are
 
@@ -74,7 +77,7 @@ class CapturedStorage(Storage):
     __slots__ = ()
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.writes, self.clocks, self.refusal = layout, 0, (), None
+        self.layout, self.writes, self.loans, self.clocks, self.refusal = layout, 0, 0, (), None
 
     @property
     def buffer(self) -> Any:
@@ -166,7 +169,7 @@ def wrap(buffer: Any, layout: Layout) -> Any:
     tensor, storage = _new(_result_class), _new(Storage)
     storage.buffer = buffer
     storage.layout = tensor.layout = layout
-    storage.writes = tensor.offset = 0
+    storage.writes = storage.loans = tensor.offset = 0
     storage.clocks = ()
     storage.refusal = tensor.origin = None
     tensor.storage = storage

@@ -56,7 +56,7 @@ class _Ingredient:
         if storage is not None and storage.version == self.version and (self.is_leaf or _is_kept(storage)):
             return Saved(new_tensor(storage, self.layout, self.offset), None)
         source = None if self.recipe is None else self.recipe.secured(checked=False)
-        return None if source is None else Saved.dropped(source, self.layout, self.offset)
+        return None if source is None else Saved.of(source, self.layout, self.offset)
 
 
 class Recipe:

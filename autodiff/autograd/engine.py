@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import anomaly
 from autodiff.autograd.graph import Leaf, Node, Patch, ResultShare, RuleNode, Zero
-from autodiff.autograd.modes import set_grad_enabled
+from autodiff.autograd.modes import mode, set_grad_enabled
 from autodiff.autograd.record import apply, context_of
 from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
@@ -57,13 +57,13 @@ def _is_private(node: Node) -> bool:
     return type(node) in (RuleNode, Leaf) and not node.hooks
 
 
-_accumulating = threading.RLock()  # threads may run backward into the same leaves
+accumulating = threading.RLock()  # threads may run backward into the same leaves
 
 
 def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned: bool = False) -> bool:
     """Add to `tensor.grad`. An `owned` gradient may become `.grad` without a copy; the answer says if it did."""
     gradient = fit(gradient, tensor.layout)
-    with _accumulating:
+    with accumulating:
         existing = tensor.grad
         if existing is not None and create_graph:
             tensor.grad = existing + gradient
@@ -294,8 +294,25 @@ def _disjoint_runs(patches: dict[tuple[int, int, int], Tensor]) -> list[list[Pat
     return runs
 
 
+def _is_recorded_alone(layout: Layout) -> bool:
+    """Whether lazy mode records this pass operation by operation, as it does when a slice keeps moving."""
+    active = execute.active
+    return active.lazy and active.capture is None and not mode.enabled and not active.traces[layout.device].skipping
+
+
+def _placed(patch: Patch, layout: Layout) -> Tensor:
+    """The same as padding, with the start as an operand, which a plan takes at run time."""
+    dim, start, gradient = patch
+    index = apply(P.arange, (), (layout.shape[dim], gradient.device)) - start
+    index = index.reshape(replaced([1] * layout.ndim, dim, -1))
+    inside = (index >= 0) & (index < gradient.shape[dim])
+    return apply(P.where, (inside, apply(P.gather, (gradient, index.expand(layout.shape)), (dim,)), 0))
+
+
 def _joined(run: list[Patch], layout: Layout) -> Tensor:
     dim, start, first = run[0]
+    if len(run) == 1 and _is_recorded_alone(layout):
+        return _placed(run[0], layout)
     parts, end = [], start
     for patch in run:
         if patch.start > end:

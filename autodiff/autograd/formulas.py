@@ -31,7 +31,8 @@ def formula(function: Function) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         active = execute.active
-        if mode.enabled or active.capture is not None or (active.watcher is not None and active.watcher.stepwise):
+        capture, watcher = active.capture, active.watcher
+        if mode.enabled or (capture is not None and not capture.keeps_formulas) or (watcher and watcher.stepwise):
             return function(*arguments)
         layout = _shared_kind(arguments)
         primitive = None if layout is None else primitive_for(layout.dtype, layout.device)
@@ -48,6 +49,6 @@ def _shared_kind(arguments: Sequence[Any]) -> Layout | None:
             if found is not None and (x.layout.dtype is not found.dtype or x.layout.device is not found.device):
                 return None
             found = x.layout
-        elif type(x) is not float and type(x) is not int:
+        elif type(x) is not float and type(x) is not int and not execute.varies(x):
             return None
     return found

@@ -29,7 +29,7 @@ class Node:
         self.name = name
         self.layout = layout
         self.parents = parents
-        self.order = next_order()
+        self.order: float = next_order()
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
         self.retained: weakref.ref[Tensor] | None = None  # the result whose `.grad` is filled, by `retain_grad`
 
@@ -77,9 +77,10 @@ class Saved:
         self.context = context
 
     @classmethod
-    def dropped(cls, source: Callable[[Node], Storage], layout: Layout, offset: int) -> Saved:
+    def of(cls, storage: Any, layout: Layout, offset: int, version: int = 0, context: Any = None) -> Saved:
         saved = cls.__new__(cls)
-        saved.storage, saved.layout, saved.offset, saved.version, saved.context = source, layout, offset, 0, None
+        saved.storage, saved.layout, saved.offset = storage, layout, offset
+        saved.version, saved.context = version, context
         return saved
 
     def restore(self, user: Node) -> Tensor:
@@ -110,7 +111,9 @@ def freed(node: Node) -> GradientError:
 class RuleNode(Node):
     """An operation with one rule for each parent."""
 
-    __slots__ = ("rules",)
+    __slots__ = ("fold", "output", "rules")
+    fold: Any  # these two are a `FoldedNode`'s, which turns into this class in place and so needs the same slots
+    output: Any
 
     def __init__(self, name: str, layout: Layout, parents: Sequence[Node], rules: list[Rule]) -> None:
         # One is made for every operation, and calling `Node.__init__` would double the cost.

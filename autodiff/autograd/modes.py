@@ -47,26 +47,32 @@ class GradMode:
         mode.enabled, mode.inference = mode.outer.pop()
 
     def __call__(self, function: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
+        return entering(self, function)
 
-        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            generator = function(*args, **kwargs)
-            resume = generator.send
-            sent: Any = None
-            while True:
-                try:
-                    with self:
-                        item = resume(sent)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, sent = generator.send, (yield item)
-                except BaseException as error:  # `close` too, so that the generator cleans up in its own mode
-                    resume, sent = generator.throw, error
 
-        return cast(Function, functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call))
+def entering(block: Any, function: Function) -> Function:
+    """`function`, run inside a `with` block. A generator enters it each time that it resumes."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with block:
+            return function(*args, **kwargs)
+
+    def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        generator = function(*args, **kwargs)
+        resume = generator.send
+        sent: Any = None
+        while True:
+            try:
+                with block:
+                    item = resume(sent)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, sent = generator.send, (yield item)
+            except BaseException as error:  # `close` too, so that the generator cleans up in its own mode
+                resume, sent = generator.throw, error
+
+    return cast(Function, functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call))
 
 
 class _FixedMode(GradMode):

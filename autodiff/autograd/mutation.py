@@ -80,7 +80,7 @@ def record_write(target: Tensor, written: Disabled | Enabled, operation: str) ->
         rules.append((_outside_view if origin else _overwritten, place))
     if isinstance(written, Enabled):
         contexts.append(written)
-        rules.append((_inside_view if origin else lambda g: g, place))
+        rules.append((_inside_view if origin else _written, place))
     node = RuleNode(operation, base.layout, [context.node for context in contexts], rules)
     pass_on_retained(base.context.node, node)
     enable(base, node, contexts)
@@ -88,6 +88,10 @@ def record_write(target: Tensor, written: Disabled | Enabled, operation: str) ->
 
 def _overwritten(g: Tensor) -> Zero:
     return Zero()
+
+
+def _written(g: Tensor) -> Tensor:
+    return g
 
 
 def _inside_view(g: Tensor, origin: Origin) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd import anomaly, balanced
 from autodiff.autograd.graph import Node, Rule, RuleNode, Saved
@@ -18,8 +18,6 @@ from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, E
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
-
-Forward = TypeVar("Forward", bound=Callable[..., Any])
 
 _OUT = -1  # stands for the result among the positions of arguments
 
@@ -111,37 +109,33 @@ def gradient(primitive: Primitive | View, **rules: Callable[..., Any]) -> None:
     GRADIENTS[primitive] = Gradient(primitive.name, arguments, rules, balanced.rerun(primitive))
 
 
-def composite(**rules: Callable[..., Any]) -> Callable[[Forward], Forward]:
-    """Give a function of tensors its own gradient rules, where they beat those of its parts.
+def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
+    """A function of tensors with its own gradient rules, where they beat those of its parts.
 
     The function takes its arguments by position, and returns one new tensor. It must depend on nothing else, draw no
     random numbers and write to no argument: unless it takes a matrix product, `"balanced"` may run it again.
     """
+    declaration = (forward.__name__.strip("_"), _parameters(forward), rules)
+    cheap, costly = Gradient(*declaration, forward), Gradient(*declaration)
 
-    def decorate(forward: Any) -> Any:
-        declaration = (forward.__name__.strip("_"), _parameters(forward), rules)
-        cheap, costly = Gradient(*declaration, forward), Gradient(*declaration)
+    @functools.wraps(forward)
+    def call(*arguments: Any) -> Any:
+        if not mode.enabled:
+            return forward(*arguments)
+        mode.enabled, products = False, mode.products
+        try:
+            result = forward(*arguments)
+        finally:
+            mode.enabled = True
+        for x in arguments:
+            if isinstance(x, DispatchTensor) and x.storage is result.storage:
+                result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
+        result.origin = None
+        if result.layout.dtype.is_floating_point:
+            (cheap if mode.products == products else costly).track(result, arguments)
+        return result
 
-        @functools.wraps(forward)
-        def call(*arguments: Any) -> Any:
-            if not mode.enabled:
-                return forward(*arguments)
-            mode.enabled, products = False, mode.products
-            try:
-                result = forward(*arguments)
-            finally:
-                mode.enabled = True
-            for x in arguments:
-                if isinstance(x, DispatchTensor) and x.storage is result.storage:
-                    result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
-            result.origin = None
-            if result.layout.dtype.is_floating_point:
-                (cheap if mode.products == products else costly).track(result, arguments)
-            return result
-
-        return call
-
-    return decorate
+    return call
 
 
 def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Tensor:

@@ -24,9 +24,10 @@ from autodiff.compiler.replaying.variant import Variant
 from autodiff.compiler.structure import Parts
 from autodiff.functions.creation.from_data import arrays_as_tensors
 from dispatch.errors import ArgumentError, CaptureError
-from dispatch.execute import active
+from dispatch.execute import active, laziness
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
+from dispatch.lazy import pending
 from dispatch.plan.plan import Plan
 
 if TYPE_CHECKING:
@@ -68,6 +69,11 @@ class CompiledFunction:
         setting = _setting() if _ENCODED_SWITCH in _ENVIRONMENT else None
         if setting == "off" or active.capture is not None:
             return self.__wrapped__(*args, **kwargs)
+        if active.lazy:
+            with laziness(False):
+                return self(*args, **kwargs)
+        if pending.traces:  # another thread's
+            pending.settle_all()
         with self._turn.lock:
             signature, parts = self._describe(args, kwargs)
             variant = self._find(signature, parts)

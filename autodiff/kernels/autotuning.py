@@ -46,7 +46,7 @@ class Tuned:
             if name not in self.kernel.signature.floats
         )
         if key not in self.choices:
-            with execute.capturing(None), no_grad():
+            with execute.capturing(None), execute.laziness(False), no_grad():
                 real = {name: _real(x) for name, x in arguments.items()}
                 self.choices[key] = min(self.candidates, key=lambda candidate: self._seconds(real | candidate))
         return self.kernel(**arguments | self.choices[key])

@@ -44,6 +44,7 @@ class RawKernel:
         if device not in self._launchers:
             self._launchers[device] = backend_for(device).raw_launcher(self.source, self.entry)
         passed = [execute.copy(x) if isinstance(x, Tensor) and not fills_storage(x) else x for x in arguments]
+        execute.barrier()
         self._launchers[device]([x.storage.buffer if isinstance(x, Tensor) else x for x in passed], grid, block)
         write_back(self.writes, arguments, passed)
 

@@ -10,6 +10,7 @@ from typing import Any
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
 from autodiff.functions.creation import full, full_like
+from autodiff.optim.at_once import step_at_once
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -24,8 +25,8 @@ _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay",
 class Settings:
     """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
 
-    def __init__(self, group: dict[str, Any], like: Tensor) -> None:
-        self.current = group.copy  # gives the settings as a plain dict, which a compiled step does not watch
+    def __init__(self, current: Callable[[], dict[str, Any]], like: Tensor) -> None:
+        self.current = current  # gives the settings as a plain dict, which a compiled step does not watch
         self._like = like
 
     def number(self, read: Read) -> Any:
@@ -92,18 +93,25 @@ class BuiltInOptimizer(Optimizer):
             raise ArgumentError(f"{type(self).__name__}: {problem}")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with enable_grad():
-            loss = None if closure is None else closure()
-        with no_grad():
+        loss = None if closure is None else enable_grad()(closure)()
+        is_lazy = execute.active.lazy and execute.active.capture is None
+        if not (is_lazy and step_at_once(self)):
             for group in self.param_groups:
-                batches = defaultdict(list)
-                for p in group["params"]:
-                    if p.grad is not None:
-                        batches[p.device, p.dtype].append(p)
-                for params in batches.values():
-                    self.update(params, Settings(group, params[0]))
-        execute.assume(self._current_revision)  # a plan holds these very tensors of state
+                self.update_group(group["params"], group.copy)
+        if is_lazy:
+            execute.cut()
+        else:
+            execute.assume(self._current_revision)  # a plan holds these very tensors of state
         return loss
+
+    @no_grad()
+    def update_group(self, params: list[Tensor], current: Callable[[], dict[str, Any]]) -> None:
+        batches = defaultdict(list)
+        for p in params:
+            if p.grad is not None:
+                batches[p.device, p.dtype].append(p)
+        for batch in batches.values():
+            self.update(batch, Settings(current, batch[0]))
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         """Do the arithmetic of one batch."""

@@ -79,6 +79,7 @@ class LoadedPlan:
         given = tensors_of(contents, args, kwargs)
         self._check(given)
         passed = [buffer_of(tensor) for tensor in given]
+        execute.barrier()
         with self._turn.lock:
             if self._tf32 != settings.allows_tf32():
                 self._build()

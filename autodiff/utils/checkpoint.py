@@ -47,6 +47,7 @@ def checkpoint(
     block = _Block(again, trees.tensors(passed), preserve_rng_state)
     output, saved, leaves = _traced(lambda: function(*args, **kwargs))
     block.replace(saved, leaves)
+    execute.cut()  # in one plan, the second run would be found to repeat the first, whose values would be kept
     return output
 
 

@@ -67,7 +67,8 @@ def _elements_read(node: Node, position: int, layout: Layout) -> int:
         return node.layout.size * layout.shape[node.call.attrs[0]]
     if primitive is P.random_bits:
         return node.layout.size * _BROADCAST  # a counter of its own lets all draws of one size share a kernel
-    return node.layout.size if isinstance(primitive, P.Elementwise) or primitive is P.gather else layout.size
+    one_each = isinstance(primitive, P.Elementwise) or primitive in (P.gather, P.window)
+    return node.layout.size if one_each else layout.size
 
 
 def _interleaves(copy: Node) -> bool:
@@ -86,6 +87,8 @@ def _is_addressing(node: Node, target: Target) -> bool:
     Padding costs a GPU one comparison there, and a CPU its vector loads. Another product's result is better
     stored in its new order, which costs a generated product nothing.
     """
+    if node.call is not None and node.call.primitive is P.window:
+        return node.call.attrs[1]  # storing a sparse one would copy all that lies between the rows
     return node.inputs[0].node.name != "matmul" if is_copy(node) else node.name == "pad" and target.gpu
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 import weakref
@@ -28,11 +30,14 @@ OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "b
 def user_line() -> str:
     """The file and line of the innermost call that is not the project's own."""
     frame: Any = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(OWN_CODE) or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while _is_passed_over(frame.f_code.co_filename) and frame.f_back:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _is_passed_over(filename: str) -> bool:
+    return filename.startswith(OWN_CODE) or filename == contextlib.__file__
 
 
 @dataclass
@@ -57,6 +62,7 @@ class Capture:
     """Tracks the node that each storage holds now. A write to a storage gives it a new node."""
 
     user_line = staticmethod(user_line)
+    keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
     def __init__(self, floats_vary: bool = True) -> None:
         self._floats_vary = floats_vary
@@ -105,11 +111,11 @@ class Capture:
         return tensor
 
     def constant(self, array: np.ndarray, layout: Layout) -> Any:
-        return self._tensor(Node(layout, source=Source.CONSTANT, data=array.copy(), line=user_line()))
+        return self._tensor(Node(layout, source=Source.CONSTANT, data=array.copy(), line=self.user_line()))
 
     def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
         return self._tensor(
-            computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands], user_line())
+            computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands], self.user_line())
         )
 
     def record_varying(self, primitive: P.Primitive, operands: Sequence[Any]) -> Any:
@@ -138,7 +144,7 @@ class Capture:
         elif target.layout.size:
             call = P.splice.check((storage.layout, source.layout), (target.layout.strides, target.offset))
             self.values[storage] = self.contents(
-                self._tensor(computed(call, [Use(old), self.use(source)], user_line())).storage
+                self._tensor(computed(call, [Use(old), self.use(source)], self.user_line())).storage
             )
 
     def reshaped(self, source: DispatchTensor, result: DispatchTensor) -> None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from dispatch import execute
 from dispatch.devices import Device
+from dispatch.lazy.report import LazyReport, reports
 from dispatch.registry import backend_for
 
 
@@ -24,10 +25,11 @@ class Event(NamedTuple):
 
 
 class Profile(execute.Watcher):
-    """What ran inside a `with profile()` block. It prints as a table."""
+    """What ran inside a `with profile()` block. It prints as a table, followed by its `lazy` report."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self.lazy = LazyReport()
 
     def work(self, name: str, device: Device, do: Callable[[], Any]) -> Any:
         start = time.perf_counter()
@@ -47,7 +49,9 @@ class Profile(execute.Watcher):
             lines.append(f"{total / whole:6.1%} {total:11.1f} {calls:6} {total / calls:10.1f}  {device!s:9} {name}")
         return "\n".join(lines)
 
-    __str__ = table
+    def __str__(self) -> str:
+        was_lazy = self.lazy.fused_operations or self.lazy.unfused_operations
+        return f"{self.table()}\n{self.lazy}" if was_lazy else self.table()
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a file that Perfetto and chrome://tracing open."""
@@ -62,4 +66,9 @@ class Profile(execute.Watcher):
 def profile() -> Iterator[Profile]:
     """Time this thread's work. Kernels are launched one at a time and waited for, so the whole runs slower."""
     with execute.watched(found := Profile()):
-        yield found
+        reports.append(found.lazy)
+        try:
+            yield found
+            execute.cut()
+        finally:
+            reports.remove(found.lazy)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 import struct
+import sys
 import threading
+import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +17,40 @@ import numpy as np
 
 from dispatch import dtypes, execute
 from dispatch import primitives as P
+from dispatch.devices import Device
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.steps import Launch
 from dispatch.plan.tasks import Move
 from dispatch.registry import backend_for
+from dispatch.tensor import Storage
+
+PATIENCE_SECONDS = 8.0
 
 
 def _allocate(layout: Layout) -> Any:
     return backend_for(layout.device).allocate(layout)
+
+
+class Scratch:
+    """Temporaries for plans that never run at the same time. A buffer lives as long as a plan that has taken it."""
+
+    def __init__(self) -> None:
+        self._storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+    def take(self, needs: dict[int, tuple[Device, int]]) -> dict[int, Storage]:
+        """A different storage for each slot, given its device and bytes."""
+        free, taken = sorted(self._storages, key=lambda storage: storage.layout.size), {}
+        for slot, (device, size) in sorted(needs.items(), key=lambda need: -need[1][1]):
+            fitting = (n for n, x in enumerate(free) if x.layout.device is device and x.layout.size >= size)
+            if (n := next(fitting, None)) is None:
+                layout = layout_of((size,), dtypes.uint8, device)
+                taken[slot] = Storage(_allocate(layout), layout)
+            else:
+                taken[slot] = free.pop(n)
+        self._storages.update(taken.values())
+        return taken
 
 
 class Replay:
@@ -48,8 +75,7 @@ class Replay:
         """Set the numbers of one feed. They travel only if they have changed."""
         if (packed := self._packers[position].pack(*numbers)) != self._fed[position]:
             node = self.plan.graph.feeds[position]
-            with np.errstate(over="ignore"):
-                self._overwrite(node, np.array(numbers).astype(node.layout.dtype.numpy))
+            self._overwrite(node, dtypes.array_of(numbers, node.layout.dtype))
             self._fed[position] = packed
 
     def _overwrite(self, node: Node, array: np.ndarray) -> None:
@@ -63,7 +89,7 @@ class Replay:
 class KernelReplay(Replay):
     """Each run of launches on one device is a segment, which its backend replays in one call."""
 
-    def __init__(self, plan: Plan, state: Sequence[Any]) -> None:
+    def __init__(self, plan: Plan, state: Sequence[Any], scratch: Scratch | None = None) -> None:
         super().__init__(plan, state)
         graph, memory, dedicated = plan.graph, plan.memory, plan.dedicated()
         self._results = [(backend_for(node.layout.device).allocate, node.layout) for node in graph.results]
@@ -74,8 +100,9 @@ class KernelReplay(Replay):
         for slot, node in enumerate(dedicated):
             if slot >= self._per_call and slot not in arrivals:
                 self._slots[slot] = self.bound[node] if node in self.bound else _allocate(node.layout)
-        for slot, (device, size) in memory.scratch.items():
-            self._slots[slot] = _allocate(layout_of((size,), dtypes.uint8, device))
+        self._scratch = (scratch or Scratch()).take(memory.scratch)
+        for slot, storage in self._scratch.items():
+            self._slots[slot] = storage.buffer
         self._stages: list[Callable[[list[Any]], None]] = []
         for where, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
             steps: list[Any] = list(group)
@@ -112,10 +139,14 @@ class KernelReplay(Replay):
         results = []
         for allocate, layout in self._results:
             results.append(allocate(layout))
-        slots = arguments + results if self._one_device else arguments + results + self._slots[self._per_call :]
+        self.run(arguments + results)
+        return results
+
+    def run(self, given: list[Any]) -> None:
+        """Run with the buffers of the arguments, followed by those that the results go to."""
+        slots = given if self._one_device else given + self._slots[self._per_call :]
         for stage in self._stages if execute.active.watcher is None else self._timed_stages:
             stage(slots)
-        return results
 
     @cached_property
     def _timed_stages(self) -> list[Callable[[list[Any]], None]]:
@@ -143,9 +174,8 @@ class PrimitiveReplay(Replay):
         buffers = {**self.bound, **dict(zip(graph.arguments, arguments))}
         for node in graph.nodes:
             if node.call is not None:
-                buffers[node] = _run(
-                    node, [(buffers[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs]
-                )
+                operands = [(buffers[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs]
+                buffers[node] = execute.launch_node(node.call, operands)
                 for _, operand, _ in node.uses():
                     unread[operand] -= 1
                     if not unread[operand]:
@@ -159,20 +189,18 @@ class PrimitiveReplay(Replay):
         return [buffers[node] for node in graph.results]
 
 
-def _run(node: Node, operands: list[Any]) -> Any:
-    call, backend = node.call, backend_for(node.layout.device)
-    assert call is not None
-    layouts: Any = call.operands
-    if call.primitive is P.transfer:
-        return execute.transfer(operands[0], layouts[0], node.layout.device)
-    if call.primitive is P.splice:
-        (strides, offset), source = call.attrs, layouts[1]
-        result = backend.prepare(P.cast.check(layouts[:1], (source.dtype,)))(operands[:1])
-        backend.prepare_write(layout_of(source.shape, source.dtype, source.device, strides), source)(
-            (result, offset), operands[1]
-        )
-        return result
-    return execute.launch(call, operands)
+@contextmanager
+def announced(graph: Graph) -> Iterator[None]:
+    """If compiling a graph takes long, say so, or the program would seem to hang."""
+    message = f"autodiff: compiling {len(graph.nodes):,} operations, which is done once and kept on disk"
+    notice = threading.Timer(PATIENCE_SECONDS, lambda: print(message, file=sys.stderr, flush=True))
+    notice.daemon = True
+    notice.start()
+    try:
+        yield
+    finally:
+        notice.cancel()
+        notice.join()
 
 
 def bind(plan: Plan, state: Sequence[Any]) -> Replay:

@@ -18,7 +18,7 @@ TABLE: dict[str, Primitive] = {}
 """The primitives that a backend implements, by name."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Call:
     """A primitive, checked against its operands' layouts."""
 
@@ -34,6 +34,12 @@ class Call:
         layout = self.operands[position]
         assert isinstance(layout, Layout)
         return layout
+
+    def __repr__(self) -> str:
+        operands = [str(x) if isinstance(x, Layout) else x.__name__ for x in self.operands]
+        attrs = [f"{name}={value}" for name, value in zip(self.primitive.attrs, self.attrs)]
+        shown = operands if len(operands) <= 4 else [operands[0], f"and {len(operands) - 1} more"]
+        return f"{self.primitive}({', '.join(shown + attrs)})"
 
 
 @dataclass(frozen=True)

@@ -29,17 +29,17 @@ class Formula(Elementwise):
         name = function.__name__.strip("_").replace("<lambda>", "formula")
         super().__init__(name, " ".join(names), Takes.FLOATS, None, text)
         self.numpy = self._in_blocks  # given late, since it is no entry for the table of primitives
-        self._function, self._dtype = function, dtype
+        self.function, self._dtype = function, dtype
 
     def _in_blocks(self, *operands: Any) -> Any:
         arrays = [x.view(_Array) if isinstance(x, np.ndarray) else x for x in operands]
         if max([x.size for x in arrays]) <= 4 * _BLOCK:
-            return self._function(*arrays)
+            return self.function(*arrays)
         result = np.empty(np.broadcast_shapes(*(x.shape for x in arrays)), self._dtype.numpy)
         rows = max(_BLOCK * len(result) // result.size, 1)
         for start in range(0, len(result), rows):
             pieces = (x[start : start + rows] if x.ndim == result.ndim and len(x) > 1 else x for x in arrays)
-            result[start : start + rows] = self._function(*pieces)
+            result[start : start + rows] = self.function(*pieces)
         return result
 
 

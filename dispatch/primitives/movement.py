@@ -95,3 +95,9 @@ scatter_add = Primitive("scatter_add", "a index source", "dim", _scatter_rule, n
 splice = Primitive("splice", "a source", "strides offset", lambda a, *_: Result(a.shape, a.dtype), None)
 """A copy of `a` with `source` written through a view."""
 transfer = Primitive("transfer", "a", "device", lambda a, device: Result(a.shape, a.dtype, None, device), None)
+
+window = Primitive("window", "a start", "size sparse", lambda a, start, size, sparse: Result((size,), a.dtype), None)
+"""`size` elements from a run-time `start` on: a slice whose offset changes between the flushes of a lazy trace.
+
+If `sparse`, a strided view will read only some of them.
+"""

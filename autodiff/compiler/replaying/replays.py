@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import warnings
 import weakref
@@ -14,10 +13,9 @@ from dispatch.errors import KernelError
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
 from dispatch.plan.plan import Plan
-from dispatch.plan.replay import Replay, bind
+from dispatch.plan.replay import Replay, announced, bind
 from dispatch.tensor import Storage
 
-PATIENCE_SECONDS = 8.0
 _MOST_PLANS = 16
 
 
@@ -42,17 +40,11 @@ if hasattr(os, "register_at_fork"):
 
 def built(graph: Graph, state: Sequence[Any], tf32: bool, plan: Plan | None = None) -> Replay:
     """If a generated kernel does not build, the graph's primitives run one by one instead."""
-    message = f"autodiff: compiling {len(graph.nodes):,} operations, which is done once and kept on disk"
-    notice = threading.Timer(PATIENCE_SECONDS, lambda: print(message, file=sys.stderr, flush=True))
-    notice.daemon = True
-    notice.start()
     try:
-        return bind(plan or Plan(graph, providers(), tf32=tf32), state)
+        with announced(graph):
+            return bind(plan or Plan(graph, providers(), tf32=tf32), state)
     except KernelError as error:
         return unfused(graph, state, error)
-    finally:
-        notice.cancel()
-        notice.join()
 
 
 def unfused(graph: Graph, state: Sequence[Any], error: KernelError) -> Replay:

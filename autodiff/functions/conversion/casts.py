@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import set_requires_grad
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import MemoryFormat
 from dispatch import execute
 from dispatch import primitives as P

@@ -6,11 +6,15 @@ All of the project's work on a GPU is queued on the legacy default stream, which
 from __future__ import annotations
 
 import contextlib
+import weakref
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from autodiff.functions.conversion import capsules
 from autodiff.functions.conversion.capsules import ExchangeError
+from autodiff.functions.conversion.host import on_loan
 from dispatch import dtypes, execute, registry
 from dispatch.backend import Backend
 from dispatch.devices import CPU, Device, DeviceLike
@@ -33,7 +37,13 @@ def _exported(tensor: Tensor) -> Any:
     execute.refuse_capture("sharing a tensor with another library", "return the tensor and share it outside")
     if tensor.requires_grad:
         raise ExchangeError("a tensor that requires grad cannot be shared with another library; .detach() it")
-    return backend_for(tensor.device).export((tensor.storage.buffer, tensor.offset), tensor.layout)
+    loan = execute.lend(tensor)
+    array = backend_for(tensor.device).export((tensor.storage.buffer, tensor.offset), tensor.layout)
+    if isinstance(array, np.ndarray):
+        return on_loan(array, loan)
+    if array is not None:
+        weakref.finalize(array, lambda loan: None, loan).atexit = False  # a capsule keeps its array alive
+    return array
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
@@ -78,7 +88,9 @@ def cuda_array_interface(self: Tensor) -> dict[str, Any]:
         raise MissingAttributeError(f"a tensor on {self.device} has no __cuda_array_interface__; use .cuda() first")
     if self.dtype is dtypes.bfloat16:
         raise DTypeError("__cuda_array_interface__ cannot describe bfloat16; use DLPack, or .float()")
-    return {**_exported(self).__cuda_array_interface__, "version": 3, "stream": _OUR_STREAM}
+    interface = _exported(self).__cuda_array_interface__
+    self.storage.loans += 1  # for good, since this protocol never says that the other library has finished
+    return {**interface, "version": 3, "stream": _OUR_STREAM}
 
 
 # In
@@ -151,6 +163,6 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
     setattr(loan, "__array_interface__" if backend.dlpack_type == _HOST else "__cuda_array_interface__", interface)
     array = backend.array_module().asarray(loan)  # type: ignore[union-attr]
     buffer = backend.adopt(array.view(dtype.numpy) if backend.dlpack_type == _HOST else array)
-    storage = Storage(buffer, layout_of((span,), dtype, backend.device))
+    storage = Storage(buffer, layout_of((span,), dtype, backend.device), loans=1)
     tensor = new_tensor(storage, layout.dense if layout.contiguous else layout, before)
     return tensor, not before and not managed.flags & capsules.READ_ONLY

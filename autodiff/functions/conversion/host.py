@@ -11,6 +11,7 @@ from autodiff.autograd.modes import is_grad_enabled
 from dispatch import execute
 from dispatch.devices import CPU, Device
 from dispatch.errors import DTypeError, GradientError, ShapeError
+from dispatch.lazy.pending import Loan
 from dispatch.registry import backend_for
 from dispatch.tensor import DISABLED, Checkpointing, new_tensor
 
@@ -26,13 +27,18 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         raise DTypeError(f"NumPy cannot read a tensor on {self.device}; use .cpu().numpy()")
     if self.requires_grad and is_grad_enabled() and not force:
         raise GradientError("NumPy cannot take a tensor that requires grad; use .detach().numpy()")
-    shared = backend_for(CPU).alias((self.storage.buffer, self.offset), self.layout)
-    if shared is None:
-        return execute.to_host(self)
-    array: np.ndarray = shared.view()  # so that setting its shape or flags leaves the buffer alone
+    loan = execute.lend(self)
+    array = on_loan(backend_for(CPU).alias((self.storage.buffer, self.offset), self.layout), loan)
     if self.storage.refusal:
         array.flags.writeable = False
     return array
+
+
+def on_loan(array: Any, loan: Loan) -> np.ndarray:
+    """A new array on the same memory. The loan is its base, so it lasts until every view of the array is gone."""
+    loan.array, loan.__array_interface__ = array, array.__array_interface__
+    shared = np.asarray(loan)
+    return shared if shared.dtype == array.dtype else shared.view(array.dtype)  # the interface has no bfloat16
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

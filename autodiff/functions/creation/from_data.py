@@ -170,10 +170,10 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
         )
         return copy
     if layout.contiguous:
-        return new_tensor(Storage(ndarray.view(np.ndarray), layout), layout)
+        return new_tensor(Storage(ndarray.view(np.ndarray), layout, loans=1), layout)
     span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides))
     bits = np.lib.stride_tricks.as_strided(ndarray.view(f"u{ndarray.itemsize}"), (span,), (ndarray.itemsize,))
-    return new_tensor(Storage(bits.view(ndarray.dtype), layout_of((span,), layout.dtype, CPU)), layout)
+    return new_tensor(Storage(bits.view(ndarray.dtype), layout_of((span,), layout.dtype, CPU), loans=1), layout)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:

@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import no_grad
 from autodiff.autograd.mutation import assign
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, require, require_ndim
 from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation import full

@@ -6,7 +6,8 @@ import builtins
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import require_floating
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_float
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords

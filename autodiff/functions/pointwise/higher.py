@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autodiff.autograd.record import composite
+from autodiff.autograd.composites import composite
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, where

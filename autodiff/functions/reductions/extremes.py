@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import Dims, as_dims, as_int
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import keywords

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dims, as_int, require, require_floating, require_ndim
 from autodiff.functions.creation import arange, tensor
 from autodiff.functions.decorators import keywords

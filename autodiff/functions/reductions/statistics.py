@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.record import composite
+from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import Dims, as_dim, as_float, require_floating, require_ndim
 from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.pointwise import where

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.formulas import formula
 from autodiff.autograd.mutation import in_place
-from autodiff.autograd.record import composite
 from autodiff.functions import pointwise
 from autodiff.functions.creation import arange, zeros_like
 from autodiff.functions.decorators import rounded_once
@@ -43,6 +43,7 @@ def relu_(input: Tensor) -> Tensor:
     return input.relu_()
 
 
+@composite()
 def _leaky_relu(x: Tensor, slope: float | Tensor) -> Tensor:
     return where(x > 0, x, x * slope)
 
@@ -104,6 +105,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_hardswish, input, inplace)
 
 
+@composite()
 def _elu(x: Tensor, alpha: float, width: float = 1, scale: float = 1) -> Tensor:
     positive = x > 0
     rest = where(positive, 0, x)  # or the unused branch would overflow, and its gradient be NaN
@@ -188,6 +190,7 @@ def log1p_exp(x: Tensor) -> Tensor:
     return maximum(x, 0) + (-x.abs()).exp().log1p()
 
 
+@composite()
 def _softplus(x: Tensor, beta: float, limit: float) -> Tensor:
     scaled = x * beta
     return where(scaled > limit, x, log1p_exp(scaled) / beta)

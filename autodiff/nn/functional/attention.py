@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from autodiff.autograd.composites import composite
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
 from autodiff.nn.functional.arguments import narrowed, widened
@@ -34,6 +35,7 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
     return scores + mask.to(scores.dtype)
 
 
+@composite()
 def attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None = None
 ) -> Tensor:
@@ -59,6 +61,7 @@ def _shared_heads(x: Tensor, heads: int) -> Tensor:
     return x.unsqueeze(-3).expand(*batch, own, heads // own, length, width).flatten(-4, -3)
 
 
+@composite()
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

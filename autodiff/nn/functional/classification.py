@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.activation import log1p_exp
@@ -71,6 +72,7 @@ def _likelihood_loss(
 
 
 @takes_tensors
+@composite()
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -86,6 +88,7 @@ def nll_loss(
 
 
 @takes_tensors
+@composite()
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -130,6 +133,7 @@ def _binary_cross_entropy(p: Tensor, y: Tensor) -> Tensor:
 
 
 @takes_tensors
+@composite()
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -146,6 +150,7 @@ def binary_cross_entropy(
 
 
 @takes_tensors
+@composite()
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -165,6 +170,7 @@ def binary_cross_entropy_with_logits(
 
 
 @takes_tensors
+@composite()
 def kl_div(
     input: Tensor,
     target: Tensor,

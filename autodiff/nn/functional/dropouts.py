@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import assign
 from autodiff.functions.generator import random_bits
 from autodiff.functions.pointwise import where
@@ -22,15 +23,19 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, shared: int, a
     require_probability("the dropout probability", p)
     if not training or p == 0:
         return input
+    result = _dropped(input, p, shared, alpha)
+    return assign(input, result, "dropout") if inplace else narrowed(result, input)
+
+
+@composite()
+def _dropped(input: Tensor, p: float, shared: int, alpha: bool) -> Tensor:
     x = widened(input, "dropout")
     kept = _kept(x, p, x.shape[: x.ndim - shared] + (1,) * shared)
     if p == 1:
-        result = x * 0
-    elif alpha:
-        result = (where(kept, x, _SELU_FLOOR) - p * _SELU_FLOOR) * ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
-    else:
-        result = x * kept * (1 / (1 - p))  # a product, so that a dropped NaN still shows
-    return assign(input, result, "dropout") if inplace else narrowed(result, input)
+        return x * 0
+    if alpha:
+        return (where(kept, x, _SELU_FLOOR) - p * _SELU_FLOOR) * ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
+    return x * kept * (1 / (1 - p))  # a product, so that a dropped NaN still shows
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import warnings
 
+from autodiff.autograd.composites import composite
 from autodiff.functions.pointwise import minimum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_shape, widened
@@ -16,6 +17,7 @@ from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import DType, promote
 from dispatch.errors import ArgumentError, ShapeError
+from dispatch.graph.composite import refuse_composite
 
 Legacy = bool | None
 
@@ -39,10 +41,11 @@ def reduced(losses: Tensor, reduction: str, dtype: DType, total_weight: Tensor |
 def _errors(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, DType]:
     """`input - target`, widened, and the dtype of the loss."""
     if input.shape != target.shape:
+        refuse_composite("it warns")
         warnings.warn(
             f"{name}: the input {input.layout} and the target {target.layout} differ in shape and will be "
             "broadcast, which is seldom meant; reshape one to match the other",
-            stacklevel=4,
+            stacklevel=5,
         )
     dtype = promote(input.dtype, target.dtype)
     return widened(input.to(dtype), name) - target, dtype
@@ -56,6 +59,7 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str, 
 
 
 @takes_tensors
+@composite()
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -70,6 +74,7 @@ def mse_loss(
 
 
 @takes_tensors
+@composite()
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -90,6 +95,7 @@ def _huber(errors: Tensor, delta: float) -> Tensor:
 
 
 @takes_tensors
+@composite()
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -103,6 +109,7 @@ def huber_loss(
 
 
 @takes_tensors
+@composite()
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,

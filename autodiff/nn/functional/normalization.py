@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.formulas import formula
 from autodiff.autograd.modes import mode, no_grad
-from autodiff.autograd.record import composite
 from autodiff.functions.arguments import as_ints
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
@@ -129,6 +129,7 @@ def _channel_norm(
     return _affine(x, weight, bias, input)
 
 
+@composite()
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -144,6 +145,7 @@ def batch_norm(
     return _channel_norm("batch_norm", input, dims, running, weight, bias, training, momentum, eps)
 
 
+@composite()
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -159,6 +161,7 @@ def instance_norm(
     return _channel_norm("instance_norm", input, dims, running, weight, bias, use_input_stats, momentum, eps)
 
 
+@composite()
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -179,6 +182,7 @@ def _trailing_dims(name: str, input: Tensor, normalized_shape: Sizes, *affine: T
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
+@composite()
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -188,6 +192,7 @@ def layer_norm(
     return _affine(_standardized(widened(input, "layer_norm"), dims, eps)[0], weight, bias, input)
 
 
+@composite()
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the arithmetic's precision."""
     dims, x = _trailing_dims("rms_norm", input, normalized_shape, weight), widened(input, "rms_norm")

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import mode
-from autodiff.autograd.record import apply, composite
+from autodiff.autograd.record import apply
 from autodiff.functions.creation import arange, full, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dims
@@ -111,7 +112,7 @@ def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], 
 
 def _named(function: Callable[..., Any], rank: int) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
-    return function
+    return composite()(function)
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import no_grad
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import rounded_once
@@ -15,6 +16,7 @@ from dispatch.dtypes import int32, int64
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 
 
+@composite()
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     product = input @ (weight if weight.ndim == 1 else weight.mT)
@@ -36,6 +38,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
+@composite()
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -79,12 +82,14 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return (checked(tensor, count).unsqueeze(-1) == arange(count, device=tensor.device)).to(int64)
 
 
+@composite()
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Vectors along `dim` divided by their `p`-norm, or by `eps` if that is larger."""
     x = widened(input, "normalize")
     return narrowed(x / maximum(x.norm(p, dim, True), eps), input)
 
 
+@composite()
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`."""
     both = x1 + x2  # only for its shape and dtype

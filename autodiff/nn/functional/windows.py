@@ -10,7 +10,8 @@ import math
 from operator import mul
 from typing import NamedTuple
 
-from autodiff.autograd.record import apply_view, composite
+from autodiff.autograd.composites import composite
+from autodiff.autograd.record import apply_view
 from autodiff.functions.shapes import cat, pad_dim, pad_dims
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from autodiff.autograd.composites import composite
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn import functional as F
 from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape
@@ -24,6 +25,10 @@ from dispatch.layout import Shape
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
 
+Weights = list[Any]
+"""Those of one layer in one direction, in the order of `_WEIGHT_NAMES`. Any but the first two may be None."""
+
+_WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
 
@@ -36,6 +41,13 @@ class _Recurrence(NamedTuple):
     input_bias: Tensor | None
     hidden_bias: Tensor | None  # only a GRU has one, since its reset gate scales it
     projection: Tensor | None
+
+    @classmethod
+    def of(cls, mode: str, weights: Weights) -> _Recurrence:
+        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = weights
+        if bias_ih is not None and mode != "GRU":
+            bias_ih, bias_hh = bias_ih + bias_hh, None
+        return cls(mode, weight_ih.mT, weight_hh.mT, bias_ih, bias_hh, None if weight_hr is None else weight_hr.mT)
 
     def project(self, inputs: Tensor) -> Tensor:
         return _biased(inputs @ self.from_input, self.input_bias)
@@ -67,6 +79,29 @@ class _Recurrence(NamedTuple):
                 state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
             outputs.append(stepped[0])
         return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
+
+
+@composite()
+def _recurrent_layers(
+    x: Tensor, batch_sizes: list[int] | None, initial: State, mode: str, layers: list[list[Weights]], dropout: float
+) -> tuple[Tensor, ...]:
+    """The last layer's outputs, followed by the parts of the final state. A layer has weights for each direction."""
+    finals: list[State] = []
+    for depth, directions in enumerate(layers):
+        x, outputs = F.dropout(x, dropout) if depth else x, []
+        for backwards, weights in enumerate(directions):
+            state = tuple(part.select(0, len(finals)) for part in initial)
+            output, state = _Recurrence.of(mode, weights).run(x, batch_sizes, state, bool(backwards))
+            outputs.append(output)
+            finals.append(state)
+        x = cat(outputs, -1) if len(outputs) > 1 else outputs[0]
+    return x, *(stack(parts) for parts in zip(*finals))
+
+
+@composite()
+def _recurrent_cell(x: Tensor, state: State, mode: str, weights: Weights) -> State:
+    recurrence = _Recurrence.of(mode, weights)
+    return recurrence.step(recurrence.project(x), state)
 
 
 def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -107,15 +142,8 @@ class _Recurrent(Module):
         """Give the parameters new starting values."""
         fill_by_fan_in(self.parameters(), self.hidden_size)
 
-    def _recurrence(self, suffix: str) -> _Recurrence:
-        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
-        found: list[Any] = [getattr(self, name + suffix, None) for name in names]
-        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = found
-        if self.bias and self.mode != "GRU":
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        return _Recurrence(
-            self.mode, weight_ih.mT, weight_hh.mT, bias_ih, bias_hh, weight_hr.mT if self.proj_size else None
-        )
+    def _weights(self, suffix: str) -> Weights:
+        return [getattr(self, name + suffix, None) for name in _WEIGHT_NAMES]
 
     def _check_input(self, input: Tensor, dimensions: tuple[int, ...]) -> None:
         if input.ndim not in dimensions or input.shape[-1] != self.input_size:
@@ -202,16 +230,9 @@ class RNNBase(_Recurrent):
     def _run(self, x: Tensor, batch_sizes: list[int] | None, initial: State) -> tuple[Tensor, State]:
         if x.shape[0] == 0:
             raise ShapeError(f"{type(self).__name__} needs at least one time step, but got a {x.layout}")
-        finals: list[State] = []
-        for layer in range(self.num_layers):
-            x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
-            for backwards, suffix in enumerate(self._suffixes(layer)):
-                state = tuple(part.select(0, len(finals)) for part in initial)
-                output, state = self._recurrence(suffix).run(x, batch_sizes, state, bool(backwards))
-                outputs.append(output)
-                finals.append(state)
-            x = cat(outputs, -1) if self.bidirectional else outputs[0]
-        return x, tuple(stack(parts) for parts in zip(*finals))
+        layers = [list(map(self._weights, self._suffixes(layer))) for layer in range(self.num_layers)]
+        results = _recurrent_layers(x, batch_sizes, initial, self.mode, layers, self.dropout if self.training else 0)
+        return results[0], results[1:]
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -270,10 +291,10 @@ class RNNCellBase(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, (1, 2))
-        state, recurrence = self._initial(hx, input, input.shape[:-1]), self._recurrence("")
+        state, weights = self._initial(hx, input, input.shape[:-1]), self._weights("")
         if input.ndim == 2:
-            return self._returned(recurrence.step(recurrence.project(input), state))
-        state = recurrence.step(recurrence.project(input.unsqueeze(0)), tuple(part.unsqueeze(0) for part in state))
+            return self._returned(_recurrent_cell(input, state, self.mode, weights))
+        state = _recurrent_cell(input.unsqueeze(0), tuple(part.unsqueeze(0) for part in state), self.mode, weights)
         return self._returned([part.select(0, 0) for part in state])
 
 

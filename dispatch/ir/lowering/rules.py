@@ -144,6 +144,12 @@ def _pad(site: Site, at: Expr) -> Expr:
     return compute(P.where, inside, site.where(inside).read(0, *groups), site.read(1))
 
 
+def _window(site: Site, at: Expr) -> Expr:
+    whole = site.layout(0)
+    start = ix.lookup(site.read(1), whole.size - site.call.result.size + 1)
+    return site.read(0, (ix.add(start, at), range(whole.ndim)))
+
+
 def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     (dim,), result = site.call.attrs, site.call.result
     outer, inner = (
@@ -222,6 +228,7 @@ _ELEMENTS: dict[P.Primitive, Callable[[Site, Expr], Expr]] = {
     P.full: lambda site, at: site.read(0),
     P.arange: lambda site, at: values.value_of(at),
     P.pad: _pad,
+    P.window: _window,
     P.gather: indexing.gather_element,
     P.matmul: _matmul_element,
     P.scatter: indexing.scatter_element,

@@ -6,7 +6,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.autograd import balanced, gradcheck, gradgradcheck
-from autodiff.autograd.record import composite
+from autodiff.autograd.composites import composite
 from tests.autodiff.autograd.helpers import close, doubles, host, leaf, traced_memory
 
 F = nn.functional

@@ -141,7 +141,7 @@ def test_a_long_compile_says_so(monkeypatch, capsys):
     bind = replays.bind
     ad.compile(lambda x: x + 1)(X)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(replays, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("dispatch.plan.replay.PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr(replays, "bind", lambda *args: time.sleep(0.3) or bind(*args))
     ad.compile(lambda x: x + 1)(X)
     assert "compiling 2 operations" in capsys.readouterr().err

@@ -1,0 +1,101 @@
+"""A built-in optimizer's whole update as one composite, for lazy mode.
+
+Parameters, gradients and state are gathered afresh at each step, as the operands. So nothing that the user does to
+them between steps can go unseen, and optimizers of one architecture share a decomposition and its plans.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from autodiff.autograd import grads
+from autodiff.autograd.composites import cache
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.graph.composite import Decomposition, NotComposite
+from dispatch.tensor import Storage
+
+if TYPE_CHECKING:
+    from autodiff.optim.built_in import BuiltInOptimizer
+
+
+def step_at_once(optimizer: BuiltInOptimizer) -> bool:
+    """Returns False if the update is still to be made."""
+    groups = [dict.copy(group) for group in optimizer.param_groups]
+    first = next((p for group in groups for p in group["params"]), None)
+    if first is None or (trace := execute.active.traces[first.layout.device]).skipping:
+        return False
+    if (described := _described(optimizer, groups)) is None:
+        return False
+    signature, tensors = described
+    if (found := cache.known(signature, None, groups)) is None:
+        name = f"{type(optimizer).__name__}.step"
+        if not trace.wants(hash(signature), name):
+            return False
+        found = cache.decomposed(name, signature, None, partial(_decompose, optimizer, groups))
+    if (composite := found.composite) is None:
+        return False
+    return trace.apply(composite, [x.storage for x in tensors], [x.offset for x in tensors], groups) is not None
+
+
+def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tuple[Any, list[Tensor]] | None:
+    signature: list[Any] = [type(optimizer)]
+    tensors: list[Tensor] = []
+    counts: dict[Tensor, int] = {}  # parameters that step together share one
+    state, covered = optimizer.state, 0
+    for group in groups:
+        signature.append(len(group["params"]))
+        for p in group["params"]:
+            if type(grad := getattr(p, "_grad", None)) is grads.Lent:
+                grad = grads.stored(p)
+            if grad is None:
+                signature.append(None)
+            else:
+                signature += p.layout, grad.layout
+                tensors += p, grad
+            if (kept := state.get(p)) is not None:
+                covered += 1
+                for name, value in kept.items():
+                    if not isinstance(value, Tensor):
+                        return None
+                    if name == "step" and value in counts:
+                        signature.append(counts[value])
+                        continue
+                    if name == "step":
+                        counts[value] = len(counts)
+                    signature += name, value.layout
+                    tensors.append(value)
+    return (tuple(signature), tensors) if covered == len(state) else None
+
+
+def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposition) -> tuple[list[Storage], Any]:
+    """Steps a twin of the optimizer, which holds stand-ins, made in the order that `_described` lists the tensors."""
+    twin = object.__new__(type(optimizer))
+    vars(twin).update(vars(optimizer), _state=defaultdict(dict), _placed={}, param_groups=[])
+    counts: dict[Tensor, Tensor] = {}
+    for group in groups:
+        twin.param_groups.append({"params": (params := [])})
+        for p in group["params"]:
+            params.append(stand_in := _stand_in(p, capture))
+            for name, value in optimizer.state.get(p, {}).items():
+                if name == "step" and value not in counts:
+                    counts[value] = capture.operand(value.layout)
+                twin._state[stand_in][name] = counts[value] if name == "step" else capture.operand(value.layout)
+    given = capture.given
+    given[:] = groups
+    with execute.capturing(capture):
+        for n, group in enumerate(twin.param_groups):
+            twin.update_group(group["params"], partial(given.__getitem__, n))
+    if twin._revision != optimizer._revision:
+        raise NotComposite("it makes new state")
+    return [], None
+
+
+def _stand_in(p: Tensor, capture: Decomposition) -> Any:
+    if (grad := grads.stored(p)) is None:
+        return p.detach()
+    stand_in = capture.operand(p.layout)
+    stand_in.grad = capture.operand(grad.layout)
+    return stand_in

@@ -1,0 +1,179 @@
+"""A composite operation: a library call such as `linear`, specialised to its operands' layouts.
+
+Its definition is its decomposition, a graph of primitives that is captured once. After that a call costs one entry
+in a lazy trace, however many primitives it stands for. The planner is given the decomposition, so backends and fusion
+providers need to know nothing of composites.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.backend import Place
+from dispatch.errors import CaptureError
+from dispatch.graph.capture import Capture
+from dispatch.graph.nodes import Graph, Node, Source, Use
+from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
+from dispatch.graph.varying import Varying
+from dispatch.layout import Layout
+from dispatch.lazy.pending import lock
+from dispatch.registry import backend_for
+from dispatch.tensor import Storage, new_tensor
+
+
+class NotComposite(CaptureError):
+    """This call cannot be one operation, so its parts are recorded one by one."""
+
+
+class Decomposition(Capture):
+    """Captures a call on stand-ins. Nothing real is changed, so a failed attempt can simply be made again for real."""
+
+    keeps_formulas = True  # an unfused run then does just what eager mode does
+    user_line = staticmethod(str)  # it serves every line that makes such a call
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: list[Any] = []  # each call's own Python values, which the feeds read
+
+    def operand(self, layout: Layout) -> Any:
+        """A stand-in for a tensor with these strides. Its storage is the stretch of memory that the tensor spans."""
+        if min(layout.strides, default=0) < 0:
+            raise NotComposite("an operand is reversed")
+        return new_tensor(self.argument(layout.span).storage, layout)
+
+    def given_float(self, position: int) -> Any:
+        """A stand-in for the float at this position in `given`."""
+        given = self.given
+        return Varying(lambda: given[position])
+
+    def contents(self, storage: Storage) -> Node:
+        if storage not in self.values:
+            raise NotComposite("it uses a tensor that is not among its operands")
+        return self.values[storage]
+
+
+def refuse_composite(reason: str) -> None:
+    """For a branch with an effect in Python, which must then run at every call."""
+    if isinstance(execute.active.capture, Decomposition):
+        raise NotComposite(reason)
+
+
+class Composite:
+    """Each operand is a place in a storage, and each result a new storage. It may also overwrite whole operands."""
+
+    def __init__(self, name: str, key: int, capture: Decomposition, results: Sequence[Storage]) -> None:
+        graph = with_own_outputs(simplify(capture.graph([capture.contents(storage) for storage in results])))
+        devices = {node.layout.device for node in graph.nodes}
+        if len(devices) != 1:
+            raise NotComposite("it spans devices")
+        self.name, self.key = name, key
+        self.checks = None if backend_for(*devices).defers_faults else _checks_of(graph)
+        self.graph = graph if self.checks is None else _without_checks(graph)
+        self.calls = [node.call for node in self.graph.nodes if node.call]
+        self.operands = [node.layout for node in graph.arguments]
+        self.results = [node.layout for node in graph.results]
+        self.writes = [(n, storage.writes) for n, storage in enumerate(capture.arguments) if storage.writes]
+        self.looked_up = _looked_up(graph)
+        self._given, self.draws = capture.given, list(capture.draws.values())
+        self._assumptions, self._answers = list(capture.assumptions), list(capture.assumptions.values())
+        self.is_conditional = bool(capture.assumptions)
+        self.owner: Any = None  # its entry in a cache, which then lasts as long as a trace refers to it
+        self.reads = [read for feed in capture.feeds.values() for read in feed.reads]
+        self.run = Schedule(self.graph)
+
+    def holds(self, given: Sequence[Any]) -> bool:
+        """Whether the decomposition is right for a call with these values, such as an optimizer's flags."""
+        return self._evaluated(self._assumptions, given) == self._answers
+
+    def numbers(self, given: Sequence[Any]) -> list[Any]:
+        """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""
+        for draws in self.draws:
+            draws.key = draws.advance(draws.blocks)
+        return self._evaluated(self.reads, given)
+
+    def _evaluated(self, reads: list[Callable[[], Any]], given: Sequence[Any]) -> list[Any]:
+        with lock:
+            self._given[:] = given
+            try:
+                return [read() for read in reads]
+            finally:
+                self._given.clear()
+
+    def __repr__(self) -> str:
+        shown = [str(layout) for layout in self.operands[:4]] + ["..."] * (len(self.operands) > 4)
+        return f"{self.name}({', '.join(shown)})"
+
+
+def _is_check(node: Node) -> bool:
+    return node.call is not None and node.call.primitive in P.FAULTS
+
+
+def _checks_of(graph: Graph) -> Schedule | None:
+    """The checks of indices and what they depend on, for a device that raises at the operation."""
+    if not any(map(_is_check, graph.nodes)):
+        return None
+    checks = without_dead_nodes(Graph(graph.nodes, graph.arguments))
+    if any(node.source is Source.FEED for node in checks.nodes):
+        raise NotComposite("a check depends on a run-time number")
+    return Schedule(checks)
+
+
+def _without_checks(graph: Graph) -> Graph:
+    return without_dead_nodes(replace(graph, nodes=[node for node in graph.nodes if not _is_check(node)]))
+
+
+def _looked_up(graph: Graph) -> set[int]:
+    """The positions of the operands that are tables, of which a call may read only a little."""
+    tables = {node.inputs[0].node for node in graph.nodes if node.call and node.call.primitive is P.gather}
+    return {n for n, node in enumerate(graph.arguments) if node in tables}
+
+
+class Schedule:
+    """Runs a graph one primitive at a time. It writes and frees each value as soon as the order allows."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        readers = Counter(x for node in graph.nodes for _, x, _ in node.uses())
+        self.read = [n for n, node in enumerate(graph.arguments) if readers[node] or node in graph.updates]
+        last = {node: n for n, node in enumerate(graph.nodes)}
+        last.update((x, n) for n, node in enumerate(graph.nodes) for _, x, _ in node.uses())
+        writes, frees = defaultdict(list), defaultdict(list)
+        for old, new in graph.updates.items():
+            last[new] = max(last[old], last[new])
+            writes[last[new]].append((old, new))
+        for node in last.keys() - {*graph.results, *graph.arguments}:
+            frees[last[node]].append(node)
+        self._steps = [(node, writes[n], frees[n]) for n, node in enumerate(graph.nodes) if node.call or n in writes]
+
+    def __call__(self, places: Sequence[Any], numbers: Sequence[Any] = ()) -> list[Any]:
+        """The buffers of the results, given a place for each operand that is `read`."""
+        graph = self._graph
+        values: dict[Node, Place] = dict(zip(graph.arguments, places))
+        for node in graph.feeds:
+            fed, numbers = numbers[: node.layout.size], numbers[node.layout.size :]
+            values[node] = backend_for(node.layout.device).upload(dtypes.array_of(fed, node.layout.dtype)), 0
+        for node, writes, frees in self._steps:
+            if node.call is not None:
+                values[node] = execute.launch_node(node.call, [_place(values, x) for x in node.inputs]), 0
+            for old, new in writes:
+                execute.overwrite(old.layout, values[old], old.layout, values[new])
+            for unused in frees:
+                values.pop(unused, None)
+        return [values[node][0] for node in graph.results]
+
+
+def _place(values: dict[Node, Place], operand: Any) -> Any:
+    if type(operand) is not Use:
+        return operand
+    if operand.node not in values:
+        constant: np.ndarray = operand.node.data
+        values[operand.node] = backend_for(operand.node.layout.device).upload(constant), 0
+    buffer, offset = values[operand.node]
+    return buffer, offset + operand.offset

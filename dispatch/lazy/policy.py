@@ -1,0 +1,156 @@
+"""Decides which stretches are recorded, and which traces are compiled.
+
+Recording a trace that has no plan only costs time, so such traces are *sampled*: most visits run eagerly, and a
+recorded one stands for those that were skipped. A trace is compiled once the eager work that it stands for repays
+that, as in the ski-rental problem.
+
+The seconds here are estimates from counts and sizes. No clock and no cache is asked, so a program switches to fused
+kernels, whose sums round differently, at the same step on every run.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from dispatch import primitives as P
+from dispatch.devices import Device
+from dispatch.errors import KernelError
+from dispatch.layout import Layout
+from dispatch.lazy.fused import FusedTrace
+from dispatch.lazy.trie import Entry, calls_of
+from dispatch.plan.replay import Scratch
+from dispatch.registry import backend_for, discover
+
+_FIRST_SAMPLE, _FIRST_SAMPLE_IF_RARE = 4, 32  # in visits
+_RARE = 8  # stretches between two visits
+_SAMPLE_SPACING = 13  # a prime, so that samples do not fall in step with a loop's own period
+
+_FEWEST_PRIMITIVES = 4  # a flush costs about as much as three small eager operations
+_MAIN_SHARE = 1 / 8  # of the eager work, from which on a trace is the program's main loop
+_RENT_IF_MAIN, _RENT = 0.5, 8.0  # the eager seconds that repay a second of compiling
+_FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # bound all compiling together
+_MOST_PLANS = 64
+
+
+def sample(entry: Entry, now: int) -> int:
+    """Count a visit to an entry without a plan. Returns how many visits this one stands for, or 0 to run it eagerly."""
+    entry.visits += 1
+    if entry.sampled:
+        due = entry.sampled + min(entry.sampled, _SAMPLE_SPACING + entry.sampled // 256 * 2)
+    else:
+        due = _FIRST_SAMPLE if now - entry.born <= _RARE * entry.visits else _FIRST_SAMPLE_IF_RARE
+    if entry.visits < due:
+        return 0
+    weight, entry.sampled = entry.visits - entry.sampled, entry.visits
+    return weight
+
+
+def eager_seconds(call: P.Call, gpu: bool) -> float:
+    """On the low side, so that compiling is never thought to have been repaid when it has not."""
+    read = [x for x in call.operands if isinstance(x, Layout)][call.primitive is P.gather :]
+    traffic = call.result.nbytes + sum(min(x.nbytes, x.span.nbytes) for x in read)
+    multiplications = call.result.size * call.layout(0).shape[-1] if call.primitive is P.matmul else 0
+    if gpu:
+        return 12e-6 + traffic / 2e12 + multiplications / 2e13
+    return 7e-6 + traffic / 1e10 + multiplications / 5e10
+
+
+def compile_seconds(calls: Sequence[P.Call]) -> float:
+    """With a cold cache. Planning grows with the graph, and building with its variety, since kernels are shared."""
+    kinds = {(call.primitive, call.result, *call.operands) for call in calls}
+    return 0.5 + 0.006 * len(kinds) + 0.001 * len(calls) * (1 + len(calls) / 8000)
+
+
+class Ending:
+    """What is known of the traces that end at one entry."""
+
+    def __init__(self, entry: Entry, offsets: Sequence[int], unfused_before: float, gpu: bool) -> None:
+        self.entry, self.unfused_before, self._gpu = entry, unfused_before, gpu
+        self.plan: FusedTrace | None = None
+        self.live: set[int] = set()  # the results that have been alive at any flush
+        self.offsets, self.varying = list(offsets), set[int]()  # the first seen, and the positions of those that moved
+        self.samples, self.rent = 0, 0.0
+        self.obstacle: str | None = None  # why it will never be compiled
+
+    @cached_property
+    def calls(self) -> list[P.Call]:
+        return [call for entry in self.entry.path() for call in calls_of(entry.content[0])]
+
+    @cached_property
+    def eager_seconds(self) -> float:
+        return sum(eager_seconds(call, self._gpu) for call in self.calls)
+
+    @cached_property
+    def compile_seconds(self) -> float:
+        return compile_seconds(self.calls)
+
+    def observe(self, results: Sequence[Any], offsets: Sequence[int]) -> None:
+        """A new plan serves every flush seen so far, so rare variants do not take turns to replace each other."""
+        self.samples += 1
+        self.live.update(n for n, storage in enumerate(results) if storage is not None)
+        self.varying.update(n for n, offset in enumerate(offsets) if offset != self.offsets[n])
+
+
+class Planner:
+    """The plans of one thread on one device, and the accounts that pay for them."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._gpu = device, discover(device.type)[device.index].gpu
+        self._planned: list[Ending] = []
+        self._scratch = Scratch()
+        self.work = 0.0  # eager seconds of all traces, fused or not
+        self._unfused = self._spent = 0.0
+
+    def consider(
+        self, end: Entry, results: Sequence[Any], offsets: Sequence[int], weight: int, always: bool
+    ) -> FusedTrace | None:
+        """Count a flush that no plan fits, and compile one if the time has come."""
+        ending = end.ending = end.ending or Ending(end, offsets, self._unfused, self._gpu)
+        ending.observe(results, offsets)
+        seconds = weight * ending.eager_seconds
+        ending.rent += seconds
+        self._unfused += seconds
+        self.work += seconds
+        if not always and end.totals.primitives < _FEWEST_PRIMITIVES:
+            ending.obstacle = "too short to gain from fusing"
+        if ending.obstacle is None and (always or self._repays(ending)):
+            return self._compile(ending)
+        return None
+
+    def _repays(self, ending: Ending) -> bool:
+        is_main = ending.rent >= _MAIN_SHARE * (self._unfused - ending.unfused_before)
+        cost = ending.compile_seconds
+        affordable = self._spent + cost <= _FREE_SECONDS + _SHARE_OF_WORK * self.work
+        return ending.samples > 1 and affordable and ending.rent >= cost * (_RENT_IF_MAIN if is_main else _RENT)
+
+    def _compile(self, ending: Ending) -> FusedTrace | None:
+        if backend_for(self._device).target() is None:
+            ending.obstacle = f"{self._device} has no kernel generator"
+            return None
+        self._retire(ending)
+        if len(self._planned) >= _MOST_PLANS:
+            self._retire(min(self._planned, key=lambda other: other.plan.last_run if other.plan else 0))
+        try:
+            ending.plan = FusedTrace(ending.entry, sorted(ending.live), ending.offsets, ending.varying, self._scratch)
+        except KernelError as error:
+            ending.obstacle = "its kernels failed to build"
+            warnings.warn(f"A lazy trace will run unfused, and more slowly, since {error}", stacklevel=1)
+            return None
+        self._spent += ending.compile_seconds
+        self._planned.append(ending)
+        return ending.plan
+
+    def _retire(self, ending: Ending) -> None:
+        ending.plan, ending.rent, ending.unfused_before = None, 0.0, self._unfused
+        if ending in self._planned:
+            self._planned.remove(ending)
+
+
+def open_paths(ends: Iterable[Entry]) -> None:
+    """From now on, record every visit that may lead to one of these entries."""
+    for end in ends:
+        for entry in end.path():
+            entry.open = entry.gate.open = True
