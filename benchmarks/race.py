@@ -3,7 +3,8 @@
     python race.py --device cpu --entrants ours,ours-eager,torch,torch-compile,jax
 
 Every entrant lives in a process of its own and the timed rounds alternate between them,
-so a noisy machine slows all alike. `ours` is `autodiff.compile` over the whole step.
+so a noisy machine slows all alike. `ours` is `autodiff.compile` over the whole step,
+and `ours-lazy` is the plain loop in lazy mode.
 An entrant may name its own device, as in `ours@opencl`.
 A result counts only if its loss at the 12th step agrees with the first entrant's.
 """
@@ -20,6 +21,7 @@ import other_models
 import workloads
 
 CHECKED_STEPS = 12
+LONGEST_WARM_UP = 120  # seconds
 
 
 def plain_step(loss_of, optimizer):
@@ -33,6 +35,19 @@ def plain_step(loss_of, optimizer):
     return step
 
 
+def logged(T, step, optimizer):
+    """The loop as people write it: a schedule, and a read of the loss, at every step."""
+    schedule, losses = T.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100_000), []
+
+    def logged_step(x, y):
+        loss = step(x, y)
+        schedule.step()
+        losses.append(loss.item())
+        return loss
+
+    return logged_step
+
+
 def jobs_with(workload):
     return other_models if workload in other_models.MODELS else workloads
 
@@ -41,19 +56,22 @@ def pool_on(T, workload, device):
     return [tuple(T.tensor(a, device=device) for a in pair) for pair in jobs_with(workload).batches(workload)]
 
 
-def prepare_ours(entrant, workload, device, tf32):
+def prepare_ours(entrant, workload, device, args):
     import autodiff
 
-    if tf32:
+    if args.tf32:
         autodiff.set_float32_matmul_precision("high")
-    step = plain_step(*jobs_with(workload).build(autodiff, workload, device))
-    return (autodiff.compile(step) if entrant == "ours" else step), pool_on(autodiff, workload, device)
+    loss_of, optimizer = jobs_with(workload).build(autodiff, workload, device)
+    step, pool = plain_step(loss_of, optimizer), pool_on(autodiff, workload, device)
+    autodiff.set_lazy(entrant == "ours-lazy")
+    step = autodiff.compile(step) if entrant == "ours" else step
+    return (logged(autodiff, step, optimizer) if args.logged else step), pool
 
 
-def prepare_torch(entrant, workload, device, tf32):
+def prepare_torch(entrant, workload, device, args):
     import torch
 
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = args.tf32
     torch.backends.cudnn.benchmark = True
     graphed = "graph" in entrant
     options = {} if entrant == "torch" else {"fused": True, "capturable": graphed}
@@ -62,7 +80,8 @@ def prepare_torch(entrant, workload, device, tf32):
     if "compile" in entrant and workload not in ("pinn", "lstm", "gru"):
         loss_of = torch.compile(loss_of)
     step, pool = plain_step(loss_of, optimizer), pool_on(torch, workload, device)
-    return (as_cuda_graph(torch, step, pool[0]) if graphed else step), pool
+    step = as_cuda_graph(torch, step, pool[0]) if graphed else step
+    return (logged(torch, step, optimizer) if args.logged else step), pool
 
 
 def as_cuda_graph(torch, step, example):
@@ -90,16 +109,16 @@ def as_cuda_graph(torch, step, example):
     return replay
 
 
-def prepare(entrant, workload, device, tf32):
+def prepare(entrant, workload, args):
     entrant, _, own_device = entrant.partition("@")
-    device = own_device or device
+    device = own_device or args.device
     if entrant.startswith("ours"):
-        return prepare_ours(entrant, workload, device, tf32)
+        return prepare_ours(entrant, workload, device, args)
     if entrant.startswith("torch"):
-        return prepare_torch(entrant, workload, device, tf32)
+        return prepare_torch(entrant, workload, device, args)
     if entrant == "jax":
         os.environ["JAX_PLATFORMS"] = device
-        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "tensorfloat32" if tf32 else "highest"
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "tensorfloat32" if args.tf32 else "highest"
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         import with_jax
 
@@ -110,9 +129,9 @@ def prepare(entrant, workload, device, tf32):
     return with_tinygrad.prepare(workload)
 
 
-def serve(entrant, workload, device, tf32):
+def serve(entrant, workload, args):
     """Warm up and report the checked loss, then time one round for each line read."""
-    step, pool = prepare(entrant, workload, device, tf32)
+    step, pool = prepare(entrant, workload, args)
 
     def run(steps):
         start = time.perf_counter()
@@ -121,11 +140,26 @@ def serve(entrant, workload, device, tf32):
         return loss.item(), time.perf_counter() - start
 
     loss, warm_up = run(CHECKED_STEPS)
+    if entrant.startswith("ours-lazy"):
+        warm_up += until_fused(run)
     print(json.dumps({"loss": loss, "warm_up_s": warm_up}), flush=True)
     steps = 0
     for line in sys.stdin:
         steps = steps or max(3, int(float(line) / (run(8)[1] / 8)))
         print(json.dumps(run(steps)[1] / steps * 1e6), flush=True)
+
+
+def until_fused(run):
+    """The seconds that lazy mode still needs, by its own policy, before it runs the steps on plans."""
+    import autodiff
+
+    seconds = 0
+    while seconds < LONGEST_WARM_UP:
+        autodiff.lazy_report(reset=True)
+        seconds += run(8)[1]
+        if autodiff.lazy_report().fused_share > 0.9:
+            break
+    return seconds
 
 
 def answer(worker):
@@ -135,7 +169,8 @@ def answer(worker):
 
 def start(entrant, workload, args):
     command = [sys.executable, __file__, "--serve", entrant, "--workloads", workload, "--device", args.device]
-    return subprocess.Popen(command + ["--tf32"] * args.tf32, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    command += ["--tf32"] * args.tf32 + ["--logged"] * args.logged
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def race(workers, args):
@@ -162,17 +197,20 @@ def main():
     parser.add_argument(
         "--entrants",
         default="torch,jax,ours",
-        help="of ours, ours-eager, torch, torch-compile, torch-graph, torch-compile-graph, jax, tinygrad",
+        help="of ours, ours-lazy, ours-eager, torch, torch-compile, torch-graph, torch-compile-graph, jax, tinygrad",
     )
     parser.add_argument("--workloads", default=",".join(workloads.NAMES), help="also gpt-large, or others for ten more")
     parser.add_argument("--tf32", action="store_true", help="let every entrant use TF32 products")
+    parser.add_argument("--logged", action="store_true", help="step a schedule and read the loss at every step")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="length of one round")
     parser.add_argument("--json", help="also write the figures to this file")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        return serve(args.serve, args.workloads, args.device, args.tf32)
+        return serve(args.serve, args.workloads, args)
+    if args.logged and any(word in args.entrants for word in ("graph", "jax", "tinygrad")):
+        parser.error("--logged needs entrants that follow a PyTorch-style schedule: ours, torch and torch-compile")
 
     table = {}
     for workload in other_models.MODELS if args.workloads == "others" else args.workloads.split(","):

@@ -171,6 +171,8 @@ def convert_scalar(value: Scalar, dtype: DType) -> Any:
     """A Python number as a NumPy scalar of `dtype`. Integers wrap, and floats follow `convert`."""
     if dtype is float64 or (dtype is float32 and -3e38 < value < 3e38):
         return dtype.numpy.type(value)
+    if dtype is int64 and type(value) is int and -(2**63) <= value < 2**63:
+        return np.int64(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         if not dtype.is_floating_point:
             raise DTypeError(f"{value} does not fit in int64; write it as a float")

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd import functional
 from autodiff.autograd import rules as _rules  # noqa: F401  (declares the gradients)
 from autodiff.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
-from autodiff.autograd.composites.backward import backward
-from autodiff.autograd.engine import grad
+from autodiff.autograd.composites.backward import backward, grad
 from autodiff.autograd.function import Function
 from autodiff.autograd.functional.checks import GradcheckError, gradcheck, gradgradcheck
 from autodiff.autograd.modes import (

@@ -34,7 +34,7 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
-    wanted = None if inputs is None else {_node_of(x, "an input"): x for x in _listed(inputs)}
+    wanted = None if inputs is None else {_node_of(x, "an input"): x for x in listed(inputs)}
     if wanted is not None and not wanted:
         raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
     seeds = _seeds(tensors, grad_tensors)
@@ -95,7 +95,7 @@ def grad(
         raise UnsupportedError("grad: is_grads_batched is not supported; loop over the batch, or use func.jacrev")
     if materialize_grads and allow_unused is False:
         raise ArgumentError("grad: materialize_grads=True gives zeros for unused inputs, so leave allow_unused out")
-    tensors = _listed(inputs)
+    tensors = listed(inputs)
     if not tensors:
         raise ArgumentError("grad: inputs cannot be empty; a generator such as .parameters() can be read only once")
     nodes = [_node_of(x, "an input") for x in tensors]
@@ -109,7 +109,7 @@ def grad(
     return tuple(found.get(node) for node in nodes)
 
 
-def _listed(tensors: Any) -> list[Any]:
+def listed(tensors: Any) -> list[Any]:
     return list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, DispatchTensor) else [tensors]
 
 
@@ -126,8 +126,8 @@ def _node_of(tensor: Tensor, role: str) -> Node:
 
 
 def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[Node, Tensor]]:
-    tensors = _listed(outputs)
-    gradients: list[Any] = [None] * len(tensors) if given is None else _listed(given)
+    tensors = listed(outputs)
+    gradients: list[Any] = [None] * len(tensors) if given is None else listed(given)
     if len(gradients) != len(tensors):
         raise GradientError(f"backward got {len(gradients)} gradients for {len(tensors)} outputs")
     seeds: list[tuple[Node, Any]] = []
@@ -305,8 +305,8 @@ def _placed(patch: Patch, layout: Layout) -> Tensor:
     dim, start, gradient = patch
     index = apply(P.arange, (), (layout.shape[dim], gradient.device)) - start
     index = index.reshape(replaced([1] * layout.ndim, dim, -1))
-    inside = (index >= 0) & (index < gradient.shape[dim])
-    return apply(P.where, (inside, apply(P.gather, (gradient, index.expand(layout.shape)), (dim,)), 0))
+    nearest = index.clamp(0, gradient.shape[dim] - 1)
+    return apply(P.where, (index == nearest, apply(P.gather, (gradient, nearest.expand(layout.shape)), (dim,)), 0))
 
 
 def _joined(run: list[Patch], layout: Layout) -> Tensor:

@@ -30,11 +30,9 @@ def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     if (described := _described(optimizer, groups)) is None:
         return False
     signature, tensors = described
-    if (found := cache.known(signature, None, groups)) is None:
+    if (found := cache.known(signature, groups)) is None:
         name = f"{type(optimizer).__name__}.step"
-        if not trace.wants(hash(signature), name):
-            return False
-        found = cache.decomposed(name, signature, None, partial(_decompose, optimizer, groups))
+        found = cache.specialised(trace, name, signature, name, partial(_decompose, optimizer, groups))
     if (composite := found.composite) is None:
         return False
     return trace.apply(composite, [x.storage for x in tensors], [x.offset for x in tensors], groups) is not None
@@ -67,7 +65,7 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
                         counts[value] = len(counts)
                     signature += name, value.layout
                     tensors.append(value)
-    return (tuple(signature), tensors) if covered == len(state) else None
+    return ((*signature, ()), tensors) if covered == len(state) else None
 
 
 def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposition) -> tuple[list[Storage], Any]:

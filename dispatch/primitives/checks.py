@@ -21,9 +21,11 @@ _accesses: dict[int, tuple[str, Callable[[int], Exception]]] = {}
 
 
 def _raise_if_outside(index: Any, low: int, high: int) -> Any:
-    if index.size and not (low <= int(index.min()) and int(index.max()) < high):
-        worst = int(index.min()) if int(index.min()) < low else int(index.max())
-        raise IndexingError(f"index {worst} is out of range for size {high}; check the labels or indices")
+    if index.size:
+        least, greatest = index.item(index.argmin()), index.item(index.argmax())  # a fifth of the cost of `min`
+        if least < low or greatest >= high:
+            worst = least if least < low else greatest
+            raise IndexingError(f"index {worst} is out of range for size {high}; check the labels or indices")
     return np.empty(0, bool)
 
 

@@ -21,7 +21,7 @@ def composite(**rules: Callable[..., Any]) -> Callable[[Function], Function]:
     """Make a function of tensors one operation. Its body is its decomposition, and `rules` its own gradient, if any.
 
     The function must depend on nothing but its arguments, grad mode and the random generators. It gives a tensor, None
-    or a tuple of those. If several results have gradients, a backward pass through any frees what all have saved.
+    or a tuple of those.
     """
 
     def decorate(decomposition: Any) -> Any:

@@ -1,4 +1,10 @@
-"""Finds the decomposition for a signature, or makes one if lazy mode is about to record it."""
+"""Finds the decomposition for a signature, or makes one if lazy mode is about to record it.
+
+A signature's last item holds the *constants*: numbers, such as a dropout probability, that are built into the
+decomposition. One stretch may use a signature with several, as a model's layers do. Constants that first appear in a
+later stretch are changing, and each change would need a new plan. Those calls run their parts, whose numbers are
+inputs of the plan.
+"""
 
 from __future__ import annotations
 
@@ -8,50 +14,50 @@ from typing import Any
 from dispatch import execute
 from dispatch.caches import IdentityCache
 from dispatch.graph.composite import Composite, Decomposition
-from dispatch.lazy.pending import lock
 
-
-class Specialisation:
-    """A composite for one signature, and whatever its caller needs to finish a call. None if its parts are to be run.
-
-    `constants` are the numbers that are built into it. If they change, they would change the plan each time, so the
-    signature goes back to its parts for good, where every number is an input of the plan.
-    """
-
-    __slots__ = ("__weakref__", "composite", "constants", "details")
-
-    def __init__(self, composite: Composite | None, constants: Any = None, details: Any = None) -> None:
-        self.composite, self.constants, self.details = composite, constants, details
-
+Signature = tuple[Any, ...]
 
 Decompose = Callable[[Decomposition], tuple[list[Any], Any]]
 """Makes the call on stand-ins. Gives the storages of its results, and the details."""
 
-_known: IdentityCache[tuple[Any, ...], Specialisation] = IdentityCache(1 << 12)
 
-execute.depend_on_default_dtype.append(_known)
+class Specialisation:
+    """A composite, or None if the call's parts are to be run, and the `details` that its caller needs afterwards."""
+
+    __slots__ = ("__weakref__", "composite", "details", "stretch")
+
+    def __init__(self, composite: Composite | None = None, details: Any = None, stretch: Any = None) -> None:
+        self.composite, self.details, self.stretch = composite, details, stretch
 
 
-def known(signature: tuple[Any, ...], constants: Any, given: Sequence[Any] = ()) -> Specialisation | None:
+_PARTS = Specialisation()
+_known: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)
+_first: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)  # by the signature without its constants
+execute.depend_on_default_dtype += _known, _first
+
+
+def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | None:
     """None if the call has yet to be decomposed."""
     found = _known.get(signature)
     if found is None or (composite := found.composite) is None:
         return found
-    if found.constants != constants:
-        found.composite = None
     return found if not composite.is_conditional or composite.holds(given) else None
 
 
-def decomposed(name: str, signature: tuple[Any, ...], constants: Any, decompose: Decompose) -> Specialisation:
-    """Any error means that the parts are run instead, which raises it again if it is the user's."""
+def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompose: Decompose) -> Specialisation:
+    """Decompose a call that is not `known`, if the trace would record it. `shown` describes it in a report."""
+    stretch, first = (id(trace), trace.stretches), _first.get(signature[:-1]) if signature[-1] else None
+    if (first is not None and first.stretch != stretch) or not trace.wants(hash(signature), shown):
+        return _PARTS
     capture = Decomposition()
-    with lock:
-        try:
-            results, details = decompose(capture)
-            found = Specialisation(Composite(name, hash(signature), capture, results), constants, details)
-            found.composite.owner = found  # type: ignore[union-attr]
-        except Exception:
-            found = Specialisation(None)
-        capture.given.clear()
-        _known.pop(signature, None)
-        return _known.add(signature, found)
+    try:
+        results, details = decompose(capture)
+        composite = Composite(name, hash(signature), capture, results)
+        found = composite.owner = Specialisation(composite, details, stretch)
+    except Exception:  # if the error is the user's, running the parts raises it again
+        found = Specialisation(stretch=stretch)
+    capture.given.clear()
+    if signature[-1]:
+        _first.add(signature[:-1], found)
+    _known.pop(signature, None)
+    return _known.add(signature, found)

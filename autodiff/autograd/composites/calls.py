@@ -67,12 +67,39 @@ class _Arguments:
         return True
 
 
-class _Returned(NamedTuple):
+class Returned(NamedTuple):
     """How to make a call's return value from its result storages, of which the visible ones come first."""
 
-    layouts: list[tuple[Layout, int]]  # each with its offset
+    places: list[tuple[Layout, int]]
     present: list[bool] | None  # for a tuple, which items are not None
     template: Template | None
+
+    @classmethod
+    def of(cls, name: str, operands: list[Any], value: Any, capture: Decomposition) -> tuple[list[Storage], Returned]:
+        """From the value that a call on stand-ins gave. The storages are the composite's results."""
+        outputs = [x for x in (value if type(value) is tuple else [value]) if x is not None]
+        if not all(isinstance(x, DispatchTensor) for x in outputs):
+            raise NotComposite("it returns something else than tensors")
+        storages = [x.storage for x in outputs]
+        if len({*storages} - capture.arguments.keys()) < len(storages) or any(x.refusal for x in storages):
+            raise NotComposite("a result shares memory with an operand or with another result")
+        template = Template.of(name, operands, outputs)
+        present = [x is not None for x in value] if type(value) is tuple else None
+        returned = cls([(x.layout, x.offset) for x in outputs], present, template)
+        return storages + (template.take_residuals() if template else []), returned
+
+    def value(self, results: list[Storage], operands: list[Storage], offsets: list[int], contexts: list[Any]) -> Any:
+        places, present, template = self
+        if present is None:
+            value = new_tensor(results[0], *places[0]) if places else None
+            outputs = [value]
+        else:
+            outputs = [new_tensor(storage, *place) for storage, place in zip(results, places)]
+            unused = iter(outputs)
+            value = tuple([next(unused) if is_present else None for is_present in present])
+        if template is not None:
+            template.attach(outputs, operands + results, offsets, contexts)
+        return value
 
 
 def call_lazily(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,28 +114,16 @@ def call_lazily(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     given, tracks = _Arguments(function), mode.enabled
     if not given.add((*args, *kwargs.items()) if kwargs else args, tracks):
         return RUN_PARTS
-    signature = (*given.signature, len(args))
-    if (found := cache.known(signature, given.floats)) is None:
-        name = function.__name__.strip("_")
-        if not trace.wants(hash(signature), _Description(name, given.signature)):
-            return RUN_PARTS
-        found = cache.decomposed(name, signature, given.floats, partial(_decompose, function, args, kwargs))
+    signature = (*given.signature, len(args), tuple(given.floats))
+    if (found := cache.known(signature)) is None:
+        name, decompose = function.__name__.strip("_"), partial(_decompose, function, args, kwargs)
+        found = cache.specialised(trace, name, signature, _Shown(name, given.signature), decompose)
     if found.composite is None or (results := trace.apply(found.composite, given.storages, given.offsets)) is None:
         return RUN_PARTS
-    layouts, present, template = found.details
-    if present is None:
-        result = new_tensor(results[0], *layouts[0]) if layouts else None
-        outputs = [result]
-    else:
-        outputs = [new_tensor(storage, *place) for storage, place in zip(results, layouts)]
-        unused = iter(outputs)
-        result = tuple([next(unused) if is_present else None for is_present in present])
-    if template is not None:
-        template.attach(outputs, given.storages + results, given.offsets, given.contexts)
-    return result
+    return found.details.value(results, given.storages, given.offsets, given.contexts)
 
 
-class _Description(NamedTuple):
+class _Shown(NamedTuple):
     """For the report, which turns few of them into text."""
 
     name: str
@@ -120,7 +135,7 @@ class _Description(NamedTuple):
 
 def _decompose(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], capture: Decomposition
-) -> tuple[list[Storage], _Returned]:
+) -> tuple[list[Storage], Returned]:
     operands: list[Any] = []
 
     def stand_in(x: Any) -> Any:
@@ -139,18 +154,4 @@ def _decompose(
         result = function(*args, **kwargs)
     if before != [(x.context, shown_by(x)) for x in operands]:
         raise NotComposite("it changes an operand's history")
-    outputs = [x for x in (result if type(result) is tuple else [result]) if x is not None]
-    storages = _own_storages(outputs, capture)
-    template = Template.of(function.__name__.strip("_"), operands, outputs)
-    present = [x is not None for x in result] if type(result) is tuple else None
-    returned = _Returned([(x.layout, x.offset) for x in outputs], present, template)
-    return storages + (template.take_residuals() if template else []), returned
-
-
-def _own_storages(outputs: list[Any], capture: Decomposition) -> list[Storage]:
-    if not all(isinstance(x, DispatchTensor) for x in outputs):
-        raise NotComposite("it returns something else than tensors")
-    storages = [x.storage for x in outputs]
-    if len({*storages} - capture.arguments.keys()) < len(storages) or any(x.refusal for x in storages):
-        raise NotComposite("a result shares memory with an operand or with another result")
-    return storages
+    return Returned.of(function.__name__.strip("_"), operands, result, capture)

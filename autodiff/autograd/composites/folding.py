@@ -70,7 +70,7 @@ class Template:
         needed = dict.fromkeys(x.storage for x in saved)
         self._residuals: list[Any] = [storage for storage in needed if storage not in visible]
         everything = visible + self._residuals
-        self.name, self.operands = name, len(operands)
+        self.name = name
         # The positions of what a fold keeps, among a call's operands and results. Users can write to the first few.
         self.keeps = [n for n, storage in enumerate(everything) if storage in needed]
         self.watched = len(self.keeps) - len(self._residuals)
@@ -79,6 +79,7 @@ class Template:
         self._zeros = [0] * (len(self.keeps) - len(self._kept_operands))
         kept = {everything[n]: position for position, n in enumerate(self.keeps)}
         self.parts = [_part(node, numbers, kept) for node in nodes]
+        self.saving = sum(part.saves for part in self.parts)
         self.outputs = [
             Output(n, numbers[root] - len(operands), sorted(outside[x] for x in _reached(root) if x in outside))
             for n, root in roots.items()
@@ -166,8 +167,26 @@ class Fold:
         """The parts share one whole number's worth of orders."""
         return self.order - 1 + (part + 1) / len(self.template.parts)
 
-    def unfold(self) -> None:
-        """Make the template's nodes. Each folded node that is still alive turns into its part."""
+    def is_intact(self) -> bool:
+        """Whether a backward pass would find every saved value, and call no hook."""
+        if self.kept is None:
+            return False
+        for storage, version in zip(self.kept, self.versions):
+            if storage.version != version:
+                return False
+        # One result's gradient may pass through another's node, as an LSTM cell's `h` does through its `c`.
+        return len(self.nodes) == 1 or not any((x := ref()) and (x.hooks or x.retained) for ref in self.nodes)
+
+    def release(self, parts: frozenset[int]) -> None:
+        """Free what these parts have saved."""
+        if parts and len(parts) == self.template.saving:
+            self.kept = None
+        elif parts:
+            for n, node in enumerate(self.unfold()):
+                node.rules = None if n in parts else node.rules
+
+    def unfold(self) -> list[RuleNode]:
+        """Make the template's nodes, unless that has been done. Each folded node that is alive turns into its part."""
         with lock:
             folded = {node.output.part: node for ref in self.nodes if type(node := ref()) is FoldedNode}
             contexts = list(self.contexts)
@@ -180,6 +199,7 @@ class Fold:
             for node in folded.values():
                 node.__class__ = RuleNode
                 node.fold = None
+        return [context.node for context in contexts[len(self.contexts) :]]
 
     def _rules(self, part: _Part, contexts: list[Any]) -> Any:
         if self.kept is None:
