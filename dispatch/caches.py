@@ -5,7 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import TypeVar
 
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 class IdentityCache(dict[Key, Value]):

@@ -1,6 +1,7 @@
 """Fixtures that run a test on each device that works here."""
 
 import os
+import zlib
 
 os.environ.setdefault("AUTODIFF_JUNK", "1")
 
@@ -10,6 +11,14 @@ import autodiff as ad
 
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
 REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed share of the tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
 
 
 def device_of(kind):

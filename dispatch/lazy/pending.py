@@ -32,7 +32,7 @@ class StaleStorage(Storage):
     __slots__ = ()
 
     @property
-    def buffer(self) -> Any:  # type: ignore[override]
+    def buffer(self) -> Any:
         self.trace.flush()
         return self.buffer  # the flush has changed the class
 
@@ -49,7 +49,7 @@ class LostStorage(Storage):
     __slots__ = ()
 
     @property
-    def buffer(self) -> Any:  # type: ignore[override]
+    def buffer(self) -> Any:
         raise KernelError("this tensor has no values, since an earlier error stopped the lazy work that was to make it")
 
 

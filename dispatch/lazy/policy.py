@@ -17,7 +17,6 @@ from typing import Any
 
 from dispatch import primitives as P
 from dispatch.devices import Device
-from dispatch.errors import KernelError
 from dispatch.layout import Layout
 from dispatch.lazy.fused import FusedTrace
 from dispatch.lazy.trie import Entry, calls_of
@@ -135,8 +134,8 @@ class Planner:
             self._retire(min(self._planned, key=lambda other: other.plan.last_run if other.plan else 0))
         try:
             ending.plan = FusedTrace(ending.entry, sorted(ending.live), ending.offsets, ending.varying, self._scratch)
-        except KernelError as error:
-            ending.obstacle = "its kernels failed to build"
+        except Exception as error:  # the work must still be done, and eager kernels need less memory and no compiler
+            ending.obstacle = f"compiling it failed with {type(error).__name__}"
             warnings.warn(f"A lazy trace will run unfused, and more slowly, since {error}", stacklevel=1)
             return None
         self._spent += ending.compile_seconds

@@ -31,7 +31,7 @@ from dispatch.layout import Layout
 from dispatch.lazy import pending, policy
 from dispatch.lazy.pending import LostStorage, PendingStorage, StaleStorage, lock
 from dispatch.lazy.report import reports
-from dispatch.lazy.trie import Entry, Operation, Write, operands_of
+from dispatch.lazy.trie import Entry, Operation, Write, is_huge, operands_of
 from dispatch.lazy.unfused import run_unfused
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
@@ -47,7 +47,7 @@ _REENTERED = (
     "a signal handler or a finalizer used tensors in the middle of a lazy operation; "
     "have it set a flag, and act on that in the loop"
 )
-_new = object.__new__
+_new: Any = object.__new__
 
 
 class Trace:
@@ -250,6 +250,9 @@ class Trace:
 
     def _sibling(self, gate: Entry, content: list[Any]) -> Entry | None:
         """The entry for an operation whose operands are not those that it first had here."""
+        if is_huge(content[0]):
+            self._rewind()
+            return None
         entry = self._unplanned(tuple(content), content[0]) if gate.content else gate
         if entry is not None and not entry.content:
             entry.gate = gate
@@ -268,8 +271,7 @@ class Trace:
         """Forget whatever a half-recorded operation has added."""
         totals, self._busy = self.position.totals, False
         while len(self.inputs) > totals.inputs:
-            if type(storage := self.inputs.popitem()[0]) is StaleStorage:
-                storage.__class__ = Storage
+            self.inputs.popitem()[0].__class__ = Storage  # in case it was to be written
         if not totals.entries:
             pending.traces.pop(self, None)
         del self._results[totals.results :], self._numbers[totals.numbers :], self._offsets[totals.offsets :]
@@ -358,9 +360,8 @@ class Trace:
                 plan(self.inputs, results, self._numbers, self._offsets)
         except BaseException as error:
             error.add_note("It arose in lazy work that was recorded earlier, and the rest of that work was dropped")
-            for storage in results:
-                if type(storage) is PendingStorage:
-                    storage.__class__ = LostStorage
+            for storage in [x for x in results if x is not None and type(x) is not Storage]:
+                storage.__class__ = LostStorage
             raise
         finally:
             for storage in self._written:

@@ -59,6 +59,11 @@ def numbers_of(operation: Operation) -> int:
     return 0 if isinstance(operation, Write) else len(operation.operands) - len(operands_of(operation))
 
 
+def is_huge(operation: Operation) -> bool:
+    """Such an operation is never recorded, so that a lack of memory is raised at its line."""
+    return any(call.result.nbytes >= _BYTES[1] for call in calls_of(operation))
+
+
 class Totals(NamedTuple):
     """What a trace holds up to some entry."""
 
@@ -105,10 +110,8 @@ class Entry:
             before.primitives + len(calls_of(operation)),
             before.input_bytes + sum(layout.nbytes for layout in new),
         )
-        # A huge result is made at once, so that a lack of memory is raised at its line.
-        held = max([totals.input_bytes, *(layout.nbytes for layout in results)])
         self.long = totals.entries >= _ENTRIES[0] or totals.input_bytes >= _BYTES[0]
-        self.full = totals.entries >= _ENTRIES[1] or held >= _BYTES[1]
+        self.full = totals.entries >= _ENTRIES[1] or totals.input_bytes >= _BYTES[1]
         self.content = content
 
     def path(self) -> list[Entry]:

@@ -117,7 +117,7 @@ def _reached(root: Node) -> set[Node]:
     return seen
 
 
-def _inner_nodes(roots: list[Node], outside: dict[Node, int]) -> list[Any]:
+def _inner_nodes(roots: list[Any], outside: dict[Any, int]) -> list[Any]:
     """In order, all that the roots depend on, through parents or through the contexts of saved values."""
     seen, unvisited = set(roots), list(roots)
     if len(seen) < len(roots):
@@ -126,13 +126,13 @@ def _inner_nodes(roots: list[Node], outside: dict[Node, int]) -> list[Any]:
         node = unvisited.pop()
         if type(node) is not RuleNode or node.hooks or node.retained:
             raise NotComposite("its gradient runs other Python than rules")
-        linked = {*node.parents, *(x.context.node for x in node.saved() if x.context and x.context.enabled)}
+        linked: set[Any] = {*node.parents, *(x.context.node for x in node.saved() if x.context and x.context.enabled)}
         unvisited += (new := linked - seen - outside.keys())
         seen |= new
     return sorted(seen, key=lambda node: node.order)
 
 
-def _part(node: Any, numbers: dict[Node, int], kept: dict[Storage, int]) -> _Part:
+def _part(node: Any, numbers: dict[Any, int], kept: dict[Any, int]) -> _Part:
     def argument(x: Any) -> Any:
         if type(x) is not Saved:
             return x
@@ -188,7 +188,8 @@ class Fold:
     def unfold(self) -> list[RuleNode]:
         """Make the template's nodes, unless that has been done. Each folded node that is alive turns into its part."""
         with lock:
-            folded = {node.output.part: node for ref in self.nodes if type(node := ref()) is FoldedNode}
+            alive: list[Any] = [ref() for ref in self.nodes]
+            folded = {x.output.part: x for x in alive if type(x) is FoldedNode}
             contexts = list(self.contexts)
             for n, part in enumerate(self.template.parts if folded else ()):
                 node: Any = folded.get(n) or RuleNode(part.name, part.layout, (), [])
@@ -226,7 +227,7 @@ class FoldedNode(RuleNode):
         return self._unfolded().parents
 
     @property
-    def rules(self) -> Any:  # type: ignore[override]
+    def rules(self) -> Any:
         return self._unfolded().rules
 
     @rules.setter
