@@ -57,6 +57,8 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     )
     given = {key: place for key, place in places.items() if key in state}
     faults = [fault for key, place in given.items() if (fault := _misfit(key, getattr(*place), state[key], assign))]
+    if assign and not faults:
+        faults += _broken_ties({key: getattr(*place) for key, place in given.items()}, state)
     if strict:
         faults += [f"{kind} keys: {', '.join(map(repr, k))}" for kind, k in zip(("Missing", "Unexpected"), keys) if k]
     if not all(isinstance(state[key], Tensor) for key in given):
@@ -66,8 +68,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             "\n  ".join([f"the state dict does not fit {type(root).__name__}; nothing was loaded:", *faults])
         )
     if assign:
-        for key, (module, name) in given.items():
-            setattr(module, name, _in_place_of(getattr(module, name), state[key]))
+        _assign_all(root, {getattr(*place): state[key] for key, place in given.items()})
     else:
         _copy_all([(getattr(*place), state[key]) for key, place in given.items()])
     for key, module in extras.items():
@@ -86,6 +87,28 @@ def _misfit(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
     if not assign and (target.layout.overlaps or target.storage.refusal):
         return f"the module's {key!r} is a view that cannot be written to; register a .clone() of it"
     return None
+
+
+def _broken_ties(targets: dict[str, Tensor], state: Mapping[str, Tensor]) -> Iterator[str]:
+    """A tied tensor takes one value, so a second that differs would be lost."""
+    first_keys: dict[Tensor, str] = {}
+    for key, target in targets.items():
+        first = first_keys.setdefault(target, key)
+        if first != key and not _same_values(state[first], state[key]):
+            yield f"{first!r} and {key!r} are tied in the module but differ in the state dict; untie them, or drop one"
+
+
+def _same_values(a: Tensor, b: Tensor) -> bool:
+    return a.numpy(force=True).tobytes() == b.to(a.dtype).numpy(force=True).tobytes()
+
+
+def _assign_all(root: Module, values: dict[Tensor, Tensor]) -> None:
+    """Replace each tensor under all of its names, even those that the state dict lacks, so that ties hold."""
+    replacements = {old: _in_place_of(old, value) for old, value in values.items()}
+    for module in root.modules():
+        for name, old in (*module._parameters.items(), *module._buffers.items()):
+            if old in replacements:
+                setattr(module, name, replacements[old])
 
 
 def _in_place_of(old: Tensor, value: Tensor) -> Tensor:

@@ -165,6 +165,45 @@ def test_assign_takes_the_given_tensors():
     assert norm.weight.storage is state["weight"].storage and norm.weight.requires_grad
 
 
+def tied(device="cpu"):
+    net = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 3, bias=False))
+    net[1].weight = net[0].weight
+    return net.to(device)
+
+
+def test_tied_weights_train_as_one_after_an_assigning_load(device):
+    def trained(assign):
+        net = tied(device)
+        net.load_state_dict({key: x.clone() for key, x in state.items()}, assign=assign)
+        assert net[0].weight is net[1].weight
+        optimizer, fast = ad.optim.Adam(net.parameters(), lr=0.1), ad.compile(net)
+        for _ in range(3):
+            optimizer.zero_grad()
+            fast(ad.tensor([0, 2], device=device)).square().sum().backward()
+            optimizer.step()
+        return values(net)
+
+    state = tied(device).state_dict()
+    assert trained(assign=True) == trained(assign=False)
+
+
+@pytest.mark.parametrize("key", ["0.weight", "1.weight"])
+def test_assigning_one_name_of_a_tie_replaces_them_all(key):
+    net, weight, table = tied(), ad.ones(3, 2), ad.ones(2)
+    net[0].register_buffer("table", ad.zeros(2))
+    net[1].register_buffer("table", net[0].table, persistent=False)
+    net.load_state_dict({key: weight, "0.table": table}, strict=False, assign=True)
+    assert net[0].weight is net[1].weight and net[0].weight.storage is weight.storage
+    assert net[0].table is net[1].table is table and "1.table" not in net.state_dict()
+
+
+def test_assigning_two_values_to_a_tie_is_refused():
+    before = values(net := tied())
+    with pytest.raises(ad.ArgumentError, match=r"'0\.weight' and '1\.weight' are tied"):
+        net.load_state_dict({"0.weight": ad.ones(3, 2), "1.weight": ad.zeros(3, 2)}, assign=True)
+    assert values(net) == before and net[0].weight is net[1].weight
+
+
 def test_extra_state_is_saved_and_private_overrides_are_refused():
     class Counting(nn.Module):
         def get_extra_state(self):
