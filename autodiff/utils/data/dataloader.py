@@ -19,7 +19,7 @@ from autodiff.utils.data.sampler import (
     in_batches,
     positive,
 )
-from autodiff.utils.data.workers import prefetched
+from autodiff.utils.data.workers import Workers
 from dispatch.errors import ArgumentError
 
 
@@ -46,9 +46,12 @@ class Reader:
 class DataLoader(Generic[Sample]):
     """Gives a dataset's samples in batches, once for each `for` loop over it.
 
-    `num_workers` processes read ahead, each by `prefetch_factor` batches. `pin_memory`, `pin_memory_device`,
-    `persistent_workers` and `in_order` are hints that change nothing here.
+    `num_workers` processes read ahead, each by `prefetch_factor` batches. With `persistent_workers` they and their
+    copies of the dataset last from one pass to the next. `pin_memory`, `pin_memory_device` and `in_order` are hints
+    that change nothing here.
     """
+
+    _workers: Workers | None = None
 
     def __init__(
         self,
@@ -110,6 +113,9 @@ class DataLoader(Generic[Sample]):
         _refuse(name in fixed and name in vars(self), f"{name} cannot be changed; make a new loader")
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None}  # a copy starts its own
+
     def __len__(self) -> int:
         if not is_stream(self.dataset):
             return len(self.batch_sampler if self._batched else self.sampler)
@@ -127,8 +133,15 @@ class DataLoader(Generic[Sample]):
             return map(gather, requests)  # quicker than a worker could hand it over
         reader = Reader(self.dataset, self.collate_fn, self._batched, self.batch_size, self.drop_last)
         if self.num_workers:
-            return prefetched(self, reader, requests, seed=int(random.integers(1 << 62)))
+            return self._prefetched(reader, requests, seed=int(random.integers(1 << 62)))
         return reader.batches(requests)
+
+    def _prefetched(self, reader: Reader, requests: Iterator[Any], seed: int) -> Iterator[Any]:
+        workers = self._workers
+        if workers is None or not workers.can_serve(self):
+            workers = Workers(self, reader, seed)
+        self._workers = workers if self.persistent_workers else None
+        return workers.batches(requests, seed, self.prefetch_factor or 1, self.timeout or None)
 
 
 def _refuse(wrong: Any, problem: str) -> None:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import gc
 import itertools
 import multiprocessing
+import os
 import pickle
 import random
 import signal
 import sys
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
@@ -49,36 +51,74 @@ def get_worker_info() -> WorkerInfo | None:
     return _this_worker
 
 
-def prefetched(loader: Any, reader: Reader, requests: Iterator[Any], seed: int) -> Iterator[Any]:
-    """Start the loader's workers and give their batches in order. They stop when the iterator ends or is dropped."""
-    batches = _in_turn(loader, reader, requests, seed)
-    next(batches)  # runs it as far as the first wait, so that they are at work before a batch is asked for
-    return batches
+@dataclass(frozen=True)
+class _Begin:
+    """Tells a worker that a pass begins, and which earlier ones may still ask for batches."""
+
+    seed: int
+    unfinished: frozenset[int]
 
 
-def _in_turn(loader: Any, reader: Reader, requests: Iterator[Any], seed: int) -> Iterator[Any]:
-    waiting: deque[_Worker] = deque()
+class Workers:
+    """A loader's workers. They stop after one pass, or if they are persistent, when this object is dropped."""
 
-    def ask(worker: _Worker) -> None:
-        for request in itertools.islice(requests, 1):
-            worker.send(request)
-            waiting.append(worker)
+    def __init__(self, loader: Any, reader: Reader, seed: int) -> None:
+        self._settings, self._persistent = _settings_of(loader), loader.persistent_workers
+        self._numbers, self._unfinished = itertools.count(), set[int]()
+        self._workers: list[_Worker] = []
+        self._stop = weakref.finalize(self, _stop_all, self._workers, os.getpid())
+        try:
+            for n in range(loader.num_workers):
+                info = WorkerInfo(n, loader.num_workers, seed + n, loader.dataset)
+                self._workers.append(_Worker(loader, reader, info))
+        except BaseException:
+            self._stop()
+            raise
 
-    with ExitStack() as running:
-        workers = []
-        for number in range(loader.num_workers):
-            workers.append(
-                _Worker(loader, reader, WorkerInfo(number, loader.num_workers, seed + number, loader.dataset))
-            )
-            running.callback(workers[-1].stop)
-        for worker in workers * loader.prefetch_factor:
-            ask(worker)
-        yield None
-        while waiting:
-            worker = waiting.popleft()
-            for batch in worker.receive(loader.timeout or None):
+    def can_serve(self, loader: Any) -> bool:
+        """Whether they all still run, and are what the loader would start now."""
+        return self._settings == _settings_of(loader) and not any(worker.stopped for worker in self._workers)
+
+    def batches(self, requests: Iterator[Any], seed: int, ahead: int, timeout: float | None) -> Iterator[Any]:
+        """One pass's batches, in order."""
+        batches = self._one_pass(requests, seed, ahead, timeout)
+        next(batches)  # runs it as far as the first wait, so that they are at work before a batch is asked for
+        return batches
+
+    def _one_pass(self, requests: Iterator[Any], seed: int, ahead: int, timeout: float | None) -> Iterator[Any]:
+        waiting: deque[tuple[_Worker, list[bytes]]] = deque()
+
+        def ask(worker: _Worker) -> None:
+            for request in itertools.islice(requests, 1):
+                waiting.append((worker, worker.ask(number, request)))
+
+        self._unfinished.add(number := next(self._numbers))
+        try:
+            for n, worker in enumerate(self._workers):
+                worker.send(number, _Begin(seed + n, frozenset(self._unfinished)))
+            for worker in self._workers * ahead:
                 ask(worker)
-                yield batch
+            yield None
+            while waiting:
+                worker, slot = waiting.popleft()
+                for batch in worker.receive(slot, timeout):
+                    ask(worker)
+                    yield batch
+        finally:
+            self._unfinished.remove(number)
+            if not self._persistent:
+                self._stop()
+
+
+def _settings_of(loader: Any) -> list[Any]:
+    names = ("num_workers", "persistent_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
+    return [os.getpid(), *(getattr(loader, name) for name in names)]
+
+
+def _stop_all(workers: list[_Worker], owner: int) -> None:
+    if os.getpid() == owner:  # a fork inherits the list, but not the workers
+        for worker in workers:
+            worker.stop()
 
 
 def _context(chosen: Any) -> Any:
@@ -94,31 +134,61 @@ class _Worker:
     def __init__(self, loader: Any, reader: Reader, info: WorkerInfo) -> None:
         context = _context(loader.multiprocessing_context)
         self._name = f"DataLoader worker {info.id}"
+        self._slots: deque[list[bytes]] = deque()  # one for each request that is not yet answered
         self._pipe, theirs = context.Pipe()
         arguments = (theirs, self._pipe, reader, info, loader.worker_init_fn)
         self._process = context.Process(target=_serve, args=arguments, name=self._name, daemon=True)
         with theirs:
             self._process.start()
 
-    def send(self, request: Any) -> None:
-        with suppress(ConnectionError):  # if it has died, `receive` says so
-            self._pipe.send(request)
-
-    def receive(self, timeout: float | None) -> list[Any]:
-        """Its next batch in a list, which is empty once its stream has ended."""
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """A failure or Ctrl-C may leave half a message in the pipe, so no later pass can use this worker."""
         try:
-            answer = self._pipe.recv_bytes() if self._pipe.poll(timeout) else None
+            yield
+        except BaseException:
+            self.stop()
+            raise
+
+    def send(self, number: int, message: Any) -> None:
+        with self._talking(), suppress(OSError):  # if it has died, `receive` says so
+            self._pipe.send((number, message))
+
+    def ask(self, number: int, request: Any) -> list[bytes]:
+        """Request a batch for the pass of this number. Gives the slot that its answer will go to."""
+        with self._talking():
+            self._slots.append([])
+            self.send(number, request)
+        return self._slots[-1]
+
+    def receive(self, slot: list[bytes], timeout: float | None) -> list[Any]:
+        """The slot's batch in a list, which is empty once its stream has ended.
+
+        Answers come in the order of the requests, so those of another pass, even a dropped one, may come first.
+        """
+        with self._talking():
+            while not slot:
+                self._slots[0].append(self._next_answer(timeout))
+                self._slots.popleft()
+        batches = pickle.loads(slot.pop())
+        if isinstance(batches, Exception):
+            raise batches
+        return batches
+
+    def _next_answer(self, timeout: float | None) -> bytes:
+        try:
+            if self._pipe.poll(timeout):
+                return self._pipe.recv_bytes()
         except (EOFError, OSError):
             self._process.join(1)
             raise WorkerError(
                 f"{self._name} died with exit code {self._process.exitcode}; try num_workers=0 to see why"
             ) from None
-        if answer is None:
-            raise WorkerError(f"{self._name} gave no batch within the timeout of {timeout} seconds")
-        batches = pickle.loads(answer)
-        if isinstance(batches, Exception):
-            raise batches
-        return batches
+        raise WorkerError(f"{self._name} gave no batch within the timeout of {timeout} seconds")
+
+    @property
+    def stopped(self) -> bool:
+        return self._pipe.closed
 
     def stop(self) -> None:
         self._process.kill()
@@ -130,18 +200,39 @@ def _serve(
     pipe: Connection, parents_end: Connection, reader: Reader, info: WorkerInfo, prepare: Callable[[int], Any] | None
 ) -> None:
     """A worker's life: answer each request until the training process stops it or dies."""
-    global _this_worker
-    _this_worker = info
     parents_end.close()
     gc.freeze()  # inherited garbage may hold a device's buffers, and freeing those would call its driver
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the training process to handle
+    _become(info)
+    failure = _prepared(prepare, info)
+    passes: dict[int, _Pass] = {}
+    with ThreadPoolExecutor(1) as sender:  # so that a full pipe does not hold up the next batch
+        for number, message in _received(pipe):
+            if isinstance(message, _Begin):
+                passes = {n: each for n, each in passes.items() if n in message.unfinished}
+                passes[number] = _Pass(reader, info)
+                if prepare is None:  # which may have chosen seeds of its own
+                    _become(replace(info, seed=message.seed))
+            else:
+                sender.submit(pipe.send_bytes, failure or passes[number].answer(message))
+
+
+def _become(info: WorkerInfo) -> None:
+    global _this_worker
+    _this_worker = info
     default_generator.manual_seed(info.seed)
     random.seed(info.seed)
     np.random.seed(info.seed % 2**32)
-    answers = _answers(reader, info, prepare, _received(pipe))
-    with ThreadPoolExecutor(1) as sender:  # so that a full pipe does not hold up the next batch
-        for answer in answers:
-            sender.submit(pipe.send_bytes, answer)
+
+
+def _prepared(prepare: Callable[[int], Any] | None, info: WorkerInfo) -> bytes | None:
+    """Call `worker_init_fn`. If it fails, its error is the answer to every request."""
+    try:
+        if prepare is not None:
+            prepare(info.id)
+    except Exception as error:
+        return _pickled(error, info)
+    return None
 
 
 def _received(pipe: Connection) -> Iterator[Any]:
@@ -150,19 +241,25 @@ def _received(pipe: Connection) -> Iterator[Any]:
             yield pipe.recv()
 
 
-def _answers(
-    reader: Reader, info: WorkerInfo, prepare: Callable[[int], Any] | None, requests: Iterator[Any]
-) -> Iterator[bytes]:
-    """One for each request: its batch in a list, an empty list after the end of a stream, or an error."""
+class _Pass:
+    """A worker's place in one pass over its dataset."""
+
+    def __init__(self, reader: Reader, info: WorkerInfo) -> None:
+        self._requests = requests = list[Any]()  # the reader takes one for each batch
+        self._answers = _answers(reader, info, (requests.pop() for _ in itertools.count()))
+
+    def answer(self, request: Any) -> bytes:
+        """The batch in a list, or an error. After an error or the end of a stream, the list is empty."""
+        self._requests[:] = [request]
+        return next(self._answers, pickle.dumps([]))
+
+
+def _answers(reader: Reader, info: WorkerInfo, requests: Iterator[Any]) -> Iterator[bytes]:
     try:
-        if prepare is not None:
-            prepare(info.id)
         for batch in reader.batches(requests):
             yield pickle.dumps([batch], pickle.HIGHEST_PROTOCOL)
     except Exception as error:
         yield _pickled(error, info)
-    for _ in itertools.chain([None], requests):  # the first is the request that found the end
-        yield pickle.dumps([])
 
 
 def _pickled(error: Exception, info: WorkerInfo) -> bytes:

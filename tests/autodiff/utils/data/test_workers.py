@@ -1,5 +1,9 @@
 """Worker processes: they read ahead, keep the order, report faults and leave nothing behind."""
 
+import copy
+import functools
+import gc
+import itertools
 import multiprocessing
 import os
 import random
@@ -138,3 +142,84 @@ def test_draws_before_the_first_batch_shuffle_alike_with_and_without_workers(ord
         return ad.rand(1).item(), listed(batches)
 
     assert seen(0) == seen(1)
+
+
+class Simulator(data.IterableDataset):
+    clock = 0
+
+    def __iter__(self):
+        for _ in range(2):
+            self.clock += 1
+            yield self.clock
+
+
+@pytest.fixture
+def persistent():
+    yield functools.partial(loader_of, persistent_workers=True)
+    gc.collect()  # a caught error's traceback may hold the loader
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_persistent_worker_keeps_its_simulator(context, persistent):
+    loader = persistent(Simulator(), num_workers=1, multiprocessing_context=context)
+    assert [listed(loader) for _ in range(3)] == [[[1, 2]], [[3, 4]], [[5, 6]]]
+    assert listed(copy.deepcopy(loader)) == [[1, 2]]
+
+
+def test_other_workers_start_from_the_loaders_dataset_each_time():
+    loader = loader_of(Simulator(), num_workers=1)
+    assert listed(loader) == listed(loader) == [[1, 2]]
+
+
+def test_persistent_workers_stop_with_the_loader_and_its_last_pass(persistent):
+    batches = iter(persistent(range(4)))
+    assert listed(batches) == [[0, 1], [2, 3]] and not multiprocessing.active_children()
+
+
+def test_persistent_workers_shuffle_and_draw_as_others_do(persistent):
+    def draws(make):
+        ad.manual_seed(3)
+        dataset = Computed(lambda i: np.array([i, ad.rand(()).item(), random.random(), np.random.rand()]))
+        loader = make(dataset, shuffle=True)
+        return [listed(loader) for _ in range(3)]
+
+    assert draws(persistent) == draws(loader_of)
+
+
+def test_a_persistent_worker_is_prepared_once_and_keeps_those_seeds(persistent):
+    loader = persistent(Computed(lambda i: random.random(), 2), num_workers=1, worker_init_fn=random.seed)
+    expected = random.Random(0)
+    assert listed(loader) + listed(loader) == [[expected.random() for _ in range(2)] for _ in range(2)]
+
+
+def test_passes_over_persistent_workers_may_be_dropped_or_overlap(persistent):
+    loader, whole = persistent(range(20)), [[n, n + 1] for n in range(0, 20, 2)]
+    assert next(iter(loader)).tolist() == whole[0]
+    held = iter(loader)
+    assert next(held).tolist() == whole[0] and listed(loader) == whole and listed(held) == whole[1:]
+
+
+def test_persistent_workers_outlive_an_error(persistent):
+    calls = itertools.count()
+    loader = persistent(Computed(lambda i: 6 // next(calls), 2), num_workers=1)
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    assert listed(loader) == [[6, 3]]
+
+
+def test_a_failed_preparation_fails_every_pass(persistent):
+    loader = persistent(range(4), worker_init_fn=lambda worker: 1 / 0)
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            list(loader)
+
+
+def test_persistent_workers_are_replaced_after_a_death_or_a_change(persistent):
+    loader = persistent(range(4))
+    assert listed(loader) == [[0, 1], [2, 3]]
+    multiprocessing.active_children()[0].kill()
+    with pytest.raises(RuntimeError, match="died"):
+        list(loader)
+    assert listed(loader) == [[0, 1], [2, 3]]
+    loader.collate_fn = sum
+    assert list(loader) == [1, 5]
