@@ -42,6 +42,19 @@ def reduce_array(array: np.ndarray, name: str = "SUM") -> None:
         job.communicator.Allreduce(job.mpi.IN_PLACE, piece, getattr(job.mpi, name))
 
 
+def _reduce_extreme(array: np.ndarray, name: str) -> None:
+    """MPI's own MAX and MIN of floats depend on the order of a NaN or of two zeros, which differs between ranks.
+
+    So the bits are compared, as integers in the order of the floats. A NaN gets the sign that makes it win.
+    """
+    array[np.isnan(array)] = np.copysign(np.nan, 1 if name == "MAX" else -1)
+    bits = array.view(f"i{array.itemsize}")
+    magnitude = np.iinfo(bits.dtype).max
+    bits[bits < 0] ^= magnitude
+    reduce_array(bits, name)
+    bits[bits < 0] ^= magnitude
+
+
 def _broadcast_array(array: np.ndarray, source: int) -> None:
     for piece in _pieces(array):
         world().communicator.Bcast(piece.view(np.uint8), source)
@@ -58,7 +71,10 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
     job.meet(f"all_reduce {op.name} of {tensor.layout}")
     wide = tensor.dtype.computed.numpy if tensor.is_floating_point() else np.int64
     array = np.array(tensor.numpy(force=True), wide, order="C")
-    reduce_array(array, "SUM" if op is ReduceOp.AVG else op.value)
+    if op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.is_floating_point():
+        _reduce_extreme(array.reshape(-1), op.value)
+    else:
+        reduce_array(array, "SUM" if op is ReduceOp.AVG else op.value)
     if op is ReduceOp.AVG:
         array /= job.size
     tensor.copy_(from_numpy(array).to(tensor.dtype))

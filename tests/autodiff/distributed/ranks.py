@@ -1,5 +1,6 @@
 """What the ranks of the tests' jobs run: `python -m` this module, with a function's name and its arguments."""
 
+import math
 import sys
 import warnings
 
@@ -54,6 +55,19 @@ def collectives():
         ad.compile(dist.all_reduce)(ad.ones(1))
     with pytest.raises(RuntimeError, match=r"rank 0 is at all_reduce SUM of float32\[1\]; rank 1 .*\[2\]"):
         dist.all_reduce(ad.ones(1 + rank))
+
+
+def extremes():
+    rank, nan, inf = dist.get_rank(), math.nan, math.inf
+    given = [[nan, 1, -nan, -inf, 0.0, -0.0, -2, -2, inf], [1, nan, 1, nan, -0.0, 0.0, -3, 3, -inf]][rank]
+    for op, expected in [
+        (dist.ReduceOp.MAX, "[nan, nan, nan, nan, 0.0, 0.0, -2.0, 3.0, inf]"),
+        (dist.ReduceOp.MIN, "[nan, nan, nan, nan, -0.0, -0.0, -3.0, -2.0, -inf]"),
+    ]:
+        for dtype in (ad.float16, ad.bfloat16, ad.float32, ad.float64):
+            dist.all_reduce(x := ad.tensor(given, dtype=dtype), op)
+            dist.all_reduce(one := ad.tensor(given[0], dtype=dtype), op)
+            assert str(x.tolist()) == expected and one.isnan()
 
 
 def resume(out):

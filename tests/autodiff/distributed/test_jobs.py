@@ -47,6 +47,10 @@ def test_collectives(launch):
     assert launch("collectives").stdout == ""
 
 
+def test_max_and_min_agree_on_nan_and_on_the_sign_of_zero(launch):
+    assert launch("extremes").stdout == ""
+
+
 def test_a_job_resumes_to_the_same_bits_and_only_rank_0_saves(launch, tmp_path):
     launch("resume", tmp_path)
     assert [path.name for path in (tmp_path / "broken").iterdir()] == ["0"]
