@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.distributed import launchers
 from autodiff.runtime import set_num_threads
 from dispatch import execute, registry, settings
 from dispatch.devices import Device
 from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
 
-_LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _CALL_BYTES, _JOIN_SECONDS = 96, 300
 _SPIN_SECONDS, _NAP_SECONDS, _LAST_WORDS_SECONDS = 0.01, 0.0005, 0.3
 
@@ -54,11 +54,11 @@ class MpiWorld(World):
         self.mpi = _started_mpi(seconds)
         self.communicator = self.mpi.COMM_WORLD.Dup()
         self.rank, self.size = self.communicator.Get_rank(), self.communicator.Get_size()
-        launched = int(os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or self.size)
+        launched = launchers.mpi_size() or self.size
         if launched != self.size:
             raise DistributedError(
                 f"the launcher started {launched} ranks but MPI sees {self.size}; "
-                "use the mpiexec of the MPI library that mpi4py loads"
+                "use the mpiexec of the MPI library that mpi4py loads, or the srun --mpi option that it was built for"
             )
         self._calls = np.zeros((self.size, _CALL_BYTES), np.uint8)
         atexit.register(self._leave)
@@ -141,9 +141,9 @@ def _report_and_end_job(*exception: Any) -> None:
 
 
 _world: World | None = None
-_launched_as = next((os.environ[name] for name in _LAUNCHER_VARIABLES if name in os.environ), None)
+_launched_as, _needs_mpi = launchers.mpi_rank(), launchers.needs_mpi()
 _process, _report = os.getpid(), sys.excepthook
-if _launched_as is not None:
+if _needs_mpi:
     sys.excepthook = _report_and_end_job
 
 
@@ -151,7 +151,8 @@ def world(seconds: float = _JOIN_SECONDS) -> World:
     """The job, joined on first use."""
     global _world
     if _world is None:
-        _world = World() if _launched_as is None else MpiWorld(seconds)
+        launchers.warn_if_unconnected()
+        _world = MpiWorld(seconds) if _needs_mpi else World()
     return _world
 
 
@@ -159,6 +160,8 @@ def init_process_group(backend: str | None = None, *, timeout: timedelta | None 
     """Join the job now, which first use would do anyway. It ends if some rank has not joined within `timeout`."""
     if backend not in (None, "mpi"):
         raise UnsupportedError(f"init_process_group: the only backend is 'mpi', not {backend!r}; launch with mpiexec")
+    if problem := launchers.unconnected():
+        raise DistributedError(f"init_process_group: {problem}")
     world(_JOIN_SECONDS if timeout is None else timeout.total_seconds())
 
 
@@ -174,7 +177,7 @@ def is_available() -> bool:
 
 def is_initialized() -> bool:
     """Whether this process has joined a job that a launcher started."""
-    return isinstance(_world, MpiWorld)
+    return _world is not None and _launched_as is not None
 
 
 def get_rank() -> int:

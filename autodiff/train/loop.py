@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+from autodiff.distributed.launchers import warn_if_unconnected
 from autodiff.distributed.sampler import DistributedSampler
 from autodiff.distributed.world import world
 from autodiff.nn.modules.module import Module
@@ -69,6 +70,7 @@ def fit(
         if count is not None or name == "epochs":
             positive(count, f"fit: {name}")
 
+    warn_if_unconnected()
     folder = None if out is None else Folder(out, dict(config or {}))
     goal = f"monitor={monitor!r} and mode={mode!r}"
     run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal)
