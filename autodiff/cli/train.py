@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,11 +16,13 @@ import numpy as np
 import autodiff as ad
 from autodiff import datasets, nn
 from autodiff.cli.models import MODELS
+from autodiff.train.checkpoints import LAST, located
 from autodiff.train.history import History, can_plot
 from dispatch.errors import ArgumentError
 from dispatch.registry import backend_for
 
 BATCH, TEST_BATCH, LEARNING_RATE = 64, 500, 3e-3
+WEIGHTS, CURVE = "model.safetensors", "loss.png"
 NAMED = {"digits": datasets.digits, "fashion-mnist": datasets.fashion_mnist}
 
 
@@ -34,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
     add("--epochs", type=_positive, metavar="N", help="default: 10 for digits, otherwise 3")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--batch-size", type=_positive, default=BATCH, metavar="N", help=f"for each rank; default: {BATCH}")
-    add("--out", type=Path, metavar="DIR", help="a folder for the weights, metrics, loss curve and checkpoint")
+    add("--out", metavar="DIR", help="a folder for the weights, metrics, loss curve and checkpoint")
     add("--resume", action="store_true", help="go on from the checkpoint in --out, if there is one")
     add("--json", action="store_true", help="end with the result as one line of JSON")
     parser.set_defaults(run=run)
@@ -61,17 +64,28 @@ def run(arguments: argparse.Namespace) -> None:
     if rank == 0:
         where = f"{device}" + f" and {ranks - 1} more rank{'s' * (ranks > 2)}" * (ranks > 1)
         print(f"Training the {arguments.model} on {count:,} images from {arguments.data}, on {where}", flush=True)
+    if arguments.out is not None:
+        arguments.out = located(arguments.out, arguments.resume)
+        if rank == 0 and not arguments.resume:
+            _remove_earlier_results(arguments.out)
     history = _fit(model, data, device, arguments)
     seconds, accuracy = time.perf_counter() - start, history["val_accuracy"][-1]
     if rank != 0:
         return
     if arguments.out is not None:
-        ad.save({name: x.cpu() for name, x in model.state_dict().items()}, arguments.out / "model.safetensors")
+        ad.save({name: x.cpu() for name, x in model.state_dict().items()}, arguments.out / WEIGHTS)
         if can_plot():
-            history.plot(arguments.out / "loss.png")
+            history.plot(arguments.out / CURVE)
     print(f"Accuracy {accuracy:.2%} on {len(data.test.labels):,} held-out images, in {seconds:.1f} s")
     if arguments.json:
         print(json.dumps({"device": str(device), "test_accuracy": accuracy, "seconds": round(seconds, 3)}))
+
+
+def _remove_earlier_results(out: Path) -> None:
+    """They would pass for this run's if it were cut short. Until it saves, the earlier checkpoint has those weights."""
+    if (out / LAST).is_file():
+        for name in (WEIGHTS, CURVE):
+            (out / name).unlink(missing_ok=True)
 
 
 def _device(names: str | None) -> ad.device:
@@ -87,9 +101,9 @@ def _device(names: str | None) -> ad.device:
 def _load(name: str) -> datasets.ImageSet:
     if name in NAMED:
         return NAMED[name]()
-    if not Path(name).is_dir():
+    if not os.path.isdir(folder := os.path.expanduser(name)):
         raise ArgumentError(f"{name!r} is not {', '.join(NAMED)} or a folder of IDX files")
-    return datasets.from_folder(name)
+    return datasets.from_folder(folder)
 
 
 def _checksum(data: datasets.ImageSet) -> str:

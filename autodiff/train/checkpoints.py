@@ -2,27 +2,51 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
 from autodiff.distributed.collectives import shared
 from autodiff.distributed.world import get_rank
 from autodiff.saving import load, save
-from autodiff.saving.atomic import remove_leftovers
+from autodiff.saving.atomic import remove_leftovers, replacing
 from autodiff.train.history import History
 from dispatch.errors import ArgumentError, FileFormatError
 
-LAST, BEST, METRICS = "last.safetensors", "best.safetensors", "metrics.csv"
+LAST, BEST, METRICS = FILES = "last.safetensors", "best.safetensors", "metrics.csv"
+
+
+def located(out: str | os.PathLike[str], resume: bool) -> Path:
+    """The folder that `out` names. Release 0.1 took a `~` literally, and a run that it left there goes on there."""
+    literal, path = Path(out).absolute(), Path(os.path.expanduser(out)).absolute()
+    if resume and os.path.exists(literal / LAST) and not os.path.exists(path / LAST):
+        warnings.warn(f"fit: resuming the run in {literal}; move that folder to {path}", stacklevel=3)
+        return literal
+    return path
 
 
 class Folder:
-    def __init__(self, path: str | os.PathLike[str], config: dict[str, Any]) -> None:
-        self.path, self._config, self._writes = Path(path), config, get_rank() == 0
-        if self._writes:
-            self.path.mkdir(parents=True, exist_ok=True)
-            for name in (LAST, BEST, METRICS):
-                remove_leftovers(self.path / name)
+    def __init__(self, path: Path, config: dict[str, Any]) -> None:
+        self.path, self._config, self._writes = path, config, get_rank() == 0
+        self.holds_this_run = False
+
+    def prepare(self) -> None:
+        """Make the folder and try a write, so that a fault shows before any training and not after an epoch of it."""
+        if not self._writes:
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        for path in (self.path / name for name in FILES):
+            if path.is_dir():
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+            remove_leftovers(path)
+        try:
+            with tempfile.TemporaryFile(dir=self.path) as file:
+                save({"config": self._config}, file)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write the run's files ({error.strerror})", str(self.path)) from None
 
     def last(self) -> dict[str, Any] | None:
         """The latest checkpoint, or None if the run never reached one."""
@@ -38,15 +62,27 @@ class Folder:
                     f"cannot resume from {path}: its {name} was {old!r} and is now {new!r}; "
                     "use the same settings, or another folder"
                 )
+        self.holds_this_run = True
         return saved
 
-    def save_last(self, state: dict[str, Any]) -> None:
+    def save(self, state: dict[str, Any], history: History) -> None:
+        """The checkpoint takes its place last, so that a run killed before that writes the other files again."""
         if self._writes:
-            save({**state, "config": self._config}, self.path / LAST)
+            with replacing(self.path / LAST) as file:
+                save({**state, "config": self._config}, file)
+                if not self.holds_this_run:
+                    self._remove_earlier_run()
+                if not state["step"]:
+                    self._save_epoch(history, state["model"])
+        self.holds_this_run = True
 
-    def save_epoch(self, history: History, weights: dict[str, Any]) -> None:
-        """Done before the checkpoint, so that a run killed in between does it again."""
-        if self._writes:
-            if history.best_epoch == len(history):
-                save(weights, self.path / BEST)
-            history.to_csv(self.path / METRICS)
+    def _remove_earlier_run(self) -> None:
+        """Its checkpoint goes first, so that it is never resumed beside this run's files."""
+        for path in (self.path / name for name in FILES):
+            if path.is_file():
+                path.resolve().unlink()  # a link stays, and is written through
+
+    def _save_epoch(self, history: History, weights: dict[str, Any]) -> None:
+        if history.best_epoch == len(history):
+            save(weights, self.path / BEST)
+        history.to_csv(self.path / METRICS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import importlib.util
 import io
+import math
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,19 +29,20 @@ class History:
     stopped_early: bool = False
 
     def __getitem__(self, name: str) -> list[float]:
-        return [row[name] for row in self.rows]
+        known = any(name in row for row in self.rows)  # a run may be resumed with other metrics
+        return [row.get(name, math.nan) if known else row[name] for row in self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def keys(self) -> list[str]:
         """The names of the columns, so that `dict(history)` has them all."""
-        return list(self.rows[0]) if self.rows else []
+        return list(dict.fromkeys(name for row in self.rows for name in row))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the rows under a line of their names."""
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(dict.fromkeys(name for row in self.rows for name in row)))
+        writer = csv.DictWriter(text, self.keys())
         writer.writeheader()
         writer.writerows(self.rows)
         with replacing(path) as file:

@@ -17,9 +17,10 @@ from autodiff.distributed.world import world
 from autodiff.nn.modules.module import Module
 from autodiff.optim.lr_scheduler import ReduceLROnPlateau
 from autodiff.optim.optimizer import Optimizer
-from autodiff.train.checkpoints import Folder
+from autodiff.train.checkpoints import Folder, located
 from autodiff.train.history import History
 from autodiff.train.randomness import parts_of
+from autodiff.train.recipe import Recipe
 from autodiff.train.run import Run, require
 from autodiff.train.steps import Measure, Steps
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
@@ -71,13 +72,16 @@ def fit(
             positive(count, f"fit: {name}")
 
     warn_if_unconnected()
-    folder = None if out is None else Folder(out, dict(config or {}))
+    folder = None if out is None else Folder(located(out, resume), dict(config or {}))
     goal = f"monitor={monitor!r} and mode={mode!r}"
-    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal)
+    recipe = Recipe(model, optimizer, scheduler, schedule_every, train_loader)
+    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal, recipe)
     run.start(folder.last() if folder and resume else None)
     history = run.history
     # The patience may differ from the saved run's. An epoch that was begun is finished in any case.
     history.stopped_early = not run.step and _out_of_patience(history, patience)
+    if folder and len(history) < epochs and not history.stopped_early:
+        folder.prepare()
     _warn_of_shared_data(run.loaders)
     with _mode_switch(model) as set_mode, _unpadded(run.loaders), _bar(train_loader, epochs, run, progress) as bar:
         while len(history) < epochs and not history.stopped_early:
@@ -94,7 +98,7 @@ def fit(
                 scheduler.step(row[monitor])
             elif scheduler is not None and schedule_every == "epoch":
                 scheduler.step()
-            run.end_epoch()
+            run.end_epoch(last=len(history) == epochs or history.stopped_early)
     return history
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,13 +14,16 @@ from autodiff.distributed.world import world
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
-from autodiff.train.checkpoints import Folder
+from autodiff.train.checkpoints import LAST, Folder
+from autodiff.train.divergence import diverged, had_diverged, non_finite
 from autodiff.train.history import History
 from autodiff.train.randomness import Randomness, parts_of, separate
+from autodiff.train.recipe import Recipe, pass_over
 from autodiff.train.steps import Steps
 from dispatch.errors import ArgumentError
 
 _SECONDS_BETWEEN_READS = 0.25
+_STEPS_BETWEEN_CHECKS = 256  # a count and not a time, so that all ranks stop at the same step
 
 
 def require(holds: bool, problem: str) -> None:
@@ -60,9 +62,11 @@ class Run:
         val_loader: Any,
         folder: Folder | None,
         goal: str,
+        recipe: Recipe,
     ) -> None:
         self.model, self.optimizer, self.steps, self.folder = model, optimizer, steps, folder
         self.goal = goal  # what makes an epoch the best
+        self.recipe = recipe
         self.outside = _OutsideParameters(model, optimizer)
         self.holders: dict[str, Any] = {"outside": self.outside, "model": model, "optimizer": optimizer}
         self.holders |= {} if scheduler is None else {"scheduler": scheduler}
@@ -71,22 +75,29 @@ class Run:
         self.shown: dict[str, str] = {}
         self._randomness = Randomness(self.loaders)
         self._epoch_random: Any = None  # as it was when this epoch began
+        self._non_finite: dict[str, int] = {}  # when this call began
 
     def start(self, saved: dict[str, Any] | None) -> None:
-        job = world()
         if saved is None:
             broadcast_state(*self.holders.values())
-            separate(job.rank)
-            return
-        ranks = len(saved["random"])
+            separate(world().rank)
+        else:
+            self._resume(saved)
+        self._non_finite = non_finite(self._weights())
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        job, ranks = world(), len(saved["random"])
         require(("scheduler" in saved) == ("scheduler" in self.holders), "resume with the scheduler that was saved")
         require(ranks == job.size or not saved["step"], f"the checkpoint is from mid-epoch, so it needs {ranks} ranks")
         # The weights of earlier epochs are gone, so another best one cannot be picked.
         require(saved["goal"] == self.goal, f"resume with {saved['goal']}, which chose the checkpoint's best epoch")
+        require(not had_diverged(saved), "the checkpoint's loss and weights are NaN; start a run from best.safetensors")
+        changes = self.recipe.resume(saved)
         for name, holder in self.holders.items():
             holder.load_state_dict(saved[name])
+        self.recipe.apply(changes)
         self.history, self.step = History(**saved["history"]), saved["step"]
-        self.steps.set_totals(saved["totals"])
+        self.steps.set_totals(saved["totals"], self.step)
         self._epoch_random, now = saved["random"][job.rank if job.rank < ranks else 0]
         self._randomness.set(now)
         separate(0 if job.rank < ranks else job.rank)
@@ -103,8 +114,7 @@ class Run:
             self._epoch_random = now
         batches = iter(self.loaders[0])
         if self.step and now:
-            for _ in itertools.islice(batches, self.step):
-                pass
+            pass_over(batches, self.step, self.steps.totals[1])
             self._randomness.set(now)
         return batches if world().size == 1 else in_lockstep(batches)
 
@@ -118,17 +128,40 @@ class Run:
                 scheduler.step()
             self.step += 1
             if checkpoint_every and self.step % checkpoint_every == 0:
+                self._check_loss()
                 self._align()
+                self._check_weights(len(self.history) + 1)
                 self._checkpoint()
+            elif self.step % _STEPS_BETWEEN_CHECKS == 0:
+                self._check_loss()
             if not bar.disable and clock() - shown_at > _SECONDS_BETWEEN_READS:
                 bar.set_postfix({**self.shown, "loss": f"{self.steps.mean_loss():.4g}"}, refresh=False)
                 bar.update(self.step - shown_step)
                 shown_at, shown_step = clock(), self.step
         require(self.step > 0, "the training loader gave no batches; an iterator can be used only once")
         bar.update(self.step - shown_step)
+        self._check_loss()
         self._align()
         loss = gathered(self.steps.mean_loss())[0]  # rank 0's, so that all decide alike when to stop
         return {"epoch": len(self.history) + 1, "loss": loss, "lr": float(self.optimizer.param_groups[0]["lr"])}
+
+    def _check_loss(self) -> None:
+        if (finite := self.steps.finite_steps.item()) < self.step:
+            where = f"step {finite + 1} of epoch {len(self.history) + 1}"
+            raise diverged(f"the loss became NaN or infinite at {where}", self._kept())
+
+    def _check_weights(self, epoch: int) -> None:
+        """A finite loss can have a NaN gradient, which the loss shows only at the next step."""
+        for name, count in non_finite(self._weights()).items():
+            if count > self._non_finite.get(name, 0):
+                raise diverged(f"{name} became NaN or infinite by step {self.step} of epoch {epoch}", self._kept())
+
+    def _weights(self) -> dict[str, Any]:
+        outside = {f"parameter {n} outside the model": p for n, p in enumerate(self.outside.state_dict())}
+        return {**self.model.state_dict(), **outside}
+
+    def _kept(self) -> str | None:
+        return str(self.folder.path / LAST) if self.folder and self.folder.holds_this_run else None
 
     def _align(self) -> None:
         """Ranks drift apart in batch norm's statistics, and by rounding if their backends differ."""
@@ -138,17 +171,18 @@ class Run:
             for tensor in trees.tensors([self.model.state_dict(), self.outside.state_dict(), state]):
                 broadcast(tensor)
 
-    def end_epoch(self) -> None:
+    def end_epoch(self, last: bool) -> None:
+        if last or self.folder is not None:
+            self._check_weights(len(self.history))
         self.step = 0
-        self.steps.set_totals((0.0, 0.0))
+        self.steps.set_totals((0.0, 0.0), 0)
         if self.folder is not None:
-            self.folder.save_epoch(self.history, self.model.state_dict())
             self._checkpoint()
 
     def _checkpoint(self) -> None:
         assert self.folder is not None
         state = {name: holder.state_dict() for name, holder in self.holders.items()}
         state |= {"history": dataclasses.asdict(self.history), "step": self.step, "totals": self.steps.totals}
-        state["goal"] = self.goal
+        state |= {"goal": self.goal, "recipe": self.recipe.state_dict()}
         state["random"] = gathered((self._epoch_random if self.step else None, self._randomness.get()))
-        self.folder.save_last(state)
+        self.folder.save(state, self.history)

@@ -18,6 +18,7 @@ from autodiff.nn.utils import clip_grad_norm_
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
+from dispatch.dtypes import int32
 from dispatch.errors import ArgumentError, ShapeError
 
 Measure = Callable[[Any, Any], Tensor]
@@ -62,13 +63,16 @@ class Steps:
         device = next(model.parameters(), parameters[0]).device
         predict, measures = _predictor(model, prepare, device), (loss, *metrics.values())
         self.names = ["val_loss", *(f"val_{name}" for name in metrics)]
+        dtype = zeros(()).dtype.computed  # a sum in float16 would soon overflow, and pass for a divergence
         # Two tensors, since each write to a part of one would cost the step a kernel.
-        self.totals = loss_total, sample_total = zeros((), device=device), zeros((), device=device)
-        dtype = loss_total.dtype
+        self.totals = loss_total, sample_total = tuple(zeros((), dtype=dtype, device=device) for _ in range(2))
+        # A sum that is not finite stays so. Counting on the device finds the step without a read at each one.
+        self.finite_steps = finite_steps = zeros((), dtype=int32, device=device)
 
         def before_update(value: Tensor, samples: Any) -> None:
             loss_total.add_(value.to(device, dtype).reshape(()) * samples)
             sample_total.add_(samples)
+            finite_steps.add_(loss_total.isfinite())
             if max_grad_norm is not None:
                 clip_grad_norm_(parameters, max_grad_norm)
 
@@ -84,8 +88,9 @@ class Steps:
         )
         self._validate = compiled(validation_step, disable=not compile)
 
-    def set_totals(self, values: Iterable[Tensor | float]) -> None:
-        """The sum of the epoch's losses, each times its samples, and the count of those samples."""
+    def set_totals(self, values: Iterable[Tensor | float], steps: int) -> None:
+        """The sum of the epoch's losses, each times its samples, and the count of those samples, after `steps`."""
+        self.finite_steps.fill_(steps)
         for total, value in zip(self.totals, values):
             total.copy_(as_tensor(value))
 

@@ -109,3 +109,20 @@ def test_resume_refuses_other_data_of_the_same_shape(name, tmp_path, capsys):
     path.write_bytes(contents[:-1] + bytes([not contents[-1]]))
     assert main(["train", *arguments]) == 1
     assert "its data's checksum was" in capsys.readouterr().err
+
+
+def test_a_tilde_is_the_home_folder_and_a_new_run_leaves_no_earlier_results(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "data")
+    arguments = ["~/data", "--model", "mlp", "--device", "cpu", "--epochs", "1", "--out=~/run"]
+    trained(capsys, *arguments)
+    assert (tmp_path / "run/model.safetensors").exists() and not (tmp_path / "~").exists()
+    monkeypatch.setattr(train, "LEARNING_RATE", 1e30)
+    assert main(["train", *arguments, "--batch-size", "2"]) == 1
+    assert "NaN or infinite at step 2 of epoch 1" in capsys.readouterr().err.splitlines()[-1]
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+        "last.safetensors",
+        "best.safetensors",
+        "metrics.csv",
+    }

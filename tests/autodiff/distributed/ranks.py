@@ -80,6 +80,14 @@ def resume(out):
     assert job.bits(*job.train(folder, seed=1, resume=True, checkpoint_every=1)) == unbroken
 
 
+def diverge(out):
+    """Only rank 1 meets the NaN, and both must stop."""
+    model = nn.Linear(1, 1)
+    batches = [(ad.ones(1, 1), ad.full((1, 1), y)) for y in (1.0, math.nan if dist.get_rank() else 1.0, 1.0)]
+    with pytest.raises(ad.GradientError, match="at step 2 of epoch 1"):
+        ad.train.fit(model, F.mse_loss, ad.optim.SGD(model.parameters()), batches, out=out, checkpoint_every=1)
+
+
 def tempered():
     dist.all_gather_object(seen := [None, None], job.tempered(seed=dist.get_rank()))
     assert seen[0] == seen[1]

@@ -71,6 +71,11 @@ def test_a_rank_that_fails_ends_the_job(how, message, launch):
     assert message in result.stdout + result.stderr
 
 
+def test_a_nan_on_one_rank_stops_them_all(launch, tmp_path):
+    launch("diverge", tmp_path)
+    assert ad.load(tmp_path / "last.safetensors")["step"] == 1
+
+
 def test_the_command(launch, tmp_path, capsys):
     arguments = ["train", "--model", "mlp", "--device", "cpu", "--epochs", "1", "--json"]
     lines = launch(*arguments, "--batch-size", 32, "--out", tmp_path, module="autodiff").stdout.splitlines()

@@ -60,7 +60,7 @@ def test_the_best_can_be_the_highest_and_is_never_nan():
     assert (
         fit(*line(), *[towards(1.0)] * 2, epochs=3, metrics=metrics, monitor="val_height", mode="max").best_epoch == 3
     )
-    history = fit(*line(), towards(math.nan), epochs=5, patience=2)
+    history = fit(*line(), towards(1.0), towards(math.nan), epochs=5, patience=2)
     assert (len(history), history.best_epoch) == (2, None)
 
 

@@ -1,0 +1,180 @@
+"""What makes a run the one that wrote a checkpoint: its optimizer, its schedule and, in mid-epoch, its batches."""
+
+from __future__ import annotations
+
+import itertools
+import reprlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autodiff import trees
+from autodiff.distributed.collectives import gathered
+from autodiff.distributed.gradients import samples_in
+from autodiff.distributed.sampler import DistributedSampler
+from autodiff.nn.modules.module import Module
+from autodiff.optim import lr_scheduler
+from autodiff.optim.built_in import BuiltInOptimizer
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
+from autodiff.train.randomness import parts_of
+from dispatch.errors import ArgumentError
+
+Groups = list[dict[str, Any]]
+
+_NOT_SETTINGS = {"params", "param_names", "foreach", "fused", "capturable"}
+_SET_BY_SCHEDULES = {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum"}
+# The parts of a built-in schedule's state that move as it is stepped. The rest are its settings.
+_MOVING = {"last_epoch", "_step_count", "_is_initial", "_last_lr", "T_cur", "T_i", "lr_lambdas", "_schedulers"}
+_MOVING |= {"best", "num_bad_epochs", "cooldown_counter", "min_lrs"}
+
+
+def _require_same(what: str, old: Any, new: Any) -> None:
+    if old != new:
+        raise ArgumentError(
+            f"fit: cannot resume, since {what} was {_shown(old)} and is now {_shown(new)}; use the same, "
+            "or start a run in another folder from the 'model' entry of last.safetensors"
+        )
+
+
+def _shown(value: Any) -> str:
+    brief = reprlib.Repr()
+    brief.maxstring = 200
+    return brief.repr(value)
+
+
+class Recipe:
+    """The run as `fit` was given it, before a checkpoint is loaded over it."""
+
+    def __init__(self, model: Module, optimizer: Optimizer, scheduler: Any, schedule_every: str, loader: Any) -> None:
+        self._optimizer, self._scheduler = optimizer, scheduler
+        names = {p: name for name, p in model.named_parameters()}
+        self._kinds = {
+            "the optimizer": type(optimizer).__name__,
+            "the list of its parameters": [[names.get(p) for p in group["params"]] for group in optimizer.param_groups],
+            "the scheduler": None if scheduler is None else type(scheduler).__name__,
+            "schedule_every": None if scheduler is None else schedule_every,
+        }
+        self._batches = _batching(loader)
+        self._first = _settings(optimizer.param_groups)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"kinds": self._kinds, "batches": self._batches, "first_settings": self._first}
+
+    def resume(self, saved: dict[str, Any]) -> Groups:
+        """Refuse another run's checkpoint. Gives the settings of each group that the caller has changed since."""
+        recipe = saved.get("recipe") or self._assumed(saved)
+        for what, old in recipe["kinds"].items():
+            _require_same(what, old, self._kinds[what])
+        for what, old in recipe["batches"].items() if saved["step"] else ():
+            _require_same(f"the checkpoint is from mid-epoch, and {what}", old, self._batches[what])
+        if self._scheduler is not None:
+            _require_same_schedule(self._scheduler, saved["scheduler"])
+        reached = _settings(saved["optimizer"].get("param_groups", ()))
+        changes = [dict(_changes(*each)) for each in zip(self._first, recipe["first_settings"], reached)]
+        self._first = [first | changed for first, changed in zip(recipe["first_settings"], changes)]
+        return changes
+
+    def _assumed(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Release 0.1 saved no recipe. The names of an optimizer's settings tell its class, and most never move."""
+        reached = _settings(saved["optimizer"].get("param_groups", ()))
+        for given, old in zip(self._first, reached):
+            if absent := sorted(given.keys() - old.keys()):
+                _require_same("the optimizer", f"one without {', '.join(absent)}", self._kinds["the optimizer"])
+        first = self._first
+        if isinstance(self._optimizer, BuiltInOptimizer):
+            moved = "scheduler" in saved or len({row["lr"] for row in saved["history"]["rows"]}) > 1
+            first = [old | ({"lr": given["lr"]} if moved else {}) for given, old in zip(self._first, reached)]
+        return {"kinds": {}, "batches": {}, "first_settings": first}
+
+    def apply(self, changes: Groups) -> None:
+        """Put the caller's changes over the loaded settings. A lower rate is how a run gets past a divergence."""
+        for number, (group, changed) in enumerate(zip(self._optimizer.param_groups, changes)):
+            for name, value in changed.items():
+                where = f"parameter group {number} goes on with {name}={value}"
+                warnings.warn(f"fit: {where}, in place of the checkpoint's {group[name]}", stacklevel=5)
+                group[name] = value
+
+
+def _settings(groups: Any) -> Groups:
+    """The plain values of each group. Anything else, such as an optimizer's own tensors, is state."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if getattr(value, "ndim", None) == 0 else value
+
+    def is_plain(value: Any) -> bool:
+        return all(isinstance(leaf, int | float | str | None) for leaf in trees.leaves(value))
+
+    copies = [
+        {name: trees.mapped(plain, group[name]) for name in group if name not in _NOT_SETTINGS} for group in groups
+    ]
+    return [{name: value for name, value in group.items() if is_plain(value)} for group in copies]
+
+
+def _changes(given: dict[str, Any], first: dict[str, Any], reached: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A setting is unchanged if it is as the run began, or as it ended, which an optimizer still in memory has."""
+    scheduled = {"lr"} if "initial_lr" in given else set()
+    scheduled |= {"momentum", "betas"} if "max_momentum" in given else set()
+    for name, value in given.items():
+        if name in scheduled or name not in first or name not in reached or value in (first[name], reached[name]):
+            continue
+        if name in _SET_BY_SCHEDULES or isinstance(value, bool):  # the saved state would not suit the new value
+            _require_same(f"the optimizer's {name}", first[name], value)
+        if name == "lr" or first[name] == reached[name]:  # what else moves is a count that the optimizer keeps
+            yield name, value
+
+
+def _require_same_schedule(scheduler: Any, saved: dict[str, Any]) -> None:
+    """Only of a built-in schedule is it known which values are settings."""
+    if type(scheduler) is not vars(lr_scheduler).get(type(scheduler).__name__):
+        return
+    given = scheduler.state_dict()
+    if given.keys() - _MOVING != saved.keys() - _MOVING:
+        _require_same(
+            "the scheduler", f"one with {', '.join(sorted(saved.keys() - _MOVING))}", type(scheduler).__name__
+        )
+    for name in sorted(given.keys() - _MOVING):
+        _require_same(f"the scheduler's {name}", saved[name], given[name])
+    for part, state in zip(getattr(scheduler, "_schedulers", ()), saved.get("_schedulers", ())):
+        _require_same_schedule(part, state)
+
+
+def _batching(loader: Any) -> dict[str, Any]:
+    """What decides which samples an epoch's first batches hold, as far as a loader shows it."""
+    parts = list(parts_of(loader))
+    sizes = [getattr(part, "batch_size", None) for part in parts]
+    try:
+        length = len(getattr(loader, "dataset", loader))
+    except (TypeError, NotImplementedError):
+        length = None
+    return {
+        "the batch size": next((size for size in sizes if isinstance(size, int)), None),
+        "the length of the data": length,
+        "the order of the samples": ", ".join(map(_order, parts[1:])),
+    }
+
+
+def _order(sampler: Any) -> str:
+    if isinstance(sampler, DistributedSampler):
+        return f"DistributedSampler(shuffle={sampler.shuffle}, seed={sampler.seed})"
+    return type(sampler).__name__ + " with its own generator" * (getattr(sampler, "generator", None) is not None)
+
+
+def pass_over(batches: Iterator[Any], steps: int, samples: Tensor) -> None:
+    """Read the batches of an epoch's first `steps`, which must hold the `samples` that all ranks trained on."""
+    own = [samples_in(batch) for batch in itertools.islice(batches, steps)]
+    sizes = [sum(step) for step in itertools.zip_longest(*gathered(own), fillvalue=0)]
+    trained = samples.numpy(force=True)
+    passed = np.cumsum([0, *sizes], dtype=trained.dtype)[-1]  # rounded as the device's count was
+    if len(sizes) == steps and passed == trained:
+        return
+    problem = (
+        f"fit: the checkpoint is from mid-epoch, after {int(trained)} samples in {steps} batches, "
+        f"but the loader now gives {sum(sizes)} in {len(sizes)}"
+    )
+    if len(sizes) < steps or len(set(sizes[:-1])) <= 1:
+        raise ArgumentError(f"{problem}; resume with the same data and batch size")
+    # Batches of varying size may come from a generator that is not restored, and could then never match.
+    warnings.warn(f"{problem}; this epoch may miss or repeat some", stacklevel=5)
