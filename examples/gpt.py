@@ -1,4 +1,4 @@
-"""A character-level GPT. It trains on any text file, then samples from what it learned.
+"""A character-level GPT. It trains on any UTF-8 text file, then samples from what it learned.
 
 python examples/gpt.py input.txt --steps 2000
 """
@@ -51,7 +51,13 @@ for name, default in {
     parser.add_argument(f"--{name}", type=int, default=default)
 args = parser.parse_args()
 
-text = args.file.read_text(encoding="utf-8", errors="replace")
+try:
+    text = args.file.read_text(encoding="utf-8-sig")  # which drops a byte-order mark
+except UnicodeDecodeError as error:
+    line, byte = error.object[: error.start].count(b"\n") + 1, error.object[error.start]
+    parser.error(f"{args.file} is not UTF-8 text: line {line} has the byte {byte:#04x}; save it again as UTF-8")
+except OSError as error:
+    parser.error(f"cannot read {args.file}: {error.strerror}")
 if len(text) <= args.context:
     parser.error(f"the text must be longer than the context, {args.context} characters")
 alphabet = sorted(set(text))

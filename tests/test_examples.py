@@ -36,6 +36,29 @@ def test_gpt_samples_the_characters_of_its_text(run, tmp_path):
     assert len(sample) == 30 and set(sample) <= set(TEXT)
 
 
+def test_gpt_learns_the_same_from_text_that_windows_saved(run, tmp_path):
+    sizes = "--steps 60 --batch 8 --context 8 --width 16 --heads 2 --layers 1 --sample 30"
+    (clean := tmp_path / "clean.txt").write_text(f"{TEXT}\n", encoding="utf-8")
+    (marked := tmp_path / "marked.txt").write_text(f"{TEXT}\n", encoding="utf-8-sig", newline="\r\n")
+    assert run("gpt.py", str(marked), *sizes.split()) == run("gpt.py", str(clean), *sizes.split())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"), [("latin-1", "line 2 has the byte 0xe7"), ("utf-16", "line 1 has the byte 0xff")]
+)
+def test_gpt_refuses_text_that_is_not_utf_8(run, encoding, cause, tmp_path, capsys):
+    (file := tmp_path / "text.txt").write_text(f"Title\n{TEXT}", encoding=encoding)
+    with pytest.raises(SystemExit):
+        run("gpt.py", str(file))
+    assert f"text.txt is not UTF-8 text: {cause}" in capsys.readouterr().err
+
+
+def test_gpt_names_a_missing_file(run, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        run("gpt.py", str(tmp_path / "absent.txt"))
+    assert re.search("cannot read .*absent.txt: No such file", capsys.readouterr().err)
+
+
 def test_vae_draws_digits(run):
     picture = run("vae.py", "--steps", "60")
     assert len(picture.splitlines()) == 8 and {"*", " "} <= set(picture)
