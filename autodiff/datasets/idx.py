@@ -59,15 +59,32 @@ def _labelled(folder: Path, part: str) -> LabelledImages:
 
 
 def _read(folder: Path, part: str, contents: str, ndim: int) -> np.ndarray:
-    pattern = rf"(?!\.)(.*[-_.])?({part.replace('t10k', 't10k|test')})[-_.]{contents}([-_.].*)?"
-    found = sorted(path for path in folder.iterdir() if path.is_file() and re.fullmatch(pattern, path.name))
-    if not found:
-        raise FileFormatError(f"{folder} has no file named like {part}-{contents}-idx{ndim}-ubyte, gzipped or not")
-    if len({path.name.removesuffix(".gz") for path in found}) > 1:
-        raise FileFormatError(f"{folder} has more than one {part}-{contents} file: {', '.join(p.name for p in found)}")
-    array = read_idx(found[0])
+    path = _find(folder, part, contents, ndim)
+    array = read_idx(path)
     if array.ndim != ndim:
-        raise FileFormatError(
-            f"{found[0]} does not hold {contents}: its shape is {array.shape}, not {ndim}-dimensional"
-        )
+        raise FileFormatError(f"{path} does not hold {contents}: its shape is {array.shape}, not {ndim}-dimensional")
     return array
+
+
+def _find(folder: Path, part: str, contents: str, ndim: int) -> Path:
+    """The usual name wins over the backups, checksums and download marks whose names extend it."""
+    stem = rf"(?!\.)(.*[-_.])?({part.replace('t10k', 't10k|test')})[-_.]{contents}"
+    alike = sorted(
+        path for path in folder.iterdir() if path.is_file() and re.fullmatch(rf"{stem}([-_.].*)?", path.name)
+    )
+    usual = [path for path in alike if re.fullmatch(rf"{stem}[-_.]idx\d[-_.]ubyte(\.gz)?", path.name)]
+    found = usual or list(filter(_may_be_idx, alike))
+    if not found:
+        others = "".join(f"; {path.name} is not an IDX file" for path in alike)
+        raise FileFormatError(
+            f"{folder} has no file named like {part}-{contents}-idx{ndim}-ubyte, gzipped or not{others}"
+        )
+    # MNIST's archives hold names with a dot before `idx`, which some unpackers use.
+    if len({path.name.removesuffix(".gz").replace(".idx", "-idx") for path in found}) > 1:
+        raise FileFormatError(f"{folder} has more than one {part}-{contents} file: {', '.join(p.name for p in found)}")
+    return found[0]
+
+
+def _may_be_idx(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3).startswith((_GZIP, _UNSIGNED_BYTES))

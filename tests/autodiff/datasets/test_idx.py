@@ -27,6 +27,36 @@ def test_other_usual_names_and_both_forms_at_once(tmp_path):
     assert len(datasets.from_folder(tmp_path).test.labels) == 30
 
 
+@pytest.mark.parametrize("zipped", [False, True])
+def test_stray_files_are_passed_over(tmp_path, zipped):
+    images, _ = write_folder(tmp_path, zipped)
+    for path in list(tmp_path.iterdir()):
+        for stray in ("{}:Zone.Identifier", "{}\uf03aZone.Identifier", "{}.md5", "._{}"):
+            path.with_name(stray.format(path.name)).write_text("[ZoneTransfer]")
+        for copy in ("{}.part", "{}.bak", "{}~", "{} (1)"):
+            path.with_name(copy.format(path.name)).write_bytes(path.read_bytes()[:20])
+    (tmp_path / "train-labels.csv").write_text("0,1,2")
+    np.testing.assert_array_equal(datasets.from_folder(tmp_path).train.images, images)
+
+
+def test_an_unusual_name_is_told_from_strays_by_its_contents(tmp_path):
+    images, _ = write_folder(tmp_path)
+    real = (tmp_path / "train-images-idx3-ubyte").rename(tmp_path / "train_images.idx")
+    (tmp_path / "train_images.idx.md5").write_text("0123")
+    np.testing.assert_array_equal(datasets.from_folder(tmp_path).train.images, images)
+    real.unlink()
+    with pytest.raises(ad.FileFormatError, match=r"no file named like train-images.*idx\.md5 is not an IDX file"):
+        datasets.from_folder(tmp_path)
+
+
+def test_archives_beside_what_was_unpacked_under_their_inner_names(tmp_path):
+    images, _ = write_folder(tmp_path)
+    for path in list(tmp_path.iterdir()):
+        path.rename(tmp_path / path.name.replace("-idx", ".idx"))
+    write_folder(tmp_path, zipped=True)
+    np.testing.assert_array_equal(datasets.from_folder(tmp_path).train.images, images)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
