@@ -7,9 +7,11 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-from autodiff.saving import container, nesting, pytorch
+from autodiff.saving import container, pytorch
 from autodiff.saving.atomic import replacing
+from autodiff.saving.flattening import flattened
 from autodiff.saving.placing import MapLocationFailed, placer
+from autodiff.saving.rebuilding import rebuilt
 from dispatch import execute
 from dispatch.errors import ArgumentError, DeviceUnavailableError, FileFormatError, UnsupportedError
 
@@ -23,7 +25,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeEr
 def save(obj: Any, f: File) -> None:
     """Write nested tensors, arrays and plain values to a path or a binary file. A path is replaced atomically."""
     execute.refuse_capture("save", "save between calls")
-    metadata, values = nesting.flattened(obj)
+    metadata, values = flattened(obj)
     if isinstance(f, str | os.PathLike):
         with replacing(f) as file:
             container.write(file, values, metadata)
@@ -48,7 +50,7 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None,
             return pytorch.read(data, place)
         metadata, arrays = container.read(data)
         del data
-        return nesting.rebuilt(metadata, arrays, place)
+        return rebuilt(metadata, arrays, place)
     except MapLocationFailed as failure:
         users_error = failure.error
     except FileFormatError as error:

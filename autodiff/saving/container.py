@@ -10,9 +10,10 @@ import safetensors
 
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import bfloat16
-from dispatch.errors import FileFormatError
+from dispatch.errors import ArgumentError, FileFormatError
 
 METADATA = "__metadata__"
+HEADER_LIMIT = 100_000_000  # bytes; the `safetensors` package refuses more
 DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -26,18 +27,36 @@ def _stored_as(name: str) -> np.dtype[Any]:
     return bfloat16.numpy if name == "bfloat16" else np.dtype(np.dtype(name).newbyteorder("<").str)
 
 
-def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> None:
-    """Write tensors and arrays one at a time. The `safetensors` package would hold them all on the host, twice."""
-    ordered = sorted(values.items(), key=lambda item: -item[1].itemsize)  # which leaves each one aligned
+def fits(values: dict[str, Any], metadata: dict[str, str]) -> bool:
+    """Whether `write` can take these, which it cannot if readers would refuse their header."""
+    return len(_encoded_header(values, metadata)) <= HEADER_LIMIT
+
+
+def _widest_first(values: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The order that leaves each one aligned."""
+    return sorted(values.items(), key=lambda item: -item[1].itemsize)
+
+
+def _encoded_header(values: dict[str, Any], metadata: dict[str, str]) -> bytes:
     header: dict[str, Any] = {METADATA: metadata}
     end = 0
-    for name, value in ordered:
+    for name, value in _widest_first(values):
         start, end = end, end + value.nbytes
         header[name] = {"dtype": CODES[value.dtype.name], "shape": list(value.shape), "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    return text + b" " * (-len(text) % 8)
+
+
+def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> None:
+    """Write tensors and arrays one at a time. The `safetensors` package would hold them all on the host, twice."""
+    text = _encoded_header(values, metadata)
+    if len(text) > HEADER_LIMIT:
+        raise ArgumentError(
+            f"cannot save {len(values):,} tensors: their header takes {len(text):,} bytes, and safetensors allows "
+            f"{HEADER_LIMIT:,}; stack small tensors into larger ones, shorten their keys, or use several files"
+        )
     _write_all(file, len(text).to_bytes(8, "little") + text)
-    for _, value in ordered:
+    for _, value in _widest_first(values):
         array = value.numpy(force=True) if isinstance(value, Tensor) else value
         _write_all(file, np.ascontiguousarray(array, _stored_as(array.dtype.name)).reshape(-1).view(np.uint8))
 

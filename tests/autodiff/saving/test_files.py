@@ -1,6 +1,5 @@
 """What `save` writes, `load` gives back; and a bad file says what is wrong with it."""
 
-import argparse
 import io
 import json
 import math
@@ -37,10 +36,13 @@ def assert_same(actual, expected):
     if isinstance(expected, ad.Tensor):
         assert (actual.device, repr(actual.autodiff)) == (expected.device, repr(expected.autodiff))
         assert_same(actual.numpy(force=True), expected.numpy(force=True))
+    elif isinstance(expected, np.ndarray) and expected.dtype.hasobject:
+        assert (actual.dtype, actual.shape, actual.tolist()) == (expected.dtype, expected.shape, expected.tolist())
     elif isinstance(expected, np.ndarray):
         assert (actual.dtype, actual.shape, actual.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
     elif isinstance(expected, dict):
         assert_same(list(actual.items()), list(expected.items()))
+        assert getattr(actual, "default_factory", None) is getattr(expected, "default_factory", None)
     elif isinstance(expected, list | tuple):
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair)
@@ -66,6 +68,10 @@ def test_a_round_trip_through_a_path_and_through_a_file(tmp_path):
 
 def test_format_1_stays_readable():
     assert_same(ad.load(FILES / "format1.safetensors"), sample())
+
+
+def test_what_format_1_can_hold_is_written_as_it_always_was():
+    assert saved(sample()) == (FILES / "format1.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -142,14 +148,22 @@ def test_training_state_goes_on_as_if_unbroken():
     assert_same(advance(*second), expected)
 
 
+class FrozenDict(dict):
+    def __hash__(self):
+        return 0
+
+
 def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     ad.save(1, path := tmp_path / "a")
     (loop := []).append(loop)
     for value, message in [
         (nn.Linear(1, 1), r"a Linear, .*state_dict\(\)"),
-        ({"a": [argparse.Namespace()]}, r"Namespace at \['a'\]\[0\].*vars\(\)"),
+        ({"a": [object()]}, r"object at \['a'\]\[0\].*vars\(\)"),
         (ad.Generator(), "get_state"),
-        (np.array(["a"]), "ndarray of <U1"),
+        (np.zeros(1, "M8[s]"), "ndarray of datetime64"),
+        (np.array([print]), "a builtin_function"),
+        ({"a": {(1, FrozenDict()): 2}}, r"FrozenDict as a key at \['a'\]"),
+        ({FrozenDict()}, "FrozenDict as a key"),
         (loop, "hold itself"),
     ]:
         with pytest.raises(ad.DTypeError, match=message):
@@ -176,7 +190,7 @@ def with_header(header):
         (b"<!DOCTYPE html><html>", "neither safetensors nor"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"\x80\x02\x8a\x0alegacy file", "pickle"),
-        (with_header({"__metadata__": {"autodiff.format": "2"}}), "format 2, which is newer"),
+        (with_header({"__metadata__": {"autodiff.format": "3"}}), "format 3, which is newer"),
         (with_header({"__metadata__": {"autodiff.format": "1", "autodiff.tree": '{"array": "x"}'}}), "damaged"),
         (with_header({"x": {"dtype": "C64", "shape": [0], "data_offsets": [0, 0]}}), "C64"),
     ],
@@ -188,7 +202,7 @@ def test_a_bad_file_is_named_with_the_cause(data, cause, tmp_path):
         ad.load(tmp_path / "bad.bin")
 
 
-@pytest.mark.parametrize("name", ["format1.safetensors", "checkpoint.pt"])
+@pytest.mark.parametrize("name", ["format1.safetensors", "format2.safetensors", "checkpoint.pt"])
 def test_damage_anywhere_gives_a_value_or_our_error(name):
     whole, random, refused = (FILES / name).read_bytes(), np.random.default_rng(0), 0
     for place in random.integers(len(whole), size=300):
