@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors
 
+from autodiff.saving import foreign
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import bfloat16
 from dispatch.errors import ArgumentError, FileFormatError
@@ -87,12 +88,8 @@ def read(data: bytes) -> tuple[dict[str, str], dict[str, np.ndarray]]:
 def _header(data: bytes) -> dict[str, Any]:
     if len(data) < 9:
         raise FileFormatError(f"it is truncated, or empty: it has only {len(data)} bytes")
-    if data.startswith(b"version https://git-lfs"):
-        raise FileFormatError("it is a Git LFS pointer; fetch the real file with `git lfs pull`")
     if data[8:9] != b"{":
-        if data[0] == 0x80:
-            raise FileFormatError("it is a pickle, or from PyTorch before 1.6; load it there and save it again")
-        raise FileFormatError(f"it is neither safetensors nor a PyTorch checkpoint; it starts with {data[:12]!r}")
+        raise FileFormatError(f"it is {foreign.described(data)}")
     needed = 8 + int.from_bytes(data[:8], "little")
     if needed <= len(data):
         header = json.loads(data[8:needed])

@@ -20,7 +20,7 @@ VERSION, TREE, TREE_TENSOR = "autodiff.format", "autodiff.tree", "autodiff.tree_
 def rebuilt(metadata: dict[str, str], arrays: dict[str, np.ndarray], place: Placer) -> Any:
     """The saved value. Another library's file gives a dict of its tensors."""
     if VERSION not in metadata:
-        return with_tied_names({name: place(array, "cpu") for name, array in arrays.items()}, metadata)
+        return with_tied_names(_tensors(arrays, place), metadata)
     if int(metadata[VERSION]) > FORMAT:
         raise FileFormatError(
             f"it is in format {metadata[VERSION]}, which is newer than this version's {FORMAT}; "
@@ -28,6 +28,15 @@ def rebuilt(metadata: dict[str, str], arrays: dict[str, np.ndarray], place: Plac
         )
     tree = arrays[metadata[TREE_TENSOR]].tobytes() if TREE_TENSOR in metadata else metadata[TREE]
     return json.loads(tree, object_hook=_Reader(arrays, place).value)
+
+
+def _tensors(arrays: dict[str, np.ndarray], place: Placer) -> dict[str, Tensor]:
+    for name, array in arrays.items():
+        if array.dtype.kind == "u" and array.itemsize > 1:
+            raise FileFormatError(
+                f"{name!r} has the dtype {array.dtype}, which no tensor has; read it with safetensors.numpy.load_file"
+            )
+    return {name: place(array, "cpu") for name, array in arrays.items()}
 
 
 def with_tied_names(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> dict[str, Tensor]:

@@ -1,8 +1,12 @@
 """What `save` writes, `load` gives back; and a bad file says what is wrong with it."""
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 import math
+import tarfile
 from collections import OrderedDict
 from pathlib import Path
 
@@ -175,6 +179,11 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     assert ad.load(path) == 1
 
 
+def written(write, *values):
+    write(file := io.BytesIO(), *values)
+    return file.getvalue()
+
+
 def with_header(header):
     text = json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text
@@ -190,11 +199,19 @@ def with_header(header):
         (b"<!DOCTYPE html><html>", "neither safetensors nor"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"\x80\x02\x8a\x0alegacy file", "pickle"),
+        (written(np.save, np.ones(3)), r"\.npy file.*numpy\.load"),
+        (written(np.savez, np.ones(3)), r"\.npz archive.*numpy\.load"),
+        (written(np.savez_compressed, np.ones(3)), r"\.npz archive.*numpy\.load"),
+        (gzip.compress(saved(1)), r"gzip\.open"),
+        (bz2.compress(saved(1)), r"bz2\.open"),
+        (lzma.compress(saved(1)), r"lzma\.open"),
+        (tarfile.TarInfo("model.pt").tobuf() + bytes(1024), "tar archive.*unpack"),
         (with_header({"__metadata__": {"autodiff.format": "3"}}), "format 3, which is newer"),
         (with_header({"__metadata__": {"autodiff.format": "1", "autodiff.tree": '{"array": "x"}'}}), "damaged"),
         (with_header({"x": {"dtype": "C64", "shape": [0], "data_offsets": [0, 0]}}), "C64"),
+        (safetensors.numpy.save({"x": np.ones(1, "u4")}), "'x' has the dtype uint32"),
     ],
-    ids=range(10),
+    ids=range(18),
 )
 def test_a_bad_file_is_named_with_the_cause(data, cause, tmp_path):
     (tmp_path / "bad.bin").write_bytes(data)
@@ -202,7 +219,22 @@ def test_a_bad_file_is_named_with_the_cause(data, cause, tmp_path):
         ad.load(tmp_path / "bad.bin")
 
 
-@pytest.mark.parametrize("name", ["format1.safetensors", "format2.safetensors", "checkpoint.pt"])
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+def test_the_remedy_for_a_compressed_file_works(library, tmp_path):
+    (path := tmp_path / "packed").write_bytes(library.compress(saved(sample())))
+    with library.open(path) as file:
+        assert_same(ad.load(file), sample())
+
+
+@pytest.mark.parametrize("start", [b"{", b" {", b"\x1f\x8b", b"\x80\x02"])
+def test_a_headers_length_is_not_taken_for_another_format(start):
+    length = int.from_bytes(start, "little")
+    assert ad.load(io.BytesIO(start.ljust(8, b"\0") + b"{}".ljust(length))) == {}
+
+
+@pytest.mark.parametrize(
+    "name", ["format1.safetensors", "format2.safetensors", "checkpoint.pt", "legacy.pt", "extras.pt"]
+)
 def test_damage_anywhere_gives_a_value_or_our_error(name):
     whole, random, refused = (FILES / name).read_bytes(), np.random.default_rng(0), 0
     for place in random.integers(len(whole), size=300):
