@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-from autodiff.saving import container, pytorch
+from autodiff.saving import container, pytorch, shards
 from autodiff.saving.atomic import replacing
 from autodiff.saving.flattening import flattened
 from autodiff.saving.placing import MapLocationFailed, placer
@@ -36,6 +36,7 @@ def save(obj: Any, f: File) -> None:
 def load(f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None) -> Any:
     """Read what `save` wrote, any safetensors file, or a PyTorch checkpoint.
 
+    For weights in several files, give the path of their `index.json`.
     `map_location` is a device, a dict from saved devices to new ones, or a function of a CPU tensor and its saved
     device. No file can run code, whatever `weights_only` says. `mmap` is a hint that changes nothing.
     """
@@ -43,14 +44,18 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None,
     if isinstance(f, str | os.PathLike):
         name, data = os.fspath(f), Path(f).read_bytes()
     else:
-        name, data = getattr(f, "name", "the file"), _binary(f, "read").read()
+        name, data = str(getattr(f, "name", "the file")), _binary(f, "read").read()
+    if shards.recognises(data):
+        return shards.read(data, name, lambda path: _decoded(path.read_bytes(), str(path), map_location))
+    return _decoded(data, name, map_location)
+
+
+def _decoded(data: bytes, name: str, map_location: Any) -> Any:
     place = placer(map_location, name)
     try:
         if pytorch.recognises(data):
             return pytorch.read(data, place)
-        metadata, arrays = container.read(data)
-        del data
-        return rebuilt(metadata, arrays, place)
+        return rebuilt(*container.read(data), place)
     except MapLocationFailed as failure:
         users_error = failure.error
     except FileFormatError as error:
