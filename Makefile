@@ -8,20 +8,24 @@ PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 PYTEST := $(PY) -m pytest -n 2
 PROBE := $(PY) tests/opencl_probe.py
+OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 
-.PHONY: train test test-torch test-long lint opencl-driver
+.PHONY: train test test-torch test-machines test-long lint opencl-driver
 
 train: $(VENV)/.base
 	$(PY) -m autodiff train $(ARGS)
 
 test: opencl-driver
-	$(PYTEST) --ignore=tests/torch_parity $(ARGS)
+	$(PYTEST) $(OWN_TESTS) $(ARGS)
 
 test-long: opencl-driver
-	AUTODIFF_TEST_PROFILE=long $(PYTEST) --ignore=tests/torch_parity $(ARGS)
+	AUTODIFF_TEST_PROFILE=long $(PYTEST) $(OWN_TESTS) $(ARGS)
 
 test-torch: $(VENV)/.torch
 	$(PYTEST) tests/torch_parity $(ARGS)
+
+test-machines: $(VENV)/.apart
+	$(PYTEST) tests/machines $(ARGS)
 
 lint: $(VENV)/.dev
 	$(PY) -m ruff check .
@@ -46,4 +50,10 @@ $(VENV)/.dev: $(VENV)/.base
 
 $(VENV)/.torch: $(VENV)/.dev
 	$(PIP) torch==2.13.0
+	@touch $@
+
+# What other machines have. Each gets a folder of its own, since it would change what the other tests see.
+$(VENV)/.apart: $(VENV)/.dev Makefile
+	rm -rf $(VENV)/apart
+	$(PIP) --target $(VENV)/apart/zig ziglang
 	@touch $@

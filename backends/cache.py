@@ -31,23 +31,42 @@ def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
     """What `build` gives. `identity` is all that it depends on: source, options, compiler and device."""
     if (home := folder()) is None:
         return build()
-    key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        entry = (home / key).read_bytes()
-        binary = entry[_DIGEST_BYTES:]
-        if entry[:_DIGEST_BYTES] == _digest(key, binary):  # loading a damaged binary can kill the process
-            with contextlib.suppress(OSError):
-                os.utime(home / key)
-            return binary
+    path = _path(home, identity)
+    if (binary := _read(path)) is not None:
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return binary
     binary = build()
     with contextlib.suppress(OSError):
-        _store(home / key, _digest(key, binary) + binary)
+        _store(path, binary + _digest(path, binary))
         _trim(home)
     return binary
 
 
-def _digest(key: str, binary: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + binary).digest()
+def entry(identity: Iterable[str]) -> Path:
+    """The file that holds a sound binary. Its digest comes last, so a library can be loaded where it lies."""
+    if (home := folder()) is None or _read(path := _path(home, identity)) is None:
+        raise FileNotFoundError("it is not in the kernel cache")
+    return path
+
+
+def _path(home: Path, identity: Iterable[str]) -> Path:
+    """With a suffix, since Windows adds one to a library's name that has none."""
+    return home / (hashlib.sha256("\0".join(identity).encode()).hexdigest() + ".bin")
+
+
+def _read(path: Path) -> bytes | None:
+    """None unless the entry is whole, since loading a damaged binary can kill the process."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    binary = stored[:-_DIGEST_BYTES]
+    return binary if stored[-_DIGEST_BYTES:] == _digest(path, binary) else None
+
+
+def _digest(path: Path, binary: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + binary).digest()
 
 
 def _store(path: Path, entry: bytes) -> None:
@@ -71,5 +90,6 @@ def _trim(home: Path) -> None:
     for _, size, path in sorted(entries):
         if excess <= 0:
             break
-        Path(path).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it is gone already, or Windows keeps it while it is loaded
+            os.unlink(path)
         excess -= size

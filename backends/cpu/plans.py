@@ -14,7 +14,7 @@ import numpy as np
 from backends.building import CompilerLog, Library, bound_kernels
 from backends.codegen.dialects import C, Machine
 from backends.codegen.source import program, render_launch
-from backends.cpu.toolchain import Toolchain, current
+from backends.cpu.toolchain import REMEDY, Toolchain, current
 from dispatch import primitives as P
 from dispatch import settings
 from dispatch.backend import RawLauncher
@@ -40,7 +40,7 @@ def source(launch: Launch) -> str:
 
 def _required() -> Toolchain:
     if (toolchain := current()) is None:
-        raise KernelError("this kernel needs a C compiler; install gcc or clang, or set CC to one")
+        raise KernelError(f"this kernel needs a C compiler. {REMEDY}")
     return toolchain
 
 
@@ -53,9 +53,16 @@ def _library(toolchain: Toolchain) -> Library:
     return Library(build, most_programs=8)
 
 
+def runtime_source() -> str:
+    return "".join(Path(__file__).with_name(name).read_text() for name in ("threads.h", "team.c"))
+
+
 @cache
 def _team(toolchain: Toolchain) -> Any:
-    replay = toolchain.load(Path(__file__).with_name("team.c").read_text()).replay
+    try:
+        replay = toolchain.load(runtime_source()).replay
+    except CompilerLog as log:
+        raise KernelError(f"the code that runs kernels failed to build with {toolchain.command[0]}:\n{log}") from None
     replay.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
     return replay
 
@@ -97,7 +104,7 @@ def raw_launcher(text: str, entry: str) -> RawLauncher:
     """The function is called once. It runs its own loops, so it has no blocks or threads."""
     try:
         function = _required().load(text)[entry]
-    except (CompilerLog, AttributeError, OSError) as log:
+    except (CompilerLog, AttributeError) as log:
         raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
 
     def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:

@@ -1,24 +1,19 @@
-// Replays a list of kernels on one team of threads.
+// Replays a list of kernels on one team of threads, which come from threads.h.
 //
 // A kernel's blocks are claimed one by one, so the caller never waits for a thread that has not started,
 // and results do not depend on who ran what. OpenMP is not used: its spinning threads fight OpenBLAS's,
 // it hangs after a fork, and not every compiler has it.
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdint.h>
-#include <sched.h>
-#include <time.h>
 
-enum { BLOCK_BITS = 12, SPIN_NANOSECONDS = 200000, STACK_BYTES = 8 << 20 };
+enum { BLOCK_BITS = 12, SPIN_NANOSECONDS = 200000 };
 
 struct step { void (*kernel)(int64_t block, void *const *pointers); void **pointers; int64_t blocks; };
 struct patch { char **pointer; int64_t position, byte_offset; };
 struct plan { struct step *steps; int64_t step_count; struct patch *patches; int64_t patch_count; int32_t *fault; };
 
-static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, bed = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+static mutex in_use = UNLOCKED, bed = UNLOCKED;
+static condition alarm_bell = UNAWAITED;
 static const struct step *current;
 static int workers;
 static _Atomic int team_size, sleepers;
@@ -38,12 +33,6 @@ static _Alignas(64) _Atomic uint64_t claimed[1 << BLOCK_BITS];
 #endif
 #define FLUSH_TO_ZERO 0x8000  // on x86 a denormal result can cost a hundred cycles, and decayed optimizer state is full of them
 
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
 // Each thread starts at its own share, which it had in the last kernel too, and then helps from the far end.
 static void take_blocks(uint64_t turn, int member) {
     int64_t blocks = turn & ((1 << BLOCK_BITS) - 1), size = atomic_load(&team_size);
@@ -60,47 +49,32 @@ static void take_blocks(uint64_t turn, int member) {
 }
 
 static uint64_t next_turn(uint64_t seen, int member) {
-    for (int64_t start = now(); member < atomic_load(&team_size) && now() - start < SPIN_NANOSECONDS;) {
+    for (int64_t start = nanoseconds(); member < atomic_load(&team_size) && nanoseconds() - start < SPIN_NANOSECONDS;) {
         for (int spin = 0; spin < 64; spin++) {
             if (atomic_load(&ticket) != seen) return atomic_load(&ticket);
             RELAX();
         }
     }
-    pthread_mutex_lock(&bed);
+    lock(&bed);
     atomic_fetch_add(&sleepers, 1);
-    while (atomic_load(&ticket) == seen) pthread_cond_wait(&alarm_bell, &bed);
+    while (atomic_load(&ticket) == seen) await(&alarm_bell, &bed);
     atomic_fetch_sub(&sleepers, 1);
-    pthread_mutex_unlock(&bed);
+    unlock(&bed);
     return atomic_load(&ticket);
 }
 
-static void *work(void *member) {
+static void work(intptr_t member) {
     SET_MODE(GET_MODE() | FLUSH_TO_ZERO);
-    for (uint64_t turn = 0;;) take_blocks(turn = next_turn(turn, (intptr_t)member), (intptr_t)member);
-    return 0;
+    for (uint64_t turn = 0;;) take_blocks(turn = next_turn(turn, member), member);
 }
 
+// A forked child has none of the workers, and one of them may have held a lock.
 static void forget_team(void) {
     workers = 0;
     sleepers = 0;
-    pthread_mutex_init(&in_use, 0);
-    pthread_mutex_init(&bed, 0);
-    pthread_cond_init(&alarm_bell, 0);
+    in_use = bed = (mutex)UNLOCKED;
+    alarm_bell = (condition)UNAWAITED;
     ticket = ((ticket >> BLOCK_BITS) + 1) << BLOCK_BITS;  // a turn with no blocks
-}
-
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_team); }
-
-static void hire(int threads) {
-    pthread_attr_t options;
-    sigset_t all, before;
-    pthread_attr_init(&options);
-    pthread_attr_setstacksize(&options, STACK_BYTES);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for Python's threads
-    for (pthread_t worker; workers + 1 < threads && !pthread_create(&worker, &options, work, (void *)(intptr_t)(workers + 1));) workers++;
-    pthread_sigmask(SIG_SETMASK, &before, 0);
-    pthread_attr_destroy(&options);
 }
 
 static void share(const struct step *step) {
@@ -109,13 +83,13 @@ static void share(const struct step *step) {
     atomic_store(&unfinished, step->blocks);
     atomic_store(&ticket, turn);
     if (atomic_load(&sleepers)) {
-        pthread_mutex_lock(&bed);
-        pthread_cond_broadcast(&alarm_bell);
-        pthread_mutex_unlock(&bed);
+        lock(&bed);
+        wake_all(&alarm_bell);
+        unlock(&bed);
     }
     take_blocks(turn, 0);
     for (int spin = 1; atomic_load(&unfinished); spin++) {
-        if (spin % 4096) RELAX(); else sched_yield();
+        if (spin % 4096) RELAX(); else give_way();
     }
 }
 
@@ -123,9 +97,9 @@ static void share(const struct step *step) {
 int32_t replay(const struct plan *plan, char *const *arrays, int header, int threads) {
     for (const struct patch *patch = plan->patches; patch < plan->patches + plan->patch_count; patch++)
         *patch->pointer = *(char **)(arrays[patch->position] + header) + patch->byte_offset;
-    int has_team = threads > 1 && !pthread_mutex_trylock(&in_use);  // if another thread has it, work alone
+    int has_team = threads > 1 && try_lock(&in_use);  // if another thread has it, work alone
     if (has_team) {
-        if (workers + 1 < threads) hire(threads);
+        while (workers + 1 < threads && start_worker(workers + 1)) workers++;
         atomic_store(&team_size, threads);
     }
     unsigned mode = GET_MODE();
@@ -135,7 +109,7 @@ int32_t replay(const struct plan *plan, char *const *arrays, int header, int thr
         else for (int64_t block = 0; block < step->blocks; block++) step->kernel(block, step->pointers);
     }
     SET_MODE(mode);
-    if (has_team) pthread_mutex_unlock(&in_use);
+    if (has_team) unlock(&in_use);
     int32_t fault = *plan->fault;
     *plan->fault = 0;
     return fault;

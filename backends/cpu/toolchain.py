@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 from functools import cache
@@ -27,6 +29,10 @@ _FLAGS = [
     "-fPIC",
     "-w",
 ]
+_WINDOWS = sys.platform == "win32"
+# The last is the `cc` extra. With -P, a folder of that name beside the user's script is not run in its place.
+_USUAL = [["cc"], ["gcc"], ["clang"], [sys.executable, "-P", "-m", "ziglang", "cc"]]
+REMEDY = "Install gcc or clang, or pip install ziglang (the cc extra); CC chooses among compilers"
 
 
 class Toolchain:
@@ -38,45 +44,94 @@ class Toolchain:
         self.flags += ["-fvect-cost-model=dynamic", "-fpeel-loops", "-fno-tree-pre", "-fno-thread-jumps"] * (
             "__clang__" not in macros
         )
+        # Python on Windows does not look on the path for the libraries that a library needs.
+        self._libraries = ["-static-libgcc"] if "#define _WIN32 " in macros else ["-lm", "-pthread"]
 
     def load(self, text: str) -> ctypes.CDLL:
         """The macros name the compiler's version and each instruction set in use, so they identify the binary."""
-        binary = kernel_cache.fetch([*self.command, *self.flags, self.macros, text], lambda: self._compile(text))
+        identity = [*self.command, *self.flags, self.macros, text]
         try:
-            return _loaded(binary, None)
-        except OSError:  # the temporary folder may be full, or mounted noexec
-            return _loaded(binary, kernel_cache.folder())
+            return _loaded(kernel_cache.fetch(identity, lambda: self.compile(text)), identity)
+        except OSError as error:
+            raise CompilerLog(
+                f"A library could not be written or loaded: {error}. If the disk is full or may not hold programs, "
+                "make room, or set TMPDIR and AUTODIFF_CACHE to another folder."
+            ) from None
 
-    def _compile(self, text: str) -> bytes:
+    def compile(self, text: str) -> bytes:
+        """A shared library."""
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "kernels.so")
-            arguments = [*self.flags, "-shared", "-pipe", "-x", "c", "-", "-o", str(output), "-lm", "-pthread"]
-            done = subprocess.run([*self.command, *arguments], input=text, capture_output=True, text=True)
+            arguments = [*self.flags, "-shared", "-pipe", "-x", "c", "-", "-o", str(output), *self._libraries]
+            done = _run([*self.command, *arguments], text)
             if done.returncode:
                 raise CompilerLog(done.stderr or f"{self.command[0]} exited with status {done.returncode}")
             return output.read_bytes()
 
 
-def _loaded(binary: bytes, folder: Path | None) -> ctypes.CDLL:
-    with tempfile.NamedTemporaryFile(suffix=".so", dir=folder) as file:
-        file.write(binary)
-        file.flush()
-        return ctypes.CDLL(file.name)
+def _run(command: list[str], text: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
+
+
+def _loaded(binary: bytes, identity: list[str]) -> ctypes.CDLL:
+    """From a private copy, which another host that shares the cache cannot pull away, or else from the cache.
+
+    The temporary folder may be full, or mounted noexec. Windows goes to the cache first: it cannot remove a library
+    that is loaded, so every copy would stay behind.
+    """
+    ways = [lambda: _loaded_copy(binary), lambda: ctypes.CDLL(str(kernel_cache.entry(identity)))]
+    first, second = reversed(ways) if _WINDOWS else ways
+    try:
+        return first()
+    except OSError as error:
+        with contextlib.suppress(FileNotFoundError):
+            return second()
+        raise error
+
+
+def _loaded_copy(binary: bytes) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        (path := Path(folder, "kernels.so")).write_bytes(binary)
+        return ctypes.CDLL(str(path))
 
 
 @cache
 def find(chosen: str | None) -> Toolchain | None:
     """The compiler that `CC` names, or else the first usual one that works."""
     native = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
-    for command in [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]:
+    for command in _commands((chosen or "").strip()):
         own_choice = any(word.startswith(("-march=", "-mcpu=")) for word in command)
-        for tuning in ([] if own_choice else [native], []) if shutil.which(command[0]) else ():
-            probe = [*command, *tuning, "-dM", "-E", "-x", "c", os.devnull]
-            if (
-                done := subprocess.run(probe, capture_output=True, text=True)
-            ).returncode == 0 and "__GNUC__" in done.stdout:
-                return Toolchain([*command, *tuning], "\n".join(sorted(done.stdout.splitlines())))
+        for tuned in [command] if own_choice else [[*command, native], command]:
+            if _suits(macros := _macros(tuned)):
+                return Toolchain(tuned, macros)
     return None
+
+
+def _commands(chosen: str) -> list[list[str]]:
+    """`CC` is a program's path, which may hold spaces, or a command line. On Windows a backslash escapes nothing."""
+    if not chosen:
+        return _USUAL
+    if shutil.which(chosen):
+        return [[chosen]]
+    try:
+        return [shlex.split(chosen.replace("\\", "\\\\") if _WINDOWS else chosen)]
+    except ValueError:  # a quote is not closed
+        return []
+
+
+def _macros(command: list[str]) -> str:
+    """What a compiler predefines, or nothing if it does not run."""
+    try:
+        done = _run([*command, "-dM", "-E", "-x", "c", "-"], "")
+    except OSError:
+        return ""
+    return "" if done.returncode else "\n".join(sorted(done.stdout.splitlines()))
+
+
+def _suits(macros: str) -> bool:
+    """Kernels need GNU C and 64-bit pointers. GCC for Windows does not align the stack for AVX, so that crashes."""
+    misaligns = "#define _WIN32 " in macros and "__AVX__" in macros and "__clang__" not in macros
+    return "__GNUC__" in macros and "__SIZEOF_POINTER__ 8" in macros and not misaligns
 
 
 def current() -> Toolchain | None:
@@ -89,7 +144,7 @@ def _found_or_warned(chosen: str | None) -> Toolchain | None:
     if (found := find(chosen)) is None:
         warnings.warn(
             f"No working C compiler was found{f' (CC is {chosen!r})' if chosen else ''}, so compiled functions run "
-            "through NumPy, several times slower. Install gcc or clang, or set CC to one.",
+            f"through NumPy, several times slower. {REMEDY}.",
             stacklevel=1,
         )
     return found

@@ -8,7 +8,7 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
-#define I64 "%ld"
+#define I64 "%lld"
 #define SWAP_IF_32 __sync_val_compare_and_swap
 #define SWAP_IF_64 __sync_val_compare_and_swap
 #define SIMD _Pragma("omp simd")
