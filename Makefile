@@ -8,6 +8,8 @@ PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 PYTEST := $(PY) -m pytest -n 2
 PROBE := $(PY) tests/opencl_probe.py
+# Intel's OpenCL driver, and the libraries that it needs but does not ask for.
+INTEL := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-rt intel-cmplr-lib-rt)
 OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 
 .PHONY: train test test-torch test-machines test-long lint opencl-driver
@@ -56,4 +58,5 @@ $(VENV)/.torch: $(VENV)/.dev
 $(VENV)/.apart: $(VENV)/.dev Makefile
 	rm -rf $(VENV)/apart
 	$(PIP) --target $(VENV)/apart/zig ziglang
+	$(if $(INTEL),$(PIP) --prefix $(VENV)/apart/intel --ignore-installed $(INTEL))
 	@touch $@

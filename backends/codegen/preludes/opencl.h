@@ -22,7 +22,11 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 #define UNROLL _Pragma("unroll")
 
 // For CPU devices, which get the same loops as C does.
+#ifdef __INTEL_LLVM_COMPILER  // it crashes when told to vectorise a loop that calls sqrt or fmod
+#define SIMD
+#else
 #define SIMD _Pragma("clang loop vectorize(assume_safety)")
+#endif
 #define SIMD_OF(lanes) SIMD
 #define IN_REGISTER(vector)
 #define HIDDEN_ZERO 0
