@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from backends.codegen.dialects import Machine
-from backends.codegen.source import Source, program, render_launches
+from backends.codegen.source import Source, program, render_launch, render_launches
 from dispatch.devices import Device
 from dispatch.errors import KernelError, UnsupportedError
 from dispatch.plan.steps import Launch
 from dispatch.settings import available_cores
+
+_FEWEST_THREADS = 8  # in a block, for a GPU's templates
 
 
 class CompilerLog(Exception):
@@ -20,10 +24,18 @@ class CompilerLog(Exception):
 
 
 class Library:
-    """`build(text, names)` compiles a program and returns its functions. A plan is cut into at most `most_programs`."""
+    """`build(text, names)` compiles a program and returns its functions. A plan is cut into at most `most_programs`.
 
-    def __init__(self, build: Callable[[str, list[str]], list[Any]], most_programs: int) -> None:
-        self._build, self._most_programs = build, most_programs
+    `most_threads(function, source)` says how large a block the built kernel may have.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[str, list[str]], list[Any]],
+        most_programs: int,
+        most_threads: Callable[[Any, Source], int] = lambda function, source: source.threads,
+    ) -> None:
+        self._build, self._most_programs, self._most_threads = build, most_programs, most_threads
         self._functions: dict[str, Any] = {}
         self._lock = threading.Lock()  # so that threads which need one kernel build it once
         if hasattr(os, "register_at_fork"):
@@ -34,6 +46,18 @@ class Library:
         with self._lock:
             self._add_new(sources, machine, dict(zip(sources, operations)))
         return [self._functions[source.name] for source in sources]
+
+    def fitted(
+        self, source: Source, write: Callable[[Machine], Source], machine: Machine, operations: str
+    ) -> tuple[Any, Source]:
+        """A function and its source, which is written again for smaller blocks if the kernel cannot fill its own."""
+        (function,) = self.functions([source], machine, [operations])
+        if (most := self._most_threads(function, source)) >= source.threads:
+            return function, source
+        if most < _FEWEST_THREADS:
+            raise failure("launch", source, operations, f"The driver allows it only {most} threads in a block.")
+        smaller = replace(machine, threads=1 << most.bit_length() - 1)
+        return self.fitted(write(smaller), write, smaller, operations)
 
     def _add_new(self, sources: Sequence[Source], machine: Machine, described: dict[Source, str]) -> None:
         new = sorted({s.name: s for s in sources if s.name not in self._functions}.values(), key=lambda s: -len(s.text))
@@ -94,8 +118,12 @@ def bound_kernels(
 ) -> list[Bound]:
     """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
     sources, operations = render_launches(launches, machine), list(map(_described, launches))
-    pointers = [pointers_of(launch, buffers, varying) for launch in launches]
-    return list(map(Bound, library.functions(sources, machine, operations), sources, pointers, operations))
+    library.functions(sources, machine, operations)  # together, which is much faster than one by one
+    kernels = []
+    for launch, source, described in zip(launches, sources, operations):
+        built = library.fitted(source, partial(render_launch, launch), machine, described)
+        kernels.append(Bound(*built, pointers_of(launch, buffers, varying), described))
+    return kernels
 
 
 def pointers_of(launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]) -> list[Pointer]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,8 +102,8 @@ def prepare_write(backend: KernelBackend, target: Layout, source: Layout) -> Cal
 
 def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: str) -> Callable[[Sequence[Any]], None]:
     """A function that launches one kernel, given a place or a number for each entry of `order`."""
-    source = render([kernel], kernel.buffers, range(len(kernel.buffers)), backend.eager_machine)
-    (function,) = backend.library.functions([source], backend.eager_machine, [operation])
+    write, machine = partial(render, [kernel], kernel.buffers, range(len(kernel.buffers))), backend.eager_machine
+    function, source = backend.library.fitted(write(machine), write, machine, operation)
     launch = backend.launcher(function, source, operation)
     positions = [order.index(buffer) for buffer in kernel.buffers]
     numbers = [0] * len(positions) + [expr.low for expr in source.numbers]  # after room for the offsets

@@ -37,7 +37,7 @@ class KernelBackend(Backend):
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)
         self.machine, self.eager_machine = machine, eager_machine
-        self.library = Library(self.build, most_programs)
+        self.library = Library(self.build, most_programs, self.most_threads)
         self._fault, self._forked = _Fault(), False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
@@ -64,6 +64,10 @@ class KernelBackend(Backend):
     @abstractmethod
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
         """A function that queues all the kernels, given the `count` buffers that differ between calls."""
+
+    def most_threads(self, function: Any, source: Source) -> int:
+        """The largest block that a built kernel may have. One that needs many registers gets less than the device's."""
+        return source.threads
 
     def require_unforked(self) -> None:
         if self._forked:

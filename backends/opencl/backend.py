@@ -68,7 +68,7 @@ class OpenClBackend(KernelBackend):
         self._copies: deque[Any] = deque()
         # PyOpenCL lets go of the interpreter inside calls that share a kernel's arguments, the pool or the queue.
         self._lock = threading.RLock()
-        self._eager_kernels: dict[str, Any] = {}
+        self._kernels: dict[str, Any] = {}
 
     def reserve(self, nbytes: int) -> Any:
         if nbytes > self._limits.allocation_bytes:
@@ -106,6 +106,19 @@ class OpenClBackend(KernelBackend):
         except self._cl.Error as error:
             raise CompilerLog(str(error)) from None
 
+    def _kernel(self, function: Any, name: str) -> Any:
+        """The kernel object that eager launches share."""
+        with self._lock:
+            if name not in self._kernels:
+                self._kernels[name] = self._cl.Kernel(function, name)
+            return self._kernels[name]
+
+    def group_limit(self, kernel: Any) -> int:
+        return kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._context.devices[0])
+
+    def most_threads(self, function: Any, source: Source) -> int:
+        return self.group_limit(self._kernel(function, source.name))
+
     def _enqueuer(self, kernel: Any, source: Source, operations: str) -> Callable[[], None]:
         enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
         whole, group = (source.blocks * source.threads,), (source.threads,)
@@ -119,10 +132,7 @@ class OpenClBackend(KernelBackend):
         return run
 
     def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
-        with self._lock:
-            if source.name not in self._eager_kernels:
-                self._eager_kernels[source.name] = self._cl.Kernel(function, source.name)
-        kernel = self._eager_kernels[source.name]
+        kernel = self._kernel(function, source.name)
         enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg
         # `set_arg` tries a value as each kind of OpenCL object first, which takes several microseconds.
         set_bytes, pack = getattr(kernel, "_set_arg_buf", set_argument), struct.Struct(source.fields).pack
@@ -143,7 +153,7 @@ class OpenClBackend(KernelBackend):
             kernel = self._cl.Kernel(self.build(text, [entry])[0], entry)
         except (CompilerLog, self._cl.Error) as log:
             raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
-        most = kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._context.devices[0])
+        most = self.group_limit(kernel)
 
         def launch(arguments: Sequence[Any], blocks: int, threads: int) -> None:
             require_threads(entry, threads, most, self.device)
