@@ -24,6 +24,7 @@ from dispatch.errors import KernelError
 from dispatch.ir.kernel import Target
 
 _SMALL_COPY, _PENDING_COPIES = 1 << 16, 256
+LAUNCHES_AHEAD = 512  # the host runs between this many and twice as many launches ahead of a slower device
 
 
 class OpenClBackend(KernelBackend):
@@ -66,6 +67,8 @@ class OpenClBackend(KernelBackend):
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(self._queue, flags))
         self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.exact_division
         self._copies: deque[Any] = deque()
+        self._marker: Any = None
+        self._until_marker = LAUNCHES_AHEAD
         # PyOpenCL lets go of the interpreter inside calls that share a kernel's arguments, the pool or the queue.
         self._lock = threading.RLock()
         self._kernels: dict[str, Any] = {}
@@ -119,6 +122,14 @@ class OpenClBackend(KernelBackend):
     def most_threads(self, function: Any, source: Source) -> int:
         return self.group_limit(self._kernel(function, source.name))
 
+    def _keep_pace(self) -> None:
+        """Mark the queue, and wait for the mark before. Drivers take launches without end, and each holds memory."""
+        earlier, self._marker = self._marker, self._cl.enqueue_marker(self._queue)
+        self._until_marker = LAUNCHES_AHEAD
+        self._queue.flush()
+        if earlier is not None:
+            earlier.wait()
+
     def _enqueuer(self, kernel: Any, source: Source, operations: str) -> Callable[[], None]:
         enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
         whole, group = (source.blocks * source.threads,), (source.threads,)
@@ -145,6 +156,9 @@ class OpenClBackend(KernelBackend):
                     set_argument(position, buffer)
                 set_bytes(len(buffers), pack(*fields))
                 enqueue()
+                self._until_marker -= 1
+                if self._until_marker <= 0:
+                    self._keep_pace()
 
         return launch
 
@@ -162,6 +176,9 @@ class OpenClBackend(KernelBackend):
                     for position, argument in enumerate(arguments):
                         kernel.set_arg(position, argument)
                     self._cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * threads,), (threads,))
+                    self._until_marker -= 1
+                    if self._until_marker <= 0:
+                        self._keep_pace()
             except self._cl.Error as error:
                 raise KernelError(f"the raw kernel {entry} failed to launch: {error}") from None
 
@@ -190,5 +207,8 @@ class OpenClBackend(KernelBackend):
                 for enqueue in enqueuers:
                     enqueue()
                 self._queue.flush()
+                self._until_marker -= len(enqueuers)
+                if self._until_marker <= 0:
+                    self._keep_pace()
 
         return replay

@@ -4,6 +4,8 @@ import pytest
 
 import autodiff as ad
 from autodiff.testing import assert_parity, make_tensor
+from backends.opencl.backend import LAUNCHES_AHEAD
+from dispatch.registry import backend_for
 from tests.conftest import device_of
 from tests.parity.plugins import ModestBackend, registered
 
@@ -43,3 +45,27 @@ def test_a_kernel_that_is_allowed_too_few_threads_is_an_error():
         with pytest.raises(ad.KernelError, match="allows it only 1 threads"):
             x + x
         assert x.tolist() == [1, 1, 1]
+
+
+SLOW = """kernel void slow(global float *x) {
+    float value = x[0];
+    for (int n = 0; n < 100000; n++) value = value * 0.5f + 1;
+    x[0] = value;
+}"""
+
+
+@pytest.mark.parametrize("kind", ["eager", "compiled", "raw"])
+def test_the_host_does_not_run_ahead_without_limit(opencl, kind):
+    """Each step takes the device longer than the host, and nothing is read."""
+    import pyopencl as cl
+
+    x, slow = ad.ones(512, 512, device=opencl), ad.RawKernel(SLOW, "slow", language="opencl", reads=[0], writes=[0])
+    row = x[:32]
+    step = {"eager": row.matmul, "compiled": ad.compile(lambda x: x.sin()), "raw": slow}[kind]
+    queue, markers = backend_for(opencl)._queue, []
+    for _ in range(5 * LAUNCHES_AHEAD):
+        step(x)
+        markers.append(cl.enqueue_marker(queue))
+        if len(markers) > 2 * LAUNCHES_AHEAD:
+            assert markers.pop(0).command_execution_status == cl.command_execution_status.COMPLETE
+    queue.finish()
