@@ -122,6 +122,14 @@ class OpenClBackend(KernelBackend):
     def most_threads(self, function: Any, source: Source) -> int:
         return self.group_limit(self._kernel(function, source.name))
 
+    def _require_room(self, source: Source, buffers: int, operations: str) -> None:
+        """The planner keeps within the limit, but it cannot cut a user's kernel."""
+        if (size := 8 * buffers + struct.calcsize(source.fields)) > self._limits.argument_bytes:
+            raise KernelError(
+                f"the kernel for {operations} takes {size:,} bytes of arguments for its {buffers} buffers, and "
+                f"{self.device} allows {self._limits.argument_bytes:,}; pass it fewer tensors, such as one stack"
+            )
+
     def _keep_pace(self) -> None:
         """Mark the queue, and wait for the mark before. Drivers take launches without end, and each holds memory."""
         earlier, self._marker = self._marker, self._cl.enqueue_marker(self._queue)
@@ -143,6 +151,7 @@ class OpenClBackend(KernelBackend):
         return run
 
     def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
+        self._require_room(source, len(source.offset), operations)
         kernel = self._kernel(function, source.name)
         enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg
         # `set_arg` tries a value as each kind of OpenCL object first, which takes several microseconds.
@@ -188,6 +197,7 @@ class OpenClBackend(KernelBackend):
         """Each launch has a kernel object of its own, with its arguments set once."""
         enqueuers, varying = [], []
         for function, source, pointers, operations in kernels:
+            self._require_room(source, len(pointers), operations)
             kernel = self._cl.Kernel(function, source.name)
             for n, pointer in enumerate(pointers):
                 if pointer.position is None:

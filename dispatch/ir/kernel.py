@@ -25,7 +25,7 @@ class Target:
     gpu: bool  # many slow threads, as opposed to a few with vector registers
     units: int  # cores or multiprocessors
     packs: bool  # whether launches cost enough that independent kernels should share one
-    most_buffers: int = 120
+    most_buffers: int = 120  # that one launch may take
     routine_for: Callable[[Kernel], str | None] = lambda kernel: None
     """Names the vendor's routine that runs a kernel in place of generated code. Such a kernel is left as it is."""
 

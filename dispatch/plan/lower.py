@@ -14,6 +14,33 @@ from dispatch.ir.kernel import Target
 from dispatch.plan.tasks import Move, Task
 
 _FIXED = lowering.Sizes()
+_OWN_BUFFERS = 4  # beside what it reads, a kernel takes its result, and a sorted scatter three temporaries
+
+
+def within_limits(graph: Graph, inlined: set[Node], targets: dict[Node, Target]) -> set[Node]:
+    """Those of `inlined` that may stay so, if no kernel is to take more buffers than its device allows."""
+    while excess := _excess(graph, inlined, targets):  # again, since a stored node is one more for its other readers
+        inlined = inlined - excess
+    return inlined
+
+
+def _excess(graph: Graph, inlined: set[Node], targets: dict[Node, Target]) -> set[Node]:
+    """The nodes to store after all. A node that reads too many gives up its operands that read the most."""
+    reads: dict[Node, set[Node]] = {}  # the stored nodes behind each inlined one
+    excess = set()
+    for node in graph.nodes:
+        if node.call is None or node.call.primitive is P.concat:  # whose pieces each have a kernel
+            continue
+        behind = {operand: reads.get(operand, {operand}) for _, operand, _ in node.uses()}
+        while len(found := set().union(*behind.values())) + _OWN_BUFFERS > targets[node].most_buffers:
+            widest = max(behind, key=lambda operand: len(behind[operand]))
+            if len(behind[widest]) == 1:
+                break
+            behind[widest] = reads[widest] = {widest}
+            excess.add(widest)
+        if node in inlined:
+            reads[node] = found
+    return excess
 
 
 class Lowerer:

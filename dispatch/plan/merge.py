@@ -57,7 +57,9 @@ class Merger:
             or (kernel := merged(first, second)) is None
         ):
             return
-        if any(provider.merges(first, second, kernel, self.targets[task.device]) for provider in self.providers):
+        target = self.targets[task.device]
+        fits = len(kernel.buffers) <= target.most_buffers
+        if fits and any(provider.merges(first, second, kernel, target) for provider in self.providers):
             task.work = kernel
             if first.rows * first.columns >= second.rows * second.columns:
                 task.position = other.position  # so an update runs with its gradient, while that is in cache

@@ -13,7 +13,7 @@ from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
-from dispatch.plan.lower import Lowerer
+from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
 from dispatch.plan.merge import Merger
 from dispatch.plan.steps import Launch, launch_of
@@ -46,6 +46,7 @@ class Plan:
         graph = self.graph
         by_node = {node: targets[node.layout.device] for node in graph.nodes}
         inlined = {node for provider in providers for node in provider.inlined(graph, by_node)}
+        inlined = within_limits(graph, inlined, by_node)
         lowerer, merger = Lowerer(graph, inlined, targets, self.tf32), Merger(providers, targets)
         for task in lowerer.tasks():
             merger.add(task)

@@ -1,8 +1,11 @@
 """The OpenCL backend keeps within what a device and its driver allow."""
 
+from dataclasses import replace
+
 import pytest
 
 import autodiff as ad
+from autodiff import kernels as kl
 from autodiff.testing import assert_parity, make_tensor
 from backends.opencl.backend import LAUNCHES_AHEAD
 from dispatch.registry import backend_for
@@ -69,3 +72,63 @@ def test_the_host_does_not_run_ahead_without_limit(opencl, kind):
         if len(markers) > 2 * LAUNCHES_AHEAD:
             assert markers.pop(0).command_execution_status == cl.command_execution_status.COMPLETE
     queue.finish()
+
+
+class Embedded(ModestBackend):
+    def limits(self, handle):
+        return replace(super().limits(handle), argument_bytes=256)
+
+
+class InlinesAdditions(ad.fusion.Provider):
+    name = "additions"
+
+    def inlined(self, graph, targets):
+        return {node for node in graph.nodes if node.name == "add" and node not in graph.outputs}
+
+
+def summed(*xs):
+    return sum(x[1:] for x in xs)  # each has an offset, which is an argument too
+
+
+def scattered(*xs):
+    return summed(*xs[:60]).index_add(0, (xs[60][1:] > 0).long(), summed(*xs[60:]))
+
+
+def shared(*xs):
+    first = summed(*xs[:50])
+    return (first + summed(*xs[:9])).sum(), (first * summed(*xs[50:])).softmax(0)
+
+
+@pytest.mark.filterwarnings("error:A compiled function")
+@pytest.mark.parametrize("function", [summed, scattered, shared])
+@pytest.mark.parametrize(("name", "backend"), [("modest", ModestBackend), ("embedded", Embedded)])
+def test_a_plan_keeps_its_arguments_within_the_limit(name, backend, function):
+    inputs = [make_tensor((12,), seed=n) for n in range(80)]
+    with registered(name, backend) as device:
+        assert_parity(function, *inputs, devices=[device], compiled=True)
+        plan = ad.compile(function).plan(*(x.to(device) for x in inputs))
+        sizes = [sum(16 if offset else 8 for _, offset in launch.arguments) for launch in plan.kernels]
+        assert max(sizes) <= backend_for(device)._limits.argument_bytes and len(sizes) < 20
+
+
+def test_a_provider_cannot_inline_past_the_limit():
+    ad.fusion.register(InlinesAdditions())
+    try:
+        with registered("modest", ModestBackend) as device:
+            plan = ad.compile(summed).plan(*(ad.ones(3).to(device) for _ in range(80)))
+    finally:
+        ad.fusion.remove("additions")
+    assert [len(launch.arguments) < 64 for launch in plan.kernels] == [True, True]
+
+
+def test_a_users_kernel_with_too_many_tensors_is_refused():
+    def total(*xs, out):
+        kl.store(out, 0, sum(kl.load(x, 0) for x in xs))
+
+    names = [f"x{n}" for n in range(20)]
+    variables = {"kl": kl, "total": total}
+    exec(f"def wide({': kl.In, '.join(names)}: kl.In, out: kl.Out): total({', '.join(names)}, out=out)", variables)
+    wide = ad.kernel(dtypes=[ad.float32], grid=1, outputs=[kl.Like((1,))])(variables["wide"])
+    assert wide(*(ad.ones(1) for _ in names)).item() == 20
+    with registered("embedded", Embedded) as device, pytest.raises(ad.KernelError, match="allows 256; pass it fewer"):
+        wide(*(ad.ones(1).to(device) for _ in names))
