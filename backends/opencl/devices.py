@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -58,12 +60,25 @@ def _listed() -> list[Any]:
             found += [device for device in platform.get_devices() if device.available and device.compiler_available]
         except cl.Error:  # a driver with no hardware of its own
             continue
-    if not found:
+    usable = [device for device in found if not _old_version(device)]
+    refused = ", and ".join(
+        f"{device.name.strip()} has only {old}" for device in found if (old := _old_version(device))
+    )
+    if not usable:
+        cause = f"OpenCL 1.2 is needed, and {refused}" if refused else "no OpenCL driver lists a device"
         raise DeviceUnavailableError(
-            "no OpenCL driver lists a device; "
-            "install your GPU vendor's driver, or pip install 'pyopencl[pocl]' for the CPU"
+            f"{cause}; install your GPU vendor's latest driver, or pip install 'pyopencl[pocl]' for the CPU"
         )
-    return sorted(found, key=lambda device: (not is_gpu(device), bool(device.host_unified_memory)))
+    if refused:
+        warnings.warn(f"Devices older than OpenCL 1.2 are left out: {refused}.", stacklevel=1)
+    return sorted(usable, key=lambda device: (not is_gpu(device), bool(device.host_unified_memory)))
+
+
+def _old_version(device: Any) -> str | None:
+    """The version of a device or of its language, if before 1.2. A 1.0 device cannot be asked for its language."""
+    old = re.compile(r"OpenCL (C )?1\.[01]\b").match
+    found = old(device.version) or old(device.opencl_c_version)
+    return found[0] if found else None
 
 
 def is_gpu(device: Any) -> bool:

@@ -1,12 +1,14 @@
 """The OpenCL backend keeps within what a device and its driver allow."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import autodiff as ad
 from autodiff import kernels as kl
 from autodiff.testing import assert_parity, make_tensor
+from backends.opencl import devices
 from backends.opencl.backend import LAUNCHES_AHEAD
 from dispatch.registry import backend_for
 from tests.conftest import device_of
@@ -132,3 +134,26 @@ def test_a_users_kernel_with_too_many_tensors_is_refused():
     assert wide(*(ad.ones(1) for _ in names)).item() == 20
     with registered("embedded", Embedded) as device, pytest.raises(ad.KernelError, match="allows 256; pass it fewer"):
         wide(*(ad.ones(1).to(device) for _ in names))
+
+
+def listed_among(monkeypatch, *versions):
+    """Each has a name, a version, and perhaps a version of OpenCL C."""
+    common = {"available": True, "compiler_available": True, "type": 4, "host_unified_memory": False}
+    found = [SimpleNamespace(**dict(zip(("name", "version", "opencl_c_version"), x)), **common) for x in versions]
+    monkeypatch.setattr(devices.load(), "get_platforms", lambda: [SimpleNamespace(get_devices=lambda: found)])
+    return [device.name for device in devices._listed.__wrapped__()]
+
+
+@pytest.mark.parametrize(
+    ("old", "version"),
+    [
+        (("Old", "OpenCL 1.0 CUDA"), "OpenCL 1.0"),
+        (("Old", "OpenCL 1.1 Mesa 22.3", "OpenCL C 1.1 "), "OpenCL 1.1"),
+        (("Old", "OpenCL 1.2 ", "OpenCL C 1.1 "), "OpenCL C 1.1"),
+    ],
+)
+def test_a_device_older_than_1_2_is_refused_by_name(monkeypatch, old, version):
+    with pytest.raises(ad.DeviceUnavailableError, match=f"1.2 is needed, and Old has only {version};"):
+        listed_among(monkeypatch, old)
+    with pytest.warns(UserWarning, match=f"left out: Old has only {version}"):
+        assert listed_among(monkeypatch, old, ("New", "OpenCL 3.0 ", "OpenCL C 1.2 ")) == ["New"]
