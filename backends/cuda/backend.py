@@ -43,9 +43,18 @@ def _cupy() -> Any:
     except ImportError as error:
         raise DeviceUnavailableError(
             f"CuPy is not installed ({error}); "
-            "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for an older driver"
+            "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for an older driver or card"
         ) from None
     return cupy
+
+
+def _refusal(card: dict[str, Any]) -> str:
+    """Why no kernel can be built for a card, if so."""
+    try:
+        nvrtc.compiler_for(10 * card["major"] + card["minor"])
+    except DeviceUnavailableError as error:
+        return f"for {card['name'].decode()}, {error}"
+    return ""
 
 
 class _Thread(threading.local):
@@ -74,16 +83,19 @@ class CudaBackend(KernelBackend):
             raise DeviceUnavailableError(
                 f"CUDA has no driver or no GPU here ({error}); install NVIDIA's driver"
             ) from None
-        supported = runtime.driverGetVersion() // 1000
-        if nvrtc.version()[0] > supported:
-            raise DeviceUnavailableError(
-                f"NVRTC {nvrtc.version()[0]} is too new for this driver, which supports CUDA {supported}; "
-                f"update the driver, or pip install 'cupy-cuda{supported}x[ctk]'"
-            )
-        return [DeviceInfo(p["name"].decode(), True, not p["integrated"], p["totalGlobalMem"]) for p in found]
+        refusals = list(map(_refusal, found))
+        if all(refusals):
+            raise DeviceUnavailableError(". ".join(dict.fromkeys(refusals)) or "CUDA has no GPU here")
+        # A card without a compiler keeps its index, but does not count as a GPU, so that `best_device` passes it over.
+        return [
+            DeviceInfo(card["name"].decode(), not refusal, not card["integrated"], card["totalGlobalMem"])
+            for card, refusal in zip(found, refusals)
+        ]
 
     def __init__(self, device: Device) -> None:
         cupy = _cupy()
+        if refusal := _refusal(cupy.cuda.runtime.getDeviceProperties(device.index)):
+            raise DeviceUnavailableError(f"{device} is not available: {refusal}")
         self._handle, self._pool = cupy.cuda.Device(device.index), cupy.get_default_memory_pool()
         self.architecture = int(self._handle.compute_capability)
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))

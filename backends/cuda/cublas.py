@@ -8,7 +8,7 @@ from ctypes import byref, c_char_p, c_double, c_float, c_int, c_longlong, c_void
 from functools import cache
 from typing import Any, NamedTuple
 
-from backends.cuda import nvrtc, toolkit
+from backends.cuda import driver, toolkit
 from dispatch import dtypes
 from dispatch.errors import KernelError, OutOfMemoryError
 from dispatch.ir import index as ix
@@ -88,12 +88,13 @@ def _matrices(buffer: Buffer, address: Expr, batch: Expr, row: Expr, column: Exp
 
 @cache
 def library() -> Any:
-    found = toolkit.library("cublas")
-    if found is None or not hasattr(found, "cublasGetStatusString"):
-        return None
-    found.cublasGetStatusString.restype, major = c_char_p, c_int()
-    found.cublasGetProperty(_MAJOR_VERSION, byref(major))
-    return found if major.value <= nvrtc.version()[0] else None  # NVRTC is known to suit the driver
+    for found in toolkit.libraries("cublas"):
+        if hasattr(found, "cublasGetStatusString"):
+            found.cublasGetStatusString.restype, major = c_char_p, c_int()
+            found.cublasGetProperty(_MAJOR_VERSION, byref(major))
+            if driver.supports(major.value):
+                return found
+    return None
 
 
 def routine_for(kernel: Kernel) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from ctypes import byref, c_char_p, c_uint, c_void_p
+from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
@@ -38,6 +38,16 @@ class KernelNode(ctypes.Structure):
 @cache
 def library() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def supports(release: int) -> bool:
+    """Whether the driver runs what a major release of CUDA makes. With no driver, code is only ever compiled."""
+    version = c_int()
+    try:
+        status = library().cuDriverGetVersion(byref(version))
+    except OSError:
+        return True
+    return bool(status) or release <= version.value // 1000
 
 
 def explain(status: int) -> str:

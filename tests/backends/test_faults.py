@@ -2,14 +2,12 @@
 
 import signal
 import sys
-import types
 
 import numpy as np
 import pytest
 
 import autodiff as ad
-from backends import building, cuda
-from backends.cuda import nvrtc
+from backends import building
 from backends.generated import KernelBackend
 from dispatch.plan.replay import KernelReplay
 from dispatch.registry import backend_for
@@ -77,14 +75,6 @@ def test_without_a_c_compiler(monkeypatch, tmp_path):
     with pytest.warns(UserWarning, match="absent-cc.*Install gcc or clang") as caught:
         assert [ad.compile(lambda x: x + 1)(ad.ones(n)).sum().item() for n in (1, 2)] == [2, 4]
     assert len(caught) == 1
-
-
-def test_an_nvrtc_that_is_too_new(monkeypatch):
-    runtime = types.SimpleNamespace(getDeviceCount=lambda: 0, driverGetVersion=lambda: 12040)
-    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=types.SimpleNamespace(runtime=runtime)))
-    monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
-    with pytest.raises(ad.DeviceUnavailableError, match=r"too new.*cupy-cuda12x"):
-        cuda.CudaBackend.discover()
 
 
 def test_generated_cuda_needs_no_header():

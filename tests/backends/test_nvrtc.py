@@ -19,7 +19,7 @@ from tests.backends.steps import STEPS, arguments
 @pytest.fixture(autouse=True)
 def compiler():
     try:
-        nvrtc.library()
+        nvrtc.compiler_for(90)
     except ad.DeviceUnavailableError as error:
         if os.environ.get("CI"):
             raise
@@ -30,13 +30,17 @@ def own_kernels(x, labels, kernel, weight):
     return histogram(x, 5, -1.0, 1.0), prefix_sum(weight), ad.rand(9)
 
 
-@pytest.mark.parametrize(("step", "architecture"), [*zip(STEPS, (90, 75)), (own_kernels, 90)])
-def test_plans_compile(monkeypatch, step, architecture):
+def check_plan_compiles(monkeypatch, step, architecture):
     machine = machine_with(132, overlapped=architecture >= 90, ampere=architecture >= 80)
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
     sources = [render_launch(launch, machine) for launch in ad.compile(step).plan(*arguments()).kernels]
     binary = nvrtc.binary(program(sources, machine), architecture)
     assert all(source.name.encode() in binary for source in sources)
+
+
+@pytest.mark.parametrize("step", [*STEPS, own_kernels])
+def test_plans_compile(monkeypatch, step):
+    check_plan_compiles(monkeypatch, step, 90)
 
 
 @pytest.mark.parametrize("architecture", [75, 80])
@@ -49,8 +53,8 @@ def test_16_bit_products_use_tensor_cores_where_there_are_any(monkeypatch, archi
     assert ("multiply_16x8x8" in source.text) == (architecture >= 80)
 
 
-def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():
-    machine, sources = machine_with(132), []
+def check_elementwise_compiles(architecture):
+    machine, sources = machine_with(132, ampere=architecture >= 80), []
     for primitive in [p for p in P.TABLE.values() if isinstance(p, P.Elementwise)]:
         for dtype in (ad.uint8, ad.int64, ad.bfloat16, ad.float64):
             kinds = [ad.bool if name == "condition" else dtype for name in primitive.operands]
@@ -60,9 +64,13 @@ def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():
                 continue
             (kernel,) = eager.kernels_of(call, machine.target)[0]
             sources.append(render([kernel], kernel.buffers, range(len(kernel.buffers)), machine))
-    binary = nvrtc.binary(program(sources, machine), 90)
+    binary = nvrtc.binary(program(sources, machine), architecture)
     assert len(sources) > 150
     assert all(source.name.encode() in binary for source in sources)
+
+
+def test_every_elementwise_primitive_compiles_for_every_kind_of_dtype():
+    check_elementwise_compiles(90)
 
 
 def test_an_eager_kernel_serves_every_shape():
