@@ -1,4 +1,4 @@
-"""The CUDA backend. Buffers are pointers from CuPy's pool, which orders their reuse on the default stream."""
+"""The CUDA backend. Buffers are pointers from a pool, and all work on them is in order on the default stream."""
 
 from __future__ import annotations
 
@@ -68,6 +68,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _address = attrgetter("ptr")
+_PAGEABLE = 0  # cudaMemoryTypeUnregistered
 
 
 class CudaBackend(KernelBackend):
@@ -96,8 +97,11 @@ class CudaBackend(KernelBackend):
         cupy = _cupy()
         if refusal := _refusal(cupy.cuda.runtime.getDeviceProperties(device.index)):
             raise DeviceUnavailableError(f"{device} is not available: {refusal}")
-        self._handle, self._pool = cupy.cuda.Device(device.index), cupy.get_default_memory_pool()
+        self._handle = cupy.cuda.Device(device.index)
+        # Not CuPy's default pool: inside a stream, that would pass blocks between its work and ours in no order.
+        self._pool = cupy.cuda.MemoryPool()
         self.architecture = int(self._handle.compute_capability)
+        self._pointer_attributes = cupy.cuda.runtime.pointerGetAttributes
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
         units = self._handle.attributes["MultiProcessorCount"]
@@ -122,10 +126,14 @@ class CudaBackend(KernelBackend):
         return self._pool.malloc(nbytes)
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:
-        self.enter()  # the driver has taken its copy of pageable memory by the time it returns
-        driver.call(
-            "cuMemcpyHtoDAsync_v2", c_uint64(buffer.ptr), c_void_p(array.ctypes.data), c_size_t(array.nbytes), None
-        )
+        """The driver has its own copy of pageable memory when it returns, but would read pinned memory later."""
+        self.enter()
+        address = array.ctypes.data
+        copy = c_uint64(buffer.ptr), c_void_p(address), c_size_t(array.nbytes)
+        if self._pointer_attributes(address).type == _PAGEABLE:
+            driver.call("cuMemcpyHtoDAsync_v2", *copy, None)
+        else:
+            driver.call("cuMemcpyHtoD_v2", *copy)
 
     def read(self, buffer: Any, start: int, array: np.ndarray) -> None:
         self.enter()
@@ -137,6 +145,8 @@ class CudaBackend(KernelBackend):
         return place[0] + place[1] * layout.dtype.itemsize
 
     def array_module(self) -> Any:
+        """With this device current, since CuPy copies memory from any other, and orders only that device's streams."""
+        self.enter()
         return _cupy()
 
     def export(self, place: Place, layout: Layout) -> Any:
@@ -173,6 +183,7 @@ class CudaBackend(KernelBackend):
     def empty_cache(self) -> None:
         self.enter()
         self._pool.free_all_blocks()
+        _cupy().get_default_memory_pool().free_all_blocks()
 
     def build(self, text: str, names: list[str]) -> list[Any]:
         binary = nvrtc.binary(text, self.architecture)

@@ -4,10 +4,12 @@ import sys
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import autodiff as ad
 from backends.cuda import CudaBackend, driver, nvrtc
+from tests.conftest import device_of
 
 RELEASES = {12: nvrtc.Compiler(None, (12, 4), [50, 61, 75, 90]), 13: nvrtc.Compiler(None, (13, 0), [75, 90, 120])}
 
@@ -56,3 +58,56 @@ def test_an_old_card_beside_a_new_one_is_passed_over(monkeypatch):
     assert [info.gpu for info in discovered(monkeypatch, [61, 90], [13], 13000)] == [False, True]
     with pytest.raises(ad.DeviceUnavailableError, match=r"cuda:0 is not available: for Card 0.*nvrtc-cu12"):
         CudaBackend(ad.device("cuda:0"))
+
+
+@pytest.fixture
+def cupy():
+    device_of("cuda")
+    return pytest.importorskip("cupy")
+
+
+def keep_busy():
+    """Queue far more work than the host takes for the lines that follow."""
+    x = ad.zeros(1 << 26, device="cuda")
+    for _ in range(200):
+        x += 1
+    return x
+
+
+@pytest.mark.parametrize("size", [8, 1 << 20])
+def test_pinned_memory_may_be_reused_once_it_is_uploaded(cupy, size):
+    batch = np.frombuffer(cupy.cuda.alloc_pinned_memory(4 * size), np.float32, size)
+    for value in range(3):  # the first also fills the pool, which waits for the device
+        batch[:] = value
+        keep_busy()
+        uploaded = ad.from_numpy(batch).cuda()
+        batch[:] = -1
+        assert (uploaded.cpu() == value).all()
+
+
+def test_no_block_passes_between_our_work_and_a_non_blocking_stream(cupy):
+    size = 1 << 20
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(3):
+            ours = ad.ones(size, device="cuda")
+            keep_busy()
+            doubled, address = ours * 2, ours.storage.buffer.ptr
+            del ours
+            theirs = cupy.full(size, 7, "float32")
+            stream.synchronize()
+            assert theirs.data.ptr != address and (doubled.cpu() == 2).all()
+            address = theirs.data.ptr
+            del theirs
+            assert ad.empty(size, device="cuda").storage.buffer.ptr != address
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
+def test_memory_on_the_last_gpu_is_shared_whichever_is_current(cupy, protocol):
+    index = cupy.cuda.runtime.getDeviceCount() - 1
+    with cupy.cuda.Device(index):
+        array = cupy.arange(3.0)
+        interface = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__)
+    with cupy.cuda.Device(0):
+        taken = ad.from_dlpack(array if protocol == "dlpack" else interface)
+    assert taken.device == ad.device("cuda", index) and taken.storage.buffer.ptr == array.data.ptr
+    assert taken.add_(1).tolist() == array.tolist() == [1, 2, 3]

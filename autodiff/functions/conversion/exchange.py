@@ -119,12 +119,22 @@ def _capsule(source: Any) -> Any:
     if not hasattr(source, "__dlpack__"):
         if not hasattr(source, "__cuda_array_interface__"):
             raise DTypeError(f"from_dlpack: a {type(source).__name__} has no __dlpack__; use autodiff.tensor()")
-        source = _backend(_GPU, 0).array_module().asarray(source)  # type: ignore[union-attr]
-    stream = {"stream": _OUR_STREAM} if source.__dlpack_device__()[0] == _GPU else {}
+        address = source.__cuda_array_interface__["data"][0]
+        index = _gpu_arrays(0).cuda.runtime.pointerGetAttributes(address).device if address else 0
+        source = _gpu_arrays(max(index, 0)).asarray(source)  # negative for the host's memory
+    (device_type, index), stream = source.__dlpack_device__(), {}
+    if device_type == _GPU:
+        _gpu_arrays(index)  # a producer takes the stream to be its current device's
+        stream = {"stream": _OUR_STREAM}
     try:
         return source.__dlpack__(**stream, max_version=(1, 0))
     except TypeError:  # from before DLPack had versions
         return source.__dlpack__(**stream)
+
+
+def _gpu_arrays(index: int) -> Any:
+    """Makes a GPU the current one, and gives its array library."""
+    return _backend(_GPU, index).array_module()
 
 
 def _backend(device_type: int, index: int) -> Backend:
