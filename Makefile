@@ -58,6 +58,7 @@ $(VENV)/.torch: $(VENV)/.dev
 $(VENV)/.apart: $(VENV)/.dev Makefile
 	rm -rf $(VENV)/apart
 	$(PIP) --target $(VENV)/apart/zig ziglang
+	$(PIP) --target $(VENV)/apart/numpy "numpy==$(shell sed -n 's/^ *numpy>=//p' setup.cfg)"
 	$(PIP) --target $(VENV)/apart/nvrtc12 nvidia-cuda-nvrtc-cu12
 	$(if $(INTEL),$(PIP) --prefix $(VENV)/apart/intel --ignore-installed $(INTEL))
 	@touch $@

@@ -12,7 +12,7 @@ from dispatch.errors import ArgumentError, AutodiffError
 
 BFLOAT = 4
 _CATEGORIES = {0: "int", 1: "uint", 2: "float", BFLOAT: "bfloat", 5: "complex", 6: "bool"}
-READ_ONLY = 1
+READ_ONLY, IS_COPIED = 1, 2
 # A capsule keeps the address of its name, so these must outlive it.
 _USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
 

@@ -62,7 +62,7 @@ def dlpack(
     unshareable = self.storage.refusal or min(self.layout.strides, default=0) < 0
     if (moves or unshareable) and copy is False:
         raise ExchangeError(f"this {self.layout} on {self.device} can only be copied, and copy=False was given")
-    if (moves or unshareable or copy) and not self.requires_grad:
+    if copied := (moves or unshareable or copy) and not self.requires_grad:
         self = execute.move(self, CPU) if moves else execute.copy(self)
     array, where = _exported(self), dlpack_device(self)
     if dl_device is not None and tuple(dl_device) != where:
@@ -74,6 +74,8 @@ def dlpack(
     capsule = array.__dlpack__(stream=stream, **({"max_version": max_version} if max_version else {}))
     if self.dtype is dtypes.bfloat16:
         capsules.opened(capsule).tensor.code = capsules.BFLOAT
+    if copied and isinstance(managed := capsules.opened(capsule), capsules.Versioned):
+        managed.flags |= capsules.IS_COPIED
     return capsule
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.functions.conversion import capsules
 from dispatch import dtypes
 from tests.conftest import device_of
 
@@ -67,6 +68,17 @@ def test_what_cannot_be_shared_is_copied_unless_forbidden():
     ad.from_dlpack(base, copy=True).zero_()
     np.from_dlpack(ad.from_numpy(base), copy=True)[...] = 0
     assert base.tolist() == [0, 1, 2, 3]
+
+
+def test_a_capsule_says_whether_it_holds_a_copy(peer):
+    def flags(tensor, **options):
+        capsule = tensor.__dlpack__(max_version=(1, 0), **options)
+        return capsules.opened(capsule).flags
+
+    x = ad.ones(3, device=peer[0])
+    assert [flags(x, copy=copy) for copy in (None, False, True)] == [0, 0, 2]
+    assert flags(x, dl_device=(1, 0)) == (2 if x.is_cuda else 0)
+    assert ad.from_dlpack(x.__dlpack__(copy=True)).zero_().tolist() != x.tolist()  # the older kind has no flags
 
 
 def test_any_device_copies_to_and_from_the_host_on_request(device):
