@@ -24,7 +24,7 @@ from dispatch.errors import KernelError
 from dispatch.ir.kernel import Target
 
 _SMALL_COPY, _PENDING_COPIES = 1 << 16, 256
-LAUNCHES_AHEAD = 512  # the host runs between this many and twice as many launches ahead of a slower device
+_LAUNCHES_AHEAD = 512  # the host runs between this many and twice as many launches ahead of a slower device
 
 
 class OpenClBackend(KernelBackend):
@@ -68,7 +68,7 @@ class OpenClBackend(KernelBackend):
         self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.exact_division
         self._copies: deque[Any] = deque()
         self._marker: Any = None
-        self._until_marker = LAUNCHES_AHEAD
+        self._until_marker = _LAUNCHES_AHEAD
         # PyOpenCL lets go of the interpreter inside calls that share a kernel's arguments, the pool or the queue.
         self._lock = threading.RLock()
         self._kernels: dict[str, Any] = {}
@@ -133,7 +133,7 @@ class OpenClBackend(KernelBackend):
     def _keep_pace(self) -> None:
         """Mark the queue, and wait for the mark before. Drivers take launches without end, and each holds memory."""
         earlier, self._marker = self._marker, self._cl.enqueue_marker(self._queue)
-        self._until_marker = LAUNCHES_AHEAD
+        self._until_marker = _LAUNCHES_AHEAD
         self._queue.flush()
         if earlier is not None:
             earlier.wait()

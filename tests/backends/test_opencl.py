@@ -9,7 +9,6 @@ import autodiff as ad
 from autodiff import kernels as kl
 from autodiff.testing import assert_parity, make_tensor
 from backends.opencl import devices
-from backends.opencl.backend import LAUNCHES_AHEAD
 from dispatch.registry import backend_for
 from tests.conftest import device_of
 from tests.parity.plugins import ModestBackend, registered
@@ -60,18 +59,20 @@ SLOW = """kernel void slow(global float *x) {
 
 
 @pytest.mark.parametrize("kind", ["eager", "compiled", "raw"])
-def test_the_host_does_not_run_ahead_without_limit(opencl, kind):
+def test_the_host_does_not_run_ahead_without_limit(opencl, kind, monkeypatch):
     """Each step takes the device longer than the host, and nothing is read."""
     import pyopencl as cl
 
     x, slow = ad.ones(512, 512, device=opencl), ad.RawKernel(SLOW, "slow", language="opencl", reads=[0], writes=[0])
     row = x[:32]
     step = {"eager": row.matmul, "compiled": ad.compile(lambda x: x.sin()), "raw": slow}[kind]
+    monkeypatch.setattr("backends.opencl.backend._LAUNCHES_AHEAD", ahead := 8)
+    monkeypatch.setattr(backend_for(opencl), "_until_marker", ahead)
     queue, markers = backend_for(opencl)._queue, []
-    for _ in range(5 * LAUNCHES_AHEAD):
+    for _ in range(10 * ahead):
         step(x)
         markers.append(cl.enqueue_marker(queue))
-        if len(markers) > 2 * LAUNCHES_AHEAD:
+        if len(markers) > 2 * ahead:
             assert markers.pop(0).command_execution_status == cl.command_execution_status.COMPLETE
     queue.finish()
 
