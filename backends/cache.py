@@ -43,10 +43,10 @@ def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
     return binary
 
 
-def entry(identity: Iterable[str]) -> Path:
-    """The file that holds a sound binary. Its digest comes last, so a library can be loaded where it lies."""
+def entry(identity: Iterable[str]) -> Path | None:
+    """The file that holds a sound binary, if any. Its digest comes last, so a library can be loaded where it lies."""
     if (home := folder()) is None or _read(path := _path(home, identity)) is None:
-        raise FileNotFoundError("it is not in the kernel cache")
+        return None
     return path
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import platform
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from backends import cache as kernel_cache
 from backends.building import CompilerLog
+from dispatch.errors import KernelError
 
 # No flag here changes a value. The two -fno-* only let comparisons and sqrt be vectorised.
 _FLAGS = [
@@ -53,9 +53,9 @@ class Toolchain:
         try:
             return _loaded(kernel_cache.fetch(identity, lambda: self.compile(text)), identity)
         except OSError as error:
-            raise CompilerLog(
-                f"A library could not be written or loaded: {error}. If the disk is full or may not hold programs, "
-                "make room, or set TMPDIR and AUTODIFF_CACHE to another folder."
+            raise KernelError(
+                f"a kernel's library could not be written or loaded: {error}. If the disk is full or may not hold "
+                "programs, make room, or set TMPDIR and AUTODIFF_CACHE to another folder"
             ) from None
 
     def compile(self, text: str) -> bytes:
@@ -79,14 +79,14 @@ def _loaded(binary: bytes, identity: list[str]) -> ctypes.CDLL:
     The temporary folder may be full, or mounted noexec. Windows goes to the cache first: it cannot remove a library
     that is loaded, so every copy would stay behind.
     """
-    ways = [lambda: _loaded_copy(binary), lambda: ctypes.CDLL(str(kernel_cache.entry(identity)))]
-    first, second = reversed(ways) if _WINDOWS else ways
+    if _WINDOWS and (entry := kernel_cache.entry(identity)):
+        return ctypes.CDLL(str(entry))
     try:
-        return first()
-    except OSError as error:
-        with contextlib.suppress(FileNotFoundError):
-            return second()
-        raise error
+        return _loaded_copy(binary)
+    except OSError:
+        if (entry := kernel_cache.entry(identity)) is None:
+            raise
+        return ctypes.CDLL(str(entry))
 
 
 def _loaded_copy(binary: bytes) -> ctypes.CDLL:

@@ -65,7 +65,7 @@ def test_the_host_does_not_run_ahead_without_limit(opencl, kind, monkeypatch):
 
     x, slow = ad.ones(512, 512, device=opencl), ad.RawKernel(SLOW, "slow", language="opencl", reads=[0], writes=[0])
     row = x[:32]
-    step = {"eager": row.matmul, "compiled": ad.compile(lambda x: x.sin()), "raw": slow}[kind]
+    step = {"eager": row.matmul, "compiled": ad.compile(lambda x: (x @ x).sum()), "raw": slow}[kind]
     monkeypatch.setattr("backends.opencl.backend._LAUNCHES_AHEAD", ahead := 8)
     monkeypatch.setattr(backend_for(opencl), "_until_marker", ahead)
     queue, markers = backend_for(opencl)._queue, []

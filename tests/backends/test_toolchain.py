@@ -9,7 +9,6 @@ import pytest
 
 import autodiff as ad
 from backends import cache
-from backends.building import CompilerLog
 from backends.cpu import toolchain
 from tests.processes import finish, start
 
@@ -52,7 +51,7 @@ def test_a_damaged_entry_is_never_loaded_in_place(monkeypatch):
     monkeypatch.setattr(found, "compile", lambda text: binary)
     monkeypatch.setattr(tempfile, "mkstemp", full)
     monkeypatch.setattr(tempfile, "mkdtemp", full)
-    with pytest.raises(CompilerLog, match="No space left"):
+    with pytest.raises(ad.KernelError, match="No space left"):
         found.load(ANSWER)
 
 
