@@ -10,4 +10,4 @@ def test_exchange_and_conversion_pass_with_the_oldest_numpy(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(installed("numpy")))
     code = f"import numpy, pytest; print(numpy.__version__); raise SystemExit(pytest.main({FILES}))"
     version = finish(start(code, AUTODIFF_TEST_DEVICES="cpu"))[0].split()[0]
-    assert f"numpy>={version.removesuffix('.0')}\n" in (ROOT / "setup.cfg").read_text()
+    assert f"numpy>={version}\n" in (ROOT / "setup.cfg").read_text()
