@@ -20,6 +20,7 @@ from dispatch.errors import ArgumentError, CaptureError, DeviceError, DTypeError
 from dispatch.layout import Layout, layout_of
 from dispatch.lazy import pending
 from dispatch.primitives import Call, Primitive, View
+from dispatch.primitives.routines import Routine
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, new_tensor, wrap
 from dispatch.transfer import route_between
@@ -153,7 +154,8 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
 def launch(call: Call, places: Sequence[Any]) -> Any:
     """The buffer with a call's result, given a place or a number for each operand."""
     if call.launch is None:
-        call.launch = backend_for(call.result.device).prepare(call)
+        backend, primitive = backend_for(call.result.device), call.primitive
+        call.launch = primitive.prepare(backend, call) if isinstance(primitive, Routine) else backend.prepare(call)
     if active.watcher is None:
         return call.launch(places)
     return active.watcher.operation(call, places, partial(call.launch, places))

@@ -109,35 +109,6 @@ def gradient(primitive: Primitive | View, **rules: Callable[..., Any]) -> None:
     GRADIENTS[primitive] = Gradient(primitive.name, arguments, rules, balanced.rerun(primitive))
 
 
-def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
-    """A function of tensors with its own gradient rules, where they beat those of its parts.
-
-    The function takes its arguments by position, and returns one new tensor. It must depend on nothing else, draw no
-    random numbers and write to no argument: unless it takes a matrix product, `"balanced"` may run it again.
-    """
-    declaration = (forward.__name__.strip("_"), _parameters(forward), rules)
-    cheap, costly = Gradient(*declaration, forward), Gradient(*declaration)
-
-    @functools.wraps(forward)
-    def call(*arguments: Any) -> Any:
-        if not mode.enabled:
-            return forward(*arguments)
-        mode.enabled, products = False, mode.products
-        try:
-            result = forward(*arguments)
-        finally:
-            mode.enabled = True
-        for x in arguments:
-            if isinstance(x, DispatchTensor) and x.storage is result.storage:
-                result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
-        result.origin = None
-        if result.layout.dtype.is_floating_point:
-            (cheap if mode.products == products else costly).track(result, arguments)
-        return result
-
-    return call
-
-
 def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Tensor:
     """Run a primitive, and record it if an operand is enabled."""
     result: Tensor = execute.run(primitive, operands, attrs)

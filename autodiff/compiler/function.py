@@ -96,16 +96,18 @@ class CompiledFunction:
             variant = self._find(*self._describe(args, kwargs))
             captured = variant.trace if variant else self._unrun(args, kwargs)
             plan = variant.replay.plan if variant else Plan(captured.graph, providers(), tf32=captured.environment.tf32)
+            if captured.capture.has_implementations:  # a file holds only primitives
+                captured = self._unrun(args, kwargs, decomposes=True)
             return saveable(plan, captured, args, kwargs, self._turn.lock)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The primitives that a call would run. Nothing is run, and no tensor changes."""
-        return self._unrun(args, kwargs).graph
+        return self._unrun(args, kwargs, decomposes=True).graph
 
-    def _unrun(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
-        with self._turn.lock:
+    def _unrun(self, args: tuple[Any, ...], kwargs: dict[str, Any], decomposes: bool = False) -> Trace:
+        with self._turn.lock, laziness(False):
             try:
-                captured = trace(self._request(args, kwargs))
+                captured = trace(replace(self._request(args, kwargs), decomposes=decomposes))
             except NotReplayable as reason:
                 raise CaptureError(f"this call has no plan and runs eagerly, since {reason}") from None
         fill_constants(captured.capture)

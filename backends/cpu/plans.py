@@ -23,8 +23,13 @@ from dispatch.ir.kernel import Target
 from dispatch.plan.steps import Launch
 
 
+def _sorts_much(call: P.Call) -> bool:
+    """NumPy sorts several times as fast as the generated merge sort, which repays a break between kernels."""
+    return call.primitive is P.argsort and call.result.size >= 1024
+
+
 def machine_of(toolchain: Toolchain) -> Machine:
-    target = Target(gpu=False, units=settings.cpu_threads(), packs=False)
+    target = Target(gpu=False, units=settings.cpu_threads(), packs=False, leaves=_sorts_much)
     return Machine(C, target, vector_bytes=toolchain.vector_bytes, registers=toolchain.registers)
 
 

@@ -47,6 +47,11 @@ def providers() -> tuple[Provider, ...]:
     return _registered
 
 
+def are_built_in() -> bool:
+    """Whether no user's provider is in force."""
+    return _registered is None or all(type(x).__module__ == "dispatch.fusion.builtin" for x in _registered)
+
+
 def register(provider: Provider) -> None:
     """Add a provider. Compiled functions plan again at their next call."""
     global _registered

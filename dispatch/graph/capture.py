@@ -64,8 +64,10 @@ class Capture:
     user_line = staticmethod(user_line)
     keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
-    def __init__(self, floats_vary: bool = True) -> None:
+    def __init__(self, floats_vary: bool = True, decomposes: bool = False) -> None:
         self._floats_vary = floats_vary
+        self.decomposes = decomposes  # whether a composite must give its primitives, and no template or routine
+        self.has_implementations = False  # whether one has given those
         self.has_varied = False  # whether a `Varying` has been handed out
         self.nodes: list[Node] = []
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()

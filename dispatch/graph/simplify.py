@@ -66,12 +66,12 @@ def without_dead_nodes(graph: Graph) -> Graph:
     return graph.rebuilt([node for node in graph.nodes if node in live], {})
 
 
-def with_own_outputs(graph: Graph) -> Graph:
+def with_own_outputs(graph: Graph, has_no_kernel: Callable[[P.Call], bool] = lambda call: False) -> Graph:
     """Copy outputs as needed, so that each is computed by a kernel of this graph and goes to one place."""
     nodes, taken = list(graph.nodes), set()
 
     def own(node: Node) -> Node:
-        if node in taken or node.call is None or node.call.primitive is P.transfer:
+        if node in taken or node.call is None or has_no_kernel(node.call):
             node = computed(P.cast.check((node.layout,), (node.layout.dtype,)), [Use(node)], node.line)
             nodes.append(node)
         taken.add(node)

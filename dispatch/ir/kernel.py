@@ -13,6 +13,7 @@ from dispatch import dtypes
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Buffer, Expr, walk
 from dispatch.ir.values import TRUE, substitute
+from dispatch.primitives import Call
 
 FAULT = Buffer(dtypes.int32, 1)
 """The sticky word where a kernel reports a bad index or a zero divisor."""
@@ -28,6 +29,8 @@ class Target:
     most_buffers: int = 120  # that one launch may take
     routine_for: Callable[[Kernel], str | None] = lambda kernel: None
     """Names the vendor's routine that runs a kernel in place of generated code. Such a kernel is left as it is."""
+    leaves: Callable[[Call], bool] = lambda call: False
+    """Whether a plan leaves a call to the eager backend, whose library does it faster than a generated kernel."""
 
 
 class Store(NamedTuple):

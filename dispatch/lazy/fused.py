@@ -116,9 +116,8 @@ class _Builder:
         before = layout.before
         start = self._fed(partial(_start, self._offsets, position, before), dtypes.int64, layout)
         call = P.window.check((storage.layout, start.layout), (layout.span.size, not layout.contiguous))
-        return new_tensor(
-            self.capture.record(call, [new_tensor(storage, storage.layout), start]).storage, layout, before
-        )
+        window = self.capture.record(call, [new_tensor(storage, storage.layout), start])
+        return new_tensor(window.storage, layout, before)
 
     def _fed(self, read: Callable[[], Any], dtype: dtypes.DType, like: Layout) -> Any:
         return self.capture.feed(read, layout_of((), dtype, like.device))

@@ -11,7 +11,7 @@ from dispatch.ir import index as ix
 from dispatch.ir import lowering, values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Target
-from dispatch.plan.tasks import Move, Task
+from dispatch.plan.tasks import EagerCall, Task, runs_eagerly
 
 _FIXED = lowering.Sizes()
 _OWN_BUFFERS = 4  # beside what it reads, a kernel takes its result, and a sorted scatter three temporaries
@@ -55,10 +55,10 @@ class Lowerer:
         for position, node in enumerate(self.graph.nodes):
             if node.call is None or node in self.inlined:
                 continue
-            out, device, layouts = self.buffers[node], node.layout.device, [layout for _, _, layout in node.uses()]
-            if node.call.primitive is P.transfer:
-                (use,) = node.inputs
-                yield Task(Move(self.buffers[use.node], use.offset, layouts[0], out), device, [node], position)
+            out, device = self.buffers[node], node.layout.device
+            if runs_eagerly(node.call, self.targets[device]):
+                reads, offsets = [self.buffers[use.node] for use in node.inputs], [use.offset for use in node.inputs]
+                yield Task(EagerCall(node.call, reads, offsets, out), device, [node], position)
             elif lowering.has_work(node.call):
                 self._elements.clear()
                 kernels = lowering.kernels(self._site(node, values.TRUE), out, self.targets[device].gpu)

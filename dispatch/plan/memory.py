@@ -11,7 +11,7 @@ from dispatch.devices import Device
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT
 from dispatch.plan.steps import Launch
-from dispatch.plan.tasks import Move
+from dispatch.plan.tasks import EagerCall
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Memory:
     scratch: dict[int, tuple[Device, int]] = field(default_factory=dict)  # each shared slot's device and bytes
 
 
-def assign_slots(steps: Sequence[Launch | Move], dedicated: Sequence[Buffer]) -> Memory:
+def assign_slots(steps: Sequence[Launch | EagerCall], dedicated: Sequence[Buffer]) -> Memory:
     """`dedicated` buffers take the first slots, in order."""
     memory = Memory({buffer: slot for slot, buffer in enumerate(dedicated)}, len(dedicated))
     last_use = {buffer: step for step in steps for buffer in (*step.reads, *step.writes)}

@@ -17,7 +17,7 @@ from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
 from dispatch.plan.merge import Merger
 from dispatch.plan.steps import Launch, launch_of
-from dispatch.plan.tasks import Move, Task, in_program_order, link
+from dispatch.plan.tasks import EagerCall, Task, in_program_order, link, runs_eagerly
 from dispatch.plan.updates import place_updates
 from dispatch.registry import backend_for
 
@@ -30,7 +30,7 @@ class Plan:
 
     def __init__(self, graph: Graph, providers: Sequence[Provider], generate: bool = True, tf32: bool = False) -> None:
         self.graph, self.tf32 = simplify(graph), tf32
-        self.steps: list[Launch | Move] = []
+        self.steps: list[Launch | EagerCall] = []
         self.buffers: dict[Node, Buffer] = {}
         self.memory = Memory({}, 0)
         self.devices = list(dict.fromkeys(node.layout.device for node in self.graph.nodes))
@@ -38,7 +38,7 @@ class Plan:
         self.generated = generate and len(targets) == len(self.devices)
         for provider in providers if self.generated else ():
             self.graph = provider.rewrite(self.graph)
-        self.graph = with_own_outputs(self.graph)
+        self.graph = with_own_outputs(self.graph, lambda call: runs_eagerly(call, targets.get(call.result.device)))
         if self.generated:
             self._generate(providers, targets)
 
@@ -67,8 +67,8 @@ class Plan:
     def dedicated(self) -> list[Node]:
         """The nodes with a slot to themselves, in the order of their slots."""
         graph = self.graph
-        moved = {buffer for step in self.steps if isinstance(step, Move) for buffer in (step.source, step.result)}
-        others = [node for node, buffer in self.buffers.items() if node.source or buffer in moved]
+        passed = {x for step in self.steps if isinstance(step, EagerCall) for x in (*step.reads, step.result)}
+        others = [node for node, buffer in self.buffers.items() if node.source or buffer in passed]
         return list(dict.fromkeys([*graph.arguments, *graph.results, *graph.state, *graph.kept, *others]))
 
     @property
@@ -87,8 +87,8 @@ class Plan:
         lines = [f"Plan on {where}: {len(self.kernels)} kernels"]
         numbers = itertools.count()
         for step in self.steps:
-            if isinstance(step, Move):
-                lines.append(f"      transfer of {step.layout} from {step.layout.device}")
+            if isinstance(step, EagerCall):
+                lines.append(f"      {step}")
                 continue
             lines.append(f"{next(numbers):4}  {step}")
         state, kept, results = (
@@ -102,10 +102,10 @@ class Plan:
     __repr__ = __str__
 
 
-def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Launch | Move:
+def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Launch | EagerCall:
     """New state is written to its home, and must be read there."""
-    if isinstance(move := group[0].work, Move):
-        return replace(move, source=homes.get(move.source, move.source))
+    if isinstance(work := group[0].work, EagerCall):
+        return replace(work, reads=[homes.get(buffer, buffer) for buffer in work.reads])
     kernels = [task.work for task in group if isinstance(task.work, Kernel)]
     launch = launch_of(group[0].device, kernels, list(dict.fromkeys(x for task in group for x in task.nodes)), homes)
     launch.routine = target.routine_for(launch.parts[0]) if len(kernels) == 1 else None
@@ -113,7 +113,7 @@ def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Lau
 
 
 def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
-    if isinstance(task.work, Move):
+    if isinstance(task.work, EagerCall):
         return [task]
     return [Task(kernel, task.device, task.nodes, task.position) for kernel in split(task.work, targets[task.device])]
 
@@ -124,7 +124,7 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
         return [[task] for task in in_program_order(tasks)]
 
     def stage(task: Task) -> tuple[int, str, bool]:
-        alone = isinstance(task.work, Move) or bool(targets[task.device].routine_for(task.work))
+        alone = isinstance(task.work, EagerCall) or bool(targets[task.device].routine_for(task.work))
         return task.depth, str(task.device), alone
 
     groups: list[list[Task]] = []

@@ -22,7 +22,7 @@ from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.steps import Launch
-from dispatch.plan.tasks import Move
+from dispatch.plan.tasks import EagerCall
 from dispatch.registry import backend_for
 from dispatch.tensor import Storage
 
@@ -95,8 +95,8 @@ class KernelReplay(Replay):
         self._results = [(backend_for(node.layout.device).allocate, node.layout) for node in graph.results]
         self._per_call = len(graph.arguments) + len(graph.results)  # these take the first slots
         self._slots: list[Any] = [None] * memory.count
-        self._layouts = [node.layout for node in dedicated]
-        arrivals = {memory.slots[step.result] for step in plan.steps if isinstance(step, Move)}
+        arrivals = {memory.slots[step.result] for step in plan.steps if isinstance(step, EagerCall)}
+        self._is_one_segment = len(plan.devices) == 1 and not arrivals
         for slot, node in enumerate(dedicated):
             if slot >= self._per_call and slot not in arrivals:
                 self._slots[slot] = self.bound[node] if node in self.bound else _allocate(node.layout)
@@ -106,8 +106,7 @@ class KernelReplay(Replay):
         self._stages: list[Callable[[list[Any]], None]] = []
         for where, group in itertools.groupby(plan.steps, lambda step: getattr(step, "device", None)):
             steps: list[Any] = list(group)
-            self._stages += [self._segment(steps)] if where else map(self._move, steps)
-        self._one_device = len(plan.devices) == 1
+            self._stages += [self._segment(steps)] if where else map(self._eager, steps)
 
     def _segment(self, launches: list[Launch]) -> Callable[[list[Any]], None]:
         backend = backend_for(launches[0].device)
@@ -117,7 +116,7 @@ class KernelReplay(Replay):
         # A fault word belongs to one device, so the others must hear of it before they write state.
         reports = len(self.plan.devices) > 1 and any(launch.checks for launch in launches)
 
-        if len(self.plan.devices) == 1 and varying == list(range(self._per_call)):
+        if self._is_one_segment and varying == list(range(self._per_call)):
             return replay
 
         def run(slots: list[Any]) -> None:
@@ -127,11 +126,12 @@ class KernelReplay(Replay):
 
         return run
 
-    def _move(self, move: Move) -> Callable[[list[Any]], None]:
-        source, result = self.plan.memory.slots[move.source], self.plan.memory.slots[move.result]
+    def _eager(self, step: EagerCall) -> Callable[[list[Any]], None]:
+        slot_of = self.plan.memory.slots
+        places, result = [(slot_of[x], offset) for x, offset in zip(step.reads, step.offsets)], slot_of[step.result]
 
         def run(slots: list[Any]) -> None:
-            slots[result] = execute.transfer((slots[source], move.offset), move.layout, self._layouts[result].device)
+            slots[result] = execute.launch_node(step.call, [(slots[slot], offset) for slot, offset in places])
 
         return run
 
@@ -144,13 +144,13 @@ class KernelReplay(Replay):
 
     def run(self, given: list[Any]) -> None:
         """Run with the buffers of the arguments, followed by those that the results go to."""
-        slots = given if self._one_device else given + self._slots[self._per_call :]
+        slots = given if self._is_one_segment else given + self._slots[self._per_call :]
         for stage in self._stages if execute.active.watcher is None else self._timed_stages:
             stage(slots)
 
     @cached_property
     def _timed_stages(self) -> list[Callable[[list[Any]], None]]:
-        return [self._move(step) if isinstance(step, Move) else self._timed(step) for step in self.plan.steps]
+        return [self._eager(step) if isinstance(step, EagerCall) else self._timed(step) for step in self.plan.steps]
 
     def _timed(self, launch: Launch) -> Callable[[list[Any]], None]:
         run, name = self._segment([launch]), str(launch)

@@ -9,35 +9,43 @@ from dataclasses import dataclass, field
 from dispatch.devices import Device
 from dispatch.graph.nodes import Node
 from dispatch.ir.expr import Buffer
-from dispatch.ir.kernel import FAULT, Kernel
-from dispatch.layout import Layout
+from dispatch.ir.kernel import FAULT, Kernel, Target
+from dispatch.primitives import Call, transfer
+from dispatch.primitives.routines import Routine
 
 _SEARCH_BUDGET = 400
 
 
 @dataclass(frozen=True)
-class Move:
-    """A transfer between devices. `layout` is the source's."""
+class EagerCall:
+    """A call that a plan runs as eager mode would, between its kernels: a transfer, or a library's routine."""
 
-    source: Buffer
-    offset: int
-    layout: Layout
+    call: Call
+    reads: list[Buffer]
+    offsets: list[int]
     result: Buffer
-
-    @property
-    def reads(self) -> list[Buffer]:
-        return [self.source]
 
     @property
     def writes(self) -> list[Buffer]:
         return [self.result]
 
+    def __str__(self) -> str:
+        layout = self.call.layout(0)
+        return (
+            f"transfer of {layout} from {layout.device}" if self.call.primitive is transfer else f"call of {self.call}"
+        )
+
+
+def runs_eagerly(call: Call, target: Target | None) -> bool:
+    """Whether a plan makes an `EagerCall` of it. Its result then comes in a new buffer each time."""
+    return call.primitive is transfer or isinstance(call.primitive, Routine) or bool(target and target.leaves(call))
+
 
 @dataclass(eq=False)
 class Task:
-    """A kernel or a move, with the nodes that it computes. Its depth exceeds that of every task it waits for."""
+    """A kernel or an eager call, with the nodes that it computes. Its depth exceeds that of every task it waits for."""
 
-    work: Kernel | Move
+    work: Kernel | EagerCall
     device: Device
     nodes: list[Node]
     position: int = 0  # in the program

@@ -12,30 +12,32 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.autograd.composites.calls import RUN_PARTS, call_lazily
+from autodiff.autograd.composites.own_rules import with_gradient, with_implementation
 from autodiff.autograd.modes import Function
-from autodiff.autograd.record import with_gradient
 from dispatch.execute import active
 
 
-def composite(**rules: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Make a function of tensors one operation. Its body is its decomposition, and `rules` its own gradient, if any.
+def composite(
+    *, extras: str = "", implementation: Callable[..., Any] | None = None, **rules: Callable[..., Any]
+) -> Callable[[Function], Function]:
+    """Make a function of tensors one operation. Its body is its decomposition into primitives.
 
     The function must depend on nothing but its arguments, grad mode and the random generators. It gives a tensor, None
-    or a tuple of those.
+    or a tuple of those. `rules` are its own gradient, as for a primitive, and may take by name the `extras` that it
+    returns after its result. With those, an `implementation` may stand in for the body; see `own_rules`.
     """
+    assert rules or not (extras or implementation)
 
     def decorate(decomposition: Any) -> Any:
-        function = with_gradient(decomposition, rules) if rules else decomposition
+        function = with_implementation(decomposition, implementation) if implementation else decomposition
+        function = with_gradient(function, rules, extras.split()) if rules else function
 
         @functools.wraps(decomposition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (
-                active.lazy
-                and active.capture is None
-                and (result := call_lazily(function, args, kwargs)) is not RUN_PARTS
-            ):
-                return result
-            return function(*args, **kwargs)
+            if not active.lazy or active.capture is not None:
+                return function(*args, **kwargs)
+            result = call_lazily(function, args, kwargs)
+            return function(*args, **kwargs) if result is RUN_PARTS else result
 
         return call
 

@@ -48,6 +48,7 @@ class Request:
     parts: structure.Parts
     varying: set[int] | None  # the positions in `parts.floats` of run-time values; with None, no float is one
     marked: list[Place] = field(default_factory=list)  # see `reach.marks`
+    decomposes: bool = False  # see `Capture`
 
     @property
     def where(self) -> str:
@@ -76,8 +77,8 @@ def _type_at(place: Place) -> type:
 class _Capture(Capture):
     """Stops at a tensor with a real history, before a recorded backward can free that."""
 
-    def __init__(self, floats_vary: bool) -> None:
-        super().__init__(floats_vary)
+    def __init__(self, floats_vary: bool, decomposes: bool) -> None:
+        super().__init__(floats_vary, decomposes)
         self.first_order = next_order()
 
     def use(self, tensor: DispatchTensor) -> Use:
@@ -99,7 +100,7 @@ def trace(request: Request) -> Trace:
 
 def _attempt(request: Request) -> Trace:
     """If the function trips over a stand-in for a float, it is tried again with the floats themselves."""
-    capture = _Capture(request.varying is not None)
+    capture = _Capture(request.varying is not None, request.decomposes)
     try:
         return Trace(request, capture)
     except Exception as error:

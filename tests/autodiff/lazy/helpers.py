@@ -48,6 +48,7 @@ def on_host(values):
 def assert_same(lazy, eager):
     assert len(lazy) == len(eager) > 0
     for got, wanted in zip(lazy, eager):
+        assert type(got) is type(wanted)
         if isinstance(wanted, np.ndarray | float):
             np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5, strict=True)
         else:

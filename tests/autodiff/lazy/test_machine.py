@@ -43,6 +43,9 @@ class World:
     def layer(self, a, b, k):
         self.values[a] = F.linear(self.values[b], self.weight, self.bias).tanh()
 
+    def classify(self, a, b, k):
+        self.values[a] = F.linear(self.values[b].detach(), self.weight).softmax(1)
+
     def mix(self, a, b, k):
         self.values[a] = (self.values[a] * (k / 4) + self.values[b]).sin()
 
@@ -69,7 +72,7 @@ class World:
         self.values[a].register_hook(lambda g: g * 0.5)
 
     def backward(self, a, b, k):
-        (self.values[a].sum() * (k / 4)).backward(retain_graph=bool(b))
+        (self.values[a].square().sum() * (k / 8)).backward(retain_graph=bool(b))
 
     def slope(self, a, b, k):
         (slope,) = ad.autograd.grad(self.values[b].square().sum(), self.weight, create_graph=True)
