@@ -28,12 +28,14 @@ def device_bytes(entrant, device):
 
 
 def measure(entrant, workload, device):
-    step, pool = race.prepare(entrant, workload, device, tf32=False)
+    step, pool = race.prepare(entrant, workload, argparse.Namespace(device=device, tf32=False, logged=False))
     start = time.perf_counter()
     step(*pool[0]).item()
     seconds = time.perf_counter() - start
     for batch in pool[1:5]:
         step(*batch).item()
+    if entrant == "ours-lazy":
+        race.until_fused(lambda steps: race.timed(step, pool, steps))
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(json.dumps({"seconds": seconds, "resident": resident, "device": device_bytes(entrant, device)}))
 

@@ -10,6 +10,7 @@ A result counts only if its loss at the 12th step agrees with the first entrant'
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -129,16 +130,18 @@ def prepare(entrant, workload, args):
     return with_tinygrad.prepare(workload)
 
 
+def timed(step, pool, steps):
+    """The last loss, and the seconds."""
+    start = time.perf_counter()
+    for i in range(steps):
+        loss = step(*pool[i % len(pool)])
+    return loss.item(), time.perf_counter() - start
+
+
 def serve(entrant, workload, args):
     """Warm up and report the checked loss, then time one round for each line read."""
     step, pool = prepare(entrant, workload, args)
-
-    def run(steps):
-        start = time.perf_counter()
-        for i in range(steps):
-            loss = step(*pool[i % len(pool)])
-        return loss.item(), time.perf_counter() - start
-
+    run = functools.partial(timed, step, pool)
     loss, warm_up = run(CHECKED_STEPS)
     if entrant.startswith("ours-lazy"):
         warm_up += until_fused(run)

@@ -47,7 +47,7 @@ class Watcher:
 
 class _Traces(dict[Device, "Trace"]):
     def __missing__(self, device: Device) -> Trace:
-        from dispatch.lazy.trace import Trace  # which imports the planner, so that waits for a use
+        from dispatch.lazy.trace import Trace  # which imports this module
 
         return self.setdefault(device, Trace(device))
 

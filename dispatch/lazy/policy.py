@@ -13,23 +13,25 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.layout import Layout
-from dispatch.lazy.fused import FusedTrace
 from dispatch.lazy.trie import Entry, calls_of
-from dispatch.plan.replay import Scratch
 from dispatch.registry import backend_for, discover
 
-_FIRST_SAMPLE, _FIRST_SAMPLE_IF_RARE = 4, 32  # in visits
-_RARE = 8  # stretches between two visits
-_SAMPLE_SPACING = 13  # a prime, so that samples do not fall in step with a loop's own period
+if TYPE_CHECKING:
+    from dispatch.lazy.fused import FusedTrace, Scratch
 
-_FEWEST_PRIMITIVES = 4  # a flush costs about as much as three small eager operations
+_FIRST_SAMPLE_IF_RARE = 32  # in visits
+_RARE = 8  # stretches between two visits
+_SAMPLE_SPACING = 13  # it stays odd and keeps growing, so that samples do not fall in step with a loop's own period
+
+_ENTRY_SECONDS, _FLUSH_SECONDS = 6e-6, 40e-6  # what a trace costs the host even when it has a plan
+_LEAST_SAVING = 0.25  # as a share of its eager time
 _MAIN_SHARE = 1 / 8  # of the eager work, from which on a trace is the program's main loop
-_RENT_IF_MAIN, _RENT = 0.5, 8.0  # the eager seconds that repay a second of compiling
+_RENT_IF_MAIN, _RENT = 0.5, 8.0  # the seconds that a plan would have saved, for each second of compiling
 _FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # bound all compiling together
 _MOST_PLANS = 64
 
@@ -37,13 +39,11 @@ _MOST_PLANS = 64
 def sample(entry: Entry, now: int) -> int:
     """Count a visit to an entry without a plan. Returns how many visits this one stands for, or 0 to run it eagerly."""
     entry.visits += 1
-    if entry.sampled:
-        due = entry.sampled + min(entry.sampled, _SAMPLE_SPACING + entry.sampled // 256 * 2)
-    else:
-        due = _FIRST_SAMPLE if now - entry.born <= _RARE * entry.visits else _FIRST_SAMPLE_IF_RARE
-    if entry.visits < due:
+    visits = entry.visits
+    if visits < entry.due or (visits < _FIRST_SAMPLE_IF_RARE and now - entry.born > _RARE * visits):
         return 0
-    weight, entry.sampled = entry.visits - entry.sampled, entry.visits
+    weight, entry.sampled = visits - entry.sampled, visits
+    entry.due = visits + min(visits, _SAMPLE_SPACING + visits // 32 * 2)
     return weight
 
 
@@ -99,7 +99,7 @@ class Planner:
     def __init__(self, device: Device) -> None:
         self._device, self._gpu = device, discover(device.type)[device.index].gpu
         self._planned: list[Ending] = []
-        self._scratch = Scratch()
+        self._scratch: Scratch | None = None
         self.work = 0.0  # eager seconds of all traces, fused or not
         self._unfused = self._spent = 0.0
 
@@ -110,11 +110,12 @@ class Planner:
         ending = end.ending = end.ending or Ending(end, offsets, self._unfused, self._gpu)
         ending.observe(results, offsets)
         seconds = weight * ending.eager_seconds
-        ending.rent += seconds
-        self._unfused += seconds
+        saving = seconds - weight * (_FLUSH_SECONDS + _ENTRY_SECONDS * end.totals.entries)
+        ending.rent += saving
+        self._unfused += max(saving, 0)
         self.work += seconds
-        if not always and end.totals.primitives < _FEWEST_PRIMITIVES:
-            ending.obstacle = "too short to gain from fusing"
+        if not always and saving < _LEAST_SAVING * seconds:
+            ending.obstacle = "too little work to gain from fusing"
         if ending.obstacle is None and (always or self._repays(ending)):
             return self._compile(ending)
         return None
@@ -132,6 +133,9 @@ class Planner:
         self._retire(ending)
         if len(self._planned) >= _MOST_PLANS:
             self._retire(min(self._planned, key=lambda other: other.plan.last_run if other.plan else 0))
+        from dispatch.lazy.fused import FusedTrace, Scratch  # which imports the planner, and a short job never needs it
+
+        self._scratch = self._scratch or Scratch()
         try:
             ending.plan = FusedTrace(ending.entry, sorted(ending.live), ending.offsets, ending.varying, self._scratch)
         except Exception as error:  # the work must still be done, and eager kernels need less memory and no compiler

@@ -170,8 +170,9 @@ class Trace:
         if not (self._weight or entry.open or settings.compiles_always):
             self._weight = policy.sample(entry, self.stretches)
             if not self._weight:
-                self._rewind()
-                self.flush()
+                if self.inputs or position is not self.root:
+                    self._rewind()
+                    self.flush()
                 self.skipping = True
                 return None
         return entry

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # A trace is *long* from the first of each pair on, and is cut where it starts to repeat. At the second it is *full*.
 _ENTRIES = 256, 2048
 _BYTES = 32 << 20, 1 << 30
+_FIRST_SAMPLE = 4
 
 
 class Write(NamedTuple):
@@ -84,8 +85,8 @@ class Entry:
     """
 
     __slots__ = (
-        "born", "children", "content", "ending", "full", "gate", "key", "long", "open", "parent", "sampled", "totals",
-        "visits",
+        "born", "children", "content", "due", "ending", "full", "gate", "key", "long", "open", "parent", "sampled",
+        "totals", "visits",
     )  # fmt: skip
 
     def __init__(self, parent: Entry | None, key: Any, born: int) -> None:
@@ -94,7 +95,7 @@ class Entry:
         self.content: list[Any] = []
         self.totals, self.long, self.full = Totals(), False, False
         self.open = False  # whether it leads to a plan, so that every visit is recorded
-        self.born, self.visits, self.sampled = born, 0, 0  # see `policy.sample`
+        self.born, self.visits, self.sampled, self.due = born, 0, 0, _FIRST_SAMPLE  # see `policy.sample`
         self.ending: Ending | None = None  # what is known of the traces that were flushed here
 
     def define(self, content: list[Any]) -> None:

@@ -19,6 +19,7 @@ CPU = ad.device("cpu")
 NOT_OPERATIONS = """
     best_device devices register_backend register_route transfer_matrix get_default_device set_default_device
     get_default_dtype set_default_dtype set_printoptions is_grad_enabled is_inference_mode_enabled
+    set_lazy is_lazy lazy_report
     manual_seed seed initial_seed get_rng_state set_rng_state
     is_tensor is_floating_point is_complex numel promote_types result_type can_cast broadcast_shapes
     from_numpy from_dlpack to_dlpack

@@ -33,6 +33,6 @@ def is_users(filename: str) -> bool:
 
 def file_of(cls: type) -> str:
     module = sys.modules.get(cls.__module__)
-    if module is None or cls.__module__ == "__main__" or module.__spec__ is None:
+    if module is None or cls.__module__ == "__main__" or getattr(module, "__spec__", None) is None:
         return "<script>"
     return getattr(module, "__file__", None) or _STANDARD

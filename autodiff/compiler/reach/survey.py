@@ -120,7 +120,7 @@ class Survey:
         elif isinstance(value, _GENERATORS):
             self.generators[label] = value
         elif isinstance(value, ModuleType):
-            if value.__spec__ is None or is_users(vars(value).get("__file__") or "<frozen"):
+            if getattr(value, "__spec__", None) is None or is_users(vars(value).get("__file__") or "<frozen"):
                 self._libraries.append((label, value))
         else:
             self._items(label, value)

@@ -74,6 +74,9 @@ class World:
     def backward(self, a, b, k):
         (self.values[a].square().sum() * (k / 8)).backward(retain_graph=bool(b))
 
+    def backward_twice(self, a, b, k):
+        self.classify(a, b, k), self.backward(a, b, k), self.backward(a, b, k)
+
     def slope(self, a, b, k):
         (slope,) = ad.autograd.grad(self.values[b].square().sum(), self.weight, create_graph=True)
         self.values[a] = slope.tanh()

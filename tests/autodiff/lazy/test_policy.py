@@ -111,12 +111,12 @@ def test_a_changing_factor_keeps_the_backward_pass_whole():
 def test_a_loop_without_an_optimizer_is_fused(reads, monkeypatch):
     monkeypatch.setattr(trace, "_MOST_SKIPPED", 1 << 11)
     with ad.lazy():
-        x = wave("cpu", 4)
-        for n in range(6000):
+        x = wave("cpu", 1 << 14)
+        for n in range(3000):
             x = (x * 0.5 + 1).sin().cos() - x.sum() * 0.1
             if reads:
                 x[0].item()
-            if n == 4000:
+            if n == 2000:
                 ad.lazy_report(reset=True)
     assert ad.lazy_report().fused_share > 0.9
 
@@ -160,7 +160,8 @@ def test_the_trie_is_bounded_and_keeps_its_plans(monkeypatch, cheap_compiler):
     net, x = perceptron("cpu"), wave("cpu", 5, 3)
     with ad.lazy():
         for n in range(600):
-            net(x).square().mean().item()
+            net(x).square().mean().backward()
+            ad.synchronize()
             (wave("cpu", n + 1) * 2).tolist()
     assert len(execute.active.traces[x.device].root.children) <= 65 and ad.lazy_report().plans_compiled == 1
 
