@@ -17,9 +17,9 @@ import numpy as np
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.backend import Place
-from dispatch.errors import CaptureError
+from dispatch.errors import CaptureError, IndexingError
 from dispatch.graph.capture import Capture
-from dispatch.graph.nodes import Graph, Node, Source, Use
+from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout
@@ -74,7 +74,8 @@ class Composite:
         if len(devices) != 1:
             raise NotComposite("it spans devices")
         self.name, self.key = name, key
-        self.checks = None if backend_for(*devices).defers_faults else _checks_of(graph)
+        checks_at_once = any(map(_is_check, graph.nodes)) and not backend_for(*devices).defers_faults
+        self.checks = Checks(graph) if checks_at_once else None
         self.graph = graph if self.checks is None else _without_checks(graph)
         self.calls = [node.call for node in self.graph.nodes if node.call]
         self.operands = [node.layout for node in graph.arguments]
@@ -115,14 +116,36 @@ def _is_check(node: Node) -> bool:
     return node.call is not None and node.call.primitive in P.FAULTS
 
 
-def _checks_of(graph: Graph) -> Schedule | None:
-    """The checks of indices and what they depend on, for a device that raises at the operation."""
-    if not any(map(_is_check, graph.nodes)):
-        return None
-    checks = without_dead_nodes(Graph(graph.nodes, graph.arguments))
-    if any(node.source is Source.FEED for node in checks.nodes):
-        raise NotComposite("a check depends on a run-time number")
-    return Schedule(checks)
+class Checks:
+    """A decomposition's checks of indices, for a device that raises at the operation and so runs them at each call."""
+
+    def __init__(self, graph: Graph) -> None:
+        exact = without_dead_nodes(Graph(graph.nodes, graph.arguments))
+        if any(node.source is Source.FEED for node in exact.nodes):
+            raise NotComposite("a check depends on a run-time number")
+        self._exact = Schedule(exact)
+        self._stricter = Schedule(without_dead_nodes(replace(exact, nodes=list(map(_stricter, exact.nodes)))))
+
+    def __call__(self, storages: Sequence[Storage], offsets: Sequence[int]) -> None:
+        places: list[Any] = [None] * len(storages)
+        for n in self._exact.read:
+            places[n] = storages[n].buffer, offsets[n]
+        try:
+            self._stricter(places)
+            return
+        except IndexingError:
+            pass  # raised again below if it is real
+        self._exact(places)
+
+
+def _stricter(node: Node) -> Node:
+    """A loss checks `where(counts, labels, 0)`. Unless some labels are ignored, checking those is cheaper and passes."""
+    if node.call is None or node.call.primitive is not P.check_range:
+        return node
+    choice, (low, high) = node.inputs[0].node, node.call.attrs
+    if choice.name != "where" or list(map(type, choice.inputs[1:])) != [Use, int] or not low <= choice.inputs[2] < high:
+        return node
+    return computed(P.check_range.check(choice.call.operands[1:2], node.call.attrs), choice.inputs[1:2])
 
 
 def _without_checks(graph: Graph) -> Graph:

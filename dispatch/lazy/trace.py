@@ -133,10 +133,7 @@ class Trace:
         if written and not _can_overwrite(composite, storages):
             return None
         if composite.checks is not None:
-            places: list[Any] = [None] * len(storages)
-            for n in composite.checks.read:
-                places[n] = storages[n].buffer, offsets[n]
-            composite.checks(places)
+            composite.checks(storages, offsets)
         with lock:
             # Feeds call the user's objects, which may flush, so they are read first. Draws must wait for the verdict.
             numbers = () if composite.draws or not composite.reads else composite.numbers(given)

@@ -228,7 +228,7 @@ def trains_a_convolutional_network(device):
     schedule = ad.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
     for n in range(3):
         optimizer.zero_grad()
-        F.cross_entropy(net(wave(device, 3, 1, 6, 6, phase=n)), ad.tensor([0, 2, n], device=device)).backward()
+        F.cross_entropy(net(wave(device, 3, 1, 6, 6, phase=n)), ad.tensor([0, 2, n or -100], device=device)).backward()
         optimizer.step()
         schedule.step()
     return dict(net.state_dict()), net.eval()(wave(device, 3, 1, 6, 6))
