@@ -139,7 +139,7 @@ class Checks:
 
 
 def _stricter(node: Node) -> Node:
-    """A loss checks `where(counts, labels, 0)`. Unless some labels are ignored, checking those is cheaper and passes."""
+    """A loss checks `where(counts, labels, 0)`. Checking `labels` is cheaper, and passes unless some are ignored."""
     if node.call is None or node.call.primitive is not P.check_range:
         return node
     choice, (low, high) = node.inputs[0].node, node.call.attrs

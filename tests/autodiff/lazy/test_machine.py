@@ -77,6 +77,9 @@ class World:
     def backward_twice(self, a, b, k):
         self.classify(a, b, k), self.backward(a, b, k), self.backward(a, b, k)
 
+    def backward_after_write(self, a, b, k):
+        self.classify(a, b, k), self.scale(b, a, k), self.backward(a, b, k)
+
     def slope(self, a, b, k):
         (slope,) = ad.autograd.grad(self.values[b].square().sum(), self.weight, create_graph=True)
         self.values[a] = slope.tanh()

@@ -19,6 +19,8 @@ from tests.processes import finish, start
 def cheap_compiler(monkeypatch):
     """Shortens the warm-up from seconds of work to a few dozen steps."""
     monkeypatch.setattr(policy, "compile_seconds", lambda calls: 5e-4 * len(calls))
+    monkeypatch.setattr(policy, "_ENTRY_SECONDS", 0)
+    monkeypatch.setattr(policy, "_FLUSH_SECONDS", 10e-6)
 
 
 def test_the_switch():
