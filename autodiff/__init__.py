@@ -38,7 +38,7 @@ _obey_environment()
 
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
-    "accelerator", "amp", "backends", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
+    "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
     "kernels", "linalg", "nn", "optim", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
@@ -88,6 +88,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import accelerator as accelerator
     from autodiff import amp as amp
     from autodiff import backends as backends
+    from autodiff import compiler as compiler
     from autodiff import cuda as cuda
     from autodiff import datasets as datasets
     from autodiff import distributed as distributed

@@ -1,7 +1,4 @@
-"""One counter that moves whenever a module or a parameter changes in a way a compiled step could depend on.
-
-While it stands still, a compiled step need not look at its modules. When it moves, the step checks them again.
-"""
+"""A counter that moves whenever a tensor is given other `.data`, so that optimizers know when to look at their state."""
 
 import itertools
 

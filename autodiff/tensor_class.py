@@ -13,7 +13,7 @@ from autodiff.functions import absent, conversion, pointwise
 from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
-from dispatch import dtypes
+from dispatch import dtypes, execute
 from dispatch.devices import CPU, DeviceLike, Kind
 from dispatch.errors import DTypeError, IndexingError
 from dispatch.layout import Shape, Size
@@ -133,12 +133,14 @@ class Tensor(Methods):
 
     def storage_offset(self) -> int:
         """How many elements into its storage this tensor starts."""
+        execute.refuse_capture("storage_offset", "read it outside")
         return self.offset
 
     @property
     def _version(self) -> int:
         """PyTorch's name for a count that moves with each write, which caches of derived values compare."""
-        return self.storage.version
+        execute.refuse_capture("reading a tensor's _version", "read it outside")
+        return self.storage.writes
 
     def element_size(self) -> int:
         """The bytes of one element."""

@@ -16,7 +16,7 @@ from dispatch.backend import Backend, Place
 from dispatch.caches import IdentityCache
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, CaptureError, DeviceError, DTypeError, UnsupportedError
+from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
 from dispatch.lazy import pending
 from dispatch.primitives import Call, Primitive, View
@@ -58,6 +58,7 @@ class Active(threading.local):
     capture: Capture | None = None
     watcher: Watcher | None = None
     lazy = False
+    free_plans = 0  # how many more traces are compiled at first sight
 
     def __init__(self) -> None:
         self.traces = _Traces()
@@ -68,7 +69,7 @@ active = Active()
 
 _READ_OUTSIDE = "Return the tensor and read it outside, or choose between values with autodiff.where"
 _calls: IdentityCache[tuple[Any, ...], Call] = IdentityCache(1 << 14)
-depend_on_default_dtype: list[dict[Any, Any]] = [_calls]
+depend_on_defaults: list[dict[Any, Any]] = [_calls]
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def capturing(capture: Capture | None) -> Iterator[None]:
     try:
         yield
     finally:
-        active.capture = outer
+        active.capture = None if outer is not None and outer.is_over else outer
 
 
 @contextmanager
@@ -236,9 +237,15 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
 
 def set_default_dtype(dtype: DType) -> None:
     """Choose the dtype of Python floats and of new floating tensors."""
+    refuse_capture("set_default_dtype", "call it outside")
     barrier()
     dtypes.set_default_float(dtype)
-    for cache in depend_on_default_dtype:
+    forget_defaults()
+
+
+def forget_defaults() -> None:
+    """Drop all that was worked out under an earlier default dtype or device."""
+    for cache in depend_on_defaults:
         cache.clear()
 
 
@@ -256,6 +263,8 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
     """Overwrite `target`'s elements with `source`, broadcast, cast and moved to fit."""
     if target.storage.refusal:
         raise ArgumentError(target.storage.refusal)
+    if target.storage.loans and active.capture is not None and active.capture.is_real:
+        refuse_capture("a write to memory that another library shares", ".clone() the tensor")
     layout = target.layout
     if source.layout.device is not layout.device:
         source = move(source, layout.device)
@@ -334,9 +343,7 @@ def from_host(array: np.ndarray, device: Device) -> Any:
 def to_host(tensor: DispatchTensor, operation: str = "reading a tensor", remedy: str = _READ_OUTSIDE) -> np.ndarray:
     """A copy of a tensor's values. It waits for the device, and raises any fault reported there."""
     if active.capture is not None:
-        raise CaptureError(
-            f"{active.capture.user_line()}: {operation} needs values, which a compiled function does not have. {remedy}"
-        )
+        active.capture.refuse(f"{operation} needs values. {remedy}")
     return backend_for(tensor.device).download(_read(tensor), tensor.layout.dense)
 
 
@@ -360,7 +367,12 @@ def assume(read: Callable[[], Any]) -> Any:
     return read() if active.capture is None else active.capture.assume(read)
 
 
+def is_dry_run() -> bool:
+    """Whether a call is being captured only to be shown or saved."""
+    return active.capture is not None and not (active.capture.is_real or active.capture.keeps_formulas)
+
+
 def refuse_capture(operation: str, remedy: str) -> None:
-    """Raise if a function is being captured, for work on the host that a replay would leave out."""
+    """For work on the host that a replay would leave out. A real call goes on lazily, and a dry run raises."""
     if active.capture is not None:
-        raise CaptureError(f"{active.capture.user_line()}: {operation} cannot be part of a compiled function; {remedy}")
+        active.capture.refuse(f"{operation} cannot be replayed; {remedy}")

@@ -41,34 +41,19 @@ class Enabled:
 DISABLED = Disabled()
 
 
-class Clock:
-    """Counts a plan's replays, so that it need not visit each storage that it writes."""
-
-    __slots__ = ("ticks",)
-
-    def __init__(self) -> None:
-        self.ticks = 0
-
-
 class Storage:
     """A backend's buffer, shared by views. `layout` is the row-major one that it was made for."""
 
-    __slots__ = ("__weakref__", "buffer", "clocks", "layout", "loans", "refusal", "slot", "trace", "writes")
+    __slots__ = ("__weakref__", "buffer", "layout", "loans", "refusal", "slot", "trace", "writes")
     trace: Any  # these two are set only by lazy mode; see `dispatch.lazy.pending`
     slot: int
 
     def __init__(self, buffer: Any, layout: Layout, loans: int = 0) -> None:
         self.buffer = buffer
         self.layout = layout
-        self.writes = 0
+        self.writes = 0  # moves whenever the contents may have changed
         self.loans = loans  # how many arrays of other libraries share the memory
-        self.clocks: tuple[Clock, ...] = ()
         self.refusal: str | None = None  # why writes are refused, if they are
-
-    @property
-    def version(self) -> int:
-        """Moves whenever the contents may have changed."""
-        return self.writes + sum(clock.ticks for clock in self.clocks) if self.clocks else self.writes
 
 
 class CapturedStorage(Storage):
@@ -77,13 +62,12 @@ class CapturedStorage(Storage):
     __slots__ = ()
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.writes, self.loans, self.clocks, self.refusal = layout, 0, 0, (), None
+        self.layout, self.writes, self.loans, self.refusal = layout, 0, 0, None
 
     @property
     def buffer(self) -> Any:
         raise CaptureError(
-            "this tensor was made while a compiled function was being captured, and has no values. "
-            "Return it from the function, or store it on a module"
+            "this tensor was made while a call was captured for `ad.capture` or `.plan()`, and has no values"
         )
 
     def fill(self, buffer: Any) -> None:
@@ -170,7 +154,6 @@ def wrap(buffer: Any, layout: Layout) -> Any:
     storage.buffer = buffer
     storage.layout = tensor.layout = layout
     storage.writes = storage.loans = tensor.offset = 0
-    storage.clocks = ()
     storage.refusal = tensor.origin = None
     tensor.storage = storage
     tensor.context = DISABLED

@@ -41,7 +41,7 @@ class _Ingredient:
     __slots__ = ("is_leaf", "layout", "offset", "recipe", "storage", "version")
 
     def __init__(self, tensor: Tensor, steps_left: int) -> None:
-        self.storage, self.version = weakref.ref(tensor.storage), tensor.storage.version
+        self.storage, self.version = weakref.ref(tensor.storage), tensor.storage.writes
         self.layout, self.offset = tensor.layout, tensor.offset
         self.is_leaf = isinstance((tensor.origin.base if tensor.origin else tensor).context.node, Leaf)
         recipe = None if _is_kept(tensor.storage) else _recipe_for(tensor.storage)
@@ -53,7 +53,7 @@ class _Ingredient:
     def secured(self) -> Saved | None:
         """A way to have this value later that holds no extra memory, if there is one."""
         storage = self.storage()
-        if storage is not None and storage.version == self.version and (self.is_leaf or _is_kept(storage)):
+        if storage is not None and storage.writes == self.version and (self.is_leaf or _is_kept(storage)):
             return Saved(new_tensor(storage, self.layout, self.offset), None)
         source = None if self.recipe is None else self.recipe.secured(checked=False)
         return None if source is None else Saved.of(source, self.layout, self.offset)
@@ -65,7 +65,7 @@ class Recipe:
     __slots__ = ("arguments", "function", "steps", "storage", "version")
 
     def __init__(self, function: Callable[..., Tensor] | None, arguments: Sequence[Any], result: Tensor) -> None:
-        self.function, self.steps, self.version = function, 1, result.storage.version
+        self.function, self.steps, self.version = function, 1, result.storage.writes
         self.storage = weakref.ref(result.storage, functools.partial(recipes.pop, id(result.storage)))
         self.arguments = [self._noted(x, result) for x in arguments] if function else []
 
@@ -95,7 +95,7 @@ class Recipe:
 
         def compute(user: Node) -> Storage:
             storage = self.storage()
-            if storage is not None and storage.version == self.version:
+            if storage is not None and storage.writes == self.version:
                 return storage
             if storage is not None and checked:
                 raise changed_in_place(user, storage.layout)
@@ -107,7 +107,7 @@ class Recipe:
 
 def _recipe_for(storage: Storage) -> Recipe | None:
     recipe = recipes.get(id(storage))
-    return recipe if recipe is not None and recipe.version == storage.version and not recipe.is_lost() else None
+    return recipe if recipe is not None and recipe.version == storage.writes and not recipe.is_lost() else None
 
 
 def _is_kept(storage: Storage) -> bool:

@@ -176,7 +176,7 @@ def _walk(
 ) -> None:
     useful = None if wanted is None else _leading_to(wanted, nodes)
     keep = create_graph if retain_graph is None else retain_graph
-    checked = execute.assume(anomaly.is_anomaly_enabled)
+    checked = anomaly.enabled
     sums = _Sums()
     with set_grad_enabled(create_graph):
         for node, gradient in seeds:

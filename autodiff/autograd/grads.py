@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Container
+from typing import TYPE_CHECKING
 
 from dispatch import execute
 from dispatch.errors import ArgumentError
@@ -13,11 +14,32 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
-class Journal(Protocol):
-    """Stands in for every `.grad` during capture."""
+class Journal:
+    """Notes each `.grad` that a captured call reads before writing it, and each that it writes.
 
-    def read(self, tensor: Tensor) -> Tensor | None: ...
-    def write(self, tensor: Tensor, grad: Tensor | None) -> None: ...
+    `found` may put something else in place of the former. In a `dry` run, nothing is really written.
+    """
+
+    def __init__(self, found: Callable[[Tensor | None], Tensor | None], dry: bool = False) -> None:
+        self._found, self._dry = found, dry
+        self.found: dict[Tensor, Tensor | None] = {}
+        self.written: dict[Tensor, Tensor | None] = {}
+
+    def read(self, tensor: Tensor) -> Tensor | None:
+        if tensor not in self.written and tensor not in self.found:
+            self.found[tensor] = self._found(stored(tensor))
+        if not self._dry:
+            return stored(tensor)
+        return self.written[tensor] if tensor in self.written else self.found[tensor]
+
+    def write(self, tensor: Tensor, grad: Tensor | None) -> None:
+        self.written[tensor] = grad
+        if not self._dry:
+            store(tensor, grad)
+
+    def forget_all_but(self, ids: Container[int]) -> None:
+        """Let go of the tensors that the call made, and of all that it wrote."""
+        self.found, self.written = {x: grad for x, grad in self.found.items() if id(x) in ids}, {}
 
 
 class _Watching(threading.local):
@@ -27,7 +49,7 @@ class _Watching(threading.local):
 watching = _Watching()
 
 
-class Loan:
+class Lease:
     """The gradients that one plan leaves behind. While it is intact, a replay need not set them again."""
 
     intact = False
@@ -36,10 +58,10 @@ class Loan:
 class Lent:
     """A gradient in a plan's memory, which the next replay overwrites. It is copied out when first read."""
 
-    __slots__ = ("loan", "tensor")
+    __slots__ = ("lease", "tensor")
 
-    def __init__(self, tensor: Tensor | None, loan: Loan) -> None:
-        self.tensor, self.loan = tensor, loan
+    def __init__(self, tensor: Tensor | None, lease: Lease) -> None:
+        self.tensor, self.lease = tensor, lease
 
 
 def stored(tensor: Tensor) -> Tensor | None:
@@ -60,7 +82,7 @@ def exists(tensor: Tensor) -> bool:
 
 def store(tensor: Tensor, grad: Tensor | Lent | None) -> None:
     if isinstance(old := getattr(tensor, "_grad", None), Lent):
-        old.loan.intact = False
+        old.lease.intact = False
     tensor._grad = grad
 
 

@@ -73,7 +73,7 @@ class Saved:
         self.storage: Storage | Callable[[Node], Storage] = tensor.storage
         self.layout = tensor.layout
         self.offset = tensor.offset
-        self.version = tensor.storage.version
+        self.version = tensor.storage.writes
         self.context = context
 
     @classmethod
@@ -87,7 +87,7 @@ class Saved:
         storage = self.storage
         if not isinstance(storage, Storage):
             storage = storage(user)
-        elif storage.version != self.version:
+        elif storage.writes != self.version:
             raise changed_in_place(user, self.layout)
         tensor: Tensor = new_tensor(storage, self.layout, self.offset)
         tensor.context = self.context or Enabled(user)

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff import changes
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.record import context_of
 from dispatch.errors import DTypeError, GradientError
@@ -22,14 +21,13 @@ class Hooks(dict[object, Callable[["Tensor"], "Tensor | None"]]):
 class RemovableHandle:
     """Removes a hook, on `.remove()` or at the end of a `with` block. It keeps no graph alive."""
 
-    def __init__(self, hooks: Hooks, on_leaf: bool) -> None:
-        self._hooks, self._on_leaf = weakref.ref(hooks), on_leaf
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = weakref.ref(hooks)
         self.key = object()
 
     def remove(self) -> None:
-        hooks = self._hooks()
-        if hooks and hooks.pop(self.key, None) is not None and self._on_leaf:
-            changes.bump()
+        if hooks := self._hooks():
+            hooks.pop(self.key, None)
 
     def __enter__(self) -> RemovableHandle:
         return self
@@ -45,10 +43,8 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
         raise DTypeError(f"register_hook: expected a function of the gradient, got {type(hook).__name__}")
     if not isinstance(node.hooks, Hooks):
         node.hooks = Hooks()
-    handle = RemovableHandle(node.hooks, on_leaf=isinstance(node, Leaf))
+    handle = RemovableHandle(node.hooks)
     node.hooks[handle.key] = hook
-    if isinstance(node, Leaf):
-        changes.bump()
     return handle
 
 

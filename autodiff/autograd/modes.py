@@ -15,6 +15,7 @@ class _Mode(threading.local):
     enabled = True
     inference = False  # while set, `enabled` stays off
     transposing = False  # set during the backward pass that `jvp` goes on to differentiate
+    has_compiled_graph = False  # whether a compiled call has given enabled results since the last backward pass
     products = 0  # matrix products run while not recording, by which a composite is known to be costly
 
     def __init__(self) -> None:
@@ -38,6 +39,7 @@ class GradMode:
     """A `with` block, or a decorator, inside which recording is on or off."""
 
     enabled: bool
+    _guarded = ("enabled",)  # see `compiler.guards.reach`
 
     def __enter__(self) -> None:
         mode.outer.append((mode.enabled, mode.inference))

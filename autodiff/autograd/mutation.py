@@ -157,7 +157,6 @@ def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointin
         if id(tensor) in _resting:
             leaf.hooks = _resting.pop(id(tensor))[0].hooks
         tensor.context, tensor.origin = Enabled(leaf, checkpointing or "none"), None
-    changes.bump()
 
 
 def rebind(tensor: Tensor, values: Tensor) -> None:

@@ -1,52 +1,82 @@
-"""Decides whether a new kind of call is worth compiling, so that compiling never stalls a program."""
+"""Decides whether a call that no specialisation fits is worth capturing, so that compiling never stalls a program.
+
+The first few are free. After those, calls are lazy, and earn a share of their estimated eager time towards another
+try. The price of a try doubles whenever one comes to nothing. As in lazy mode, all of it is counted and none timed.
+"""
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter
 from typing import Any
 
-FREE_BUILDS, FREE_UNPROVEN, FREE_TRACES = 8, 4, 32
-_REMEMBERED = 256
+from dispatch.lazy.policy import compile_seconds, eager_seconds
+from dispatch.plan.plan import Plan
+from dispatch.registry import discover
+
+FREE_BUILDS = 8
+FREE_UNPROVEN = 3  # builds that no replay has used yet
+FREE_TRIES = 8  # for one signature, since it last replayed for long
+FREE_LAZY_PLANS = 4  # that lazy calls may compile at first sight, for a function that cannot be replayed
+_REPLAYS_THAT_PAY = 64
+_SHARE_EARNED = 0.1
+_MOST_SIGNATURES = 1024
 
 
 class Budget:
-    """The first few are free. After those, a call must recur, and eager calls must have cost twice what compiling has.
-
-    So a program that never settles takes at most about one and a half times its eager time.
-    """
-
     def __init__(self) -> None:
-        self._builds = self._traces = 0  # a capture that finds its plan already built is a trace
-        self._unproven = 0  # builds that have served only one call
-        self._balance = self._last_cost = 0.0  # seconds
-        self._seen: OrderedDict[int, None] = OrderedDict()
+        self._builds = 0
+        self._unproven: set[Plan] = set()
+        self._tries: Counter[int] = Counter()
+        self._lazy_calls: Counter[int] = Counter()
+        self._balance, self._price, self._wage = 0.0, 1.0, 1e-4  # in seconds
+        self.lazy_plans = FREE_LAZY_PLANS
 
     @property
-    def _free(self) -> bool:
-        return self._builds < FREE_BUILDS and self._unproven < FREE_UNPROVEN and self._traces < FREE_TRACES
+    def can_build(self) -> bool:
+        return self._builds < FREE_BUILDS and len(self._unproven) < FREE_UNPROVEN
 
     def allows(self, signature: Any) -> bool:
-        recurs = hash(signature) in self._seen
-        self._seen[hash(signature)] = None
-        if len(self._seen) > _REMEMBERED:
-            self._seen.popitem(last=False)
-        return self._free or (recurs and self._balance >= self._last_cost)
+        """Call it once for each call that is not replayed."""
+        key = hash(signature)
+        if len(self._tries) + len(self._lazy_calls) > _MOST_SIGNATURES:
+            self._lazy_calls.clear()
+            self._tries = Counter({key: self._tries[key]})
+        if self.can_build and self._tries[key] < FREE_TRIES:
+            self._tries[key] += 1
+            return True
+        self._lazy_calls[key] += 1
+        self._balance += self._wage
+        # A signature must account for a good part of the lazy calls, or a plan for it would seldom be used.
+        if self._balance < self._price or self._lazy_calls[key] * 4 < self._lazy_calls.total():
+            return self._is_confirming(key)
+        self._balance, self._price = 0.0, 2 * self._price
+        self._lazy_calls.clear()
+        return True
 
-    def spend(self, seconds: float, built: bool) -> None:
-        if not self._free:
-            self._balance -= seconds
-        self._last_cost = seconds
-        self._builds += built
-        self._unproven += built
-        self._traces += not built
+    def _is_confirming(self, key: int) -> bool:
+        """A first call that only set something up has built a plan, which a second capture can use at no cost."""
+        if self._tries[key] != 1:
+            return False
+        self._tries[key] += 1
+        return True
 
-    def earn(self, eager_seconds: float) -> None:
-        self._balance += eager_seconds / 2
+    def give_up_on(self, signature: Any) -> None:
+        self._tries[hash(signature)] = FREE_TRIES
 
-    def prove(self) -> None:
-        """A variant has been called for a second time."""
-        self._unproven = max(self._unproven - 1, 0)
+    def built(self, plan: Plan) -> None:
+        calls = [node.call for node in plan.graph.nodes if node.call]
+        gpu = any(discover(device.type)[device.index].gpu for device in plan.devices)
+        self._builds += 1
+        self._unproven.add(plan)
+        self._wage = max(_SHARE_EARNED * sum(eager_seconds(call, gpu) for call in calls), 1e-6)
+        self._price = max(self._price, compile_seconds(calls))
 
-    def reward(self) -> None:
-        """A variant that has been replayed many times has paid for another."""
-        self._builds, self._traces = max(self._builds - 1, 0), max(self._traces - 4, 0)
+    def replayed(self, signature: Any, plan: Plan, times: int) -> None:
+        """Call it after a specialisation's first replay, and again after `_REPLAYS_THAT_PAY`."""
+        self._unproven.discard(plan)
+        if times > 1:
+            self._builds, self._price = max(self._builds - 1, 0), self._price / 2
+            self._tries.pop(hash(signature), None)
+
+
+MILESTONES = frozenset({1, _REPLAYS_THAT_PAY})

@@ -1,60 +1,71 @@
-"""A compiled function: it finds the variant that fits a call, captures a new one, or runs the call eagerly."""
+"""A compiled function. Each call is replayed if a specialisation's guards hold, and else is captured or lazy."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import sys
-import time
+import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from autodiff import structure
 from autodiff.autograd.modes import mode
-from autodiff.compiler import structure
-from autodiff.compiler.budget import Budget
-from autodiff.compiler.capturing.effects import NotReplayable
-from autodiff.compiler.capturing.tracing import Request, Trace, fill_constants, trace
-from autodiff.compiler.family import Family, refuse_difference
-from autodiff.compiler.replaying.replays import Replays, Turn
-from autodiff.compiler.replaying.variant import Variant
-from autodiff.compiler.structure import Parts
+from autodiff.compiler.budget import MILESTONES, Budget
+from autodiff.compiler.dry_run import DryRun
+from autodiff.compiler.replay.arguments import Arguments
+from autodiff.compiler.replay.recording import Obstacle, Recording, release_spent
+from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.functions.creation.from_data import arrays_as_tensors
-from dispatch.errors import ArgumentError, CaptureError
-from dispatch.execute import active, laziness
+from autodiff.tensor_class import Tensor
+from dispatch import execute, settings
+from dispatch import primitives as P
+from dispatch.errors import ArgumentError
+from dispatch.execute import active
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
 from dispatch.lazy import pending
+from dispatch.plan.binding import Bindings
 from dispatch.plan.plan import Plan
+from dispatch.registry import backend_for
 
 if TYPE_CHECKING:
     from autodiff.plans.exporting import SaveablePlan
 
-MOST_VARIANTS = 16
-_CALLS_THAT_PAY = 64
+FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
+_FAULTS = tuple(error for error, _ in P.FAULTS.values())
 
 # Asking `os.environ` for an absent name takes a microsecond, so each call looks in the dict behind it first.
 _SWITCH = "AUTODIFF_COMPILE"
 _ENVIRONMENT, _ENCODED_SWITCH = os.environ._data, os.environ.encodekey(_SWITCH)  # type: ignore[attr-defined]
 
 
+class _Inside(threading.local):
+    is_compiling = False
+
+
+inside = _Inside()
+
+
 class CompiledFunction:
     """What `compile` makes of a function. Call it as you would the function."""
 
     is_compiled = True
+    _guarded = ("__wrapped__",)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], numpy_arguments: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__ = function
-        self._variants: dict[Any, list[Variant]] = {}  # by signature, the newest first
-        self._uses: dict[Variant, None] = {}  # the longest unused first
-        self._families: dict[tuple[int, ...], Family] = {}
-        self._eager: dict[Any, None] = {}  # the signatures that cannot be replayed
-        self._replays, self._budget, self._turn = Replays(), Budget(), Turn()
-        self._warned = self._carries = False
+        self.__wrapped__, self._numpy_arguments = function, numpy_arguments
+        self._specialisations: dict[Any, list[Specialisation]] = {}  # by signature, the newest first
+        self._kept: dict[Specialisation, Any] = {}  # each with its signature, the oldest first
+        self._budget = Budget()
+        self._bindings = Bindings(self._budget.built)
+        self._turn = self._bindings.turn
+        self._calls: Counter[str] = Counter()
+        self._obstacles: dict[int, str] = {}  # by the hash of a signature
+        self._latest: tuple[str, Any] = "none", None  # how the latest call ran, and why
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _CompiledMethod(self, instance)
@@ -63,206 +74,212 @@ class CompiledFunction:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return CompiledFunction, (self.__wrapped__,)
+        return CompiledFunction, (self.__wrapped__, self._numpy_arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         setting = _setting() if _ENCODED_SWITCH in _ENVIRONMENT else None
-        if setting == "off" or active.capture is not None:
+        if setting == "off":
             return self.__wrapped__(*args, **kwargs)
-        if active.lazy:
-            with laziness(False):
-                return self(*args, **kwargs)
-        if pending.traces:  # another thread's
-            pending.settle_all()
+        arguments = Arguments()
+        signature = arguments.describe(args), mode.enabled, mode.inference
+        if kwargs:
+            signature += tuple(kwargs), arguments.describe(kwargs.values())  # type: ignore[assignment]
+        if arguments.has_arrays and self._numpy_arguments != "arrays":
+            return self._call_with_tensors(args, kwargs)
+        if inside.is_compiling or active.capture is not None:
+            return self.__wrapped__(*args, **kwargs)
         with self._turn.lock:
-            signature, parts = self._describe(args, kwargs)
-            variant = self._find(signature, parts)
-            if variant is None or not variant.confirmed or setting == "check":
-                variant = self._prepare(variant, signature, args, kwargs)
-                parts = self._describe(args, kwargs)[1]  # more may be carried now
-            if variant is not None:
-                if (inputs := variant.inputs(parts.tensors)) is not None:
-                    return variant.run(inputs)
-                self._warn(
-                    "an argument, or an old .data, may share memory with a tensor that the call writes or trains", 3
-                )
-        return self._run_eagerly(args, kwargs)
+            for found in self._specialisations.get(signature, ()) if setting != "check" else ():
+                if not found.holds(arguments):
+                    continue
+                self._latest = _REPLAYED
+                try:
+                    is_alone = not (pending.traces or active.lazy)
+                    result = found.run(arguments.tensors) if is_alone else _among_lazy_work(found, arguments)
+                except _FAULTS as error:
+                    return self._raise_at_its_line(error, found, args, kwargs)
+                if found.replays in MILESTONES:
+                    self._budget.replayed(signature, found.bound.replay.plan, found.replays)
+                    self._kept[found] = self._kept.pop(found)
+                return result
+            captures = self._budget.allows(signature) or setting == "check"
+        return self._capture(signature, args, kwargs) if captures else self._run_lazily(signature, args, kwargs)
+
+    def explain(self) -> str:
+        """Whether calls are replayed or lazy, with the line or the object that decided, and the remedy."""
+        name, (how, why) = getattr(self, "__name__", type(self.__wrapped__).__name__), self._latest
+        replayed = self._calls["replayed"] + sum(x.replays for x in self._kept)
+        counts = (
+            f"Calls so far: {replayed:,} replayed, {self._calls['lazy']:,} lazy, {self._calls['captured']} captured."
+        )
+        if how == "none":
+            return f"{name} has not been called yet."
+        if how == "replayed":
+            return f"{name} is replayed: its Python is skipped while its guards hold.\n{counts}"
+        return f"{name} is lazy: its Python runs at every call, since {why() if callable(why) else why}.\n{counts}"
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
         """The plan for these arguments, to print or `.save`. Nothing is run, and no tensor changes."""
-        from autodiff.plans.exporting import saveable  # which imports this package
+        from autodiff.plans.exporting import saveable  # which imports the file formats
 
-        with self._turn.lock:
-            variant = self._find(*self._describe(args, kwargs))
-            captured = variant.trace if variant else self._unrun(args, kwargs)
-            plan = variant.replay.plan if variant else Plan(captured.graph, providers(), tf32=captured.environment.tf32)
-            if captured.capture.has_implementations:  # a file holds only primitives
-                captured = self._unrun(args, kwargs, decomposes=True)
-            return saveable(plan, captured, args, kwargs, self._turn.lock)
+        run = self._dry_run(args, kwargs, decomposes=False)
+        plan = Plan(run.graph, providers(), tf32=settings.allows_tf32())
+        if run.capture.has_implementations:  # a file holds only primitives
+            run = self._dry_run(args, kwargs, decomposes=True)
+        return saveable(plan, run, self._turn.lock)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The primitives that a call would run. Nothing is run, and no tensor changes."""
-        return self._unrun(args, kwargs, decomposes=True).graph
+        return self._dry_run(args, kwargs, decomposes=True).graph
 
-    def _unrun(self, args: tuple[Any, ...], kwargs: dict[str, Any], decomposes: bool = False) -> Trace:
-        with self._turn.lock, laziness(False):
-            try:
-                captured = trace(replace(self._request(args, kwargs), decomposes=decomposes))
-            except NotReplayable as reason:
-                raise CaptureError(f"this call has no plan and runs eagerly, since {reason}") from None
-        fill_constants(captured.capture)
-        return captured
+    def _dry_run(self, args: Any, kwargs: Any, decomposes: bool) -> DryRun:
+        if self._numpy_arguments != "arrays":
+            args, kwargs = structure.with_tensors((args, kwargs))
+        execute.barrier()
+        with execute.laziness(False), compiling(True):
+            return DryRun(self.__wrapped__, args, kwargs, decomposes)
 
-    # Every call
+    def _call_with_tensors(self, args: Any, kwargs: Any) -> Any:
+        if self._numpy_arguments is None:
+            self._numpy_arguments = "tensors"
+            warnings.warn(
+                "a compiled function is given its NumPy arguments as tensors, whose methods differ. Pass "
+                "numpy_arguments='tensors' to ad.compile to say that you mean this, or 'arrays' to leave them alone",
+                stacklevel=3,
+            )
+        args, kwargs = structure.with_tensors((args, kwargs))
+        with arrays_as_tensors():
+            return self(*args, **kwargs)
 
-    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], Parts]:
-        parts = Parts()
-        signature = (
-            tuple,
-            mode.enabled,
-            mode.inference,
-            *parts.describe((*args, kwargs) if kwargs else args),
-            len(args),
-        )
-        if self._carries and (family := self._families.get(_identity(parts))):
-            signature += parts.describe([place.read() for place in family.carried])
-        return signature, parts
-
-    def _find(self, signature: Any, parts: Parts) -> Variant | None:
-        for variant in self._variants.get(signature, ()):
-            if variant.holds(parts):
-                variant.calls += 1
-                if variant.calls % _CALLS_THAT_PAY == 0:
-                    self._uses[variant] = self._uses.pop(variant)
-                    if variant.calls == _CALLS_THAT_PAY:
-                        self._budget.reward()
-                return variant
-        return None
-
-    def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        start = time.perf_counter()
-        given = args, kwargs
-        args, kwargs = converted = structure.with_tensors(given)
-        with contextlib.nullcontext() if converted is given else arrays_as_tensors():
-            result = self.__wrapped__(*args, **kwargs)
-        self._budget.earn(time.perf_counter() - start)
+    def _raise_at_its_line(self, error: Exception, found: Specialisation, args: Any, kwargs: Any) -> Any:
+        """A plan that meets a bad index on the CPU has written nothing. The Python may catch the error, so it runs."""
+        if any(backend_for(device).defers_faults for device in found.bound.replay.plan.devices):
+            raise error
+        found.numbers.undraw()
+        try:
+            with execute.laziness(False), compiling(True):
+                release_spent(result := self.__wrapped__(*args, **kwargs))
+        except Exception as real:
+            raise real from (real.__cause__)
         return result
 
-    # Calls that no confirmed variant fits
-
-    def _prepare(
-        self, variant: Variant | None, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Variant | None:
-        """Confirm a variant, or capture and build one. None means that this call is to run eagerly."""
-        if variant is None and signature in self._eager:
-            return None
-        if variant is None and not self._budget.allows(signature):
-            if not self._warned:
-                self._warn(f"its calls keep changing ({self._last_change(signature)}); any that recur will be compiled")
-            return None
+    def _capture(self, signature: Any, args: Any, kwargs: Any) -> Any:
+        execute.barrier()
+        recording = Recording(self.__wrapped__, args, kwargs, self._bindings)
+        self._calls["captured"] += 1
         try:
-            if variant is None:
-                return self._new_variant(signature, args, kwargs)
-            self._confirm(variant, self._request(args, kwargs))
-            return variant
-        except NotReplayable as reason:
-            self._eager = dict.fromkeys([*self._eager, signature][-MOST_VARIANTS:])
-            self._warn(str(reason))
-            return None
+            with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
+                result = recording.run()
+        finally:
+            with self._turn.lock:
+                self._note(signature, recording.outcome)
+        return _handed_out(result)
 
-    def _family(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Family, list[float]]:
-        """The call's family, and the floats among its arguments."""
-        own = Parts()
-        own.describe((args, kwargs))
-        key = _identity(own)
-        family = self._families[key] = self._families.pop(key, Family(own.objects))  # which moves it to the end
-        if len(self._families) > MOST_VARIANTS:
-            self._forget_family(self._families.pop(next(iter(self._families))))
-        return family, own.floats
+    def _run_lazily(self, signature: Any, args: Any, kwargs: Any) -> Any:
+        obstacle = self._obstacles.get(hash(signature))
+        self._calls["lazy"] += 1
+        self._latest = "lazy", obstacle or functools.partial(self._why_unmatched, signature)
+        with _FreePlans(self._budget, obstacle is not None), execute.laziness(True), compiling(True):
+            result = self.__wrapped__(*args, **kwargs)
+        release_spent(result)
+        return _handed_out(result)
 
-    def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
-        (family, floats), parts = self._family(args, kwargs), self._describe(args, kwargs)[1]
-        return Request(self.__wrapped__, args, kwargs, family.carried, parts, family.varying(floats, len(parts.floats)))
+    # Bookkeeping
 
-    def _capture(self, signature: Any, family: Family, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
-        stale = [variant.trace for variant in self._variants.get(signature, ())]
-        if family.carry_changed(stale):
-            self._forget_family(family)
-        captured = trace(self._request(args, kwargs))
-        if not captured.survivors and family.carry_written(captured):
-            self._forget_family(family)
-            captured = trace(self._request(args, kwargs))
-        family.refuse_repeated_effects(captured, stale)
-        return captured
+    def _note(self, signature: Any, outcome: Specialisation | Obstacle) -> None:
+        if isinstance(outcome, Obstacle):
+            self._latest = "lazy", outcome.reason
+            if len(self._obstacles) < MOST_KEPT:
+                self._obstacles[hash(signature)] = outcome.reason
+            if not outcome.may_pass:
+                self._budget.give_up_on(signature)
+            return
+        self._latest = _REPLAYED
+        self._obstacles.pop(hash(signature), None)
+        self._specialisations.setdefault(signature, []).insert(0, outcome)
+        self._kept[outcome] = signature
+        for stale in [x for x in self._kept if x.guards.outlived()] + self._specialisations[signature][FEWEST_KEPT:]:
+            self._forget(stale)
+        while len(self._kept) > FEWEST_KEPT and (len(self._kept) > MOST_KEPT or self._kept_bytes() > _MOST_KEPT_BYTES):
+            self._forget(next(iter(self._kept)))
 
-    def _new_variant(self, signature: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
-        start, family = time.perf_counter(), self._family(args, kwargs)[0]
-        for outlived in [variant for variant in self._uses if variant.trace.guards.outlived()]:
-            self._forget(outlived)
-        captured = self._capture(signature, family, args, kwargs)
-        identity = (repr(captured.fingerprint), captured.environment)  # as text, since 1 == 1.0 and 0.0 == -0.0
-        replay, was_built = self._replays.get(
-            captured.graph, identity, captured.environment.tf32, [*captured.capture.state]
-        )
-        variant = Variant(captured, self._describe(args, kwargs)[0], family.clock)
-        variant.use(replay)
-        self._budget.spend(time.perf_counter() - start, was_built)
-        if not captured.survivors:  # those can be filled only once
-            self._variants.setdefault(variant.signature, []).insert(0, variant)
-            self._uses[variant] = None
-            if len(self._uses) > MOST_VARIANTS:
-                self._forget(next(iter(self._uses)))
-        return variant
+    def _kept_bytes(self) -> int:
+        return sum(storage.layout.nbytes for storage in {x for kept in self._kept for x in kept.bound.state})
 
-    def _confirm(self, variant: Variant, request: Request) -> None:
-        try:
-            refuse_difference(variant.trace, again := trace(replace(request, varying=variant.trace.varying)))
-        except CaptureError:
-            self._forget(variant)
-            raise
-        if not variant.confirmed:
-            variant.confirmed = True
-            self._budget.prove()
-            if again.logged:
-                line = again.ran.line_with(again.logged.rpartition(".")[2]) or again.where
-                advice = "only while it is captured, and a replay will not. Return the value, and add it outside"
-                warnings.warn(f"{line}: a compiled function adds to {again.logged} {advice}", stacklevel=4)
+    def _forget(self, specialisation: Specialisation) -> None:
+        if (signature := self._kept.pop(specialisation, None)) is not None:
+            self._calls["replayed"] += specialisation.replays
+            self._specialisations[signature].remove(specialisation)
+            if not self._specialisations[signature]:
+                del self._specialisations[signature]
 
-    def _forget_family(self, family: Family) -> None:
-        """Its variants lack the arguments that it now carries, or carry some that nothing will supply."""
-        self._carries |= bool(family.carried)
-        for variant in [variant for variant in self._uses if variant.family_clock is family.clock]:
-            self._forget(variant)
+    def _why_unmatched(self, signature: Any) -> str:
+        if signature in self._specialisations:
+            return self._specialisations[signature][0].explain()
+        known = next(reversed(self._kept.values()), None)
+        change = "" if known is None else f" ({_difference(known, signature)})"
+        return f"its arguments keep changing{change}; pad to a few shapes, and pass changing numbers as tensors"
 
-    def _forget(self, variant: Variant) -> None:
-        del self._uses[variant]
-        self._variants[variant.signature].remove(variant)
-        if not self._variants[variant.signature]:
-            del self._variants[variant.signature]
 
-    def _last_change(self, signature: Any) -> str:
-        if signature in self._variants:
-            return self._variants[signature][0].trace.guards.explain()
-        if not self._uses:
-            return "each leaves a new tensor outside"
-        return structure.difference(next(reversed(self._uses)).signature, signature)
+_REPLAYED = "replayed", None
 
-    def _warn(self, reason: str, stacklevel: int = 4) -> None:
-        if not self._warned:
-            self._warned = True
-            name = getattr(self, "__name__", type(self.__wrapped__).__name__)
-            warnings.warn(f"{name} is running eagerly, since {reason}", stacklevel=stacklevel)
+
+class compiling:
+    """Sets what `is_compiling` answers, for a `with` block."""
+
+    def __init__(self, answer: bool) -> None:
+        self._answer = answer
+
+    def __enter__(self) -> None:
+        self._outer, inside.is_compiling = inside.is_compiling, self._answer
+
+    def __exit__(self, *exception: object) -> None:
+        inside.is_compiling = self._outer
+
+
+class _FreePlans:
+    """Lets lazy work inside the block be compiled at first sight, while the budget lasts."""
+
+    def __init__(self, budget: Budget, applies: bool) -> None:
+        self._budget, self._allowed = budget, budget.lazy_plans * applies
+
+    def __enter__(self) -> None:
+        self._outer, active.free_plans = active.free_plans, self._allowed
+
+    def __exit__(self, *exception: object) -> None:
+        self._budget.lazy_plans -= self._allowed - active.free_plans
+        active.free_plans = self._outer
 
 
 class _CompiledMethod(functools.partial[Any]):
     func: CompiledFunction
+    _guarded = ("func", "args")
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
         return self.func.plan(*self.args, *args, **kwargs)
 
+    def explain(self) -> str:
+        return self.func.explain()
 
-def _identity(parts: Parts) -> tuple[int, ...]:
-    return tuple([id(x.__self__ if type(x) is MethodType else x) for x in parts.objects])
+
+def _among_lazy_work(found: Specialisation, arguments: Arguments) -> Any:
+    execute.barrier()
+    with execute.laziness(False):
+        return found.run(arguments.tensors)
+
+
+def _handed_out(result: Any) -> Any:
+    """The backward pass through a compiled call's results is fused too."""
+    leaves = [result] if type(result) is Tensor else structure.leaves(result, finite=True)
+    mode.has_compiled_graph |= any(isinstance(x, Tensor) and not x.is_leaf for x in leaves)
+    return result
+
+
+def _difference(old: Any, new: Any) -> str:
+    """The first thing in which two signatures differ."""
+    if isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new):
+        return next((_difference(a, b) for a, b in zip(old, new) if a != b), "")
+    return f"{old} became {new}"
 
 
 def _setting() -> str:

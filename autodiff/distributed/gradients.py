@@ -141,7 +141,7 @@ class DataParallelStep:
             return update(buffers().unpack(sums, present), sums[-1][-2])
 
         self._whole, self._first, self._second = (
-            compiled(function, disable=not compile)
+            compiled(function, disable=not compile, numpy_arguments="tensors")
             for function in (training_step, forward_and_backward, optimizer_update)
         )
         self._alone, self._find_buffers = world().size == 1, buffers

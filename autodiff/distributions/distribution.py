@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import autodiff as ad
+from autodiff.functions.arguments import require
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ArgumentError, UnsupportedError
@@ -57,8 +58,8 @@ class Distribution:
         return draw((*sample_shape, *self.batch_shape), dtype=like.dtype, device=like.device)
 
     def _require(self, holds: Callable[[], Tensor], problem: str) -> None:
-        if self._validate_args and execute.active.capture is None and not holds().all().item():
-            raise ArgumentError(f"{type(self).__name__}: {problem}")
+        if self._validate_args and not execute.is_dry_run():
+            require(holds(), f"{type(self).__name__}: {problem}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={tuple(self.batch_shape)})"

@@ -77,7 +77,7 @@ def as_ints(values: Sequence[Any], named: Any = None) -> Shape:
 
 def as_device(device: DeviceLike | None) -> Device:
     """The device named, or else the default one."""
-    return execute.assume(get_default_device) if device is None else Device(device)
+    return _default_device if device is None else Device(device)
 
 
 def get_default_device() -> Device:
@@ -88,7 +88,9 @@ def get_default_device() -> Device:
 def set_default_device(device: DeviceLike | None) -> None:
     """Choose where tensors are made when no device is named. None means the CPU."""
     global _default_device
+    execute.refuse_capture("set_default_device", "call it outside")
     _default_device = CPU if device is None else Device(device)
+    execute.forget_defaults()
 
 
 def as_float(input: Tensor) -> Tensor:
@@ -99,7 +101,7 @@ def as_float(input: Tensor) -> Tensor:
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raise unless all of `condition` holds. A compiled function reports it later, as an index out of range."""
+    """Raise unless all of `condition` holds. A plan reports it as an index out of range."""
     if execute.active.capture is not None:
         execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
     elif not execute.to_host(condition).all():

@@ -26,6 +26,8 @@ _WORDS_PER_BLOCK = 8
 class Generator:
     """A seed and a counter, both on the host. It serves every device, so `device` is only remembered."""
 
+    _guarded = ()  # a replay advances it as the call would; see `compiler.guards.reach`
+
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = Device(device)
         self.key, self.counter = 0, 0
@@ -43,6 +45,7 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The last seed."""
+        execute.refuse_capture("initial_seed", "read it outside")
         return self.key
 
     def get_state(self) -> Tensor:

@@ -14,12 +14,15 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.errors import DTypeError
 from dispatch.registry import backend_for
+from dispatch.tensor import Storage
 
 _TIMINGS = 5
 
 
 class Tuned:
     """A kernel whose tuned constants are left out of its calls. `choices` holds what was picked."""
+
+    _guarded = ("kernel",)  # see `compiler.guards.reach`
 
     def __init__(self, kernel: Kernel, candidates: dict[str, Sequence[Any]]) -> None:
         if not isinstance(kernel, Kernel):
@@ -58,9 +61,7 @@ class Tuned:
 
 def _real(argument: Any) -> Any:
     """Something to time a kernel on, in place of a value that is only being captured."""
-    if execute.varies(argument):
-        return argument.read()
-    return zeros_like(argument) if isinstance(argument, Tensor) and argument.kind == "capture" else argument
+    return zeros_like(argument) if isinstance(argument, Tensor) and type(argument.storage) is not Storage else argument
 
 
 def autotune(**candidates: Sequence[Any]) -> Callable[[Kernel], Tuned]:

@@ -17,7 +17,6 @@ from typing import Any
 
 from autodiff.autograd.function import Function
 from autodiff.autograd.modes import mode
-from autodiff.compiler.capturing.effects import NotReplayable
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import full
 from autodiff.kernels import tracing
@@ -100,6 +99,8 @@ def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -
 
 class Kernel:
     """Call it with its arguments, less the outputs. It returns those."""
+
+    _guarded = ("function", "_grid", "_outputs", "_backward")  # see `compiler.guards.reach`
 
     def __init__(
         self, function: Callable[..., None], dtypes: list[DType], grid: Any, outputs: Any = None, backward: Any = None
@@ -238,8 +239,7 @@ def _launched(program: Program, operands: list[Tensor], dtype: DType, device: De
     """The outputs of one dtype, end to end."""
     if not execute.assume(_is_checking):
         return execute.run(program, operands, (dtype, device))
-    if execute.active.capture is not None:
-        raise NotReplayable(f"checking mode interprets the kernel {program.name}")
+    execute.refuse_capture(f"the kernel {program.name}, which checking mode interprets,", "turn that off")
     return execute.from_host(interpret(program, [execute.to_host(x) for x in operands], dtype, True), device)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff import changes
 from autodiff.autograd.graph import JointNode, ResultNode
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import strategy_of
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Gradients = tuple[Any, ...]
 
+_ids = itertools.count()
+
 
 class Hook(NamedTuple):
     function: Callable[..., Any]
@@ -30,15 +32,13 @@ class HookHandle:
     """Removes a module's hook, by `remove()` or at the end of a `with` block."""
 
     def __init__(self, hooks: dict[int, Hook], hook: Hook, prepend: bool) -> None:
-        changes.bump()
-        self._hooks, self.id = hooks, max(changes.epoch, max(hooks, default=0) + 1)
+        self._hooks, self.id = hooks, max(next(_ids), max(hooks, default=0) + 1)
         hooks[self.id] = hook
         for key in list(hooks)[:-1] if prepend else ():
             hooks[key] = hooks.pop(key)
 
     def remove(self) -> None:
-        if self._hooks.pop(self.id, None) is not None:
-            changes.bump()
+        self._hooks.pop(self.id, None)
 
     def __enter__(self) -> HookHandle:
         return self

@@ -6,18 +6,15 @@ import weakref
 from collections.abc import MutableMapping
 from typing import Any
 
-from autodiff import changes
-
-_ABSENT = object()
-
 
 class Members(dict[str, Any]):
     """Repeats each entry in its owner's `__dict__`, so that `module.weight` is an ordinary attribute read.
 
-    Every edit passes through here, even one made on `module._parameters` itself, and tells compiled steps.
+    Every edit passes through here, even one made on `module._parameters` itself.
     """
 
     __slots__ = ("_owner",)
+    _guarded = ()  # only its items; see `compiler.guards.reach`
 
     def __init__(self, owner: object) -> None:
         self._owner = weakref.ref(owner)  # a cycle would keep a dropped model's device memory until a collection
@@ -26,15 +23,12 @@ class Members(dict[str, Any]):
         return getattr(self._owner(), "__dict__", {})
 
     def __setitem__(self, name: str, member: Any) -> None:
-        if self.get(name, _ABSENT) is not member:
-            super().__setitem__(name, member)
-            self._attributes()[name] = member
-            changes.bump()
+        super().__setitem__(name, member)
+        self._attributes()[name] = member
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name)
         self._attributes().pop(name, None)
-        changes.bump()
 
     def pop(self, name: str, *default: Any) -> Any:
         if name not in self:
@@ -51,10 +45,3 @@ class Members(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (), None, None, iter(self.items())
-
-
-def same_setting(old: Any, new: Any) -> bool:
-    """Whether replacing an attribute's value changes nothing."""
-    if isinstance(new, list | dict | set):
-        return False  # `self.items += more` assigns the same list, changed
-    return old is new or (type(old) is type(new) and type(new) in (int, float, str) and repr(old) == repr(new))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     """Returns False if the update is still to be made."""
-    groups = [dict.copy(group) for group in optimizer.param_groups]
+    groups = [group.copy() for group in optimizer.param_groups]
     first = next((p for group in groups for p in group["params"]), None)
     if first is None or (trace := execute.active.traces[first.layout.device]).skipping:
         return False
@@ -81,14 +81,18 @@ def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposit
                 if name == "step" and value not in counts:
                     counts[value] = capture.operand(value.layout)
                 twin._state[stand_in][name] = counts[value] if name == "step" else capture.operand(value.layout)
-    given = capture.given
+    given, before = capture.given, _held(twin)
     given[:] = groups
     with execute.capturing(capture):
         for n, group in enumerate(twin.param_groups):
             twin.update_group(group["params"], partial(given.__getitem__, n))
-    if twin._revision != optimizer._revision:
+    if _held(twin) != before:
         raise NotComposite("it makes new state")
     return [], None
+
+
+def _held(optimizer: Any) -> list[int]:
+    return [id(value) for kept in optimizer._state.values() for value in kept.values()]
 
 
 def _stand_in(p: Tensor, capture: Decomposition) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
+from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
 from autodiff.functions.creation import full, full_like
@@ -20,6 +21,16 @@ from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 Read = Callable[[dict[str, Any]], Any]
 
 _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value", "rho")
+
+
+class Flags:
+    """Reads whether some of a group's settings are on."""
+
+    def __init__(self, current: Callable[[], dict[str, Any]], names: tuple[str, ...]) -> None:
+        self._current, self._pick = current, itemgetter(*names)
+
+    def __call__(self) -> tuple[bool, ...]:
+        return tuple(map(bool, self._pick(self._current())))
 
 
 class Settings:
@@ -36,8 +47,7 @@ class Settings:
 
     def holds(self, first: str, second: str, *others: str) -> tuple[bool, ...]:
         """Whether each setting is on, to branch on. A compiled step is captured again when that changes."""
-        current, pick = self.current, itemgetter(first, second, *others)
-        return execute.assume(lambda: tuple(map(bool, pick(current()))))
+        return execute.assume(Flags(self.current, (first, second, *others)))
 
     def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:
         """A function from a parameter to the gradient to descend, weight decay included."""
@@ -100,13 +110,13 @@ class BuiltInOptimizer(Optimizer):
                 self.update_group(group["params"], group.copy)
         if is_lazy:
             execute.cut()
-        else:
-            execute.assume(self._current_revision)  # a plan holds these very tensors of state
         return loss
 
     @no_grad()
     def update_group(self, params: list[Tensor], current: Callable[[], dict[str, Any]]) -> None:
         batches = defaultdict(list)
+        if execute.active.capture is not None and trees.tensors({**current(), "params": None}):
+            execute.refuse_capture("a setting that is a tensor", "use a number, which a replay follows")
         for p in params:
             if p.grad is not None:
                 batches[p.device, p.dtype].append(p)
@@ -123,7 +133,6 @@ class BuiltInOptimizer(Optimizer):
         if state.get(name) is None:
             with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
                 state[name] = full_like(p, start)
-            self._revise()
         return state[name]
 
     def count_step(self, params: list[Tensor]) -> list[tuple[Tensor, list[Tensor]]]:
@@ -146,6 +155,8 @@ class BuiltInOptimizer(Optimizer):
 
     def _new_count(self, start: Tensor | float, members: list[Tensor]) -> Tensor:
         device = members[0].device
+        if isinstance(start, Tensor) and not execute.is_dry_run():
+            execute.refuse_capture("a first step without some parameters", "later ones can be")
         with execute.capturing(None):
             if isinstance(start, Tensor):
                 count = start.to(device, copy=True)
@@ -153,7 +164,6 @@ class BuiltInOptimizer(Optimizer):
                 count = full((), start, dtype=float32, device=device)
         for p in members:
             self._state[p]["step"] = count
-        self._revise()
         return count
 
     def _state_replaced(self) -> None:
@@ -167,7 +177,6 @@ class BuiltInOptimizer(Optimizer):
                         equal[value, position, p.device, p.dtype].append(p)
         for (value, *_), members in equal.items():
             self._new_count(value, members)
-        super()._state_replaced()
 
     def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
         for name, value in kept.items():

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import copy
-import functools
-import operator
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from autodiff import changes
 from autodiff.tensor_class import Tensor
@@ -18,98 +16,18 @@ from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
 from dispatch.layout import Layout
 from dispatch.wording import is_from_torch, type_name
 
-if TYPE_CHECKING:
-    from dispatch.graph.capture import Capture
-
 State = dict[Tensor, dict[str, Any]]
-_MEMBERS = ("params", "param_names")
-
-
-class Group(dict[str, Any]):
-    """Parameters and their settings. A compiled function that reads a setting follows later changes to it."""
-
-    def __getitem__(self, key: str) -> Any:
-        if execute.active.capture is None or key in _MEMBERS:
-            return super().__getitem__(key)
-        execute.assume(lambda: key in self)
-        super().__getitem__(key)  # which raises if it is absent
-        return _followed(lambda: dict.__getitem__(self, key), execute.active.capture)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if execute.assume(lambda: key in self) else default
-
-    def items(self) -> Any:
-        return super().items() if execute.active.capture is None else {key: self[key] for key in self}.items()
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        _before_change(key)
-        super().__setitem__(key, value)
-
-    def __delitem__(self, key: str) -> None:
-        _before_change(key)
-        super().__delitem__(key)
-
-    # A dict's own methods would go around the two above.
-
-    def update(self, *others: Any, **settings: Any) -> None:
-        for key, value in dict(*others, **settings).items():
-            self[key] = value
-
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override, misc]
-        self.update(other)
-        return self
-
-    def setdefault(self, key: str, default: Any = None) -> Any:
-        if key not in self:
-            self[key] = default
-        return self[key]
-
-    def pop(self, key: str, *default: Any) -> Any:
-        if execute.assume(lambda: key in self):
-            _before_change(key)
-        return super().pop(key, *default)
-
-    def popitem(self) -> tuple[str, Any]:
-        if self:
-            _before_change(next(reversed(self)))
-        return super().popitem()
-
-    def clear(self) -> None:
-        for key in list(self):
-            del self[key]
-
-
-def _before_change(key: str) -> None:
-    execute.refuse_capture(f"setting an optimizer's {key!r}", "set it between calls, which follow the change")
-    if key in _MEMBERS:
-        changes.bump()
-
-
-def _followed(read: Callable[[], Any], capture: Capture) -> Any:
-    """A setting as a captured function sees it. Floats become run-time values, and all else is assumed."""
-    kind, value = capture.assume(lambda: type(read())), read()
-    if kind is float:
-        return capture.number(read)
-    if kind in (tuple, list):
-        length = capture.assume(lambda: len(read()))
-        return kind(_followed(functools.partial(lambda n: read()[n], n), capture) for n in range(length))
-    # The bound method keeps a tensor alive, and is equal only for the same one.
-    capture.assume(lambda: read().detach if isinstance(value, Tensor) else copy.copy(read()))
-    return value
 
 
 class Optimizer:
     """The base of optimizers. A subclass writes `step`, from `self.param_groups` and `self.state`."""
 
     # On the class, since wrappers of other optimizers often skip `__init__` and only set those two.
-    _revision = 0  # moves whenever a tensor of state is replaced by another
     _epoch = -1  # of `changes`, when the state last followed its parameters
-    _exposed = True  # whether `state` has been handed out since `_held` was listed
-    _held: tuple[Any, ...] = ()
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
-        self.param_groups: list[Group] = []
+        self.param_groups: list[dict[str, Any]] = []
         self._placed: dict[Tensor, Layout] = {}  # each parameter's layout when its state last followed it
         self._state: State = defaultdict(dict)
         if isinstance(params, Tensor):
@@ -132,9 +50,8 @@ class Optimizer:
             group["param_names"], params = map(list, zip(*params))
         self._check_new(params)
         self.check_settings(group)
-        self.param_groups.append(Group(group, params=params))
+        self.param_groups.append({**group, "params": params})
         self._placed.update({p: p.layout for p in params})
-        self._revise()
 
     def check_settings(self, group: dict[str, Any]) -> None:
         """Raise if a new group's settings are out of range. The base class accepts any."""
@@ -184,7 +101,6 @@ class Optimizer:
         if self._epoch != changes.epoch:  # moving a parameter moves the epoch
             self._follow_parameters()
             self._epoch = changes.epoch
-        self._exposed = True
         return self._state
 
     @state.setter
@@ -192,18 +108,6 @@ class Optimizer:
         self._state = state
         self._placed = {p: p.layout for p in self._params()}
         self._state_replaced()
-
-    def _revise(self) -> None:
-        self._revision += 1
-        changes.bump()
-
-    def _current_revision(self) -> int:
-        """Also moves if the user has replaced part of the state, which is looked for only after they could have."""
-        if self._exposed:
-            held = tuple([value for kept in self._state.values() for value in kept.values()])
-            self._revision += len(held) != len(self._held) or not all(map(operator.is_, held, self._held))
-            self._held, self._exposed = held, False
-        return self._revision
 
     def _follow_parameters(self) -> None:
         moved = False
@@ -216,10 +120,11 @@ class Optimizer:
             self._state_replaced()
 
     def _state_replaced(self) -> None:
-        self._revise()
+        """Called after the tensors of state have been replaced by others."""
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its position."""
+        execute.refuse_capture("an optimizer's state_dict", "call it outside")
         position = {p: i for i, p in enumerate(self._params())}
         state = {position.get(p, p) if isinstance(p, Tensor) else p: dict(kept) for p, kept in self.state.items()}
         for kept in state.values():
@@ -267,13 +172,14 @@ class Optimizer:
         return _copied_for(p, kept)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_state": self.state, "_placed": {}, "_held": (), "_epoch": -1}
+        return {**vars(self), "_state": self.state, "_placed": {}, "_epoch": -1}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
         self.state = attributes.get("state", self._state)
 
     def __repr__(self) -> str:
+        execute.refuse_capture("printing an optimizer", "print it outside")
         lines = [f"{type(self).__name__} ("]
         for position, group in enumerate(self.param_groups):
             lines.append(f"Parameter Group {position}")

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from autodiff import structure
 from autodiff.autograd.modes import mode
-from autodiff.compiler import structure
-from autodiff.compiler.replaying.passing import buffer_of, view_of_argument, write_back
-from autodiff.compiler.replaying.replays import Turn, built
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.exporting import SaveablePlan
@@ -21,8 +19,10 @@ from dispatch import execute, settings
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, DeviceUnavailableError, FileFormatError, GradientError
 from dispatch.fusion.providers import Provider
+from dispatch.plan.binding import Turn, built
+from dispatch.plan.passing import buffer_of, view_of_argument, write_back
 from dispatch.plan.plan import Plan
-from dispatch.tensor import Clock, Storage, new_tensor
+from dispatch.tensor import Storage, new_tensor
 
 
 def load_plan(path: str | os.PathLike[str], device: DeviceLike | None = None, *, replan: bool = False) -> LoadedPlan:
@@ -46,18 +46,16 @@ class LoadedPlan:
 
     def __init__(self, contents: Contents, providers: Sequence[Provider]) -> None:
         graph = contents.graph
-        self._contents, self._providers, self._turn, self._clock = contents, providers, Turn(), Clock()
+        self._contents, self._providers, self._turn = contents, providers, Turn()
         self._state = list(contents.state.values())
         self._build()
         self._written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
         self._written_state = {storage for storage, node in zip(self._state, graph.state) if node in graph.updates}
-        for storage in self._written_state:
-            storage.clocks += (self._clock,)
 
     def _build(self) -> None:
         graph, tf32 = self._contents.graph, settings.allows_tf32()
         plan = Plan(graph, self._providers, tf32=tf32)
-        self._replay, self._tf32 = built(graph, [storage.buffer for storage in self._state], tf32, plan), tf32
+        self._replay, self._tf32 = built(graph, [storage.buffer for storage in self._state], plan), tf32
 
     @property
     def plan(self) -> SaveablePlan:
@@ -84,7 +82,8 @@ class LoadedPlan:
             if self._tf32 != settings.allows_tf32():
                 self._build()
             self._feed()
-            self._clock.ticks += 1
+            for storage in self._written_state:
+                storage.writes += 1
             buffers = self._replay([buffer for _, buffer in passed])
         arguments = [tensor for tensor, _ in passed]
         write_back(self._written_arguments, given, arguments)

@@ -62,8 +62,10 @@ class Trial:
         set_rng_state(self._state)
         try:
             with warnings.catch_warnings():
-                warnings.filterwarnings("error", ".*(will run unfused|is running eagerly)")
-                answers = (compile(lambda *given: call(*given)) if compiled else call)(leaves, inputs, seeds)
+                warnings.filterwarnings("error", ".*will run unfused")
+                answers = (compile(lambda *given: call(*given), numpy_arguments="tensors") if compiled else call)(
+                    leaves, inputs, seeds
+                )
         finally:
             set_rng_state(self._state)
         answers |= {f"{name} afterwards": x for name, x in named.items() if name not in leaves}

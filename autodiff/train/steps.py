@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from autodiff import structure
 from autodiff.autograd import no_grad
 from autodiff.compiler import compile as compiled
-from autodiff.compiler import structure
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
 from autodiff.functions.creation import as_tensor, zeros
@@ -86,7 +86,7 @@ class Steps:
         self.train = DataParallelStep(
             lambda batch: loss(*predict(batch)), optimizer, before_update=before_update, compile=compile
         )
-        self._validate = compiled(validation_step, disable=not compile)
+        self._validate = compiled(validation_step, disable=not compile, numpy_arguments="tensors")
 
     def set_totals(self, values: Iterable[Tensor | float], steps: int) -> None:
         """The sum of the epoch's losses, each times its samples, and the count of those samples, after `steps`."""

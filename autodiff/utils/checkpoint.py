@@ -36,8 +36,9 @@ def checkpoint(
     for option in ("context_fn", "determinism_check", "debug", "early_stop"):
         if option in kwargs:
             raise UnsupportedError(f"checkpoint: {option} is not supported; leave it out")
-    if not mode.enabled or execute.active.capture is not None:  # a plan manages its own memory
+    if not mode.enabled or execute.is_dry_run():
         return function(*args, **kwargs)
+    execute.refuse_capture("checkpoint", "one plan would keep the values that it is meant to free")
     passed = _snapshot((args, kwargs))
 
     def again() -> Any:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from backends import junk
 from backends.arrays import ArrayBackend
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
@@ -49,7 +50,7 @@ class CpuBackend(ArrayBackend):
     def allocate(self, layout: Layout) -> Any:
         """Large buffers start on a cache line, so that no vector load straddles two."""
         if layout.nbytes < _WORTH_ALIGNING:
-            return super().allocate(layout)
+            return super().allocate(layout) if junk.ENABLED else np.empty(layout.shape, layout.dtype.numpy)
         spare = _CACHE_LINE // layout.dtype.itemsize
         try:
             whole = super().allocate(layout_of((layout.size + spare,), layout.dtype, layout.device))

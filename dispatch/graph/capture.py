@@ -21,7 +21,7 @@ from dispatch.errors import CaptureError
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
-from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
+from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor, shown_by
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
@@ -64,30 +64,37 @@ class Capture:
     user_line = staticmethod(user_line)
     keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
-    def __init__(self, floats_vary: bool = True, decomposes: bool = False) -> None:
-        self._floats_vary = floats_vary
+    is_real = False  # whether the graph is going to run, in place of the call
+
+    class Key(functools.partial[int]):
+        """Reads a part of the random key of the call under way."""
+
+    def __init__(self, decomposes: bool = False) -> None:
+        self.is_over = False
         self.decomposes = decomposes  # whether a composite must give its primitives, and no template or routine
         self.has_implementations = False  # whether one has given those
-        self.has_varied = False  # whether a `Varying` has been handed out
         self.nodes: list[Node] = []
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
         self.arguments: dict[Storage, Node] = {}
         self.state: dict[Storage, Node] = {}
-        self.touched: weakref.WeakValueDictionary[int, DispatchTensor] = weakref.WeakValueDictionary()
         self.feeds: dict[tuple[DType, Device], Feed] = {}
         self.draws: dict[Any, Draws] = {}
         self.assumptions: dict[Callable[[], Any], Any] = {}
         self._writes_before: dict[Storage, int] = {}
-        self.given_data: list[DispatchTensor] = []  # the real tensors whose `.data` was set
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
-        self.adopted: weakref.WeakSet[Storage] = weakref.WeakSet()  # the other storages that they ended with
-        self.adopted_twice = False
         self.row_major_arguments: set[int] = set()  # the positions of those whose strides decide where a write goes
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
 
+    def refuse(self, reason: str) -> None:
+        """The call does something that no single graph can hold."""
+        raise CaptureError(f"{user_line()}: this call has no single graph, since {reason}")
+
+    def new_storage(self, layout: Layout) -> Storage:
+        return CapturedStorage(layout)
+
     def _tensor(self, node: Node) -> Any:
         self.nodes.append(node)
-        storage = CapturedStorage(node.layout)
+        storage = self.new_storage(node.layout)
         self.values[storage] = node
         return new_tensor(storage, node.layout)
 
@@ -101,9 +108,6 @@ class Capture:
         return node
 
     def use(self, tensor: DispatchTensor) -> Use:
-        if not isinstance(tensor.storage, CapturedStorage):
-            owner = tensor if tensor.origin is None else tensor.origin[0]
-            self.touched[id(owner)] = owner
         return Use(self.contents(tensor.storage), tensor.offset)
 
     def argument(self, layout: Layout) -> Any:
@@ -138,13 +142,13 @@ class Capture:
         )
 
     def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
-        storage, old = target.storage, self.use(target).node
+        storage, (old, offset) = target.storage, self.use(target)
         if storage in self._reshaped:
             self.row_major_arguments.add(self._reshaped[storage])
-        if fills_storage(target):
+        if target.layout.contiguous and target.layout.size == old.layout.size:
             self.values[storage] = self.contents(execute.copy(source).storage)
         elif target.layout.size:
-            call = P.splice.check((storage.layout, source.layout), (target.layout.strides, target.offset))
+            call = P.splice.check((old.layout, source.layout), (target.layout.strides, offset))
             self.values[storage] = self.contents(
                 self._tensor(computed(call, [Use(old), self.use(source)], self.user_line())).storage
             )
@@ -155,17 +159,17 @@ class Capture:
             self._reshaped[source.storage] = list(self.arguments).index(source.storage)
             self._reshaped[result.storage] = self._reshaped[source.storage]
 
-    def is_real(self, tensor: DispatchTensor) -> bool:
+    def is_outside(self, tensor: DispatchTensor) -> bool:
         """Whether a tensor exists outside the capture."""
         return not isinstance(tensor.storage, CapturedStorage) or id(tensor) in self._rebound
 
     def rebinds(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
-        """Do `tensor.data = values` if `tensor` exists outside the capture, and say whether it does.
+        """In a dry run, do `tensor.data = values` if `tensor` exists outside the capture, and say whether it does.
 
-        A replay cannot give a real tensor another storage. So it shares that of `values` only until `settle`,
+        A saved plan cannot give a real tensor another storage. So it shares that of `values` only until `settle`,
         which writes the last contents to its own.
         """
-        if not self.is_real(tensor):
+        if self.is_real or not self.is_outside(tensor):
             return False
         if (values.shape, values.dtype, values.device) != (tensor.shape, tensor.dtype, tensor.device):
             raise CaptureError(
@@ -174,7 +178,6 @@ class Capture:
             )
         if id(tensor) not in self._rebound:
             self._rebound[id(tensor)] = tensor, new_tensor(*shown_by(tensor))
-            self.given_data.append(tensor)
             self.use(tensor)
         self.use(values)
         tensor.storage, tensor.layout, tensor.offset = values.storage, values.layout, values.offset
@@ -196,8 +199,8 @@ class Capture:
         """The seed and counter for `blocks` of a generator's stream. Each call advances it once, for all draws."""
         draws = self.draws.setdefault(advance, Draws(advance))
         if device not in draws.fed:
-            layout = layout_of((), dtype, device)
-            draws.fed[device] = self.feed(lambda: draws.key[0], layout), self.feed(lambda: draws.key[1], layout)
+            layout, reads = layout_of((), dtype, device), [self.Key(lambda n: draws.key[n], n) for n in range(2)]
+            draws.fed[device] = self.feed(reads[0], layout), self.feed(reads[1], layout)
         seed, first = draws.fed[device]
         counter = execute.run(P.add, (first, draws.blocks))
         draws.blocks += blocks
@@ -208,14 +211,6 @@ class Capture:
         answer = read()
         self.assumptions.setdefault(read, answer)
         return answer
-
-    def number(self, read: Callable[[], float], varies: bool = True) -> Any:
-        """A float from the host: a stand-in that each call reads afresh, or else its value, which is then assumed."""
-        if varies and self._floats_vary:
-            self.has_varied = True
-            return Varying(read)
-        self.assume(lambda: repr(read()))
-        return read()
 
     def constants(self) -> dict[Node, None]:
         """In order, the nodes that depend on no input."""
@@ -231,8 +226,6 @@ class Capture:
             while self._rebound:
                 tensor, real = self._rebound.popitem()[1]
                 if shown_by(tensor) != shown_by(real):
-                    self.adopted_twice |= tensor.storage in self.adopted
-                    self.adopted.add(tensor.storage)
                     execute.write(real, tensor)
                 tensor.storage, tensor.layout, tensor.offset = real.storage, real.layout, real.offset
 

@@ -59,12 +59,6 @@ class Decomposition(Capture):
         return self.values[storage]
 
 
-def refuse_composite(reason: str) -> None:
-    """For a branch with an effect in Python, which must then run at every call."""
-    if isinstance(execute.active.capture, Decomposition):
-        raise NotComposite(reason)
-
-
 class Composite:
     """Each operand is a place in a storage, and each result a new storage. It may also overwrite whole operands."""
 

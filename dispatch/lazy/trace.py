@@ -164,7 +164,7 @@ class Trace:
                     report.note_novel(user_line(), description)
             entry = position.children[key] = Entry(position, key, self.stretches)
             self._entries += 1
-        if not (self._weight or entry.open or settings.compiles_always):
+        if not (self._weight or entry.open or settings.compiles_always or execute.active.free_plans):
             self._weight = policy.sample(entry, self.stretches)
             if not self._weight:
                 if self.inputs or position is not self.root:
@@ -215,7 +215,7 @@ class Trace:
             for layout in layouts:
                 storage = _new(PendingStorage)
                 storage.layout, storage.trace, storage.slot = layout, self, len(slots)
-                storage.writes, storage.loans, storage.clocks, storage.refusal = 0, 0, (), None
+                storage.writes, storage.loans, storage.refusal = 0, 0, None
                 slots.append(weakref.ref(storage))
                 results.append(storage)
             self.position = entry
@@ -330,8 +330,9 @@ class Trace:
 
     def _plan_for(self, end: Entry, results: list[Any], line: str) -> Any:
         """A new plan, if the policy wants one. Compiling may be interrupted, and the trace then stays pending."""
-        weight = self._weight or 1
-        plan = self._planner.consider(end, results, self._offsets, weight, settings.compiles_always)
+        weight, is_free = self._weight or 1, execute.active.free_plans > 0
+        plan = self._planner.consider(end, results, self._offsets, weight, settings.compiles_always or is_free)
+        execute.active.free_plans -= is_free
         assert end.ending is not None
         if plan is not None:
             policy.open_paths([*self._earlier_ends, end])

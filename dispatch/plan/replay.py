@@ -139,7 +139,11 @@ class KernelReplay(Replay):
         results = []
         for allocate, layout in self._results:
             results.append(allocate(layout))
-        self.run(arguments + results)
+        if self._is_one_segment and execute.active.watcher is None:  # the usual case, without the call below
+            for stage in self._stages:
+                stage(arguments + results)
+        else:
+            self.run(arguments + results)
         return results
 
     def run(self, given: list[Any]) -> None:
@@ -203,9 +207,9 @@ def announced(graph: Graph) -> Iterator[None]:
         notice.join()
 
 
-def bind(plan: Plan, state: Sequence[Any]) -> Replay:
+def bind(plan: Plan, state: Sequence[Any], scratch: Scratch | None = None) -> Replay:
     """Build a plan's kernels, and tie it to the buffers of its state."""
-    return (KernelReplay if plan.generated else PrimitiveReplay)(plan, state)
+    return KernelReplay(plan, state, scratch) if plan.generated else PrimitiveReplay(plan, state)
 
 
 def single(call: P.Call) -> Callable[[Sequence[Any]], Any]:

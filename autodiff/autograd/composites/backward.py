@@ -18,6 +18,7 @@ from autodiff.autograd import anomaly, engine
 from autodiff.autograd.composites import cache
 from autodiff.autograd.composites.calls import Returned
 from autodiff.autograd.composites.graphs import Description, Twin
+from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
 from dispatch import execute
 from dispatch.execute import active
@@ -36,6 +37,10 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    if mode.has_compiled_graph and active.capture is None:
+        mode.has_compiled_graph = False
+        with execute.laziness(True):
+            return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace = active.traces[tensors.layout.device]

@@ -33,7 +33,7 @@ class Specialisation:
 _PARTS = Specialisation()
 _known: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)
 _first: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)  # by the signature without its constants
-execute.depend_on_default_dtype += _known, _first
+execute.depend_on_defaults += _known, _first
 
 
 def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | None:

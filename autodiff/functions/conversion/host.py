@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     """An array that shares a CPU tensor's memory. With `force`, any tensor is detached and brought to the CPU."""
-    if execute.active.capture is not None or (force and self.device is not CPU):
-        return execute.to_host(self, ".numpy()")
+    execute.refuse_capture(".numpy()", "return the tensor, and read it outside")
+    if force and self.device is not CPU:
+        return execute.to_host(self)
     if self.device is not CPU:
         raise DTypeError(f"NumPy cannot read a tensor on {self.device}; use .cpu().numpy()")
     if self.requires_grad and is_grad_enabled() and not force:

@@ -31,6 +31,7 @@ def set_printoptions(
     sci_mode: bool | None = None,
 ) -> None:
     """Choose how tensors print. `profile` is `"default"`, `"short"` or `"full"`."""
+    execute.refuse_capture("set_printoptions", "call it outside")
     if profile is not None:
         if profile not in _PROFILES:
             raise ArgumentError(f"set_printoptions: profile must be one of {', '.join(_PROFILES)}, not {profile!r}")
@@ -82,7 +83,7 @@ def _body(tensor: Tensor) -> str:
 
 def describe(self: Tensor) -> str:
     """`repr`: the values, then whatever of the device, dtype and context is not the default."""
-    if self.kind == Kind.CAPTURE or execute.active.capture is not None:
+    if self.kind == Kind.CAPTURE or execute.is_dry_run():
         return f"{_PREFIX}{self.layout})"
     implied = (dtypes.default_float(), dtypes.int64, dtypes.bool) if self.layout.size else (dtypes.default_float(),)
     notes = [
@@ -96,7 +97,7 @@ def describe(self: Tensor) -> str:
 
 def formatted(self: Tensor, spec: str) -> str:
     """`format`: a 0-d tensor formats as its number, and so does any of one element given a `spec`."""
-    if not spec and (self.ndim or self.kind == Kind.CAPTURE or execute.active.capture is not None):
+    if not spec and (self.ndim or self.kind == Kind.CAPTURE or execute.is_dry_run()):
         return repr(self)
     if self.layout.size != 1:
         raise DTypeError(

@@ -146,7 +146,7 @@ _arrays = _Arrays()
 
 @contextmanager
 def arrays_as_tensors() -> Iterator[None]:
-    """For a compiled function that runs eagerly. As under capture, it is given its NumPy arguments as tensors."""
+    """For a compiled function that is given its NumPy arguments as tensors, which `from_numpy` then lets pass."""
     outer, _arrays.as_tensors = _arrays.as_tensors, True
     try:
         yield
@@ -156,19 +156,18 @@ def arrays_as_tensors() -> Iterator[None]:
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A CPU tensor that shares an array's memory. A read-only, reversed or byte-swapped array is copied."""
-    if isinstance(ndarray, DispatchTensor) and (execute.active.capture is not None or _arrays.as_tensors):
+    if isinstance(ndarray, DispatchTensor) and (_arrays.as_tensors or execute.is_dry_run()):
         return ndarray  # a compiled function is given its NumPy arguments as tensors
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")
     layout = _shared_layout(ndarray)
     if layout is None:
         return tensor(ndarray, device=CPU)
-    if execute.active.capture is not None:
+    if execute.is_dry_run():
         copy = tensor(ndarray, device=CPU)
-        copy.storage.refusal = (
-            "a compiled function cannot write to a NumPy array; .clone() it, or pass it as an argument"
-        )
+        copy.storage.refusal = "a plan cannot write to a NumPy array; .clone() it, or pass it as an argument"
         return copy
+    execute.refuse_capture("from_numpy", "pass the array as an argument")
     if layout.contiguous:
         return new_tensor(Storage(ndarray.view(np.ndarray), layout, loans=1), layout)
     span = 1 + sum((n - 1) * stride for n, stride in zip(layout.shape, layout.strides))

@@ -30,7 +30,7 @@ Picks = list[tuple[int, "Tensor"]]
 """Index tensors, each with the dimension of the view where it starts."""
 
 _PLAIN = frozenset({int, slice, type(None), type(Ellipsis)})
-_STALE = "in a compiled function, x[i] with a tensor i is a copy, so this write would be lost; assign to x[i] instead"
+_STALE = "in a plan, x[i] with a tensor i is a copy, so this write would be lost; assign to x[i] instead"
 
 
 def _index_tensor(item: Any, device: Device) -> Tensor:
@@ -50,13 +50,16 @@ def _index_tensor(item: Any, device: Device) -> Tensor:
 
 
 def _item(item: Any, device: Device) -> Any:
-    """One entry of a key as a plain one or a tensor. Outside capture, a 0-d integer tensor is read."""
+    """One entry of a key as a plain one or a tensor. Except in a dry run, a 0-d integer tensor is read."""
     if type(item) in _PLAIN:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     index = _index_tensor(item, device)
-    return int(index) if not index.ndim and index.dtype is not dtypes.bool and execute.active.capture is None else index
+    if index.ndim or index.dtype is dtypes.bool or execute.is_dry_run():
+        return index
+    execute.refuse_capture("a view at the position that a 0-d tensor holds", "index by a tensor of shape (1,)")
+    return int(index)
 
 
 def _entries(key: Any) -> tuple[Any, ...]:

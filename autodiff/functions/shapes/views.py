@@ -230,7 +230,7 @@ def reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]
 
     def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         name = function.__name__
-        if self.kind != Kind.CAPTURE:
+        if self.kind != Kind.CAPTURE and execute.is_dry_run():
             execute.refuse_capture(f"{name}_ on a tensor from outside", f"write x = x.{name}(...)")
         if self.requires_grad:
             raise UnsupportedError(f"{name}_ cannot reshape a tensor that requires grad; write x = x.{name}(...)")

@@ -15,9 +15,9 @@ from autodiff.nn.functional.arguments import require_choice, require_shape, wide
 from autodiff.nn.functional.vectors import pairwise_distance
 from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
+from dispatch import execute
 from dispatch.dtypes import DType, promote
 from dispatch.errors import ArgumentError, ShapeError
-from dispatch.graph.composite import refuse_composite
 
 Legacy = bool | None
 
@@ -41,7 +41,8 @@ def reduced(losses: Tensor, reduction: str, dtype: DType, total_weight: Tensor |
 def _errors(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, DType]:
     """`input - target`, widened, and the dtype of the loss."""
     if input.shape != target.shape:
-        refuse_composite("it warns")
+        if not execute.is_dry_run():
+            execute.refuse_capture("a warning", "give the input and the target one shape")
         warnings.warn(
             f"{name}: the input {input.layout} and the target {target.layout} differ in shape and will be "
             "broadcast, which is seldom meant; reshape one to match the other",

@@ -9,11 +9,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
-from autodiff import changes
 from autodiff.autograd.modes import no_grad
 from autodiff.nn import mistakes, state
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
-from autodiff.nn.members import Members, same_setting
+from autodiff.nn.members import Members
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
@@ -25,6 +24,10 @@ from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    return call_with_hooks(module, args, kwargs) if module._hooked else module.forward(*args, **kwargs)
 
 
 class Module:
@@ -40,6 +43,7 @@ class Module:
     _backward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
     _hooked = False
+    _compiled: Any = None
     _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -61,12 +65,20 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if self._compiled is not None:
+                return self._compiled(self, *args, **kwargs)
             if self._hooked:
                 return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)
         except Exception as error:
             mistakes.note_call(error, self, args, kwargs)
             raise
+
+    def compile(self, **options: Any) -> None:
+        """Compile this module's calls in place, with the options of `autodiff.compile`."""
+        from autodiff.compiler import compile  # which imports this module
+
+        self._compiled = compile(_call, **options)
 
     # Members
 
@@ -85,9 +97,8 @@ class Module:
             self._enrol(self._buffers, name, value, Tensor)
             if isinstance(value, Buffer):
                 self.register_buffer(name, value, value.persistent)
-        elif name not in vars(self) or not same_setting(vars(self)[name], value):
+        else:
             super().__setattr__(name, value)
-            changes.bump()
 
     def __delattr__(self, name: str) -> None:
         for members in (self._parameters, self._buffers, self._modules):
@@ -96,7 +107,6 @@ class Module:
                 self._non_persistent_buffers_set.discard(name)
                 return
         super().__delattr__(name)
-        changes.bump()
 
     def _replace_members(self, kind: str, entries: Mapping[str, Any]) -> None:
         entries, members = dict(entries), vars(self)[kind]

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from autodiff.compiler.capturing import tracing
+from autodiff.compiler.replay import recording
 from backends.cpu import CpuBackend
 
 
@@ -26,11 +26,11 @@ def stays_compiled(request, monkeypatch):
 @pytest.fixture
 def captures(monkeypatch):
     """Grows by one for each capture. A new variant takes two: one to record it and one to confirm it."""
-    made, record = [], tracing.Trace.__init__
+    made, record = [], recording.Recording.__init__
 
     def counted(self, *arguments):
         made.append(None)
         record(self, *arguments)
 
-    monkeypatch.setattr(tracing.Trace, "__init__", counted)
+    monkeypatch.setattr(recording.Recording, "__init__", counted)
     return made

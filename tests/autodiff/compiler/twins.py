@@ -7,8 +7,7 @@ import inspect
 import numpy as np
 
 import autodiff as ad
-from autodiff import nn
-from autodiff.compiler import structure
+from autodiff import nn, structure
 from autodiff.nn import functional as F
 
 SETTLED = 4

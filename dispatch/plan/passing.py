@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.layout import Layout
 from dispatch.registry import backend_for
 from dispatch.tensor import fills_storage, new_tensor
 
-_HIDDEN_COPY = "a compiled function made this view of a strided argument's copy, so a write would be lost; .clone() it"
+_HIDDEN_COPY = "a loaded plan made this view of a strided argument's copy, so a write would be lost; .clone() it"
 
 
-def buffer_of(tensor: Tensor) -> tuple[Tensor, Any]:
+def buffer_of(tensor: Any) -> tuple[Any, Any]:
     """A buffer with the tensor's elements in row-major order, and the tensor that it belongs to: this or a copy."""
     layout, storage = tensor.layout, tensor.storage
     if fills_storage(tensor):
@@ -27,7 +26,7 @@ def buffer_of(tensor: Tensor) -> tuple[Tensor, Any]:
     return copy, copy.storage.buffer
 
 
-def write_back(positions: Iterable[int], given: Sequence[Tensor], passed: Sequence[Tensor]) -> None:
+def write_back(positions: Iterable[int], given: Sequence[Any], passed: Sequence[Any]) -> None:
     """After a plan has written to these of the tensors that it was passed."""
     for n in positions:
         passed[n].storage.writes += 1
@@ -35,7 +34,7 @@ def write_back(positions: Iterable[int], given: Sequence[Tensor], passed: Sequen
             execute.write(given[n], passed[n])
 
 
-def view_of_argument(given: Tensor, passed: Tensor, layout: Layout, offset: int) -> Tensor:
+def view_of_argument(given: Any, passed: Any, layout: Layout, offset: int) -> Any:
     """A result that the plan describes as a view of its row-major argument."""
     if given.layout.contiguous:
         return new_tensor(given.storage, layout, given.offset + offset)

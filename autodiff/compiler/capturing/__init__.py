@@ -1,1 +1,0 @@
-"""Runs a function once under capture, and describes all that it does."""

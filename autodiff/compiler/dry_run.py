@@ -1,0 +1,90 @@
+"""Captures a call without making it, for `ad.capture` and `.plan()`. What its Python changes is put back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from autodiff import structure
+from autodiff.autograd import grads
+from autodiff.autograd.composites.folding import is_spent
+from autodiff.autograd.modes import mode, set_grad_enabled
+from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler.guards.watching import watching
+from autodiff.compiler.replay.arguments import Arguments
+from autodiff.compiler.replay.recording import roots_of
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.graph.capture import Capture
+from dispatch.graph.nodes import Graph
+from dispatch.plan.plan import Plan
+from dispatch.plan.replay import bind
+from dispatch.tensor import CapturedStorage, Storage
+
+_ONCE = "; if only its first call does, make that call before asking for the plan"
+
+
+class DryRun:
+    """The function is given a row-major stand-in for each tensor. `unsaveable` says what a file could not carry."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, decomposes: bool) -> None:
+        self.capture = capture = Capture(decomposes)
+        self.unsaveable: str | None = None
+        arguments, reach = Arguments(), Reach(lambda obstacle: None, ())
+        arguments.describe((args, kwargs))
+        stand_ins = {id(x): self._stand_in(x) for x in arguments.tensors}
+        self.args, self.kwargs = structure.mapped((args, kwargs), lambda x: stand_ins.get(id(x), x))
+        journal = grads.Journal(lambda grad: None if grad is None else capture.argument(grad.layout.dense), dry=True)
+        given = structure.mapped((self.args, self.kwargs), lambda x: x)  # new containers, which it may change
+        try:
+            with execute.capturing(capture), set_grad_enabled(mode.enabled):
+                grads.watching.journal = journal
+                reach.start(roots_of(function, arguments))
+                with watching(reach, lambda obstacle: None, lambda: False):
+                    self.result = function(*given[0], **given[1])
+            capture.settle()
+            self.unsaveable = self._unsaveable(reach, journal, list(stand_ins.values()))
+        finally:
+            grads.watching.journal = None
+            capture.restore()
+            reach.guards.restore()
+            self._fill_constants()
+        self.labels = {x.storage: label for x, label in reversed(reach.guards.tensors.items())}
+        self.outlived = reach.guards.outlived
+        tensors = [x for x in structure.leaves(self.result, finite=True) if isinstance(x, Tensor)]
+        self.outputs = [x for x in dict.fromkeys(x.storage for x in tensors) if self._is_made(x)]
+        written = [grad for x, grad in journal.written.items() if id(x) in reach.objects and grad is not None]
+        nodes = [[capture.contents(x) for x in group] for group in (self.outputs, [grad.storage for grad in written])]
+        self.graph = capture.graph(*nodes)
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        stand_in: Tensor = self.capture.argument(tensor.layout.dense)
+        return stand_in.requires_grad_(tensor.requires_grad, checkpointing=tensor.autodiff.checkpointing)
+
+    def _is_made(self, storage: Storage) -> bool:
+        return isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
+
+    def _unsaveable(self, reach: Reach, journal: grads.Journal, stand_ins: list[Tensor]) -> str | None:
+        leaves = structure.leaves(self.result, finite=True)
+        if any(isinstance(x, Tensor) and x.grad_fn and not is_spent(x.grad_fn) for x in leaves):
+            return "its result can be differentiated; ask for the plan under no_grad(), or .detach() the result"
+        if any(x in journal.written for x in stand_ins):
+            return "it leaves a .grad on an argument; use autograd.grad, and return the gradient"
+        for x, grad in journal.found.items():
+            is_cleared = grad is None and x in journal.written and journal.written[x] is None
+            if not is_cleared and (id(x) in reach.objects or any(x is stand_in for stand_in in stand_ins)):
+                return "it adds to a .grad from an earlier call; clear every gradient with zero_grad() inside it"
+        if change := next((label for label in reach.guards.changes() if ".state" not in label), None):
+            return f"it sets {change} in Python; write into a tensor with .copy_(){_ONCE}"
+        return None
+
+    def _fill_constants(self) -> None:
+        """Compute what depends on no input, since a cache of masks may have kept it."""
+        constant = self.capture.constants()
+        values = self.capture.values.items()
+        kept = {x: node for x, node in values if isinstance(x, CapturedStorage) and node in constant}
+        returned = {x.storage for x in structure.leaves(getattr(self, "result", ()), True) if isinstance(x, Tensor)}
+        if kept := {x: node for x, node in kept.items() if x not in returned}:
+            plan = Plan(Graph(list(constant), results=list(kept.values())), (), generate=False)
+            for storage, buffer in zip(kept, bind(plan, ())([])):
+                storage.fill(buffer)

@@ -1,0 +1,145 @@
+"""What must still hold for a call's Python to do the same again.
+
+Everything is compared by value at every call, so no change can go round the guards. To make that cheap, they are
+written out as one Python expression of identity tests. Only if it fails are they gone through with more care.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from operator import is_
+from typing import Any, NamedTuple
+
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
+
+
+class Place(NamedTuple):
+    """Somewhere that holds one value: a global, a closure's cell or an attribute."""
+
+    label: str
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]  # `MISSING` deletes
+    shortcut: tuple[Any, ...] = ()  # a quicker way to read it: an expression with `{}` for each object, and those
+
+
+class Extent(NamedTuple):
+    """A container's items, or if `items` is None only their number."""
+
+    label: str
+    view: Any  # which has a length, can be iterated, and follows the container
+    items: list[Any] | None
+    restore: Callable[[], Any]
+    is_counted: bool = True  # false if another extent has the same length
+
+
+class _Facts(NamedTuple):
+    """All about a tensor but its values."""
+
+    storage: Any
+    layout: Any
+    offset: int
+    strategy: str | None
+    is_plain_leaf: bool
+
+    @classmethod
+    def of(cls, tensor: Any) -> _Facts:
+        context = tensor.autodiff
+        is_plain_leaf = tensor.is_leaf and not (context.enabled and context.node.hooks)
+        return cls(tensor.storage, tensor.layout, tensor.offset, context.checkpointing, is_plain_leaf)
+
+
+class Guards:
+    def __init__(self) -> None:
+        self._places: list[tuple[Place, Any]] = []
+        self._extents: list[tuple[Extent, int]] = []
+        self._facts: list[tuple[str, Any, _Facts]] = []
+        self.size = 0
+
+    def add_place(self, place: Place) -> Any:
+        self._places.append((place, value := place.read()))
+        self.size += 1
+        return value
+
+    def add_extent(self, extent: Extent) -> None:
+        self._extents.append((extent, len(extent.view)))
+        self.size += 1 + len(extent.items or ())
+
+    def add_tensor(self, label: str, tensor: Any) -> None:
+        self._facts.append((label, tensor, _Facts.of(tensor)))
+
+    @property
+    def tensors(self) -> dict[Any, str]:
+        """Each with its label."""
+        return {tensor: label for label, tensor, _ in self._facts}
+
+    def changes(self) -> Iterator[str]:
+        """The labels of all that is not as it was."""
+        yield from (place.label for place, value in self._places if not same(place.read(), value))
+        for extent, length in self._extents:
+            if len(extent.view) != length or not all(map(same, extent.view, extent.items or ())):
+                yield extent.label
+        yield from (label for label, tensor, facts in self._facts if _Facts.of(tensor) != facts)
+
+    def hold(self) -> bool:
+        try:
+            if self._are_identical():
+                return True
+        except (LookupError, AttributeError, ValueError):  # something has been deleted
+            pass
+        return next(self.changes(), None) is None
+
+    def seal(self) -> None:
+        """Write the expression, while the guards hold. Objects enter it as numbered variables, so no text of the user's does."""
+        variables: dict[str, Any] = {}
+
+        def named(value: Any) -> str:
+            variables[name := f"x{len(variables)}"] = value
+            return name
+
+        tests = [form.format(*map(named, objects)) for form, *objects in self._tests()]
+        self._are_identical: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", variables)
+
+    def _tests(self) -> Iterator[tuple[Any, ...]]:
+        for place, value in self._places:
+            form, *objects = place.shortcut if place.shortcut and value is not MISSING else ("{}()", place.read)
+            yield f"{form} is {{}}", *objects, value
+        yield from (("len({}) == {}", x.view, length) for x, length in self._extents if x.is_counted)
+        if listed := [extent for extent, _ in self._extents if extent.items]:
+            items = [item for extent in listed for item in extent.items or ()]
+            views = [extent.view for extent in listed]
+            yield "all(map({}, {}({}), {}))", is_, itertools.chain.from_iterable, views, items
+        for _, x, facts in self._facts:
+            yield "{0}.storage is {1} and {0}.layout is {2} and {0}.offset == {3}", x, *facts[:3]
+            yield "{0}.context is {1} and {0}.origin is {2}", x, x.context, x.origin
+            if x.context.enabled:
+                yield "not {}.hooks", x.context.node
+            elif x.origin is not None:  # a view is enabled when its base is
+                yield "{}.context is {}", x.origin.base, x.origin.base.context
+
+    def outlived(self) -> bool:
+        """Whether a tensor has moved to other memory, so that these guards only keep the old memory alive."""
+        return any(tensor.storage is not facts.storage for _, tensor, facts in self._facts)
+
+    def restore(self) -> None:
+        """Put back all that a dry run has changed in Python."""
+        for extent, _ in self._extents:
+            extent.restore()
+        for place, value in self._places:
+            if not same(place.read(), value):
+                place.write(value)
+        for _, tensor, facts in self._facts:
+            if _Facts.of(tensor)[3:] != facts[3:]:
+                tensor.detach_().requires_grad_(facts.strategy is not None, checkpointing=facts.strategy)
+
+
+def same(new: Any, old: Any) -> bool:
+    """By identity, or by type and value for numbers and strings, so that 1 is not 1.0 and 0.0 is not -0.0."""
+    if new is old:
+        return True
+    kind = type(old)
+    if type(new) is not kind:
+        return False
+    if kind is tuple:
+        return len(new) == len(old) and all(map(same, new, old))
+    return kind in (int, float, str) and repr(new) == repr(old)

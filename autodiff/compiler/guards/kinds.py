@@ -1,0 +1,138 @@
+"""The short lists of what is known to be harmless. Whatever is not on them makes a call lazy."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import functools
+import itertools
+import math
+import operator
+import os
+import sys
+import sysconfig
+import types
+import typing
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from dispatch.devices import Device
+from dispatch.dtypes import DType
+from dispatch.graph.capture import OWN_CODE
+from dispatch.layout import Layout, Size
+from dispatch.primitives import Primitive, View
+
+IMMUTABLE = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), Size, Device, Layout}
+)
+_IMMUTABLE_BASES = (DType, np.number, np.bool_, np.dtype, enum.Enum, Primitive, View)
+
+CONTAINERS = (tuple, frozenset, list, dict, set, deque, OrderedDict, defaultdict, types.SimpleNamespace)
+"""The only classes written in C whose instances can be guarded. All of their state can be read from outside."""
+
+
+def _members(module: Any, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split()]
+
+
+# Their results depend on their arguments alone, and they change nothing but containers. None reads an attribute by a
+# computed name, as `getattr` and `attrgetter` do.
+_PURE = {
+    id(x): x
+    for x in (
+        *_members(builtins, "abs all any bool bytes callable chr complex divmod enumerate filter float int isinstance"),
+        *_members(builtins, "issubclass iter len map max min next object ord pow range repr reversed round slice"),
+        *_members(builtins, "sorted str sum super type zip property staticmethod classmethod"),
+        *(x for x in vars(builtins).values() if isinstance(x, type) and issubclass(x, BaseException)),
+        *(x for name, x in (*vars(math).items(), *vars(itertools).items()) if not name.startswith("_")),
+        *_members(operator, "add sub mul truediv floordiv mod pow neg matmul and_ or_ getitem itemgetter index"),
+        *_members(np, "bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
+        *CONTAINERS, *IMMUTABLE, functools.reduce, functools.partial, tuple.__new__, typing.Generic,
+    )
+}  # fmt: skip
+
+_HARMLESS_SPECIAL_NAMES = frozenset(
+    f"__{name}__"
+    for name in [
+        "init",
+        "post_init",
+        "new",
+        "class",
+        "name",
+        "qualname",
+        "module",
+        "doc",
+        "call",
+        "enter",
+        "exit",
+        "getitem",
+        "len",
+        "iter",
+        "contains",
+    ]
+)
+_REFLECTIVE_NAMES = frozenset({"format", "format_map", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "mro"})
+
+# The project's code that acts only through captured operations, or else gives the capture up.
+_REPLAYABLE = (
+    *OWN_CODE[1:],
+    *(
+        os.path.join(OWN_CODE[0], *path.split("/"))
+        for path in (
+            "autograd/", "compiler/", "distributions/", "functions/", "kernels/", "nn/", "optim/", "testing/", "cli/",
+            "__init__.py", "amp.py", "changes.py", "func.py", "linalg.py", "missing.py", "special.py", "structure.py",
+            "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py",
+        )
+    ),
+)  # fmt: skip
+_ENGINE = (*OWN_CODE[1:], *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "functions", "compiler")))
+_STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
+_DEPENDENCIES = ("numpy", "ml_dtypes", "cupy", "cuda", "pyopencl", "pytools")
+
+
+def is_constant(value: Any) -> bool:
+    """Whether an object has no state, so that to know its identity is to know all about it."""
+    kind = type(value)
+    return kind in IMMUTABLE or id(value) in _PURE or issubclass(kind, _IMMUTABLE_BASES) or kind is np.ufunc
+
+
+def is_reflective(attribute: str) -> bool:
+    """Whether an attribute leads to others whose names the code does not spell."""
+    is_special = attribute.startswith("__") and attribute.endswith("__")
+    return attribute not in _HARMLESS_SPECIAL_NAMES if is_special else attribute in _REFLECTIVE_NAMES
+
+
+def is_written_in_python(cls: type) -> bool:
+    in_c = (types.WrapperDescriptorType, types.MethodDescriptorType, types.BuiltinFunctionType)
+    return bool(cls.__flags__ & (1 << 9)) and not any(  # the flag of a class that was made at run time
+        isinstance(x, in_c) and getattr(x, "__objclass__", getattr(x, "__self__", None)) is cls
+        for x in vars(cls).values()
+    )
+
+
+def is_own_module(name: Any) -> bool:
+    return isinstance(name, str) and name.partition(".")[0] in ("autodiff", "backends", "dispatch")
+
+
+def is_own(filename: str) -> bool:
+    return filename.startswith(OWN_CODE)
+
+
+def is_replayable(own_filename: str) -> bool:
+    return own_filename.startswith(_REPLAYABLE)
+
+
+def reads_layers(own_filename: str) -> bool:
+    """Whether the project's code may read the settings of a module, or of another object that users hold."""
+    return not own_filename.startswith(_ENGINE)
+
+
+def is_infrastructure(filename: str) -> bool:
+    """Whether it is the standard library or a dependency, which the project's own code calls."""
+    if filename.startswith("<"):
+        return True
+    paths = [path for name in _DEPENDENCIES for path in getattr(sys.modules.get(name), "__path__", ())]
+    is_standard = filename.startswith(_STANDARD) and "-packages" not in filename
+    return is_standard or filename.startswith(tuple(os.path.join(path, "") for path in paths))

@@ -1,0 +1,362 @@
+"""Finds all that a call's Python can read or write, and guards it.
+
+Python code gets at an object only through its arguments, its closure, the globals that it names, the attributes that
+it names, and the items of containers. So the search starts from the function and its arguments, and is widened each
+time that a new piece of code is about to run, before it can change anything: a function's variables are followed only
+if it runs, and an object's attributes only if some code that runs spells their names.
+
+That closure is complete unless something can go round it: code in C with state or effects of its own, or reflection.
+Meeting one, or any object of a kind that is not listed here, is an *obstacle*, and the call is not replayed.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+from autodiff.autograd import anomaly
+from autodiff.compiler.guards import kinds, places
+from autodiff.compiler.guards.check import MISSING, Guards, Place
+from autodiff.compiler.guards.names import names_in, nested
+from autodiff.functions import arguments
+from autodiff.nn.modules.module import Module
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
+from dispatch import dtypes, settings
+from dispatch.fusion import providers
+
+MOST_GUARDS = 50_000
+_TUPLE_FIELD = type(vars(functools._CacheInfo)["hits"])
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD)
+_PARTS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+
+# The process-wide choices that a capture or its plan depends on.
+_SETTINGS = {
+    settings: "threads deterministic matmul_precision",
+    dtypes: "_default_float",
+    arguments: "_default_device",
+    anomaly: "enabled",
+    providers: "_registered",
+}
+
+
+class _Scope:
+    """An object, a class or a module, whose attributes are guarded as code comes to name them."""
+
+    def __init__(self, label: str, owner: Any, is_ours: bool) -> None:
+        self.label, self.owner, self.is_ours = label, owner, is_ours  # whether the project's own code reads it
+        self.guarded: set[str] = set()
+
+
+class Reach:
+    def __init__(self, meet: Callable[[str], None], given: Container[Any]) -> None:
+        """`meet` is told of each obstacle, and the search goes on past it. `given` has the arguments' storages."""
+        self.guards, self._meet, self._given = Guards(), meet, given
+        self.objects: dict[int, Any] = {}
+        self.groups: list[dict[str, Any]] = []  # of the optimizers
+        self._unvisited: deque[tuple[str, Any]] = deque()
+        self._scopes: list[_Scope] = []
+        self._attributes: set[str] = set()  # the user's code spells these two
+        self._methods: set[str] = set()
+        self._layer_names: set[str] = set()  # the project's own code spells these
+        self._ran: dict[int, CodeType] = {}
+        self._defined: set[int] = set()  # code that is nested in the user's that ran
+        self._waiting: dict[int, list[FunctionType]] = defaultdict(list)  # by their code, which has not run
+        self._holders: dict[int, list[tuple[_Scope, str]]] = defaultdict(list)  # the classes that define such code
+        self._variables: set[tuple[int, str]] = set()
+        self._line = ""
+
+    def start(self, roots: Iterable[tuple[str, Any]]) -> None:
+        providers.providers()  # which registers the built-in ones
+        for module, names in _SETTINGS.items():
+            for name in names.split():
+                self.guards.add_place(places.entry(f"the setting {name.strip('_')}", vars(module), name))
+        self._unvisited += roots
+        self._search()
+
+    # Code
+
+    def enter(self, frame: FrameType) -> None:
+        """A function is about to run."""
+        code = frame.f_code
+        if id(code) in self._ran:
+            return
+        if kinds.is_own(code.co_filename):
+            self._enter_own(frame)
+        elif id(code) in self._waiting or id(code) in self._defined:
+            self._enter_users(frame)
+        else:
+            if not kinds.is_infrastructure(code.co_filename):
+                self._line = f"{code.co_filename}:{code.co_firstlineno}"
+                self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
+            return
+        self._ran[id(code)] = code
+        for scope, name in self._holders.pop(id(code), ()):
+            self._attribute(scope, name)
+        for function in self._waiting.pop(id(code), ()):
+            self._open(function)
+        self._search()
+
+    def _enter_own(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if not kinds.is_replayable(code.co_filename):
+            self._obstacle(f"it calls {code.co_qualname}, which a replay would leave out")
+        elif kinds.reads_layers(code.co_filename):
+            self._spell(self._layer_names, code.co_names)
+
+    def _enter_users(self, frame: FrameType) -> None:
+        code, names = frame.f_code, names_in(frame.f_code)
+        self._line = f"{code.co_filename}:{code.co_firstlineno}"
+        self._defined.update(map(id, nested(code)))
+        for name in sorted(filter(kinds.is_reflective, names.attributes | names.methods)):
+            self._obstacle(f"it uses .{name}, which can read attributes that it does not name")
+        self._globals(code, frame.f_globals, frame.f_builtins)
+        for name in sorted(names.imports):  # `import a.b` gives `a`
+            self._unvisited += [(x, sys.modules[x]) for x in {name, name.partition(".")[0]} if x in sys.modules]
+        self._spell(self._attributes, names.attributes)
+        self._spell(self._methods, names.methods)
+
+    def _globals(self, code: CodeType, variables: dict[str, Any], builtins: dict[str, Any]) -> None:
+        for name in sorted(names_in(code).variables):
+            for namespace in (variables, builtins):
+                if (id(namespace), name) not in self._variables:
+                    self._variables.add((id(namespace), name))
+                    self._guard(places.entry(name, namespace, name))
+                if name in namespace:
+                    break
+
+    def _spell(self, known: set[str], names: Iterable[str]) -> None:
+        if new := set(names) - known:
+            known |= new
+            for scope in self._scopes:
+                if scope.is_ours or known is not self._layer_names:
+                    self._widen(scope, new)
+
+    def _function(self, label: str, function: FunctionType) -> None:
+        code = function.__code__
+        if kinds.is_own(code.co_filename):
+            # One that a module defines never changes. Any other may have closed over the user's objects.
+            if not kinds.is_own_module(function.__module__) or "<locals>" in function.__qualname__:
+                self._closure(function)
+            return
+        self._scope(label, function, is_ours=False)
+        if id(code) in self._ran:
+            self._open(function)
+        else:
+            self._waiting[id(code)].append(function)
+
+    def _open(self, function: FunctionType) -> None:
+        self.guards.add_place(places.field(f"the code of {function.__name__}", function, "__code__"))
+        for part in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, part):
+                self._guard(places.field(f"a default of {function.__name__}", function, part))
+        self._globals(function.__code__, function.__globals__, function.__builtins__)  # type: ignore[attr-defined]
+        self._closure(function)
+
+    def _closure(self, function: FunctionType) -> None:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            if id(cell) not in self.objects:
+                self.objects[id(cell)] = cell
+                self._guard(places.cell(name, cell))
+
+    # Data
+
+    def _guard(self, place: Place) -> None:
+        self._unvisited.append((place.label, self.guards.add_place(place)))
+
+    def _search(self) -> None:
+        while self._unvisited:
+            label, value = self._unvisited.popleft()
+            if id(value) in self.objects or value is MISSING or kinds.is_constant(value):
+                continue
+            self.objects[id(value)] = value
+            self._visit(label, value)
+
+    def _visit(self, label: str, value: Any) -> None:
+        kind = type(value)
+        if kind is FunctionType:
+            self._function(label, value)
+        elif kind in _PARTS:
+            self._unvisited += [(label, getattr(value, part)) for part in _PARTS[kind]]
+        elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
+            self._unvisited.append((label, value.__self__))
+        elif issubclass(kind, ModuleType):
+            self._scope(label, value, is_ours=False)
+        elif issubclass(kind, type):
+            self._class(label, value)
+        elif issubclass(kind, Tensor):
+            self._tensor(label, value)
+        elif kind not in _FIELDS:
+            self._instance(label, value)
+
+    def _tensor(self, label: str, tensor: Tensor) -> None:
+        self.guards.add_tensor(label, tensor)
+        if not tensor.is_leaf or (tensor.context.node and tensor.context.node.hooks):
+            self._obstacle(f"{label} has a history or a hook, which a replay would not reach; .detach() it")
+        if tensor.storage in self._given:
+            self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")
+        if hasattr(tensor, "__dict__"):
+            self._scope(label, tensor, is_ours=False)
+        self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
+
+    def _class(self, label: str, cls: type) -> None:
+        if kinds.is_own_module(cls.__module__) and not issubclass(cls, Module | Optimizer):
+            return
+        if not kinds.is_written_in_python(cls):
+            return self._unknown(label, f"the class {cls.__name__}")
+        if "__getattribute__" in vars(cls):
+            return self._unknown(label, f"a {cls.__name__}, which has a __getattribute__")
+        scope = self._scope(cls.__name__, cls, is_ours=True)
+        self._unvisited += [(label, x) for x in (*cls.__bases__, type(cls))]
+        self._spell(self._attributes, vars(cls).get("__match_args__", ()))
+        for name, member in list(vars(cls).items()):  # Python or the project may call any of these without naming it
+            for function in _functions_in(member):
+                if id(function.__code__) in self._ran:
+                    self._attribute(scope, name)
+                else:
+                    self._holders[id(function.__code__)].append((scope, name))
+                    self._unvisited.append((label, function))
+
+    def _instance(self, label: str, value: Any) -> None:
+        kind = type(value)
+        if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
+            self._items(label, value)  # one of the project's classes, which says what its calls depend on
+            self._unvisited += [(label, getattr(value, name)) for name in names]
+            return
+        if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
+            is_function = callable(value) and hasattr(value, "__name__")
+            return self._unknown(label, "a function that may have effects" if is_function else f"a {kind.__name__}")
+        self._unvisited.append((label, kind))
+        self._items(label, value)
+        if kind not in kinds.CONTAINERS or kind is SimpleNamespace:
+            is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
+            scope = self._scope(label, value, is_ours)
+            for name in _always_read(value):
+                self._attribute(scope, name)
+
+    def _items(self, label: str, container: Any) -> None:
+        if not isinstance(container, tuple | frozenset | list | dict | set | deque):
+            return
+        if self.guards.size + places.length(container) > MOST_GUARDS:
+            return self._obstacle(f"{label} holds too many items to check at each call; pass in only what is needed")
+        if isinstance(container, tuple | frozenset):
+            self._unvisited += [(f"{label}[{n}]", x) for n, x in enumerate(places.items_of(container))]
+            return
+        for extent in places.extents(label, container):
+            self.guards.add_extent(extent)
+            self._unvisited += zip(places.item_labels(label, container), extent.items or ())
+        if isinstance(container, defaultdict):
+            self._guard(places.field(label, container, "default_factory"))
+
+    def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
+        self._scopes.append(scope := _Scope(label, owner, is_ours))
+        if not isinstance(owner, ModuleType | FunctionType | Tensor):
+            for place in places.identity(label, owner):
+                self.guards.add_place(place)
+            if hasattr(owner, "__dict__"):
+                self.guards.add_extent(places.attribute_count(label, owner))
+        self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
+        return scope
+
+    def _widen(self, scope: _Scope, names: set[str]) -> None:
+        """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
+        owner = scope.owner
+        members = getattr(owner, "__dict__", {})
+        is_counted = not isinstance(owner, ModuleType | FunctionType | Tensor)
+        present = names & (members.keys() | places.slots(owner))
+        for name in sorted(
+            present if is_counted else present | (names & self._attributes if _is_users(owner) else set())
+        ):
+            if self._may_be_read(scope, name, members.get(name, MISSING)):
+                self._attribute(scope, name)
+
+    def _may_be_read(self, scope: _Scope, name: str, value: Any) -> bool:
+        if name in self._attributes:
+            return True
+        if name in self._methods and type(value) not in kinds.IMMUTABLE:  # `trainer.step` is not `optimizer.step()`
+            return True
+        is_own_method = isinstance(scope.owner, type) and any(_functions_in(value))  # those are guarded if they run
+        return scope.is_ours and name in self._layer_names and not is_own_method
+
+    def _attribute(self, scope: _Scope, name: str) -> None:
+        owner, label = scope.owner, f"{scope.label}.{name}"
+        if name in scope.guarded:
+            return
+        if isinstance(owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:
+            return self._optimizer(scope)
+        scope.guarded.add(name)
+        place = places.attribute(label, owner, name)
+        if isinstance(owner, ModuleType) and kinds.is_own_module(owner.__name__):
+            value = self.guards.add_place(place)  # anything in it but the default generator is code or a constant
+            is_code = callable(value) or isinstance(value, ModuleType)
+            self._unvisited += [(label, value)] * (is_code or not kinds.is_own_module(type(value).__module__))
+        else:
+            self._guard(place)
+
+    def _optimizer(self, scope: _Scope) -> None:
+        """The project reads settings as run-time numbers, so that a schedule changes no guard."""
+        if "" not in scope.guarded:
+            scope.guarded.add("")
+            label, optimizer = scope.label, scope.owner
+            groups = self.guards.add_place(places.attribute(f"{label}.param_groups", optimizer, "param_groups"))
+            for extent in places.extents(f"{label}.param_groups", groups):
+                self.guards.add_extent(extent)
+            self.groups += groups
+            for group in groups:
+                self._guard(places.entry(f"the parameters of {label}", group, "params"))
+            self._guard(places.attribute(f"{label}.state", optimizer, "_state"))
+
+    def _unknown(self, label: str, what: str) -> None:
+        self._obstacle(f"{label} is {what}, which cannot be guarded; use it outside, and pass in what it gives")
+
+    def _obstacle(self, reason: str) -> None:
+        self._meet(f"{self._line}: {reason}" if self._line else reason)
+
+
+_OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
+
+
+def _owner(cls: type, name: str) -> str:
+    return next(base.__module__ for base in cls.__mro__ if name in vars(base))
+
+
+def _is_users(owner: Any) -> bool:
+    """Whether code may ask it for an attribute that is absent now, and that someone will add."""
+    return isinstance(owner, ModuleType) and not kinds.is_own_module(owner.__name__) and hasattr(owner, "__file__")
+
+
+def _functions_in(member: Any) -> list[FunctionType]:
+    parts = [getattr(member, part) for part in _PARTS[type(member)]] if type(member) in _PARTS else [member]
+    return [part for part in parts if type(part) is FunctionType]
+
+
+def _always_read(value: Any) -> list[str]:
+    """The attributes that are read without being named: by code in C, or by a computed name in a built-in layer."""
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value))
+    if isinstance(value, Module):
+        weights = [name for name in vars(value) if name.startswith(("weight", "bias"))]
+        return [*value._parameters, *value._buffers, *value._modules, *weights]
+    return []

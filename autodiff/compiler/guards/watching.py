@@ -1,0 +1,40 @@
+"""Shows a `Reach` each function that is about to run."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from autodiff.compiler.guards.reach import Reach
+
+
+@contextmanager
+def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bool]) -> Iterator[None]:
+    """It takes whichever of Python's two hooks a debugger, a profiler or a coverage tool has left free."""
+
+    def note(frame: FrameType, event: str, argument: Any) -> None:
+        if event == "call" and not is_over():
+            try:
+                reach.enter(frame)
+            except Exception as error:  # which must not pass for the function's own
+                meet(f"looking for what it can reach failed with {error!r}")
+
+    hooks: Any = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
+    install = next((install for installed, install in hooks if installed() is None), None)
+    if install is None:
+        meet("a debugger and a profiler have taken both of Python's hooks")
+        yield
+        return
+    collects = gc.isenabled()
+    gc.disable()  # or unrelated finalizers would pass for the function's own code
+    install(note)
+    try:
+        yield
+    finally:
+        install(None)
+        if collects:
+            gc.enable()

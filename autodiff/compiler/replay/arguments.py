@@ -1,0 +1,121 @@
+"""A call's signature, and how its tensors reach a plan.
+
+Arguments that share a storage reach it as one buffer, which spans them all. Their offsets from each other are part of
+the signature, so a write through one is seen through the others, as it is eagerly.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff import structure
+from autodiff.tensor_class import Tensor
+from dispatch.devices import Device
+from dispatch.dtypes import DType
+from dispatch.layout import Layout, Size, layout_of
+from dispatch.tensor import DISABLED
+
+_BY_VALUE = frozenset({type(None), bool, int, str, bytes, Size, DType, Device})
+
+
+class Arguments:
+    """What has been found in a call's arguments. A tensor that occurs twice is listed once."""
+
+    __slots__ = ("containers", "has_arrays", "objects", "tensors")
+
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.containers: list[Any] = []  # described by their contents
+        self.objects: list[Any] = []  # described by their ids, so whoever keeps a signature keeps these too
+        self.has_arrays = False
+
+    def describe(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        """A description that is equal for values which differ only in their tensors' contents."""
+        found: list[Any] = []
+        tensors = self.tensors
+        for value in values:  # every call passes through this loop, so tensors are dealt with in it
+            if type(value) is not Tensor:
+                found.append(self._describe_other(value))
+                continue
+            description: Any = value.layout
+            if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
+                description = description, value.is_leaf, bool(value.autodiff.node.hooks), value.context.checkpointing
+            for earlier in tensors:
+                if earlier.storage is value.storage:
+                    description = self._shared(value, description)
+                    break
+            else:
+                tensors.append(value)
+            found.append(description)
+        return tuple(found)
+
+    def _shared(self, value: Tensor, description: Any) -> Any:
+        if (n := position_of(value, self.tensors)) is not None:
+            return "again", n
+        n, first = next((n, x) for n, x in enumerate(self.tensors) if x.storage is value.storage)
+        self.tensors.append(value)
+        return "beside", n, value.offset - first.offset, description
+
+    def _describe_other(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _BY_VALUE:
+            return kind, value
+        if kind in (float, range) or isinstance(value, np.number | np.bool_):
+            return kind, repr(value)  # as text, so that NaN is NaN and 0.0 is not -0.0
+        if kind is tuple or kind is list:
+            self.containers.append(value)
+            return kind, *self.describe(value)
+        if (children := _contents(value)) is not None:
+            self.containers.append(value)
+            self.objects += [kind] * (kind is not dict)  # for what its class defines
+            return kind, self.describe(children), *self.describe(children.values())
+        self.has_arrays = self.has_arrays or any(map(structure.is_array, structure.leaves(value)))
+        self.objects.append(value)
+        if kind is MethodType:  # a new one is made each time that it is looked up
+            return object, id(value.__self__), id(value.__func__)
+        return object, id(value)
+
+
+def _contents(value: Any) -> dict[Any, Any] | None:
+    """None unless a value is nothing but its contents, and so can be described by them and made again from them."""
+    kind = type(value)
+    is_named_tuple = isinstance(value, tuple) and not hasattr(value, "__dict__")
+    is_record = dataclasses.is_dataclass(kind) and not isinstance(value, dict | list | tuple)
+    return structure.children_of(value) if kind in (dict, slice) or is_named_tuple or is_record else None
+
+
+def is_plain_container(value: Any) -> bool:
+    return type(value) in (tuple, list) or _contents(value) is not None
+
+
+def position_of(value: Any, values: Iterable[Any]) -> int | None:
+    return next((n for n, x in enumerate(values) if x is value), None)
+
+
+class Span(NamedTuple):
+    """The stretch of one storage that holds some of the arguments."""
+
+    first: int  # the position of the first of them
+    start: int  # in elements, counted from that one's offset
+    layout: Layout
+
+
+def spans_of(tensors: list[Tensor]) -> list[Span]:
+    sharing: dict[Any, list[int]] = {}
+    for n, tensor in enumerate(tensors):
+        sharing.setdefault(tensor.storage, []).append(n)
+    return [_span(positions[0], [tensors[n] for n in positions]) for positions in sharing.values()]
+
+
+def _span(position: int, tensors: list[Tensor]) -> Span:
+    first = tensors[0]
+    if len(tensors) == 1:
+        return Span(position, -first.layout.before, first.layout.span)
+    low = min(x.offset - x.layout.before for x in tensors)
+    high = max(x.offset - x.layout.before + x.layout.span.size for x in tensors)
+    return Span(position, low - first.offset, layout_of((high - low,), first.dtype, first.device))

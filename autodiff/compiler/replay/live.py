@@ -1,0 +1,125 @@
+"""Captures a real call. Its Python runs once, on the real arguments, and nothing is undone.
+
+As in lazy mode the results wait, and are filled when the graph has run. That happens at the end of the call or, if the
+call does something that no single graph can hold, at once: the capture then *gives up*, and the rest of the call is lazy.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.autograd import grads
+from autodiff.compiler.replay.arguments import Span
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.errors import KernelError
+from dispatch.graph.capture import Capture
+from dispatch.graph.nodes import Graph, Node, Source, Use
+from dispatch.layout import Layout
+from dispatch.lazy.pending import LostStorage, PendingStorage, set_raw_buffer
+from dispatch.plan.binding import Bound
+from dispatch.plan.passing import buffer_of, write_back
+from dispatch.tensor import DispatchTensor, Storage, new_tensor
+
+
+def spanned(spans: list[Span], tensors: list[Tensor]) -> list[Tensor]:
+    return [new_tensor(tensors[n].storage, layout, tensors[n].offset + start) for n, start, layout in spans]
+
+
+class LiveCapture(Capture):
+    """`bind` gives something that runs a graph on the storages of its state."""
+
+    is_real = True
+
+    def __init__(self, spans: list[Span], tensors: list[Tensor], bind: Callable[[Graph, list[Storage]], Bound]) -> None:
+        super().__init__()
+        self._bind, self._given = bind, spanned(spans, tensors)
+        self._starts = {x.storage: x.offset for x in self._given}
+        for x in self._given:
+            self.nodes.append(node := Node(x.layout, source=Source.ARGUMENT))
+            self.values[x.storage] = self.arguments[x.storage] = node
+        self.obstacle: str | None = None
+        self.fed: dict[Callable[[], Any], Any] = {}  # each run-time number, as it was when its operation was called
+        self.journal = grads.Journal(self._found_grad)
+        self._thread, self._has_run = threading.get_ident(), threading.Event()
+
+    def new_storage(self, layout: Layout) -> Storage:
+        storage = Storage(None, layout)
+        storage.trace, storage.__class__ = self, PendingStorage
+        return storage
+
+    def use(self, tensor: DispatchTensor) -> Use:
+        return Use(self.contents(tensor.storage), tensor.offset - self._starts.get(tensor.storage, 0))
+
+    def feed(self, read: Callable[[], Any], layout: Layout) -> Any:
+        if not isinstance(read, self.Key):
+            self.fed[read] = read()
+        return super().feed(read, layout)
+
+    def _found_grad(self, grad: Tensor | None) -> Tensor | None:
+        if grad is not None and grad.storage in self.arguments:
+            self.refuse("a .grad that shares memory with an argument cannot be passed to a plan")
+        return grad
+
+    def refuse(self, reason: str) -> None:
+        self.give_up(f"{self.user_line()}: {reason}")
+
+    def give_up(self, obstacle: str) -> None:
+        """Run what has been captured, and go on lazily."""
+        if not self.is_over:
+            self.obstacle = obstacle
+            self.run()
+            execute.active.lazy = True
+
+    def flush(self) -> None:
+        """One of its results is needed."""
+        if threading.get_ident() == self._thread:
+            self.refuse("it needs a value")
+        else:
+            self._has_run.wait()
+
+    def waiting(self) -> list[Storage]:
+        """The results that something still refers to."""
+        feeds = [feed.storage for feed in self.feeds.values()]
+        return [x for x in list(self.values) if type(x) is PendingStorage and x not in feeds]
+
+    def run(self, outputs: Sequence[Storage] = (), gradients: Sequence[Storage] = ()) -> Bound | None:
+        """End the capture, and fill its results. The plan returns `outputs` first, and keeps `gradients` to itself."""
+        self.is_over, execute.active.capture, grads.watching.journal = True, None, None
+        results = [*outputs, *(x for x in self.waiting() if x not in outputs and x not in gradients)]
+        try:
+            graph = self.graph(list(map(self.contents, results)), list(map(self.contents, gradients)))
+            if not any(node.call or node.source is Source.CONSTANT for node in graph.nodes) and self.obstacle:
+                return None
+            bound = self._bind(graph, list(self.state))
+            buffers = self._launch(bound)
+            kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
+            buffers += [execute.snapshot((buffer, 0), node.layout) for buffer, node in kept]
+            for storage, buffer in zip((*results, *gradients), buffers):
+                set_raw_buffer(storage, buffer)
+                storage.__class__ = Storage
+            return bound
+        finally:
+            for storage in self.waiting():
+                storage.__class__ = LostStorage
+            self._given, self._starts = [], {}
+            self._has_run.set()
+
+    def _launch(self, bound: Bound) -> list[Any]:
+        passed = [buffer_of(x) for x in self._given]
+        for draws in self.draws.values():
+            draws.key = draws.advance(draws.blocks)
+        numbers = [[self.fed[x] if x in self.fed else x() for x in feed.reads] for feed in self.feeds.values()]
+        with bound.turn.lock:
+            bound.feed(numbers)
+            try:
+                results = bound.replay(buffers := [buffer for _, buffer in passed])
+            except KernelError as error:
+                results = bound.recover(error, buffers)
+        versions = [x.storage.writes for x in self._given]
+        write_back(bound.written_arguments, self._given, [tensor for tensor, _ in passed])
+        for x, version in zip(self._given, versions):  # capturing has counted the writes already
+            x.storage.writes = version
+        return results

@@ -1,0 +1,44 @@
+"""The run-time numbers of a plan, and the assumptions about the same settings."""
+
+from __future__ import annotations
+
+import copy
+from operator import call
+from typing import Any
+
+from autodiff import trees
+from autodiff.optim.built_in import Flags
+from dispatch.graph.capture import Capture
+from dispatch.plan.binding import Bound
+
+
+class Numbers:
+    """Most come from optimizers' groups. While those compare equal to their copies, no number is worked out again."""
+
+    def __init__(self, capture: Capture, groups: list[dict[str, Any]]) -> None:
+        self._assumptions, self._answers = list(capture.assumptions), list(capture.assumptions.values())
+        self._draws, self._feeds = list(capture.draws.values()), [feed.reads for feed in capture.feeds.values()]
+        self.groups, self._changes = groups, 0
+        self.fed: list[dict[str, Any]] | None = None  # the copies
+        self._depend_on_groups_alone = not self._draws and all(isinstance(x, Flags) for x in self._assumptions)
+
+    def hold(self) -> bool:
+        return list(map(call, self._assumptions)) == self._answers
+
+    def feed(self, bound: Bound) -> None:
+        for draws in self._draws:
+            draws.key = draws.advance(draws.blocks)
+        self.fed = None
+        bound.feed([list(map(call, reads)) for reads in self._feeds])
+        if self._depend_on_groups_alone and self._is_steady():
+            self.fed = [{key: x if key == "params" else copy.copy(x) for key, x in g.items()} for g in self.groups]
+
+    def _is_steady(self) -> bool:
+        """Under a schedule a copy would be wasted, so one is made only at every sixteenth change."""
+        self._changes += 1
+        return self._changes % 16 == 1 and not trees.tensors([{**group, "params": None} for group in self.groups])
+
+    def undraw(self) -> None:
+        """Give back the random numbers of a replay that failed."""
+        for draws in self._draws:
+            draws.advance(-draws.blocks)

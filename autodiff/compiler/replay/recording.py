@@ -1,0 +1,210 @@
+"""Watches one real call, and decides whether it can be replayed.
+
+It can if its Python is a pure function of things that can be guarded: it met no obstacle, and left all that it can
+reach as it found it. With the guards holding, running that Python again could only capture the same graph.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from operator import is_
+from typing import Any, NamedTuple
+
+from autodiff import structure
+from autodiff.autograd import grads
+from autodiff.autograd.composites.folding import is_spent
+from autodiff.autograd.modes import mode
+from autodiff.compiler.guards import kinds
+from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler.guards.watching import watching
+from autodiff.compiler.replay.arguments import Arguments, is_plain_container, position_of, spans_of
+from autodiff.compiler.replay.live import LiveCapture
+from autodiff.compiler.replay.specialisation import Specialisation
+from autodiff.functions.generator import default_generator
+from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.layout import Layout
+from dispatch.lazy.pending import PendingStorage
+from dispatch.plan.binding import Bindings
+from dispatch.registry import backend_for
+from dispatch.tensor import DISABLED, Storage, fills_storage, new_tensor, shown_by, wrap
+
+Maker = Callable[[list[Tensor], list[Any]], Any]
+"""Makes a part of a call's result, from its tensor arguments and the buffers of the plan's results."""
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    may_pass: bool = False  # as when a first call sets something up
+
+
+class _NotReplayable(Exception):
+    pass
+
+
+def roots_of(function: Any, arguments: Arguments) -> list[tuple[str, Any]]:
+    return [(getattr(function, "__name__", "model"), function), *((type(x).__name__, x) for x in arguments.objects)]
+
+
+def release_spent(result: Any) -> None:
+    """A result whose graph the call's own backward pass has freed, such as a step's loss, comes back disabled."""
+    for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
+        if type(x) is Tensor and x.context is not DISABLED and is_spent(x.context.node):
+            x.context, x.origin = DISABLED, None
+
+
+class Recording:
+    """After `run`, `outcome` is a `Specialisation` or an `Obstacle`."""
+
+    outcome: Specialisation | Obstacle
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, bindings: Bindings) -> None:
+        self._function, self._args, self._kwargs = function, args, kwargs
+        self._arguments, self._signature = self._described()
+        self._spans = spans_of(self._arguments.tensors)
+        self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings.get)
+        self._reach = Reach(self._capture.give_up, self._capture.arguments)
+        self._outputs: list[Storage] = []
+        self._returned: set[int] = set()
+        self.outcome = Obstacle("it raised an exception", may_pass=True)
+
+    def _described(self) -> tuple[Arguments, Any]:
+        arguments = Arguments()
+        return arguments, (arguments.describe((self._args, self._kwargs)), list(map(shown_by, arguments.tensors)))
+
+    def run(self) -> Any:
+        capture, modes = self._capture, (mode.enabled, mode.inference)
+        try:
+            with execute.capturing(capture):
+                grads.watching.journal = capture.journal
+                self._check_arguments()
+                self._reach.start(roots_of(self._function, self._arguments))
+                with watching(self._reach, capture.give_up, lambda: capture.is_over):
+                    result = self._function(*self._args, **self._kwargs)
+        except BaseException:
+            if not capture.is_over:
+                capture.run()
+            raise
+        release_spent(result)
+        if capture.obstacle is not None:
+            self.outcome = Obstacle(capture.obstacle)
+        elif change := self._change(modes):
+            self.outcome = Obstacle(f"it changes {change}, which a replay would not do; change that outside", True)
+            self._finish(result, replays=False)
+        else:
+            self._finish(result, replays=True)
+        return result
+
+    def _check_arguments(self) -> None:
+        tensors = self._arguments.tensors
+        if any(not x.is_leaf or (x.requires_grad and x.autodiff.node.hooks) for x in tensors):
+            self._capture.give_up("an argument has a history or a hook, which a replay would not reach; .detach() it")
+        for first, _, layout in self._spans:
+            used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
+            is_copied = backend_for(layout.device).alias((tensors[first].storage.buffer, 0), layout) is None
+            if is_copied and layout.nbytes > 4 * used + (1 << 20):
+                self._capture.give_up(
+                    f"an argument is thinly spread over a large tensor on {layout.device}; .clone() it"
+                )
+
+    def _change(self, modes: tuple[bool, bool]) -> str | None:
+        """What the call has left otherwise than it found it, apart from tensors' values and gradients."""
+        capture, (now, signature) = self._capture, self._described()
+        if signature != self._signature or not all(map(is_, now.tensors, self._arguments.tensors)):
+            return "an argument"
+        if modes != (mode.enabled, mode.inference):
+            return "grad mode"
+        settings = [*capture.assumptions.items(), *capture.fed.items()]
+        return next(self._reach.guards.changes(), "a setting" if any(x() != old for x, old in settings) else None)
+
+    def _finish(self, result: Any, replays: bool) -> None:
+        """A call that only set something up gets the same plan as the next, which will be replayed."""
+        capture = self._capture
+        try:
+            make, gradients = self._maker(result), self._gradients()
+        except _NotReplayable as reason:
+            self.outcome = Obstacle(str(reason)) if replays else self.outcome
+            capture.run()
+            return
+        kept = [grad.storage for grad in gradients.values() if grad is not None]
+        stray = self._stray(kept) if replays else None
+        bound = capture.run(self._outputs, kept)
+        assert bound is not None
+        if stray:
+            self.outcome = Obstacle(stray)
+        elif replays:
+            self.outcome = Specialisation(self._reach, capture, bound, self._spans, make, gradients)
+
+    def _maker(self, value: Any) -> Maker:
+        """A replay gives back what existed before, and makes anew what the call made."""
+        if (n := position_of(value, self._arguments.tensors)) is not None:
+            return lambda given, results: given[n]
+        if id(value) in self._reach.objects or kinds.is_constant(value):
+            return lambda given, results: value
+        if type(value) is not tuple and (id(value) in self._returned or _among(value, self._arguments.containers)):
+            raise _NotReplayable(f"it returns a {type(value).__name__} twice, or one that it was given; return a copy")
+        self._returned.add(id(value))
+        if type(value) is Tensor:
+            return self._tensor_maker(value)
+        if not is_plain_container(value) or (isinstance(value, dict) and not all(map(kinds.is_constant, value))):
+            raise _NotReplayable(f"it returns a new {type(value).__name__}; return a tuple, list, dict or dataclass")
+        children = structure.children_of(value) or {}
+        makers = {key: self._maker(child) for key, child in children.items()}
+        if type(value) is tuple:
+            return lambda *data: tuple([make(*data) for make in makers.values()])
+        empty = structure.rebuilt(value, dict.fromkeys(children))  # which holds none of this call's tensors
+        return lambda *data: structure.rebuilt(empty, {key: make(*data) for key, make in makers.items()})
+
+    def _tensor_maker(self, tensor: Tensor) -> Maker:
+        storage, layout, offset = shown_by(tensor)
+        if tensor.requires_grad:
+            raise _NotReplayable("a result requires grad, so its graph must be built; compile the whole step instead")
+        if type(storage) is not PendingStorage or storage in self._outputs or storage.refusal:
+            raise _NotReplayable("a result is a view of an argument, of state or of another result; return a .clone()")
+        self._outputs.append(storage)
+        return _result_maker(len(self._outputs) - 1, storage.layout, layout, offset)
+
+    def _gradients(self) -> dict[Tensor, Tensor | None]:
+        """The `.grad` that the call leaves on each outside tensor."""
+        journal, taken = self._capture.journal, set(self._outputs)
+        if any(_among(x, self._arguments.tensors) for x in (*journal.written, *journal.found)):
+            raise _NotReplayable("it uses the .grad of an argument; make that an nn.Parameter, or use autograd.grad")
+        gradients = {x: grads.stored(x) for x in journal.written if id(x) in self._reach.objects}
+        for grad in [x for x in gradients.values() if x is not None]:
+            is_own = type(grad.storage) is PendingStorage and fills_storage(grad) and grad.storage not in taken
+            if not is_own or grad.requires_grad or grad.storage.refusal:
+                raise _NotReplayable("it leaves a .grad that has a history, or shares memory with another tensor")
+            taken.add(grad.storage)
+        return gradients
+
+    def _stray(self, kept: list[Storage]) -> str | None:
+        """Something that the call used or made, and that the guards or the results do not account for."""
+        capture, reached = self._capture, self._reach.objects
+        found = {x: grad for x, grad in capture.journal.found.items() if id(x) in reached}
+        known = {x.storage for x in (*self._reach.guards.tensors, *found.values()) if x is not None}
+        if not known.issuperset(capture.state) or any(
+            grad is not None and grad.requires_grad for grad in found.values()
+        ):
+            return "it uses a tensor that cannot be guarded, such as the state of an optimizer that it makes"
+        if any(id(container) in reached for container in self._arguments.containers if container != ()):
+            return "it is given a container that it can also reach in another way"
+        owners = [advance.__self__ for advance in capture.draws]
+        if not all(x is default_generator or id(x) in reached for x in owners):
+            return "it makes a Generator; make that outside"
+        capture.journal.forget_all_but(reached)
+        if len(capture.waiting()) > len(self._outputs) + len(kept):
+            gc.collect(0)  # the collector was off, so all that the call made is in the youngest generation
+        if len(capture.waiting()) > len(self._outputs) + len(kept):
+            return "a tensor that it makes is kept somewhere that cannot be guarded"
+        return None
+
+
+def _result_maker(position: int, whole: Layout, layout: Layout, offset: int) -> Maker:
+    if layout is whole:
+        return lambda given, results: wrap(results[position], whole)
+    return lambda given, results: new_tensor(Storage(results[position], whole), layout, offset)
+
+
+def _among(value: Any, values: list[Any]) -> bool:
+    return position_of(value, values) is not None

@@ -1,0 +1,124 @@
+"""One captured version of a function: its guards, and the call that replays it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from autodiff.autograd import grads
+from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler.replay.arguments import Arguments, Span
+from autodiff.compiler.replay.live import LiveCapture, spanned
+from autodiff.compiler.replay.numbers import Numbers
+from autodiff.tensor_class import Tensor
+from dispatch.errors import KernelError
+from dispatch.plan.binding import Bound
+from dispatch.plan.passing import buffer_of, write_back
+from dispatch.tensor import Storage, new_tensor, shown_by
+
+_loans = attrgetter("loans")
+
+
+class Specialisation:
+    def __init__(
+        self,
+        reach: Reach,
+        capture: LiveCapture,
+        bound: Bound,
+        spans: list[Span],
+        make: Callable[[list[Tensor], list[Any]], Any],
+        gradients: dict[Tensor, Tensor | None],
+    ) -> None:
+        self.guards, self.bound, self.replays = reach.guards, bound, 0
+        self._reached, self._spans, self._make = reach.objects, spans, make
+        self.numbers = Numbers(capture, reach.groups)
+        self._storages = {*capture.state, *(x.storage for x in self.guards.tensors)}
+        self._written = bound.written_state
+        self._found = [
+            (x, None if grad is None else (grad, shown_by(grad))) for x, grad in capture.journal.found.items()
+        ]
+        self._gradients = [(x, grad is not None) for x, grad in gradients.items()]
+        # If it leaves the gradients as it must find them, they need no check until someone else touches one.
+        self._repeats = all(grad is None and x in gradients and gradients[x] is None for x, grad in self._found)
+        self._lend()
+        self.guards.seal()
+
+    def _lend(self) -> None:
+        """New gradients stay in the plan's memory, and are copied out only if someone reads them."""
+        self._replay, self._lease = self.bound.replay, grads.Lease()
+        kept = map(Storage, self._replay.kept, (node.layout for node in self._replay.plan.graph.kept))
+        self._lent = [
+            (x, grads.Lent(new_tensor(next(kept), x.layout.dense) if has_grad else None, self._lease))
+            for x, has_grad in self._gradients
+        ]
+
+    def holds(self, arguments: Arguments) -> bool:
+        """Whether replaying it now would do what the function does."""
+        numbers = self.numbers
+        self._is_fed = numbers.fed == numbers.groups
+        if not (self.guards.hold() and (self._is_fed or numbers.hold())):
+            return False
+        if self._found and not (self._repeats and self._lease.intact) and not self._finds_its_gradients():
+            return False
+        for x in arguments.tensors:
+            if x.storage in self._storages or (x.storage.loans and any(map(_loans, self._written))):
+                return False
+        for n in self.bound.written_arguments:
+            storage = arguments.tensors[self._spans[n].first].storage
+            if storage.loans or storage.refusal:
+                return False
+        return not arguments.containers or not any(id(x) in self._reached for x in arguments.containers if x != ())
+
+    def _finds_its_gradients(self) -> bool:
+        for tensor, found in self._found:
+            if found is None:
+                if grads.exists(tensor):
+                    return False
+            elif (grad := grads.stored(tensor)) is not found[0] or shown_by(grad) != found[1] or grad.requires_grad:
+                return False
+        return True
+
+    def explain(self) -> str:
+        """Why it does not hold."""
+        if change := next(self.guards.changes(), None):
+            return f"{change} changes between calls; keep it in a tensor and write to that, or leave it unchanged"
+        if not self.numbers.hold():
+            return "one of an optimizer's flags changes between calls"
+        if not self._finds_its_gradients():
+            return "it adds to a .grad that is replaced between calls; use zero_grad(set_to_none=False)"
+        return "an argument shares memory with something else that it uses; pass a .clone()"
+
+    def run(self, given: list[Tensor]) -> Any:
+        buffers, bound, numbers = [], self.bound, self.numbers
+        for first, _, layout in self._spans:
+            if layout is not (storage := given[first].storage).layout:
+                views = spanned(self._spans, given)
+                passed, buffers = map(list, zip(*map(buffer_of, views)))
+                break
+            buffers.append(storage.buffer)
+        else:
+            views = passed = None
+        if not self._is_fed:
+            numbers.feed(bound)
+        self.replays += 1
+        try:
+            results = self._replay(buffers)
+        except KernelError as error:
+            results = self._recover(error, buffers)
+        for storage in self._written:
+            storage.writes += 1
+        if bound.written_arguments:
+            views = views or spanned(self._spans, given)
+            write_back(bound.written_arguments, views, passed or views)
+        if not self._lease.intact:
+            for tensor, lent in self._lent:
+                grads.store(tensor, lent)
+            self._lease.intact = True
+        return self._make(given, results)
+
+    def _recover(self, error: KernelError, buffers: list[Any]) -> list[Any]:
+        try:
+            return self.bound.recover(error, buffers)
+        finally:
+            self._lend()

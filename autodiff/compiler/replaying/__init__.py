@@ -1,1 +1,0 @@
-"""Decides whether a captured call still holds, and runs its plan."""
