@@ -1,4 +1,4 @@
-"""`ad.compile`: lazy mode for one function, plus replay, which skips the function's Python where that is provably right."""
+"""`ad.compile`: lazy mode for one function, plus replay, which skips its Python where that is provably right."""
 
 from __future__ import annotations
 

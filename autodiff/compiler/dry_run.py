@@ -30,7 +30,7 @@ class DryRun:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, decomposes: bool) -> None:
         self.capture = capture = Capture(decomposes)
         self.unsaveable: str | None = None
-        arguments, reach = Arguments(), Reach(lambda obstacle: None, ())
+        arguments, reach = Arguments(), Reach(lambda obstacle: None, None)
         arguments.describe((args, kwargs))
         stand_ins = {id(x): self._stand_in(x) for x in arguments.tensors}
         self.args, self.kwargs = structure.mapped((args, kwargs), lambda x: stand_ins.get(id(x), x))
@@ -74,7 +74,7 @@ class DryRun:
             is_cleared = grad is None and x in journal.written and journal.written[x] is None
             if not is_cleared and (id(x) in reach.objects or any(x is stand_in for stand_in in stand_ins)):
                 return "it adds to a .grad from an earlier call; clear every gradient with zero_grad() inside it"
-        if change := next((label for label in reach.guards.changes() if ".state" not in label), None):
+        if change := next(reach.guards.changes(), None):
             return f"it sets {change} in Python; write into a tensor with .copy_(){_ONCE}"
         return None
 

@@ -21,7 +21,6 @@ from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.functions.creation.from_data import arrays_as_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
-from dispatch import primitives as P
 from dispatch.errors import ArgumentError
 from dispatch.execute import active
 from dispatch.fusion.providers import providers
@@ -29,13 +28,11 @@ from dispatch.graph.nodes import Graph
 from dispatch.lazy import pending
 from dispatch.plan.binding import Bindings
 from dispatch.plan.plan import Plan
-from dispatch.registry import backend_for
 
 if TYPE_CHECKING:
     from autodiff.plans.exporting import SaveablePlan
 
 FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
-_FAULTS = tuple(error for error, _ in P.FAULTS.values())
 
 # Asking `os.environ` for an absent name takes a microsecond, so each call looks in the dict behind it first.
 _SWITCH = "AUTODIFF_COMPILE"
@@ -93,17 +90,15 @@ class CompiledFunction:
                 if not found.holds(arguments):
                     continue
                 self._latest = _REPLAYED
-                try:
-                    is_alone = not (pending.traces or active.lazy)
-                    result = found.run(arguments.tensors) if is_alone else _among_lazy_work(found, arguments)
-                except _FAULTS as error:
-                    return self._raise_at_its_line(error, found, args, kwargs)
+                is_alone = not (pending.traces or active.lazy)
+                result = found.run(arguments.tensors) if is_alone else _among_lazy_work(found, arguments)
                 if found.replays in MILESTONES:
                     self._budget.replayed(signature, found.bound.replay.plan, found.replays)
                     self._kept[found] = self._kept.pop(found)
                 return result
-            captures = self._budget.allows(signature) or setting == "check"
-        return self._capture(signature, args, kwargs) if captures else self._run_lazily(signature, args, kwargs)
+            if self._budget.allows(signature) or setting == "check":
+                return self._capture(signature, args, kwargs)
+        return self._run_lazily(signature, args, kwargs)
 
     def explain(self) -> str:
         """Whether calls are replayed or lazy, with the line or the object that decided, and the remedy."""
@@ -151,18 +146,6 @@ class CompiledFunction:
         with arrays_as_tensors():
             return self(*args, **kwargs)
 
-    def _raise_at_its_line(self, error: Exception, found: Specialisation, args: Any, kwargs: Any) -> Any:
-        """A plan that meets a bad index on the CPU has written nothing. The Python may catch the error, so it runs."""
-        if any(backend_for(device).defers_faults for device in found.bound.replay.plan.devices):
-            raise error
-        found.numbers.undraw()
-        try:
-            with execute.laziness(False), compiling(True):
-                release_spent(result := self.__wrapped__(*args, **kwargs))
-        except Exception as real:
-            raise real from (real.__cause__)
-        return result
-
     def _capture(self, signature: Any, args: Any, kwargs: Any) -> Any:
         execute.barrier()
         recording = Recording(self.__wrapped__, args, kwargs, self._bindings)
@@ -171,8 +154,7 @@ class CompiledFunction:
             with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
                 result = recording.run()
         finally:
-            with self._turn.lock:
-                self._note(signature, recording.outcome)
+            self._note(signature, recording.outcome)
         return _handed_out(result)
 
     def _run_lazily(self, signature: Any, args: Any, kwargs: Any) -> Any:

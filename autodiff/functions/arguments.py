@@ -101,9 +101,11 @@ def as_float(input: Tensor) -> Tensor:
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raise unless all of `condition` holds. A plan reports it as an index out of range."""
-    if execute.active.capture is not None:
+    """Raise unless all of `condition` holds. A plan reports it later, in general words."""
+    if execute.is_dry_run():  # a saved plan knows only the check of indices
         execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
+    elif execute.active.capture is not None:
+        execute.run(P.check_argument, (condition,))
     elif not execute.to_host(condition).all():
         raise ArgumentError(message)
 

@@ -26,7 +26,7 @@ class Optimizer:
     _epoch = -1  # of `changes`, when the state last followed its parameters
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
-        self.defaults = defaults
+        self.defaults, self._epoch = defaults, changes.epoch
         self.param_groups: list[dict[str, Any]] = []
         self._placed: dict[Tensor, Layout] = {}  # each parameter's layout when its state last followed it
         self._state: State = defaultdict(dict)

@@ -54,10 +54,10 @@ def _unfused(graph: Graph, state: Sequence[Any], error: KernelError) -> Replay:
 
 
 class Bound:
-    """A graph, built and tied to the storages of its state. A caller holds `turn`."""
+    """A graph, built and tied to the storages of its state."""
 
-    def __init__(self, graph: Graph, state: list[Storage], replay: Replay, turn: Turn) -> None:
-        self._graph, self.state, self.replay, self.turn = graph, state, replay, turn
+    def __init__(self, graph: Graph, state: list[Storage], replay: Replay, failed: set[Plan]) -> None:
+        self._graph, self.state, self.replay, self._failed = graph, state, replay, failed
         self.written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
         self.written_state = [storage for storage, node in zip(state, graph.state) if node in graph.updates]
 
@@ -70,6 +70,7 @@ class Bound:
         """A fused kernel did not launch. The call is made again unfused, unless it may have written state."""
         if not self.replay.plan.generated:
             raise error
+        self._failed.add(self.replay.plan)
         self.replay = _unfused(self._graph, [storage.buffer for storage in self.state], error)
         self.feed(self._feeds)
         if self._graph.updates:
@@ -83,6 +84,7 @@ class Bindings:
     def __init__(self, on_build: Callable[[Plan], None]) -> None:
         self.turn, self._scratch, self._on_build = Turn(), Scratch(), on_build
         self._plans: dict[Any, Plan] = {}  # the latest few, since a plan holds no tensor
+        self._failed: set[Plan] = set()  # to launch
 
     def get(self, graph: Graph, state: list[Storage]) -> Bound:
         # As text, since 1 == 1.0 and 0.0 == -0.0, but with the primitives too, since users' kernels may share a name.
@@ -90,10 +92,16 @@ class Bindings:
         identity = repr(graph.fingerprint()), primitives, providers(), settings.threads, settings.allows_tf32()
         with self.turn.lock:
             plan = self._plans.pop(identity, None)
+            plan = Plan(graph, (), generate=False) if plan in self._failed else plan
             replay = built(graph, [storage.buffer for storage in state], plan, self._scratch)
             self._plans[identity] = replay.plan
             if len(self._plans) > _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
             if plan is None:
                 self._on_build(replay.plan)
-        return Bound(graph, state, replay, self.turn)
+        return Bound(graph, state, replay, self._failed)
+
+    def unfused(self, graph: Graph, state: list[Storage]) -> Bound:
+        """For a graph that is run once, without waiting for a compiler."""
+        replay = bind(Plan(graph, (), generate=False), [storage.buffer for storage in state])
+        return Bound(graph, state, replay, self._failed)

@@ -17,6 +17,7 @@ SITE_BITS = 12
 
 _ACCESS_SITES = range(16, 1 << SITE_BITS)
 _IMPROBABLE = "an input or target of binary_cross_entropy was not between 0 and 1"
+_INVALID = "a distribution or another operation was given invalid values, such as NaN or a negative probability"
 _accesses: dict[int, tuple[str, Callable[[int], Exception]]] = {}
 
 
@@ -41,15 +42,24 @@ def _raise_if_improbable(fits: Any) -> Any:
     return np.empty(0, bool)
 
 
+def _raise_if_invalid(holds: Any) -> Any:
+    if not np.all(holds):
+        raise ArgumentError(_INVALID)
+    return np.empty(0, bool)
+
+
 # Checks give an empty tensor. The CPU raises at once; a kernel sets a fault that the next read raises.
 check_range = Primitive("check_range", "a", "low high", lambda *_: Result((0,), dtypes.bool), _raise_if_outside)
 check_divisor = Primitive("check_divisor", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_zero)
 check_probable = Primitive("check_probable", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_improbable)
+check_argument = Primitive("check_argument", "a", "", lambda _: Result((0,), dtypes.bool), None)
+check_argument.numpy = _raise_if_invalid  # given late, since only a captured graph holds it
 
 FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
     check_range: (IndexingError, "an index or label was out of range"),
     check_divisor: (DivisionByZeroError, "an integer was divided by zero"),
     check_probable: (ArgumentError, _IMPROBABLE),
+    check_argument: (ArgumentError, _INVALID),
 }
 
 

@@ -31,6 +31,8 @@ class Extent(NamedTuple):
     items: list[Any] | None
     restore: Callable[[], Any]
     is_counted: bool = True  # false if another extent has the same length
+    names: frozenset[str] | None = None  # if the items are an object's attributes
+    lookups: list[tuple[Any, Any, Any]] | None = None  # a quicker way to the items: the container, a key and the item
 
 
 class _Facts(NamedTuple):
@@ -78,7 +80,7 @@ class Guards:
         yield from (place.label for place, value in self._places if not same(place.read(), value))
         for extent, length in self._extents:
             if len(extent.view) != length or not all(map(same, extent.view, extent.items or ())):
-                yield extent.label
+                yield extent.label + ("" if extent.names is None else f".{min(extent.names ^ {*extent.view})}")
         yield from (label for label, tensor, facts in self._facts if _Facts.of(tensor) != facts)
 
     def hold(self) -> bool:
@@ -90,7 +92,7 @@ class Guards:
         return next(self.changes(), None) is None
 
     def seal(self) -> None:
-        """Write the expression, while the guards hold. Objects enter it as numbered variables, so no text of the user's does."""
+        """Write the expression, while the guards hold. It names objects by number, and has no text of the user's."""
         variables: dict[str, Any] = {}
 
         def named(value: Any) -> str:
@@ -104,10 +106,16 @@ class Guards:
         for place, value in self._places:
             form, *objects = place.shortcut if place.shortcut and value is not MISSING else ("{}()", place.read)
             yield f"{form} is {{}}", *objects, value
-        yield from (("len({}) == {}", x.view, length) for x, length in self._extents if x.is_counted)
-        if listed := [extent for extent, _ in self._extents if extent.items]:
-            items = [item for extent in listed for item in extent.items or ()]
-            views = [extent.view for extent in listed]
+        views, items = [], []
+        for extent, length in self._extents:
+            if extent.is_counted:
+                yield "len({}) == {}", extent.view, length
+            if extent.lookups is not None:
+                yield from (("{}[{}] is {}", *lookup) for lookup in extent.lookups)
+            elif extent.items:
+                views.append(extent.view)
+                items += extent.items
+        if views:
             yield "all(map({}, {}({}), {}))", is_, itertools.chain.from_iterable, views, items
         for _, x, facts in self._facts:
             yield "{0}.storage is {1} and {0}.layout is {2} and {0}.offset == {3}", x, *facts[:3]

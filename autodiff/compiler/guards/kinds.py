@@ -22,7 +22,7 @@ from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.graph.capture import OWN_CODE
 from dispatch.layout import Layout, Size
-from dispatch.primitives import Primitive, View
+from dispatch.primitives import FAULTS, Primitive, View
 
 IMMUTABLE = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), Size, Device, Layout}
@@ -74,6 +74,9 @@ _HARMLESS_SPECIAL_NAMES = frozenset(
     ]
 )
 _REFLECTIVE_NAMES = frozenset({"format", "format_map", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "mro"})
+
+FAULT_NAMES = frozenset(cls.__name__ for error, _ in FAULTS.values() for cls in error.__mro__[:-1])
+"""The classes that catch what a check of values raises. A plan raises that at its end, outside any `try`."""
 
 # The project's code that acts only through captured operations, or else gives the capture up.
 _REPLAYABLE = (

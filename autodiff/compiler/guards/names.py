@@ -1,7 +1,7 @@
 """The names that a piece of code spells, and which of them are surely attributes.
 
 Telling `optimizer.step()` from a global `step` keeps a loop's counter out of the guards. The instructions that do so
-differ between Pythons, so they are learnt by compiling three probes. A name that any other instruction mentions counts
+differ between Pythons, so they are learnt by compiling a few probes. A name that any other instruction mentions counts
 as everything at once: a global, an attribute and an import.
 """
 
@@ -19,6 +19,7 @@ class Names(NamedTuple):
     attributes: frozenset[str]  # may be read, written or deleted as attributes
     methods: frozenset[str]  # are looked up only to be called
     imports: frozenset[str]
+    catches: bool  # whether it has an `except` clause that names a class
 
 
 def _uses(code: CodeType) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -28,9 +29,16 @@ def _uses(code: CodeType) -> Iterator[tuple[str, tuple[int, int]]]:
             yield x.argval, (x.opcode, dis.stack_effect(x.opcode, x.arg))
 
 
+def _probe(body: str) -> list[CodeType]:
+    return list(nested(compile(f"class C(B):\n def f(self):\n  {body}", "", "exec")))
+
+
 def _kinds(body: str) -> set[tuple[int, int]]:
-    source = f"class C(B):\n def f(self):\n  {body}"
-    return {kind for code in nested(compile(source, "", "exec")) for name, kind in _uses(code) if name == "probe"}
+    return {kind for code in _probe(body) for name, kind in _uses(code) if name == "probe"}
+
+
+def _opcodes(*codes: CodeType) -> set[int]:
+    return {x.opcode for code in codes for x in dis.get_instructions(code)}
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -44,6 +52,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 _GLOBAL = _kinds("probe; probe(); (probe or 1)()")
 _ATTRIBUTE = _kinds("self.probe; self.probe = 1; del self.probe; super().probe")
 _METHOD = _kinds("self.probe(); super().probe()") - _ATTRIBUTE
+_CATCHING = _opcodes(*_probe("try: a\n  except b: c")) - _opcodes(*_probe("try: a\n  except: c if b else d"))
 
 
 def _strings(constants: Any) -> Iterator[str]:
@@ -63,4 +72,5 @@ def names_in(code: CodeType) -> Names:
         return frozenset(name for name, kind in uses if kind in kinds)
 
     attributes = used_as(_ATTRIBUTE).union(unknown, _strings(code.co_consts))
-    return Names(used_as(_GLOBAL) | unknown, attributes, used_as(_METHOD), frozenset(unknown))
+    catches = bool(_CATCHING) and _opcodes(code) >= _CATCHING
+    return Names(used_as(_GLOBAL) | unknown, attributes, used_as(_METHOD), frozenset(unknown), catches)

@@ -14,6 +14,7 @@ from autodiff.compiler.guards import kinds
 from autodiff.compiler.guards.check import MISSING, Extent, Place, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
+_FEW = 8
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
 
 
@@ -65,7 +66,8 @@ def identity(label: str, owner: Any) -> list[Place]:
 
 
 def slots(owner: Any) -> frozenset[str]:
-    return _slots_of(type(owner))
+    cls: Any = type(owner)
+    return _slots_of(cls)
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -81,7 +83,7 @@ def attribute_count(label: str, owner: Any) -> Extent:
         for name in members.keys() - known:
             attribute(label, owner, name).write(MISSING)
 
-    return Extent(f"the attributes of {label}", members, None, restore)
+    return Extent(label, members, None, restore, names=frozenset(known))
 
 
 def _base(container: Any) -> Any:
@@ -112,6 +114,7 @@ class _Items:
 def extents(label: str, container: Any) -> list[Extent]:
     """For a dict, its values and then its keys."""
     base = _base(container)
+    views: list[Any]
     if issubclass(base, dict):
         views = [dict.values(container), dict.keys(container)] + [_Items(container)] * (base is OrderedDict)
     else:
@@ -124,7 +127,13 @@ def extents(label: str, container: Any) -> list[Extent]:
             base.clear(container)
             (base.extend if base in (list, deque) else base.update)(container, old)
 
-    return [Extent(label, view, items, restore, n == 0) for n, (view, items) in enumerate(zip(views, contents))]
+    found = [Extent(label, view, items, restore, n == 0) for n, (view, items) in enumerate(zip(views, contents))]
+    if type(container) in (dict, list) and len(container) <= _FEW:
+        pairs = old if base is dict else enumerate(old)
+        found[0] = found[0]._replace(lookups=[(container, key, item) for key, item in pairs])
+        if base is dict and len(container) == 1:  # whose key needs no check of its order
+            found[1] = found[1]._replace(lookups=[])
+    return found
 
 
 def item_labels(label: str, container: Any) -> Iterator[str]:

@@ -71,8 +71,8 @@ class _Scope:
 
 
 class Reach:
-    def __init__(self, meet: Callable[[str], None], given: Container[Any]) -> None:
-        """`meet` is told of each obstacle, and the search goes on past it. `given` has the arguments' storages."""
+    def __init__(self, meet: Callable[[str], None], given: Container[Any] | None) -> None:
+        """`meet` is told of each obstacle, and the search goes on past it. `given` has a real call's storages."""
         self.guards, self._meet, self._given = Guards(), meet, given
         self.objects: dict[int, Any] = {}
         self.groups: list[dict[str, Any]] = []  # of the optimizers
@@ -132,6 +132,8 @@ class Reach:
         self._defined.update(map(id, nested(code)))
         for name in sorted(filter(kinds.is_reflective, names.attributes | names.methods)):
             self._obstacle(f"it uses .{name}, which can read attributes that it does not name")
+        if names.catches and not kinds.FAULT_NAMES.isdisjoint(code.co_names):
+            self._obstacle("it may catch an error that depends on values, such as a bad index; catch that outside")
         self._globals(code, frame.f_globals, frame.f_builtins)
         for name in sorted(names.imports):  # `import a.b` gives `a`
             self._unvisited += [(x, sys.modules[x]) for x in {name, name.partition(".")[0]} if x in sys.modules]
@@ -215,7 +217,7 @@ class Reach:
         self.guards.add_tensor(label, tensor)
         if not tensor.is_leaf or (tensor.context.node and tensor.context.node.hooks):
             self._obstacle(f"{label} has a history or a hook, which a replay would not reach; .detach() it")
-        if tensor.storage in self._given:
+        if tensor.storage in (self._given or ()):
             self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")
         if hasattr(tensor, "__dict__"):
             self._scope(label, tensor, is_ours=False)
@@ -326,7 +328,8 @@ class Reach:
             self.groups += groups
             for group in groups:
                 self._guard(places.entry(f"the parameters of {label}", group, "params"))
-            self._guard(places.attribute(f"{label}.state", optimizer, "_state"))
+            if self._given is not None:  # a dry run leaves the state that it makes, as its plan refers to that
+                self._guard(places.attribute(f"{label}.state", optimizer, "_state"))
 
     def _unknown(self, label: str, what: str) -> None:
         self._obstacle(f"{label} is {what}, which cannot be guarded; use it outside, and pass in what it gives")

@@ -44,7 +44,7 @@ class Arguments:
                 continue
             description: Any = value.layout
             if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
-                description = description, value.is_leaf, bool(value.autodiff.node.hooks), value.context.checkpointing
+                description = description, value.is_leaf, has_hooks(value), value.context.checkpointing
             for earlier in tensors:
                 if earlier.storage is value.storage:
                     description = self._shared(value, description)
@@ -119,3 +119,8 @@ def _span(position: int, tensors: list[Tensor]) -> Span:
     low = min(x.offset - x.layout.before for x in tensors)
     high = max(x.offset - x.layout.before + x.layout.span.size for x in tensors)
     return Span(position, low - first.offset, layout_of((high - low,), first.dtype, first.device))
+
+
+def has_hooks(tensor: Tensor) -> bool:
+    node = tensor.autodiff.node
+    return node is not None and bool(node.hooks)

@@ -1,7 +1,7 @@
 """Captures a real call. Its Python runs once, on the real arguments, and nothing is undone.
 
 As in lazy mode the results wait, and are filled when the graph has run. That happens at the end of the call or, if the
-call does something that no single graph can hold, at once: the capture then *gives up*, and the rest of the call is lazy.
+call does something that no single graph can hold, at once. The capture then *gives up*, and the rest is lazy.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import KernelError
 from dispatch.graph.capture import Capture
-from dispatch.graph.nodes import Graph, Node, Source, Use
+from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout
 from dispatch.lazy.pending import LostStorage, PendingStorage, set_raw_buffer
-from dispatch.plan.binding import Bound
+from dispatch.plan.binding import Bindings, Bound
 from dispatch.plan.passing import buffer_of, write_back
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
@@ -29,13 +29,11 @@ def spanned(spans: list[Span], tensors: list[Tensor]) -> list[Tensor]:
 
 
 class LiveCapture(Capture):
-    """`bind` gives something that runs a graph on the storages of its state."""
-
     is_real = True
 
-    def __init__(self, spans: list[Span], tensors: list[Tensor], bind: Callable[[Graph, list[Storage]], Bound]) -> None:
+    def __init__(self, spans: list[Span], tensors: list[Tensor], bindings: Bindings) -> None:
         super().__init__()
-        self._bind, self._given = bind, spanned(spans, tensors)
+        self._bindings, self._given = bindings, spanned(spans, tensors)
         self._starts = {x.storage: x.offset for x in self._given}
         for x in self._given:
             self.nodes.append(node := Node(x.layout, source=Source.ARGUMENT))
@@ -85,21 +83,21 @@ class LiveCapture(Capture):
         feeds = [feed.storage for feed in self.feeds.values()]
         return [x for x in list(self.values) if type(x) is PendingStorage and x not in feeds]
 
-    def run(self, outputs: Sequence[Storage] = (), gradients: Sequence[Storage] = ()) -> Bound | None:
+    def run(self, outputs: Sequence[Storage] = (), gradients: Sequence[Storage] = (), fused: bool = True) -> Any:
         """End the capture, and fill its results. The plan returns `outputs` first, and keeps `gradients` to itself."""
         self.is_over, execute.active.capture, grads.watching.journal = True, None, None
-        results = [*outputs, *(x for x in self.waiting() if x not in outputs and x not in gradients)]
+        named = {*outputs, *gradients}
+        results = [*outputs, *(x for x in self.waiting() if x not in named)]
         try:
             graph = self.graph(list(map(self.contents, results)), list(map(self.contents, gradients)))
-            if not any(node.call or node.source is Source.CONSTANT for node in graph.nodes) and self.obstacle:
-                return None
-            bound = self._bind(graph, list(self.state))
-            buffers = self._launch(bound)
-            kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
-            buffers += [execute.snapshot((buffer, 0), node.layout) for buffer, node in kept]
-            for storage, buffer in zip((*results, *gradients), buffers):
-                set_raw_buffer(storage, buffer)
-                storage.__class__ = Storage
+            has_work = any(node.call for node in graph.nodes)
+            bind = self._bindings.get if fused and has_work else self._bindings.unfused
+            try:
+                bound = bind(graph, list(self.state))
+            except BaseException:  # such as Ctrl-C. The Python has run, so the work must be done all the same
+                self._fill(self._bindings.unfused(graph, list(self.state)), [*results, *gradients])
+                raise
+            self._fill(bound, [*results, *gradients])
             return bound
         finally:
             for storage in self.waiting():
@@ -107,17 +105,24 @@ class LiveCapture(Capture):
             self._given, self._starts = [], {}
             self._has_run.set()
 
+    def _fill(self, bound: Bound, storages: list[Storage]) -> None:
+        buffers = self._launch(bound)
+        kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
+        buffers += [execute.snapshot((buffer, 0), node.layout) for buffer, node in kept]
+        for storage, buffer in zip(storages, buffers):
+            set_raw_buffer(storage, buffer)
+            storage.__class__ = Storage
+
     def _launch(self, bound: Bound) -> list[Any]:
         passed = [buffer_of(x) for x in self._given]
         for draws in self.draws.values():
             draws.key = draws.advance(draws.blocks)
         numbers = [[self.fed[x] if x in self.fed else x() for x in feed.reads] for feed in self.feeds.values()]
-        with bound.turn.lock:
-            bound.feed(numbers)
-            try:
-                results = bound.replay(buffers := [buffer for _, buffer in passed])
-            except KernelError as error:
-                results = bound.recover(error, buffers)
+        bound.feed(numbers)
+        try:
+            results = bound.replay(buffers := [buffer for _, buffer in passed])
+        except KernelError as error:
+            results = bound.recover(error, buffers)
         versions = [x.storage.writes for x in self._given]
         write_back(bound.written_arguments, self._given, [tensor for tensor, _ in passed])
         for x, version in zip(self._given, versions):  # capturing has counted the writes already

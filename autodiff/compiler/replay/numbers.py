@@ -37,8 +37,3 @@ class Numbers:
         """Under a schedule a copy would be wasted, so one is made only at every sixteenth change."""
         self._changes += 1
         return self._changes % 16 == 1 and not trees.tensors([{**group, "params": None} for group in self.groups])
-
-    def undraw(self) -> None:
-        """Give back the random numbers of a replay that failed."""
-        for draws in self._draws:
-            draws.advance(-draws.blocks)

@@ -18,7 +18,7 @@ from autodiff.autograd.modes import mode
 from autodiff.compiler.guards import kinds
 from autodiff.compiler.guards.reach import Reach
 from autodiff.compiler.guards.watching import watching
-from autodiff.compiler.replay.arguments import Arguments, is_plain_container, position_of, spans_of
+from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_plain_container, position_of, spans_of
 from autodiff.compiler.replay.live import LiveCapture
 from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.functions.generator import default_generator
@@ -50,7 +50,7 @@ def roots_of(function: Any, arguments: Arguments) -> list[tuple[str, Any]]:
 def release_spent(result: Any) -> None:
     """A result whose graph the call's own backward pass has freed, such as a step's loss, comes back disabled."""
     for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
-        if type(x) is Tensor and x.context is not DISABLED and is_spent(x.context.node):
+        if type(x) is Tensor and (node := x.context.node) is not None and is_spent(node):
             x.context, x.origin = DISABLED, None
 
 
@@ -63,7 +63,7 @@ class Recording:
         self._function, self._args, self._kwargs = function, args, kwargs
         self._arguments, self._signature = self._described()
         self._spans = spans_of(self._arguments.tensors)
-        self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings.get)
+        self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings)
         self._reach = Reach(self._capture.give_up, self._capture.arguments)
         self._outputs: list[Storage] = []
         self._returned: set[int] = set()
@@ -84,7 +84,7 @@ class Recording:
                     result = self._function(*self._args, **self._kwargs)
         except BaseException:
             if not capture.is_over:
-                capture.run()
+                capture.run(fused=False)
             raise
         release_spent(result)
         if capture.obstacle is not None:
@@ -98,7 +98,7 @@ class Recording:
 
     def _check_arguments(self) -> None:
         tensors = self._arguments.tensors
-        if any(not x.is_leaf or (x.requires_grad and x.autodiff.node.hooks) for x in tensors):
+        if any(not x.is_leaf or has_hooks(x) for x in tensors):
             self._capture.give_up("an argument has a history or a hook, which a replay would not reach; .detach() it")
         for first, _, layout in self._spans:
             used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
@@ -130,7 +130,6 @@ class Recording:
         kept = [grad.storage for grad in gradients.values() if grad is not None]
         stray = self._stray(kept) if replays else None
         bound = capture.run(self._outputs, kept)
-        assert bound is not None
         if stray:
             self.outcome = Obstacle(stray)
         elif replays:

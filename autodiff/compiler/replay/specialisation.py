@@ -91,14 +91,13 @@ class Specialisation:
 
     def run(self, given: list[Tensor]) -> Any:
         buffers, bound, numbers = [], self.bound, self.numbers
+        views = passed = None
         for first, _, layout in self._spans:
             if layout is not (storage := given[first].storage).layout:
                 views = spanned(self._spans, given)
                 passed, buffers = map(list, zip(*map(buffer_of, views)))
                 break
             buffers.append(storage.buffer)
-        else:
-            views = passed = None
         if not self._is_fed:
             numbers.feed(bound)
         self.replays += 1
