@@ -62,6 +62,10 @@ def _decoded(data: bytes, name: str, map_location: Any) -> Any:
         raise FileFormatError(f"cannot load {name}: {error}") from None
     except (DeviceUnavailableError, MemoryError, UnsupportedError):  # the file is sound, but the device is not fit
         raise
+    except RecursionError:
+        raise FileFormatError(
+            f"cannot load {name}: it is nested too deeply; if it is sound, raise sys.setrecursionlimit()"
+        ) from None
     except _MALFORMED as error:
         raise FileFormatError(f"cannot load {name}: it is damaged ({type(error).__name__}: {error})") from error
     raise users_error  # outside the handler, so that its own cause and context stay as they were

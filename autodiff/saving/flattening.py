@@ -15,13 +15,12 @@ import numpy as np
 
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving import container
-from autodiff.saving.plain import FACTORIES, FORMS
+from autodiff.saving.plain import FACTORIES, FORMS, Form
 from autodiff.saving.rebuilding import TREE, TREE_TENSOR, VERSION
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
 
-# JSON's parser recurses up to three times for each level, and must fit Python's stack wherever `load` is called.
-_DEPTH = 200
+_SPARE_LEVELS = 150  # of Python's stack, for `load` to make the innermost values and to be called from deeper down
 _LONG_INTEGER = 10**sys.int_info.default_max_str_digits  # Python refuses to parse a longer decimal number
 _UNHASHABLE = (Mapping, list, set, deque, bytearray, np.ndarray, Namespace, SimpleNamespace)
 
@@ -31,12 +30,22 @@ Keys = tuple[Any, ...]
 def flattened(value: Any) -> tuple[dict[str, str], dict[str, Any]]:
     """A file's metadata, and its tensors and arrays by name, in the oldest format that can hold them."""
     writer = _Writer()
-    tree = json.dumps(writer.described(value, ()), separators=(",", ":"))
+    try:
+        tree = _encoded(writer.described(value, ()))
+    except RecursionError:
+        raise DTypeError("save: the value is nested too deeply; does a container hold itself?") from None
     metadata = {"format": "pt", VERSION: str(writer.format), TREE: tree}  # other libraries look for "pt"
     if not container.fits(writer.values, metadata):
         name = writer.add(np.frombuffer(tree.encode(), np.uint8), (TREE,))
         metadata = {"format": "pt", VERSION: "2", TREE_TENSOR: name}
     return metadata, writer.values
+
+
+def _encoded(tree: Any) -> str:
+    """JSON's parser recurses as its encoder does, so what can be encoded inside spare lists can be parsed."""
+    for _ in range(_SPARE_LEVELS):
+        tree = [tree]
+    return json.dumps(tree, separators=(",", ":"))[_SPARE_LEVELS:-_SPARE_LEVELS]
 
 
 class _Writer:
@@ -46,8 +55,6 @@ class _Writer:
         self._first: dict[Any, str] = {}  # the first name of each view of a storage
 
     def described(self, value: Any, path: Keys) -> Any:
-        if len(path) > _DEPTH:
-            raise DTypeError(f"save: the value is nested more than {_DEPTH} deep; does a container hold itself?")
         if isinstance(value, Tensor):
             return self._tensor(value, path)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.name in container.CODES and not np.ma.isMA(value):
@@ -56,7 +63,10 @@ class _Writer:
             return value
         if isinstance(value, list):
             return [self.described(item, (*path, n)) for n, item in enumerate(value)]
-        return self._container(value, path) or self._plain(value, path)
+        if node := self._container(value, path):
+            return node
+        tag, form = _form(value, path)
+        return self._tagged(tag, self.described(form.parts(value), path), form.since)
 
     def add(self, value: Any, path: Keys) -> str:
         name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
@@ -85,15 +95,6 @@ class _Writer:
         _require_hashable(mapping, path)
         return [[self.described(k, (*path, "key")), self.described(v, (*path, k))] for k, v in mapping.items()]
 
-    def _plain(self, value: Any, path: Keys) -> dict[str, Any]:
-        if isinstance(value, set | frozenset):
-            _require_hashable(value, path)
-        if not isinstance(value, np.ndarray) or _is_array_of_plain_values(value):
-            for tag, form in FORMS.items():
-                if isinstance(value, form.kind):
-                    return self._tagged(tag, self.described(form.parts(value), path), form.since)
-        raise _unsaveable(value, path)
-
     def _tensor(self, tensor: Tensor, path: Keys) -> dict[str, Any]:
         """A tied tensor is stored under each of its names, so that other readers find them all."""
         name = self.add(tensor, path)
@@ -108,6 +109,16 @@ class _Writer:
             "buffer": isinstance(tensor, Buffer) and ("persistent" if tensor.persistent else "transient"),
         }
         return {key: fact for key, fact in facts.items() if fact}
+
+
+def _form(value: Any, path: Keys) -> tuple[str, Form]:
+    if isinstance(value, set | frozenset):
+        _require_hashable(value, path)
+    if not isinstance(value, np.ndarray) or _is_array_of_plain_values(value):
+        for tag, form in FORMS.items():
+            if isinstance(value, form.kind):
+                return tag, form
+    raise _unsaveable(value, path)
 
 
 def _is_json_number(value: Any) -> bool:

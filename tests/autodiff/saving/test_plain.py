@@ -83,14 +83,29 @@ def test_an_integer_of_any_length():
     assert reloaded(numbers) == numbers
 
 
-@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: {0: x}, lambda x: (x,), lambda x: defaultdict(int, a=x)])
-def test_the_deepest_value_that_saves_loads(wrap):
-    value = 1
-    for _ in range(200):
-        value = wrap(value)
-    assert reloaded(value) == value
-    with pytest.raises(ad.DTypeError, match="more than 200 deep"):
-        saved(wrap(value))
+@pytest.mark.parametrize(
+    ("wrap", "least"),
+    [(lambda x: [x], 450), (lambda x: (x,), 300), (lambda x: {0: x}, 200), (lambda x: defaultdict(int, {0: x}), 180)],
+)
+def test_the_deepest_value_that_saves_loads_even_from_deeper_in_the_stack(wrap, least):
+    def loaded(data, calls):
+        return loaded(data, calls - 1) if calls else ad.load(io.BytesIO(data))
+
+    value, depth = ad.ones(1), 0
+    with pytest.raises(ad.DTypeError, match="nested too deeply"):
+        while True:
+            data = saved(value := wrap(value))
+            depth += 1
+    value = loaded(data, 100)
+    for _ in range(depth):
+        value = value[0]
+    assert depth >= least and value.tolist() == [1]
+
+
+def test_a_tree_too_deep_for_the_stack_is_not_called_damaged():
+    container.write(file := io.BytesIO(), {}, {"autodiff.format": "1", "autodiff.tree": "[" * 10**6 + "]" * 10**6})
+    with pytest.raises(ad.FileFormatError, match="nested too deeply"):
+        ad.load(io.BytesIO(file.getvalue()))
 
 
 def test_a_value_too_large_for_the_header(tmp_path):
