@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,20 +43,23 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None,
     """
     execute.refuse_capture("load", "load before calling it")
     if isinstance(f, str | os.PathLike):
-        name, data = os.fspath(f), Path(f).read_bytes()
+        name, read = os.fspath(f), Path(f).read_bytes
     else:
-        name, data = str(getattr(f, "name", "the file")), _binary(f, "read").read()
-    if shards.recognises(data):
-        return shards.read(data, name, lambda path: _decoded(path.read_bytes(), str(path), map_location))
-    return _decoded(data, name, map_location)
+        name, read = str(getattr(f, "name", "the file")), _binary(f, "read").read
+    return _loaded(read, name, map_location, is_shard=False)
 
 
-def _decoded(data: bytes, name: str, map_location: Any) -> Any:
-    place = placer(map_location, name)
+def _loaded(read: Callable[[], bytes], name: str, map_location: Any, is_shard: bool) -> Any:
+    """The bytes are read here, so that no caller holds them while the tensors are placed."""
+    data, place = read(), placer(map_location, name)
+    if not is_shard and shards.recognises(data):
+        return shards.read(data, name, lambda path: _loaded(path.read_bytes, str(path), map_location, is_shard=True))
     try:
         if pytorch.recognises(data):
             return pytorch.read(data, place)
-        return rebuilt(*container.read(data), place)
+        metadata, arrays = container.read(data)
+        del data
+        return rebuilt(metadata, arrays, place)
     except MapLocationFailed as failure:
         users_error = failure.error
     except FileFormatError as error:

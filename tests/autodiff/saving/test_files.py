@@ -7,6 +7,7 @@ import json
 import lzma
 import math
 import tarfile
+import tracemalloc
 from collections import OrderedDict
 from pathlib import Path
 
@@ -177,6 +178,17 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     with pytest.raises(ad.CaptureError, match="between calls"):
         ad.compile(lambda x: ad.save(x, path))(ad.ones(1))
     assert ad.load(path) == 1
+
+
+def test_loading_takes_twice_the_size_even_if_every_tensor_is_copied(tmp_path):
+    ad.save([ad.ones(500_000) for _ in range(8)], path := tmp_path / "a")
+    tracemalloc.start()
+    try:
+        ad.load(path, lambda tensor, device: tensor.clone())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.2 * path.stat().st_size
 
 
 def written(write, *values):
