@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -57,8 +58,6 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     )
     given = {key: place for key, place in places.items() if key in state}
     faults = [fault for key, place in given.items() if (fault := _misfit(key, getattr(*place), state[key], assign))]
-    if assign and not faults:
-        faults += _broken_ties({key: getattr(*place) for key, place in given.items()}, state)
     if strict:
         faults += [f"{kind} keys: {', '.join(map(repr, k))}" for kind, k in zip(("Missing", "Unexpected"), keys) if k]
     if not all(isinstance(state[key], Tensor) for key in given):
@@ -68,7 +67,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             "\n  ".join([f"the state dict does not fit {type(root).__name__}; nothing was loaded:", *faults])
         )
     if assign:
-        _assign_all(root, {getattr(*place): state[key] for key, place in given.items()})
+        _assign_all(root, given, state)
     else:
         _copy_all([(getattr(*place), state[key]) for key, place in given.items()])
     for key, module in extras.items():
@@ -89,26 +88,29 @@ def _misfit(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
     return None
 
 
-def _broken_ties(targets: dict[str, Tensor], state: Mapping[str, Tensor]) -> Iterator[str]:
-    """A tied tensor takes one value, so a second that differs would be lost."""
-    first_keys: dict[Tensor, str] = {}
-    for key, target in targets.items():
-        first = first_keys.setdefault(target, key)
-        if first != key and not _same_values(state[first], state[key]):
-            yield f"{first!r} and {key!r} are tied in the module but differ in the state dict; untie them, or drop one"
-
-
 def _same_values(a: Tensor, b: Tensor) -> bool:
     return a.numpy(force=True).tobytes() == b.to(a.dtype).numpy(force=True).tobytes()
 
 
-def _assign_all(root: Module, values: dict[Tensor, Tensor]) -> None:
-    """Replace each tensor under all of its names, even those that the state dict lacks, so that ties hold."""
-    replacements = {old: _in_place_of(old, value) for old, value in values.items()}
+def _assign_all(root: Module, places: dict[str, tuple[Module, str]], state: Mapping[str, Tensor]) -> None:
+    """Replace each tensor under all of its names, even those that the state dict lacks, so that ties hold.
+
+    Names that are given different values come apart, since one value would otherwise be lost.
+    """
+    heirs: dict[Tensor, dict[str, Tensor]] = {}  # of each old tensor, by the first key that has each value
+    chosen = {}
+    for key, (module, name) in places.items():
+        made = heirs.setdefault(old := getattr(module, name), {})
+        same = next((other for other in made if _same_values(state[other], state[key])), key)
+        if same == key:
+            made[key] = _in_place_of(old, state[key])
+        chosen[id(module), name] = made[same]
+    for keys in (" and ".join(map(repr, made)) for made in heirs.values() if len(made) > 1):
+        warnings.warn(f"load_state_dict: {keys} were tied in the module, but are given different values", stacklevel=4)
     for module in root.modules():
         for name, old in (*module._parameters.items(), *module._buffers.items()):
-            if old in replacements:
-                setattr(module, name, replacements[old])
+            if old in heirs:
+                setattr(module, name, chosen.get((id(module), name), next(iter(heirs[old].values()))))
 
 
 def _in_place_of(old: Tensor, value: Tensor) -> Tensor:

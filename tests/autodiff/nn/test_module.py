@@ -197,11 +197,14 @@ def test_assigning_one_name_of_a_tie_replaces_them_all(key):
     assert net[0].table is net[1].table is table and "1.table" not in net.state_dict()
 
 
-def test_assigning_two_values_to_a_tie_is_refused():
-    before = values(net := tied())
-    with pytest.raises(ad.ArgumentError, match=r"'0\.weight' and '1\.weight' are tied"):
-        net.load_state_dict({"0.weight": ad.ones(3, 2), "1.weight": ad.zeros(3, 2)}, assign=True)
-    assert values(net) == before and net[0].weight is net[1].weight
+def test_assigning_two_values_to_a_tie_keeps_both_and_says_so():
+    (net := tied()).append(nn.Linear(2, 3, bias=False))
+    net[2].weight = net[0].weight
+    state = {"0.weight": ad.ones(3, 2), "1.weight": ad.zeros(3, 2), "2.weight": ad.zeros(3, 2)}
+    with pytest.warns(UserWarning, match=r"'0\.weight' and '1\.weight' were tied") as caught:
+        net.load_state_dict(state, assign=True)
+    assert [layer.weight.sum().item() for layer in net] == [6, 0, 0] and net[1].weight is net[2].weight
+    assert caught[0].filename == __file__
 
 
 def test_extra_state_is_saved_and_private_overrides_are_refused():
