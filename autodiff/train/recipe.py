@@ -15,20 +15,19 @@ from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import samples_in
 from autodiff.distributed.sampler import DistributedSampler
 from autodiff.nn.modules.module import Module
-from autodiff.optim import lr_scheduler
 from autodiff.optim.built_in import BuiltInOptimizer
+from autodiff.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
+from autodiff.train import schedules
 from autodiff.train.randomness import parts_of
 from dispatch.errors import ArgumentError
 
 Groups = list[dict[str, Any]]
+Difference = tuple[str, Any, Any]  # a setting's name, its saved value and its new one
 
 _NOT_SETTINGS = {"params", "param_names", "foreach", "fused", "capturable"}
 _SET_BY_SCHEDULES = {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum"}
-# The parts of a built-in schedule's state that move as it is stepped. The rest are its settings.
-_MOVING = {"last_epoch", "_step_count", "_is_initial", "_last_lr", "T_cur", "T_i", "lr_lambdas", "_schedulers"}
-_MOVING |= {"best", "num_bad_epochs", "cooldown_counter", "min_lrs"}
 
 
 def _require_same(what: str, old: Any, new: Any) -> None:
@@ -64,18 +63,60 @@ class Recipe:
         return {"kinds": self._kinds, "batches": self._batches, "first_settings": self._first}
 
     def resume(self, saved: dict[str, Any]) -> Groups:
-        """Refuse another run's checkpoint. Gives the settings of each group that the caller has changed since."""
+        """Refuse another run's checkpoint. Gives the settings of each group that the caller has changed since.
+
+        A changed schedule is put into `saved` instead.
+        """
         recipe = saved.get("recipe") or self._assumed(saved)
         for what, old in recipe["kinds"].items():
             _require_same(what, old, self._kinds[what])
         for what, old in recipe["batches"].items() if saved["step"] else ():
             _require_same(f"the checkpoint is from mid-epoch, and {what}", old, self._batches[what])
-        if self._scheduler is not None:
-            _require_same_schedule(self._scheduler, saved["scheduler"])
         reached = _settings(saved["optimizer"].get("param_groups", ()))
-        changes = [dict(_changes(*each)) for each in zip(self._first, recipe["first_settings"], reached)]
+        changes = [dict(self._changes(*each)) for each in zip(self._first, recipe["first_settings"], reached)]
         self._first = [first | changed for first, changed in zip(recipe["first_settings"], changes)]
+        if self._scheduler is None:
+            return changes
+        differences = list(_differences(self._scheduler, saved["scheduler"]))
+        for changed, old in zip(changes, reached):
+            differences += [(name, old[name], changed.pop(name)) for name in sorted(_SET_BY_SCHEDULES & changed.keys())]
+        if differences:
+            self._reschedule(saved, differences)
         return changes
+
+    def _scheduled(self, group: dict[str, Any]) -> set[str]:
+        """The settings of a group that the schedule works out from its own."""
+        if self._scheduler is None or isinstance(self._scheduler, ReduceLROnPlateau) or "initial_lr" not in group:
+            return set()
+        return {"lr", "momentum", "betas"} if "max_momentum" in group else {"lr"}
+
+    def _changes(
+        self, given: dict[str, Any], first: dict[str, Any], reached: dict[str, Any]
+    ) -> Iterator[tuple[str, Any]]:
+        """A setting is unchanged if it is as the run began, or as it ended, which an optimizer still in memory has."""
+        compared = (first.keys() & reached.keys()) - self._scheduled(given)
+        for name, value in given.items():
+            if name not in compared or value in (first[name], reached[name]):
+                continue
+            if isinstance(value, bool):  # the saved state would not suit the new value
+                _require_same(f"the optimizer's {name}", first[name], value)
+            if name == "lr" or first[name] == reached[name]:  # what else moves is a count that the optimizer keeps
+                yield name, value
+
+    def _reschedule(self, saved: dict[str, Any], differences: list[Difference]) -> None:
+        """A longer run or a lower rate changes the schedule, which goes on as if it had been so from the start."""
+        scheduler, steps = self._scheduler, schedules.steps_in(saved["scheduler"])
+        if isinstance(scheduler, ReduceLROnPlateau):  # its rates come from the losses, which are past
+            saved["scheduler"] |= {name: new for name, _, new in differences if name in saved["scheduler"]}
+        elif isinstance(scheduler, LRScheduler) and steps is not None:
+            schedules.replay(scheduler, steps)
+            saved["scheduler"] = scheduler.state_dict()
+            for old, group in zip(saved["optimizer"]["param_groups"], self._optimizer.param_groups):
+                old |= {name: group[name] for name in (_SET_BY_SCHEDULES | self._scheduled(group)) & group.keys()}
+        else:
+            _require_same(*differences[0])
+        told = (f"{name}={_shown(new)} in place of the checkpoint's {_shown(old)}" for name, old, new in differences)
+        warnings.warn(f"fit: the schedule goes on with {', '.join(told)}", stacklevel=6)
 
     def _assumed(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Release 0.1 saved no recipe. The names of an optimizer's settings tell its class, and most never move."""
@@ -83,10 +124,13 @@ class Recipe:
         for given, old in zip(self._first, reached):
             if absent := sorted(given.keys() - old.keys()):
                 _require_same("the optimizer", f"one without {', '.join(absent)}", self._kinds["the optimizer"])
+        moved = {"lr"} if "scheduler" in saved or len({row["lr"] for row in saved["history"]["rows"]}) > 1 else set()
+        if self._scheduler is not None and not schedules.is_built_in(self._scheduler):  # it may move any number
+            moved |= {name for group in self._first for name in group if not isinstance(group[name], bool)}
         first = self._first
         if isinstance(self._optimizer, BuiltInOptimizer):
-            moved = "scheduler" in saved or len({row["lr"] for row in saved["history"]["rows"]}) > 1
-            first = [old | ({"lr": given["lr"]} if moved else {}) for given, old in zip(self._first, reached)]
+            moved -= _SET_BY_SCHEDULES
+            first = [old | {name: given[name] for name in moved & given.keys()} for given, old in zip(first, reached)]
         return {"kinds": {}, "batches": {}, "first_settings": first}
 
     def apply(self, changes: Groups) -> None:
@@ -113,32 +157,18 @@ def _settings(groups: Any) -> Groups:
     return [{name: value for name, value in group.items() if is_plain(value)} for group in copies]
 
 
-def _changes(given: dict[str, Any], first: dict[str, Any], reached: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A setting is unchanged if it is as the run began, or as it ended, which an optimizer still in memory has."""
-    scheduled = {"lr"} if "initial_lr" in given else set()
-    scheduled |= {"momentum", "betas"} if "max_momentum" in given else set()
-    for name, value in given.items():
-        if name in scheduled or name not in first or name not in reached or value in (first[name], reached[name]):
-            continue
-        if name in _SET_BY_SCHEDULES or isinstance(value, bool):  # the saved state would not suit the new value
-            _require_same(f"the optimizer's {name}", first[name], value)
-        if name == "lr" or first[name] == reached[name]:  # what else moves is a count that the optimizer keeps
-            yield name, value
-
-
-def _require_same_schedule(scheduler: Any, saved: dict[str, Any]) -> None:
-    """Only of a built-in schedule is it known which values are settings."""
-    if type(scheduler) is not vars(lr_scheduler).get(type(scheduler).__name__):
+def _differences(scheduler: Any, saved: dict[str, Any]) -> Iterator[Difference]:
+    """Between the settings of a schedule and the saved ones. Other names or parts mean another class."""
+    if not schedules.is_built_in(scheduler):
         return
-    given = scheduler.state_dict()
-    if given.keys() - _MOVING != saved.keys() - _MOVING:
-        _require_same(
-            "the scheduler", f"one with {', '.join(sorted(saved.keys() - _MOVING))}", type(scheduler).__name__
-        )
-    for name in sorted(given.keys() - _MOVING):
-        _require_same(f"the scheduler's {name}", saved[name], given[name])
-    for part, state in zip(getattr(scheduler, "_schedulers", ()), saved.get("_schedulers", ())):
-        _require_same_schedule(part, state)
+    old, new = schedules.settings_in(saved), schedules.settings_in(scheduler.state_dict())
+    if old.keys() != new.keys():
+        _require_same("the scheduler", f"one with {', '.join(old)}", type(scheduler).__name__)
+    yield from ((name, old[name], new[name]) for name in new if old[name] != new[name])
+    parts, states = schedules.parts_in(scheduler), saved.get("_schedulers", ())
+    _require_same("the number of schedules", len(states), len(parts))
+    for part, state in zip(parts, states):
+        yield from _differences(part, state)
 
 
 def _batching(loader: Any) -> dict[str, Any]:

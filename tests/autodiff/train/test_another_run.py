@@ -58,9 +58,7 @@ def mid_epoch(request, tmp_path):
     [
         *[({"optimizer": kind}, "the optimizer") for kind in (optim.SGD, optim.RMSprop, optim.AdamW, optim.Adagrad)],
         ({"amsgrad": True}, "amsgrad was False and is now True"),
-        ({"lr": 0.01}, r"was \[0.05\] and is now \[0.01\]"),
         ({"schedule": lambda optimizer: schedules.StepLR(optimizer, 1, 0.95)}, "is now 'StepLR'"),
-        ({"schedule": lambda optimizer: schedules.ExponentialLR(optimizer, 0.5)}, "gamma was 0.95 and is now 0.5"),
     ],
 )
 def test_another_optimizer_or_schedule_is_refused_and_nothing_changes(change, message, mid_epoch):
@@ -69,6 +67,17 @@ def test_another_optimizer_or_schedule_is_refused_and_nothing_changes(change, me
     with pytest.raises(ad.ArgumentError, match=message):
         train(mid_epoch, made)
     assert made[0][0].weight.tolist() == weights and contents(mid_epoch) == files
+
+
+@pytest.mark.parametrize(("lr", "gamma", "message"), [(0.01, 0.95, "initial_lr=0.01"), (0.05, 0.5, "gamma=0.5")])
+def test_a_changed_schedule_is_taken_and_said_once(lr, gamma, message, mid_epoch):
+    def made():
+        return parts(lr=lr, schedule=lambda optimizer: schedules.ExponentialLR(optimizer, gamma))
+
+    with pytest.warns(UserWarning, match=f"{message} in place of the checkpoint's") as caught:
+        train(mid_epoch, made())
+    assert [each.filename for each in caught] == [__file__]
+    assert train(mid_epoch, made(), epochs=4)["lr"][1:] == pytest.approx([lr * gamma**n for n in (8, 12, 16)])
 
 
 @pytest.mark.parametrize("size", [5, 16, 40])
@@ -160,6 +169,64 @@ def test_every_schedule_resumes_as_itself_from_new_objects_or_the_same(name, tmp
     for epochs, objects in [(2, same), (3, same), (4, made()), (5, made())]:
         history = train(tmp_path, objects, epochs=epochs, schedule_every="epoch")
     assert history["lr"] == train(tmp_path / "unbroken", made(), epochs=5, schedule_every="epoch")["lr"]
+
+
+class Halving(schedules.LRScheduler):
+    """A user's own, which moves another setting too."""
+
+    def get_lr(self):
+        self.optimizer.param_groups[0]["eps"] = 1e-8 * 0.5**self.last_epoch
+        return [base * 0.5**self.last_epoch for base in self.base_lrs]
+
+
+@pytest.mark.parametrize("name", [*sorted(SCHEDULES.keys() - {"ReduceLROnPlateau"}), "Halving"])
+def test_every_schedule_goes_on_from_a_lower_rate(name, tmp_path):
+    def made(lr):
+        if name in ("OneCycleLR", "Halving"):
+            return parts(lr=lr, schedule=Halving if name == "Halving" else lambda o: schedules.OneCycleLR(o, lr, 10))
+        return parts(lr=lr, schedule=lambda optimizer: getattr(schedules, name)(*SCHEDULES[name](optimizer)))
+
+    train(tmp_path, made(0.05), epochs=2, schedule_every="epoch")
+    with pytest.warns(UserWarning, match="the schedule goes on with"):
+        history = train(tmp_path, made(0.01), epochs=5, schedule_every="epoch")
+    assert history["lr"][2:] == train(tmp_path / "low", made(0.01), epochs=5, schedule_every="epoch")["lr"][2:]
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize(
+    "lasting",
+    [
+        schedules.CosineAnnealingLR,
+        lambda o, steps: schedules.OneCycleLR(o, 0.1, steps),
+        lambda o, steps: schedules.SequentialLR(o, [schedules.LinearLR(o), schedules.CosineAnnealingLR(o, steps)], [3]),
+    ],
+)
+def test_a_run_whose_schedule_is_sized_by_its_epochs_can_be_made_longer(lasting, in_memory, tmp_path):
+    train(tmp_path, first := parts(schedule=lambda optimizer: lasting(optimizer, 8)), epochs=2)
+    model, optimizer, _ = first if in_memory else parts(schedule=None)
+    with pytest.warns(UserWarning, match=r"(T_max|total_steps)=20 in place of the checkpoint's 8"):
+        history = train(tmp_path, (model, optimizer, lasting(optimizer, 20)), epochs=5)
+    unbroken = parts(schedule=lambda optimizer: lasting(optimizer, 20))
+    assert history["lr"][2:] == train(tmp_path / "long", unbroken, epochs=5)["lr"][2:]
+    assert optimizer.param_groups[0]["betas"] == unbroken[1].param_groups[0]["betas"]
+
+
+def test_a_plateau_keeps_its_rate_and_takes_new_settings(tmp_path):
+    def made(**settings):  # only the first epoch counts as better
+        return parts(schedule=lambda o: schedules.ReduceLROnPlateau(o, patience=0, threshold=0.999, **settings))
+
+    train(tmp_path, made(factor=0.5), epochs=2, schedule_every="epoch")
+    with pytest.warns(UserWarning, match=r"factor=0\.1"):
+        history = train(tmp_path, made(factor=0.1, min_lr=[0.001]), epochs=5, schedule_every="epoch")
+    assert history["lr"] == pytest.approx([0.05, 0.05, 0.025, 0.0025, 0.001])
+
+
+def test_what_a_users_schedule_moved_in_the_last_release_is_no_change(tmp_path):
+    train(tmp_path, parts(schedule=Halving), epochs=1)
+    saved = ad.load(tmp_path / "last.safetensors")
+    del saved["recipe"]
+    ad.save(saved, tmp_path / "last.safetensors")
+    assert train(tmp_path, parts(schedule=Halving))["loss"] == train(tmp_path / "b", parts(schedule=Halving))["loss"]
 
 
 def test_objects_that_went_on_past_the_checkpoint_go_back_to_it(tmp_path):
