@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import reprlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from dispatch.errors import ArgumentError
 Groups = list[dict[str, Any]]
 Difference = tuple[str, Any, Any]  # a setting's name, its saved value and its new one
 
+_BATCHES_AHEAD = 8  # enough to see whether sizes vary, even at the start of an epoch
 _NOT_SETTINGS = {"params", "param_names", "foreach", "fused", "capturable"}
 _SET_BY_SCHEDULES = {"initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum"}
 
@@ -192,19 +193,29 @@ def _order(sampler: Any) -> str:
     return type(sampler).__name__ + " with its own generator" * (getattr(sampler, "generator", None) is not None)
 
 
-def pass_over(batches: Iterator[Any], steps: int, samples: Tensor) -> None:
-    """Read the batches of an epoch's first `steps`, which must hold the `samples` that all ranks trained on."""
-    own = [samples_in(batch) for batch in itertools.islice(batches, steps)]
-    sizes = [sum(step) for step in itertools.zip_longest(*gathered(own), fillvalue=0)]
+def pass_over(batches: Iterator[Any], steps: int, samples: Tensor, recount: bool) -> Iterator[Any]:
+    """The batches after an epoch's first `steps`, which must hold the `samples` that all ranks trained on.
+
+    With `recount` that number cannot be relied on, and is put right instead.
+    """
+    sizes = _sizes(itertools.islice(batches, steps))
     trained = samples.numpy(force=True)
     passed = np.cumsum([0, *sizes], dtype=trained.dtype)[-1]  # rounded as the device's count was
-    if len(sizes) == steps and passed == trained:
-        return
+    if len(sizes) == steps and (recount or passed == trained):
+        samples.fill_(float(passed))
+        return batches
     problem = (
         f"fit: the checkpoint is from mid-epoch, after {int(trained)} samples in {steps} batches, "
         f"but the loader now gives {sum(sizes)} in {len(sizes)}"
     )
-    if len(sizes) < steps or len(set(sizes[:-1])) <= 1:
+    ahead = list(itertools.islice(batches, _BATCHES_AHEAD))
+    if len(sizes) < steps or len(set([*sizes, *_sizes(ahead)][:-1])) <= 1:
         raise ArgumentError(f"{problem}; resume with the same data and batch size")
     # Batches of varying size may come from a generator that is not restored, and could then never match.
     warnings.warn(f"{problem}; this epoch may miss or repeat some", stacklevel=5)
+    return itertools.chain(ahead, batches)
+
+
+def _sizes(batches: Iterable[Any]) -> list[int]:
+    """The samples of all ranks at each step."""
+    return [sum(step) for step in itertools.zip_longest(*gathered(list(map(samples_in, batches))), fillvalue=0)]

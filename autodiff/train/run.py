@@ -76,6 +76,7 @@ class Run:
         self._randomness = Randomness(self.loaders)
         self._epoch_random: Any = None  # as it was when this epoch began
         self._non_finite: dict[str, int] = {}  # when this call began
+        self._recount = False
 
     def start(self, saved: dict[str, Any] | None) -> None:
         if saved is None:
@@ -98,6 +99,7 @@ class Run:
         self.recipe.apply(changes)
         self.history, self.step = History(**saved["history"]), saved["step"]
         self.steps.set_totals(saved["totals"], self.step)
+        self._recount = saved["totals"][1].itemsize < 4  # release 0.1 counted samples in the default dtype
         self._epoch_random, now = saved["random"][job.rank if job.rank < ranks else 0]
         self._randomness.set(now)
         separate(0 if job.rank < ranks else job.rank)
@@ -114,7 +116,7 @@ class Run:
             self._epoch_random = now
         batches = iter(self.loaders[0])
         if self.step and now:
-            pass_over(batches, self.step, self.steps.totals[1])
+            batches = pass_over(batches, self.step, self.steps.totals[1], self._recount)
             self._randomness.set(now)
         return batches if world().size == 1 else in_lockstep(batches)
 

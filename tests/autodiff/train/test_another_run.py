@@ -135,6 +135,25 @@ def test_a_stream_is_judged_by_its_samples(tmp_path):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+def test_batches_of_varying_size_resume_at_the_start_of_an_epoch(steps, tmp_path):
+    with pytest.raises(job.Crash):
+        train(tmp_path, parts(), Stream(*[4, 7][:steps], 0), checkpoint_every=1)
+    with pytest.warns(UserWarning, match="may miss or repeat"):
+        train(tmp_path, made := parts(), Stream(3, 5, 6, 2, 9), epochs=1)
+    assert made[2].last_epoch == 5
+
+
+def test_a_count_that_the_last_release_rounded_to_half_precision_is_put_right(tmp_path):
+    with pytest.raises(job.Crash):
+        train(tmp_path, parts(), Stream(*[37] * 7, 0), checkpoint_every=7)
+    saved = ad.load(path := tmp_path / "last.safetensors")
+    ad.save(saved | {"totals": [total.bfloat16() for total in saved["totals"]]}, path)
+    with pytest.raises(job.Crash):
+        train(tmp_path, parts(), Stream(*[37] * 8, 0), checkpoint_every=1)
+    assert ad.load(path)["totals"][1].item() == 37 * 8
+
+
 def test_the_batch_size_and_the_metrics_may_change_between_epochs(tmp_path):
     train(tmp_path, parts(), epochs=1)
     history = train(tmp_path, made := parts(), DataLoader(ROWS, 20), metrics={"accuracy": ad.train.accuracy})
