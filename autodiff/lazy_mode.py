@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import threading
@@ -66,7 +65,7 @@ def lazy_report(reset: bool = False) -> LazyReport:
         trace.report_eager()
     report = reports[0]
     reports[0] = LazyReport() if reset else report
-    return report if reset else copy.copy(report)
+    return report if reset else report.snapshot()
 
 
 def _checked(mode: Any) -> bool:

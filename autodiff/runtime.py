@@ -6,6 +6,7 @@ from dispatch import execute, settings
 from dispatch.backend import Backend
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError
+from dispatch.lazy import pending
 from dispatch.plan.profiling import profile
 from dispatch.registry import backend_for, best_device, started
 
@@ -32,6 +33,7 @@ def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
 def empty_cache(device: DeviceLike | None = None) -> None:
     """Give the memory that no tensor holds back to the drivers."""
     execute.barrier()
+    pending.release_memory()
     for backend in _backends(device):
         backend.empty_cache()
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     Tensors = Tensor | Iterable[Tensor]
     Seeds = Tensor | Sequence[Tensor | None] | None
 
+_FEW_PATCHES = 4
+
 
 def backward(
     tensors: Tensors,
@@ -267,8 +269,13 @@ class _Sums:
         """The whole gradient, or None if no share arrived."""
         if node in self.patches:
             layout = node.layout
-            for run in _disjoint_runs(self.patches.pop(node)):
-                self.add(node, _joined(run, layout))
+            patches = self.patches.pop(node)
+            if len(patches) <= _FEW_PATCHES and _is_recorded_alone(layout):
+                for (dim, start, _), gradient in patches.items():
+                    self.add(node, _placed(Patch(dim, start, gradient), layout))
+            else:
+                for run in _disjoint_runs(patches):
+                    self.add(node, _joined(run, layout))
             if node not in self.dense:
                 return zeros(layout.shape, dtype=layout.dtype, device=layout.device)
         return self.dense.pop(node, None)
@@ -311,8 +318,6 @@ def _placed(patch: Patch, layout: Layout) -> Tensor:
 
 def _joined(run: list[Patch], layout: Layout) -> Tensor:
     dim, start, first = run[0]
-    if len(run) == 1 and _is_recorded_alone(layout):
-        return _placed(run[0], layout)
     parts, end = [], start
     for patch in run:
         if patch.start > end:

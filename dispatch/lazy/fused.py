@@ -20,7 +20,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.composite import Composite
 from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout, layout_of
-from dispatch.lazy.pending import raw_buffer, set_raw_buffer
+from dispatch.lazy.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.lazy.trie import Entry, Write, operands_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import KernelReplay, Scratch, announced
@@ -49,12 +49,22 @@ class FusedTrace:
         graph = builder.graph(end, live)
         with announced(graph):
             self.plan = Plan(graph, providers(), tf32=settings.allows_tf32())
-            self._replay = KernelReplay(self.plan, (), scratch)
+            self._scratch, self._layouts = scratch, [node.layout for node in self.plan.graph.results]
+            self._allocate()
         self._feeds = [feed.reads for feed in builder.capture.feeds.values()]
-        self._layouts = [node.layout for node in self.plan.graph.results]
+        self.last_run, self._released_after = next(_runs), -1
+        plans.add(self)
+
+    def _allocate(self) -> None:
+        self._replay: Any = KernelReplay(self.plan, (), self._scratch)
         self._buffers = [backend_for(layout.device).allocate(layout) for layout in self._layouts]
         self._owners: list[tuple[int, weakref.ref[Storage]]] = []  # of the buffers that the last run handed out
-        self.last_run = next(_runs)
+
+    def release(self) -> None:
+        """Give up its memory until the next run. Linking again is slow, so a loop that asks at each step is ignored."""
+        if self._released_after in (-1, self.last_run):
+            self._replay, self._buffers = None, []
+        self._released_after = self.last_run
 
     def fits(self, results: Sequence[Any], offsets: list[int]) -> bool:
         """Whether it stores every result that is alive, and reads at the right offsets."""
@@ -70,6 +80,8 @@ class FusedTrace:
         self, inputs: Sequence[Storage], results: Sequence[Any], numbers: Sequence[Any], offsets: Sequence[int]
     ) -> None:
         """Run, and fill each of `results` that is not None."""
+        if self._replay is None:
+            self._allocate()
         self.last_run, self._numbers[:], self._offsets[:] = next(_runs), numbers, offsets
         for position, reads in enumerate(self._feeds):
             self._replay.feed(position, [read() for read in reads])

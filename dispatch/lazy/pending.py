@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from dispatch.errors import KernelError
 from dispatch.tensor import Storage
 
 if TYPE_CHECKING:
+    from dispatch.lazy.fused import FusedTrace
     from dispatch.lazy.trace import Trace
 
 lock = threading.RLock()
@@ -22,6 +24,8 @@ lock = threading.RLock()
 
 traces: dict[Trace, None] = {}
 """Those with work that has not run."""
+
+plans: weakref.WeakSet[FusedTrace] = weakref.WeakSet()
 
 raw_buffer, set_raw_buffer = vars(Storage)["buffer"].__get__, vars(Storage)["buffer"].__set__
 
@@ -66,6 +70,13 @@ def settle_all() -> None:
         trace.flush()
 
 
+def settle_orphans() -> None:
+    """Run the work of the threads that have ended, which would otherwise keep its inputs alive for ever."""
+    for trace in list(traces):
+        if not trace.thread.is_alive():
+            trace.flush()
+
+
 class Loan:
     """Marks a storage as visible to another library, for as long as this object lives."""
 
@@ -82,6 +93,12 @@ class Loan:
     def __del__(self) -> None:
         if hasattr(self, "storage"):
             self.storage.loans -= 1
+
+
+def release_memory() -> None:
+    with lock:
+        for plan in list(plans):
+            plan.release()
 
 
 def _before_fork() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from typing import Any
 
@@ -23,6 +24,12 @@ class LazyReport:
         """The share of the operations that ran in a plan, from 0 to 1."""
         return self.fused_operations / max(self.fused_operations + self.unfused_operations, 1)
 
+    def snapshot(self) -> LazyReport:
+        """A copy that later work leaves alone."""
+        twin = LazyReport()
+        vars(twin).update((name, copy.copy(value)) for name, value in vars(self).items())
+        return twin
+
     def note_unfused(self, line: str, reason: str, flushes: int) -> None:
         self._waiting[line, reason] += flushes
 
@@ -36,7 +43,7 @@ class LazyReport:
     def obstacles(self) -> list[str]:
         """What keeps traces from recurring, or from being compiled. The most frequent come first."""
         novel = sorted(self._novel.items(), key=lambda item: -item[1][0])
-        found = [f"{line}: {n} new traces began, as {old} became {new}" for line, (n, old, new) in novel if n > 2]
+        found = [f"{line}: {n} new traces began, as {_change(old, new)}" for line, (n, old, new) in novel if n > 2]
         waiting = self._waiting.most_common(_ROWS)
         return found[:_ROWS] + [f"{line}: about {n} flushes were unfused: {reason}" for (line, reason), n in waiting]
 
@@ -50,6 +57,10 @@ class LazyReport:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def _change(old: Any, new: Any) -> str:
+    return f"{old} became {new}" if str(old) != str(new) else f"{new} took its operands from other places"
 
 
 reports = [LazyReport()]

@@ -15,6 +15,7 @@ point, such as Ctrl-C, leaves the operation either recorded or not.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -42,6 +43,7 @@ _INT64 = range(-(2**63), 2**63)
 _MOST_ENTRIES = 1 << 16
 _MOST_SKIPPED, _WEIGHT_AFTER_SKIPPING = 1 << 16, 4  # a program that never reads a value is still sampled
 _MOST_FRUITLESS = 4  # early flushes of a sample that show no sign of recurring
+_MANY_OPERANDS = 8
 _SMALL_COPY = 1 << 16  # bytes
 _REENTERED = (
     "a signal handler or a finalizer used tensors in the middle of a lazy operation; "
@@ -52,7 +54,9 @@ _new: Any = object.__new__
 
 class Trace:
     def __init__(self, device: Device) -> None:
+        pending.settle_orphans()
         self.device, self._defers_faults = device, backend_for(device).defers_faults
+        self.thread = threading.current_thread()
         self.root = self.position = Entry(None, None, 0)
         self.inputs: dict[Storage, int] = {}  # each with its reference
         self._written: list[Storage] = []
@@ -66,6 +70,7 @@ class Trace:
         self.stretches = 0
         self.skipping = False  # whether the rest of this stretch runs eagerly
         self._eager = 0  # primitives that were not recorded, and are in no report yet
+        self._skipped = 0  # primitives in the rest of this stretch
         self._weight = 0  # how many stretches this one stands for, if it is a sample
         self._fruitless = 0
         self._earlier_ends: deque[Entry] = deque(maxlen=8)  # of this stretch
@@ -76,7 +81,8 @@ class Trace:
         """The result of a primitive, or None if it is to run eagerly."""
         if self.skipping:
             self._eager += 1
-            if self._eager >= _MOST_SKIPPED:
+            self._skipped += 1
+            if self._skipped >= _MOST_SKIPPED:
                 self.cut()
                 self._weight = _WEIGHT_AFTER_SKIPPING
             return None
@@ -90,7 +96,7 @@ class Trace:
             else:
                 numbers.append(x)
         is_plain = operation.primitive in _ORDINARY and operation.result.dtype is not dtypes.int64
-        if is_plain or self._can_wait(operation, storages):
+        if (is_plain and len(storages) < _MANY_OPERANDS) or self._can_wait(operation, storages):
             with lock:
                 if entry := self._next(operation, operation):
                     results = self._append(entry, operation, storages, offsets, numbers, (operation.result,))
@@ -100,12 +106,16 @@ class Trace:
         return None
 
     def _can_wait(self, operation: P.Call, storages: list[Storage]) -> bool:
-        """Where a bad index raises at its operation, arithmetic on known indices runs at once, to spare a flush."""
+        """Where a bad index raises at its operation, arithmetic on known indices runs at once, to spare a flush.
+
+        So does stacking a batch of known samples, since which of them share a storage differs at each step.
+        """
         if operation.primitive in P.FAULTS:
             return self._defers_faults
         if operation.primitive not in _ORDINARY:
             return isinstance(operation.primitive, Formula)  # a user's kernel may check its accesses
-        return self._defers_faults or any(type(storage) is not Storage for storage in storages)
+        is_known = all(type(storage) is Storage for storage in storages)
+        return not is_known or (self._defers_faults and len(storages) < _MANY_OPERANDS)
 
     def write(self, target: DispatchTensor, source: DispatchTensor) -> bool:
         """Record a write, or return False if it is to run eagerly."""
@@ -198,10 +208,11 @@ class Trace:
                 elif type(storage) is Storage and not storage.loans:
                     inputs[storage] = ~len(inputs)
                     content.append(storage.layout)
-                elif (layout := self._enrol_unusual(operation, storage, len(content) - 1, offsets, written)) is None:
-                    self._rewind()
-                    return None
                 else:
+                    offsets = offsets.copy()  # the caller's go on describing its own storages
+                    if (layout := self._enrol_unusual(operation, storage, len(content) - 1, offsets, written)) is None:
+                        self._rewind()
+                        return None
                     content.append(layout)
             if content != entry.content and (entry := self._sibling(entry, content)) is None:  # type: ignore[assignment]
                 return None
@@ -283,7 +294,7 @@ class Trace:
                 self.flush()
         finally:
             self.stretches += 1
-            self.skipping, self._weight, self._fruitless = False, 0, 0
+            self.skipping, self._skipped, self._weight, self._fruitless = False, 0, 0, 0
             self._earlier_ends.clear()
             if self._eager:
                 self.report_eager()

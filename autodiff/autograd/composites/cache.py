@@ -24,12 +24,14 @@ Decompose = Callable[[Decomposition], tuple[list[Any], Any]]
 class Specialisation:
     """A composite, or None if the call's parts are to be run, and the `details` that its caller needs afterwards."""
 
-    __slots__ = ("__weakref__", "composite", "details", "stretch")
+    __slots__ = ("__weakref__", "composite", "details", "older", "stretch")
 
     def __init__(self, composite: Composite | None = None, details: Any = None, stretch: Any = None) -> None:
         self.composite, self.details, self.stretch = composite, details, stretch
+        self.older: list[Specialisation] = []  # for the same signature, such as an optimizer's with other flags
 
 
+_MOST_OLDER = 7
 _PARTS = Specialisation()
 _known: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)
 _first: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)  # by the signature without its constants
@@ -41,7 +43,9 @@ def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | N
     found = _known.get(signature)
     if found is None or (composite := found.composite) is None:
         return found
-    return found if not composite.is_conditional or composite.holds(given) else None
+    if not composite.is_conditional or composite.holds(given):
+        return found
+    return next((x for x in found.older if x.composite is not None and x.composite.holds(given)), None)
 
 
 def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompose: Decompose) -> Specialisation:
@@ -59,5 +63,6 @@ def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompo
     capture.given.clear()
     if signature[-1]:
         _first.add(signature[:-1], found)
-    _known.pop(signature, None)
+    if (latest := _known.pop(signature, None)) is not None:
+        found.older, latest.older = [latest, *latest.older][:_MOST_OLDER], []
     return _known.add(signature, found)

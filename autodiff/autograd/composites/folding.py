@@ -157,7 +157,7 @@ class Fold:
 
     def node(self, output: Output, layout: Layout) -> FoldedNode:
         node = _new(FoldedNode)
-        node.name, node.layout, node.order = self.template.name, layout, self._order_of(output.part)
+        node.name, node.layout, node.order = self.template.parts[output.part].name, layout, self._order_of(output.part)
         node.hooks = node.retained = None
         node.fold, node.output = self, output
         self.nodes.append(weakref.ref(node))

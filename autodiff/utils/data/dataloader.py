@@ -20,6 +20,7 @@ from autodiff.utils.data.sampler import (
     positive,
 )
 from autodiff.utils.data.workers import Workers
+from dispatch import execute
 from dispatch.errors import ArgumentError
 
 
@@ -39,8 +40,13 @@ class Reader:
             items = in_batches(self.dataset, self.batch_size, self.drop_last) if self.batch_size else self.dataset
             return (self.collate(item) for _, item in zip(requests, items))
         if self.batched:
-            return (self.collate(samples_at(self.dataset, indices)) for indices in requests)
+            return (self._batch(indices) for indices in requests)
         return (self.collate(self.dataset[index]) for index in requests)
+
+    def _batch(self, indices: Any) -> Any:
+        """Each sample may take its own random path, which would keep a lazy trace from ever recurring."""
+        with execute.laziness(False):
+            return self.collate(samples_at(self.dataset, indices))
 
 
 class DataLoader(Generic[Sample]):
