@@ -11,8 +11,10 @@ PROBE := $(PY) tests/opencl_probe.py
 # Intel's OpenCL driver, and the libraries that it needs but does not ask for.
 INTEL := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-rt intel-cmplr-lib-rt)
 OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
+VALUE_TESTS := tests/torch_parity $(addprefix tests/autodiff/,autograd functions kernels nn optim \
+	test_cases.py test_distributions.py test_mistakes.py)
 
-.PHONY: train test test-torch test-machines test-long lint opencl-driver
+.PHONY: train test test-torch test-lazy test-machines test-long lint opencl-driver
 
 train: $(VENV)/.base
 	$(PY) -m autodiff train $(ARGS)
@@ -25,6 +27,10 @@ test-long: opencl-driver
 
 test-torch: $(VENV)/.torch
 	$(PYTEST) tests/torch_parity $(ARGS)
+
+# Every trace is compiled, so only a share is run. One that fails to compile would pass unfused, with just a warning.
+test-lazy: $(VENV)/.torch opencl-driver
+	AUTODIFF_LAZY=always $(PYTEST) $(VALUE_TESTS) --one-in 6 -W "error:A lazy trace will run unfused" $(ARGS)
 
 test-machines: $(VENV)/.apart
 	$(PYTEST) tests/machines $(ARGS)

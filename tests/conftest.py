@@ -1,5 +1,6 @@
 """Fixtures that run a test on each device that works here."""
 
+import contextlib
 import os
 import zlib
 
@@ -46,3 +47,9 @@ def settings_at_their_defaults():
     ad.default_generator.manual_seed(0)
     yield
     ad.set_float32_matmul_precision("highest")
+
+
+@pytest.fixture(autouse=True)
+def eager_if_marked(request):
+    with ad.lazy(False) if request.node.get_closest_marker("eager") else contextlib.nullcontext():
+        yield

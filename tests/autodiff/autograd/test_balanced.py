@@ -45,6 +45,7 @@ def gpt_step(checkpointing):
         return memory()[1], [host(p.grad) for p in model.parameters()]
 
 
+@pytest.mark.eager
 def test_a_gpt_needs_a_quarter_less_memory_for_the_same_gradients():
     (light, found), (heavy, expected) = gpt_step("balanced"), gpt_step("none")
     assert light <= 0.75 * heavy, (light, heavy)

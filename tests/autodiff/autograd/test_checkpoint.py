@@ -74,6 +74,7 @@ def test_a_block_keeps_nothing_and_runs_once_for_each_backward():
         y.backward()
 
 
+@pytest.mark.eager
 def test_sequential_lowers_the_peak_and_leaves_no_cycle():
     def run(call):
         x = ad.ones(100_000, requires_grad=True)

@@ -159,6 +159,7 @@ def test_a_long_chain_runs_backward_and_is_freed_without_recursion(step):
     assert results == [1, None]
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("checkpointing", ["none", "balanced"])
 @pytest.mark.parametrize("run_backward", [False, True])
 def test_memory_is_flat_without_the_cycle_collector(checkpointing, run_backward):

@@ -28,6 +28,7 @@ def assert_same_bits(found, expected):
     np.testing.assert_array_equal(found.numpy(force=True), expected.numpy(force=True), strict=True)
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("dtype", [ad.float32, ad.float64], ids=str)
 @pytest.mark.parametrize(
     "shapes", [((), ()), ((0, 3), (3,)), ((5, 1), (7,)), ((70_001,), ()), ((301, 299), (1, 299)), ((299,), (301, 299))]
@@ -40,6 +41,7 @@ def test_it_is_one_operation_with_the_same_bits(device, dtype, shapes):
         assert_same_bits(found, everything.__wrapped__(a, b, c))
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("dtypes", [(ad.float16,) * 2, (ad.float32, ad.float64), (ad.int64,) * 2], ids=str)
 def test_other_dtypes_take_the_steps(dtypes):
     a, b = ((3 * ad.randn(9)).to(dtype) for dtype in dtypes)
@@ -61,6 +63,7 @@ def test_it_can_be_differentiated():
     assert ad.autograd.gradgradcheck(formula(lambda x: x * x.tanh()), (a,))
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop", "Adadelta"])
 def test_training_gives_the_bits_of_the_steps(device, name):
     def train():

@@ -40,6 +40,7 @@ def test_names_are_checked(restored):
         ad.fusion.register(ad.fusion.Provider)
 
 
+@pytest.mark.filterwarnings("ignore:A lazy trace will run unfused")  # the wrong provider spoils those too
 def test_a_replacement_must_fit_its_node(restored):
     class Wrong(ad.fusion.Provider):
         name = "wrong"
