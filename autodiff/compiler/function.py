@@ -129,7 +129,7 @@ class CompiledFunction:
 
     def _dry_run(self, args: Any, kwargs: Any, decomposes: bool) -> DryRun:
         if self._numpy_arguments != "arrays":
-            args, kwargs = structure.with_tensors((args, kwargs))
+            args, kwargs = structure.with_tensors((args, kwargs), {})
         execute.barrier()
         with execute.laziness(False), compiling(True):
             return DryRun(self.__wrapped__, args, kwargs, decomposes)
@@ -142,8 +142,7 @@ class CompiledFunction:
                 "numpy_arguments='tensors' to ad.compile to say that you mean this, or 'arrays' to leave them alone",
                 stacklevel=3,
             )
-        args, kwargs = structure.with_tensors((args, kwargs))
-        with arrays_as_tensors():
+        with structure.converted((args, kwargs)) as (args, kwargs), arrays_as_tensors():
             return self(*args, **kwargs)
 
     def _capture(self, signature: Any, args: Any, kwargs: Any) -> Any:
@@ -163,7 +162,7 @@ class CompiledFunction:
         self._latest = "lazy", obstacle or functools.partial(self._why_unmatched, signature)
         with _FreePlans(self._budget, obstacle is not None), execute.laziness(True), compiling(True):
             result = self.__wrapped__(*args, **kwargs)
-        release_spent(result)
+            release_spent(result)
         return _handed_out(result)
 
     # Bookkeeping
@@ -213,10 +212,11 @@ class compiling:
         self._answer = answer
 
     def __enter__(self) -> None:
-        self._outer, inside.is_compiling = inside.is_compiling, self._answer
+        self._outer, inside.is_compiling = (inside.is_compiling, mode.passes), self._answer
+        mode.passes = [] if self._answer else mode.passes
 
     def __exit__(self, *exception: object) -> None:
-        inside.is_compiling = self._outer
+        inside.is_compiling, mode.passes = self._outer
 
 
 class _FreePlans:

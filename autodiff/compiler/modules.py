@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from autodiff.compiler.function import CompiledFunction
 from autodiff.nn.modules.module import Module
 
 
+class _Unregistered:
+    """Keeps a model's own `__init_subclass__` from hearing of the subclass below."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
 def compiled_module(module: Module, numpy_arguments: str | None = None) -> Module:
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
     compiled = CompiledFunction(module, numpy_arguments)
 
-    class Compiled(type(module)):  # type: ignore[misc]
+    class Compiled(_Unregistered, type(module)):  # type: ignore[misc]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)
+
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            return type(module)(*args, **kwargs)  # `type(model)(...)` is another model
+
+        def __copy__(self) -> Module:
+            return compiled_module(copy.copy(module), numpy_arguments)
+
+        def __eq__(self, other: object) -> bool:
+            return other is self or module == other  # hooks are given the module, and may look it up
+
+        def __hash__(self) -> int:
+            return hash(module)
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
             return compiled(*args, **kwargs)

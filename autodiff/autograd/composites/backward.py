@@ -41,6 +41,8 @@ def backward(
         mode.has_compiled_graph = False
         with execute.laziness(True):
             return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
+    if mode.passes is not None:
+        tensors = _noted(tensors, mode.passes)
     if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace = active.traces[tensors.layout.device]
@@ -62,6 +64,8 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. Only `retain_grad` fills a `.grad`."""
+    if mode.passes is not None:
+        outputs = _noted(outputs, mode.passes)
     if active.lazy and active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
         outputs, inputs = engine.listed(outputs), engine.listed(inputs)
         grad_outputs = [None] * len(outputs) if grad_outputs is None else engine.listed(grad_outputs)
@@ -70,6 +74,12 @@ def grad(
             return found
     options = only_inputs, allow_unused, is_grads_batched, materialize_grads
     return engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, *options)
+
+
+def _noted(roots: Any, passes: list[Any]) -> Any:
+    listed = engine.listed(roots)
+    passes += [x.context.node for x in listed if isinstance(x, DispatchTensor) and x.context.enabled]
+    return roots if isinstance(roots, DispatchTensor) else listed
 
 
 def _accumulate_at_once(trace: Any, graph: Description, keep: bool) -> bool:

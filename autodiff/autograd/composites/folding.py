@@ -9,7 +9,7 @@ hooks or with `create_graph=True`, first unfolds it into exactly the graph of ea
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autodiff.autograd.graph import Node, RuleNode, Saved, next_order
@@ -240,16 +240,29 @@ class FoldedNode(RuleNode):
         return self
 
 
-def is_spent(root: Node) -> bool:
-    """Whether a backward pass from a node would meet values that an earlier one has freed. Nothing is unfolded."""
-    seen, unvisited = {root}, [root]
+def is_spent(root: Node, passes: list[Node]) -> bool:
+    """Whether every path from a node joins a backward pass from one of `passes`, and some value on one is freed."""
+    if not any(map(_is_freed, _upstream([root]))):
+        return False
+    if root in passes:
+        return True
+    passed = {node for node in _upstream(passes) if _parents(node)}
+    return all(map(_parents, _upstream([root], passed)))
+
+
+def _upstream(roots: list[Node], ends: Container[Node] = ()) -> Iterator[Node]:
+    """All that is reached without entering one of `ends`. Nothing is unfolded."""
+    seen, unvisited = set(roots), list(roots)
     for node in unvisited:
-        if isinstance(node, FoldedNode):
-            parents, is_freed = [node.fold.contexts[n].node for n in node.output.operands], node.fold.kept is None
-        else:
-            parents, is_freed = list(node.parents), isinstance(node, RuleNode) and node.rules is None
-        if is_freed:
-            return True
-        unvisited += (new := [parent for parent in parents if parent not in seen])
-        seen.update(new)
-    return False
+        if node not in ends:
+            yield node
+            unvisited += (new := [parent for parent in _parents(node) if parent not in seen])
+            seen.update(new)
+
+
+def _parents(node: Node) -> Sequence[Node]:
+    return [node.fold.contexts[n].node for n in node.output.operands] if isinstance(node, FoldedNode) else node.parents
+
+
+def _is_freed(node: Node) -> bool:
+    return node.fold.kept is None if isinstance(node, FoldedNode) else isinstance(node, RuleNode) and node.rules is None

@@ -79,8 +79,10 @@ class Guards:
         """The labels of all that is not as it was."""
         yield from (place.label for place, value in self._places if not same(place.read(), value))
         for extent, length in self._extents:
-            if len(extent.view) != length or not all(map(same, extent.view, extent.items or ())):
-                yield extent.label + ("" if extent.names is None else f".{min(extent.names ^ {*extent.view})}")
+            if extent.names is not None:
+                yield from (f"{extent.label}.{name}" for name in sorted(extent.names ^ {*extent.view}))
+            elif len(extent.view) != length or not all(map(same, extent.view, extent.items or ())):
+                yield extent.label
         yield from (label for label, tensor, facts in self._facts if _Facts.of(tensor) != facts)
 
     def hold(self) -> bool:
@@ -110,6 +112,8 @@ class Guards:
         for extent, length in self._extents:
             if extent.is_counted:
                 yield "len({}) == {}", extent.view, length
+            if extent.names:  # a new attribute comes last, even if another has gone to keep the count
+                yield "next(reversed({})) is {}", extent.view, next(reversed(extent.view))
             if extent.lookups is not None:
                 yield from (("{}[{}] is {}", *lookup) for lookup in extent.lookups)
             elif extent.items:

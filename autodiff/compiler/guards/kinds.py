@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import enum
 import functools
 import itertools
 import math
@@ -22,12 +21,12 @@ from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.graph.capture import OWN_CODE
 from dispatch.layout import Layout, Size
-from dispatch.primitives import FAULTS, Primitive, View
+from dispatch.primitives import Primitive, View
 
 IMMUTABLE = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), Size, Device, Layout}
 )
-_IMMUTABLE_BASES = (DType, np.number, np.bool_, np.dtype, enum.Enum, Primitive, View)
+_IMMUTABLE_BASES = (DType, np.number, np.bool_, np.dtype, Primitive, View)
 
 CONTAINERS = (tuple, frozenset, list, dict, set, deque, OrderedDict, defaultdict, types.SimpleNamespace)
 """The only classes written in C whose instances can be guarded. All of their state can be read from outside."""
@@ -74,9 +73,6 @@ _HARMLESS_SPECIAL_NAMES = frozenset(
     ]
 )
 _REFLECTIVE_NAMES = frozenset({"format", "format_map", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "mro"})
-
-FAULT_NAMES = frozenset(cls.__name__ for error, _ in FAULTS.values() for cls in error.__mro__[:-1])
-"""The classes that catch what a check of values raises. A plan raises that at its end, outside any `try`."""
 
 # The project's code that acts only through captured operations, or else gives the capture up.
 _REPLAYABLE = (

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ class Names(NamedTuple):
     attributes: frozenset[str]  # may be read, written or deleted as attributes
     methods: frozenset[str]  # are looked up only to be called
     imports: frozenset[str]
-    catches: bool  # whether it has an `except` clause that names a class
+    catches: bool  # whether it has an `except` or a `finally`
 
 
 def _uses(code: CodeType) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -37,8 +38,14 @@ def _kinds(body: str) -> set[tuple[int, int]]:
     return {kind for code in _probe(body) for name, kind in _uses(code) if name == "probe"}
 
 
-def _opcodes(*codes: CodeType) -> set[int]:
-    return {x.opcode for code in codes for x in dis.get_instructions(code)}
+def _handlers(*codes: CodeType) -> set[tuple[int, ...]]:
+    """The first two instructions of each place that an exception may jump to."""
+    found = set()
+    for code in codes:
+        bytecode: Any = dis.Bytecode(code)
+        for target in {entry.target for entry in bytecode.exception_entries}:
+            found.add(tuple(itertools.islice((x.opcode for x in bytecode if x.offset >= target), 2)))
+    return found
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -52,7 +59,8 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 _GLOBAL = _kinds("probe; probe(); (probe or 1)()")
 _ATTRIBUTE = _kinds("self.probe; self.probe = 1; del self.probe; super().probe")
 _METHOD = _kinds("self.probe(); super().probe()") - _ATTRIBUTE
-_CATCHING = _opcodes(*_probe("try: a\n  except b: c")) - _opcodes(*_probe("try: a\n  except: c if b else d"))
+_OF_WITH = _handlers(*_probe("with a: b"))
+_CATCHING = {first for first, _ in _handlers(*_probe("try: a\n  except: b")) - _OF_WITH}
 
 
 def _strings(constants: Any) -> Iterator[str]:
@@ -72,5 +80,5 @@ def names_in(code: CodeType) -> Names:
         return frozenset(name for name, kind in uses if kind in kinds)
 
     attributes = used_as(_ATTRIBUTE).union(unknown, _strings(code.co_consts))
-    catches = bool(_CATCHING) and _opcodes(code) >= _CATCHING
+    catches = any(first in _CATCHING for first, *_ in _handlers(code) - _OF_WITH)
     return Names(used_as(_GLOBAL) | unknown, attributes, used_as(_METHOD), frozenset(unknown), catches)

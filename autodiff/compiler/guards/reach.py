@@ -11,7 +11,9 @@ Meeting one, or any object of a kind that is not listed here, is an *obstacle*, 
 
 from __future__ import annotations
 
+import enum
 import functools
+import itertools
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable
@@ -34,6 +36,7 @@ from autodiff.compiler.guards import kinds, places
 from autodiff.compiler.guards.check import MISSING, Guards, Place
 from autodiff.compiler.guards.names import names_in, nested
 from autodiff.functions import arguments
+from autodiff.nn import functional
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -87,14 +90,16 @@ class Reach:
         self._holders: dict[int, list[tuple[_Scope, str]]] = defaultdict(list)  # the classes that define such code
         self._variables: set[tuple[int, str]] = set()
         self._line = ""
+        self.handler: str | None = None  # a line of code that has run, and that may handle an exception
 
     def start(self, roots: Iterable[tuple[str, Any]]) -> None:
         providers.providers()  # which registers the built-in ones
         for module, names in _SETTINGS.items():
             for name in names.split():
                 self.guards.add_place(places.entry(f"the setting {name.strip('_')}", vars(module), name))
-        self._unvisited += roots
+        self._unvisited += (roots := [*roots, ("Tensor", Tensor)])
         self._search()
+        self.objects.update((id(x), x) for _, x in roots)  # a signature may name even a constant by its id
 
     # Code
 
@@ -125,6 +130,11 @@ class Reach:
             self._obstacle(f"it calls {code.co_qualname}, which a replay would leave out")
         elif kinds.reads_layers(code.co_filename):
             self._spell(self._layer_names, code.co_names)
+            if "param_groups" in code.co_names and code.co_qualname.partition(".<")[0] not in _UPDATES:
+                self._spell(self._attributes, ["param_groups"])
+            if frame.f_globals.get("F") is functional:  # which users patch
+                for name in sorted(vars(functional).keys() & code.co_names):
+                    self._guard(places.entry(f"F.{name}", vars(functional), name))
 
     def _enter_users(self, frame: FrameType) -> None:
         code, names = frame.f_code, names_in(frame.f_code)
@@ -132,11 +142,11 @@ class Reach:
         self._defined.update(map(id, nested(code)))
         for name in sorted(filter(kinds.is_reflective, names.attributes | names.methods)):
             self._obstacle(f"it uses .{name}, which can read attributes that it does not name")
-        if names.catches and not kinds.FAULT_NAMES.isdisjoint(code.co_names):
-            self._obstacle("it may catch an error that depends on values, such as a bad index; catch that outside")
+        if names.catches or code.co_name == "__exit__":
+            self.handler = self._line
         self._globals(code, frame.f_globals, frame.f_builtins)
-        for name in sorted(names.imports):  # `import a.b` gives `a`
-            self._unvisited += [(x, sys.modules[x]) for x in {name, name.partition(".")[0]} if x in sys.modules]
+        for name in _importable(names.imports, frame.f_globals.get("__package__")):
+            self._guard(places.entry(name, sys.modules, name))
         self._spell(self._attributes, names.attributes)
         self._spell(self._methods, names.methods)
 
@@ -210,6 +220,9 @@ class Reach:
             self._class(label, value)
         elif issubclass(kind, Tensor):
             self._tensor(label, value)
+        elif issubclass(kind, enum.Enum):
+            self._attribute(self._scope(label, value, is_ours=False), "_value_")
+            self._unvisited.append((label, kind))
         elif kind not in _FIELDS:
             self._instance(label, value)
 
@@ -225,7 +238,7 @@ class Reach:
 
     def _class(self, label: str, cls: type) -> None:
         if kinds.is_own_module(cls.__module__) and not issubclass(cls, Module | Optimizer):
-            return
+            return self._own_class(cls)
         if not kinds.is_written_in_python(cls):
             return self._unknown(label, f"the class {cls.__name__}")
         if "__getattribute__" in vars(cls):
@@ -241,11 +254,20 @@ class Reach:
                     self._holders[id(function.__code__)].append((scope, name))
                     self._unvisited.append((label, function))
 
+    def _own_class(self, cls: type) -> None:
+        """Its code is trusted, but users may patch it, or flip a switch that it keeps."""
+        scope = self._scope(cls.__name__, cls, is_ours=False)
+        self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
+        for name in [name for name, value in vars(cls).items() if type(value) is bool]:
+            self._attribute(scope, name)
+
     def _instance(self, label: str, value: Any) -> None:
         kind = type(value)
         if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
             self._unvisited += [(label, getattr(value, name)) for name in names]
+            if hasattr(value, "__wrapped__"):  # users treat it as their function
+                self._scope(label, value, is_ours=False)
             return
         if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
             is_function = callable(value) and hasattr(value, "__name__")
@@ -274,8 +296,8 @@ class Reach:
 
     def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
         self._scopes.append(scope := _Scope(label, owner, is_ours))
-        if not isinstance(owner, ModuleType | FunctionType | Tensor):
-            for place in places.identity(label, owner):
+        if not isinstance(owner, ModuleType):
+            for place in () if isinstance(owner, FunctionType | Tensor) else places.identity(label, owner):
                 self.guards.add_place(place)
             if hasattr(owner, "__dict__"):
                 self.guards.add_extent(places.attribute_count(label, owner))
@@ -286,11 +308,8 @@ class Reach:
         """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
-        is_counted = not isinstance(owner, ModuleType | FunctionType | Tensor)
         present = names & (members.keys() | places.slots(owner))
-        for name in sorted(
-            present if is_counted else present | (names & self._attributes if _is_users(owner) else set())
-        ):
+        for name in sorted(present | (names & self._attributes if _is_users(owner) else set())):
             if self._may_be_read(scope, name, members.get(name, MISSING)):
                 self._attribute(scope, name)
 
@@ -309,13 +328,7 @@ class Reach:
         if isinstance(owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:
             return self._optimizer(scope)
         scope.guarded.add(name)
-        place = places.attribute(label, owner, name)
-        if isinstance(owner, ModuleType) and kinds.is_own_module(owner.__name__):
-            value = self.guards.add_place(place)  # anything in it but the default generator is code or a constant
-            is_code = callable(value) or isinstance(value, ModuleType)
-            self._unvisited += [(label, value)] * (is_code or not kinds.is_own_module(type(value).__module__))
-        else:
-            self._guard(place)
+        self._guard(places.attribute(label, owner, name))
 
     def _optimizer(self, scope: _Scope) -> None:
         """The project reads settings as run-time numbers, so that a schedule changes no guard."""
@@ -340,6 +353,16 @@ class Reach:
 
 _OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
 
+# The project's code that takes only parameters and run-time numbers from an optimizer's groups.
+_UPDATES = ("Optimizer._params", "BuiltInOptimizer.step", "BuiltInOptimizer._state_replaced")
+
+
+def _importable(names: Iterable[str], package: str | None) -> list[str]:
+    """The modules that these names may stand for in an import, absolute or relative. `import a.b` gives `a`."""
+    parents = list(itertools.accumulate(package.split("."), "{}.{}".format)) if package else []
+    found = {x for name in names for x in (name, name.partition(".")[0], *(f"{parent}.{name}" for parent in parents))}
+    return sorted(found.union(parents) if found else ())
+
 
 def _owner(cls: type, name: str) -> str:
     return next(base.__module__ for base in cls.__mro__ if name in vars(base))
@@ -347,7 +370,7 @@ def _owner(cls: type, name: str) -> str:
 
 def _is_users(owner: Any) -> bool:
     """Whether code may ask it for an attribute that is absent now, and that someone will add."""
-    return isinstance(owner, ModuleType) and not kinds.is_own_module(owner.__name__) and hasattr(owner, "__file__")
+    return isinstance(owner, ModuleType) and not kinds.is_own_module(owner.__name__)
 
 
 def _functions_in(member: Any) -> list[FunctionType]:
@@ -360,6 +383,15 @@ def _always_read(value: Any) -> list[str]:
     if isinstance(value, SimpleNamespace):
         return list(vars(value))
     if isinstance(value, Module):
+        cls: Any = type(value)
+        public = [name for name in vars(value) if not name.startswith("_")] if _computes_names(cls) else []
         weights = [name for name in vars(value) if name.startswith(("weight", "bias"))]
-        return [*value._parameters, *value._buffers, *value._modules, *weights]
+        return [*value._parameters, *value._buffers, *value._modules, *weights, *public]
     return []
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _computes_names(cls: type) -> bool:
+    own = [base for base in cls.__mro__ if kinds.is_own_module(base.__module__) and base is not Module]
+    functions = [function for base in own for member in vars(base).values() for function in _functions_in(member)]
+    return any({"getattr", "vars"} & {*code.co_names} for function in functions for code in nested(function.__code__))

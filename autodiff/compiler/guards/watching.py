@@ -21,6 +21,8 @@ def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bo
             try:
                 reach.enter(frame)
             except Exception as error:  # which must not pass for the function's own
+                if is_over():
+                    raise  # an obstacle has run the function's work so far, and that failed
                 meet(f"looking for what it can reach failed with {error!r}")
 
     hooks: Any = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))

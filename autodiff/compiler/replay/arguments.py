@@ -30,7 +30,7 @@ class Arguments:
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
-        self.containers: list[Any] = []  # described by their contents
+        self.containers: dict[int, Any] = {}  # by their ids; they are described by their contents
         self.objects: list[Any] = []  # described by their ids, so whoever keeps a signature keeps these too
         self.has_arrays = False
 
@@ -65,16 +65,19 @@ class Arguments:
         kind = type(value)
         if kind in _BY_VALUE:
             return kind, value
-        if kind in (float, range) or isinstance(value, np.number | np.bool_):
+        if kind in (float, complex, range) or isinstance(value, np.number | np.bool_):
             return kind, repr(value)  # as text, so that NaN is NaN and 0.0 is not -0.0
+        if kind is not tuple and id(value) in self.containers:
+            return "again", kind, list(self.containers).index(id(value))
         if kind is tuple or kind is list:
-            self.containers.append(value)
+            if value or kind is list:  # there is only one empty tuple
+                self.containers[id(value)] = value
             return kind, *self.describe(value)
         if (children := _contents(value)) is not None:
-            self.containers.append(value)
+            self.containers[id(value)] = value
             self.objects += [kind] * (kind is not dict)  # for what its class defines
             return kind, self.describe(children), *self.describe(children.values())
-        self.has_arrays = self.has_arrays or any(map(structure.is_array, structure.leaves(value)))
+        self.has_arrays = self.has_arrays or any(map(structure.is_array, structure.leaves(value, finite=True)))
         self.objects.append(value)
         if kind is MethodType:  # a new one is made each time that it is looked up
             return object, id(value.__self__), id(value.__func__)

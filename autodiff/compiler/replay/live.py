@@ -13,14 +13,17 @@ from typing import Any
 from autodiff.autograd import grads
 from autodiff.compiler.replay.arguments import Span
 from autodiff.tensor_class import Tensor
-from dispatch import execute
-from dispatch.errors import KernelError
-from dispatch.graph.capture import Capture
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.errors import AutodiffError, KernelError
+from dispatch.graph.capture import Capture, Feed
+from dispatch.graph.evaluate import evaluate
 from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout
 from dispatch.lazy.pending import LostStorage, PendingStorage, set_raw_buffer
 from dispatch.plan.binding import Bindings, Bound
 from dispatch.plan.passing import buffer_of, write_back
+from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 
@@ -41,6 +44,7 @@ class LiveCapture(Capture):
         self.obstacle: str | None = None
         self.fed: dict[Callable[[], Any], Any] = {}  # each run-time number, as it was when its operation was called
         self.journal = grads.Journal(self._found_grad)
+        self._known: dict[Node, Any] = {}  # the buffers that checks have needed
         self._thread, self._has_run = threading.get_ident(), threading.Event()
 
     def new_storage(self, layout: Layout) -> Storage:
@@ -50,6 +54,40 @@ class LiveCapture(Capture):
 
     def use(self, tensor: DispatchTensor) -> Use:
         return Use(self.contents(tensor.storage), tensor.offset - self._starts.get(tensor.storage, 0))
+
+    def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
+        result = super().record(call, operands)
+        if call.primitive in P.FAULTS and not backend_for(call.result.device).defers_faults:
+            self._check_now()
+        return result
+
+    def _check_now(self) -> None:
+        """Eager mode would raise here, before any more Python runs, so what the check needs is worked out early."""
+        try:
+            with execute.capturing(None):
+                evaluate(self.nodes[-1], self._known, self._input)
+        except AutodiffError:
+            self.nodes.pop()
+            self.refuse("a check of values has failed")
+            raise
+
+    def _input(self, node: Node) -> Any:
+        if node.source is Source.CONSTANT:
+            return backend_for(node.layout.device).upload(node.data)
+        if node.source is Source.FEED:
+            for draws in self.draws.values():
+                draws.key = draws.advance(0)
+            return self._uploaded(self.feeds[node.layout.dtype, node.layout.device])
+        if node.source is Source.ARGUMENT:
+            return next(buffer_of(x)[1] for x in self._given if self.arguments[x.storage] is node)
+        return next(storage.buffer for storage, held in self.state.items() if held is node)
+
+    def _numbers(self, feed: Feed) -> list[Any]:
+        return [self.fed[read] if read in self.fed else read() for read in feed.reads]
+
+    def _uploaded(self, feed: Feed) -> Any:
+        layout = feed.storage.layout
+        return backend_for(layout.device).upload(dtypes.array_of(self._numbers(feed), layout.dtype))
 
     def feed(self, read: Callable[[], Any], layout: Layout) -> Any:
         if not isinstance(read, self.Key):
@@ -69,6 +107,9 @@ class LiveCapture(Capture):
         if not self.is_over:
             self.obstacle = obstacle
             self.run()
+            for feed in self.feeds.values():  # the rest of the call may hold some of their numbers
+                set_raw_buffer(feed.storage, self._uploaded(feed))
+                feed.storage.layout, feed.storage.__class__ = self.values[feed.storage].layout, Storage
             execute.active.lazy = True
 
     def flush(self) -> None:
@@ -100,9 +141,9 @@ class LiveCapture(Capture):
             self._fill(bound, [*results, *gradients])
             return bound
         finally:
-            for storage in self.waiting():
+            for storage in [x for x in list(self.values) if type(x) is PendingStorage]:
                 storage.__class__ = LostStorage
-            self._given, self._starts = [], {}
+            self._given, self._starts, self._known = [], {}, {}
             self._has_run.set()
 
     def _fill(self, bound: Bound, storages: list[Storage]) -> None:
@@ -117,8 +158,7 @@ class LiveCapture(Capture):
         passed = [buffer_of(x) for x in self._given]
         for draws in self.draws.values():
             draws.key = draws.advance(draws.blocks)
-        numbers = [[self.fed[x] if x in self.fed else x() for x in feed.reads] for feed in self.feeds.values()]
-        bound.feed(numbers)
+        bound.feed(list(map(self._numbers, self.feeds.values())))
         try:
             results = bound.replay(buffers := [buffer for _, buffer in passed])
         except KernelError as error:

@@ -27,6 +27,7 @@ from dispatch import execute
 from dispatch.layout import Layout
 from dispatch.lazy.pending import PendingStorage
 from dispatch.plan.binding import Bindings
+from dispatch.primitives import FAULTS
 from dispatch.registry import backend_for
 from dispatch.tensor import DISABLED, Storage, fills_storage, new_tensor, shown_by, wrap
 
@@ -50,7 +51,7 @@ def roots_of(function: Any, arguments: Arguments) -> list[tuple[str, Any]]:
 def release_spent(result: Any) -> None:
     """A result whose graph the call's own backward pass has freed, such as a step's loss, comes back disabled."""
     for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
-        if type(x) is Tensor and (node := x.context.node) is not None and is_spent(node):
+        if type(x) is Tensor and (node := x.context.node) is not None and is_spent(node, mode.passes or []):
             x.context, x.origin = DISABLED, None
 
 
@@ -111,7 +112,7 @@ class Recording:
     def _change(self, modes: tuple[bool, bool]) -> str | None:
         """What the call has left otherwise than it found it, apart from tensors' values and gradients."""
         capture, (now, signature) = self._capture, self._described()
-        if signature != self._signature or not all(map(is_, now.tensors, self._arguments.tensors)):
+        if signature != self._signature or not all(map(is_, _mutable(now), _mutable(self._arguments))):
             return "an argument"
         if modes != (mode.enabled, mode.inference):
             return "grad mode"
@@ -141,7 +142,7 @@ class Recording:
             return lambda given, results: given[n]
         if id(value) in self._reach.objects or kinds.is_constant(value):
             return lambda given, results: value
-        if type(value) is not tuple and (id(value) in self._returned or _among(value, self._arguments.containers)):
+        if type(value) is not tuple and (id(value) in self._returned or id(value) in self._arguments.containers):
             raise _NotReplayable(f"it returns a {type(value).__name__} twice, or one that it was given; return a copy")
         self._returned.add(id(value))
         if type(value) is Tensor:
@@ -182,11 +183,13 @@ class Recording:
         capture, reached = self._capture, self._reach.objects
         found = {x: grad for x, grad in capture.journal.found.items() if id(x) in reached}
         known = {x.storage for x in (*self._reach.guards.tensors, *found.values()) if x is not None}
+        if self._reach.handler and any(node.call and node.call.primitive in FAULTS for node in capture.nodes):
+            return f"{self._reach.handler}: it may handle the error of a bad index or divisor; handle that outside"
         if not known.issuperset(capture.state) or any(
             grad is not None and grad.requires_grad for grad in found.values()
         ):
             return "it uses a tensor that cannot be guarded, such as the state of an optimizer that it makes"
-        if any(id(container) in reached for container in self._arguments.containers if container != ()):
+        if not reached.keys().isdisjoint(self._arguments.containers):
             return "it is given a container that it can also reach in another way"
         owners = [advance.__self__ for advance in capture.draws]
         if not all(x is default_generator or id(x) in reached for x in owners):
@@ -197,6 +200,10 @@ class Recording:
         if len(capture.waiting()) > len(self._outputs) + len(kept):
             return "a tensor that it makes is kept somewhere that cannot be guarded"
         return None
+
+
+def _mutable(arguments: Arguments) -> list[Any]:
+    return [*arguments.tensors, *(x for x in arguments.containers.values() if type(x) is not tuple)]
 
 
 def _result_maker(position: int, whole: Layout, layout: Layout, offset: int) -> Maker:

@@ -68,7 +68,7 @@ class Specialisation:
             storage = arguments.tensors[self._spans[n].first].storage
             if storage.loans or storage.refusal:
                 return False
-        return not arguments.containers or not any(id(x) in self._reached for x in arguments.containers if x != ())
+        return not arguments.containers or self._reached.keys().isdisjoint(arguments.containers)
 
     def _finds_its_gradients(self) -> bool:
         for tensor, found in self._found:

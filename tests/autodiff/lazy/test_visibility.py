@@ -45,7 +45,7 @@ def test_a_pending_tensor_has_its_real_facts(device):
         (ad.IndexingError, lambda x: F.cross_entropy(x, ad.tensor([0, 3]))),
         (ad.IndexingError, lambda x: F.cross_entropy(x, x.argmax(1) + 3)),
         (ad.DivisionByZeroError, lambda x: ad.tensor([1]) // (x * 0).long()),
-        (ad.OutOfMemoryError, lambda x: x.new_ones(2**44)),
+        (ad.OutOfMemoryError, lambda x: x.new_ones(2**48)),
     ],
 )
 def test_an_error_is_raised_at_its_line_and_loses_nothing(error, mistake):
