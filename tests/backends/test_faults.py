@@ -138,23 +138,42 @@ def test_an_absurd_shape_is_refused_at_once(device):
     assert x.item() == 1
 
 
-@pytest.mark.parametrize("when", ["capture", "build"])
+@pytest.mark.parametrize("when", ["capture", "backward", "build"])
 def test_ctrl_c_while_compiling(device, when, monkeypatch):
+    """It leaves what an eager step would, stopped at the same line. A build comes after the step's last."""
+
     def interrupt(*args):
+        monkeypatch.undo()
         signal.raise_signal(signal.SIGINT)
 
-    job = Job(ad.compile, device=device)
-    before, handler = snapshot(job.state()), signal.signal(signal.SIGINT, signal.default_int_handler)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(building.Library, "functions", interrupt)
-        hook = job.model[2].weight.register_hook(interrupt if when == "capture" else lambda grad: None)
-        job.step(*batch(device=device))
-    signal.signal(signal.SIGINT, handler)
-    hook.remove()
-    assert_close(snapshot(job.state()), before)
-    assert ad.is_grad_enabled() and ad.ones(1).kind == "cpu" and sys.getprofile() is None
-    first, *_, last = [job.step(*batch(device=device)).item() for _ in range(4)]
-    assert last < first
+    def stop(*args):
+        raise KeyboardInterrupt  # a call to `signal` would itself end the capture
+
+    def stopped(compile, device):
+        ad.manual_seed(0)
+        job, data = Job(compile, ad.nn.BatchNorm1d(4), device=device), batch(device=device)
+        last = job.model[3]
+        if when != "build":
+            hook = last.register_forward_hook(stop) if when == "capture" else last.weight.register_hook(interrupt)
+            with hook, pytest.raises(KeyboardInterrupt):
+                job.step(*data)
+        elif compile is ad.compile:
+            monkeypatch.setattr(building.Library, "functions", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                job.step(*data)
+        else:
+            job.step(*data)
+        assert ad.is_grad_enabled() and not ad.compiler.is_compiling() and ad.ones(1).kind == "cpu"
+        return job, snapshot(job.state()) + snapshot(list(job.run()))
+
+    hooks, handler = (sys.gettrace(), sys.getprofile()), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        job, found = stopped(ad.compile, device)
+        assert_close(found, stopped(lambda f: f, "cpu")[1])
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert (sys.gettrace(), sys.getprofile()) == hooks
+    assert "is replayed" in job.step.explain()
 
 
 def test_ctrl_c_while_training(device):

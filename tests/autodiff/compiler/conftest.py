@@ -4,6 +4,7 @@ import pytest
 
 from autodiff.compiler.replay import recording
 from backends.cpu import CpuBackend
+from dispatch.plan.plan import Plan
 
 
 @pytest.fixture(autouse=True)
@@ -14,18 +15,17 @@ def no_kernels(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def stays_compiled(request, monkeypatch):
-    """Falling back to eager mode would hide a missing guard."""
+def stays_fused(monkeypatch):
+    """Falling back to primitives would hide a kernel that does not build."""
     monkeypatch.delenv("AUTODIFF_COMPILE", raising=False)
     with warnings.catch_warnings():
-        if not request.node.get_closest_marker("filterwarnings"):
-            warnings.filterwarnings("error", ".*(running eagerly|run unfused)")
+        warnings.filterwarnings("error", ".*run unfused")
         yield
 
 
 @pytest.fixture
 def captures(monkeypatch):
-    """Grows by one for each capture. A new variant takes two: one to record it and one to confirm it."""
+    """Grows by one for each capture, whether or not it can then be replayed."""
     made, record = [], recording.Recording.__init__
 
     def counted(self, *arguments):
@@ -33,4 +33,18 @@ def captures(monkeypatch):
         record(self, *arguments)
 
     monkeypatch.setattr(recording.Recording, "__init__", counted)
+    return made
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Each plan that is made for generated kernels, by a capture or by lazy mode."""
+    made, plan = [], Plan.__init__
+
+    def counted(self, *arguments, **options):
+        plan(self, *arguments, **options)
+        if options.get("generate", True):
+            made.append(self)
+
+    monkeypatch.setattr(Plan, "__init__", counted)
     return made

@@ -2,13 +2,12 @@
 
 import collections
 import types
-import warnings
 
 import numpy as np
 import pytest
 
 import autodiff as ad
-from tests.autodiff.compiler.twins import compare, snapshot
+from tests.autodiff.compiler.twins import as_eager, assert_lazy, assert_replayed, settle
 
 
 def halving(weight):
@@ -19,24 +18,21 @@ def halving(weight):
     return halve
 
 
-def test_setting_data_stays_compiled_and_spares_whoever_holds_the_old_values():
+def test_setting_data_spares_whoever_holds_the_old_values():
     weight = ad.nn.Parameter(ad.full((2,), 64.0))
     halve = halving(weight)
-    with warnings.catch_warnings(action="error"):
-        for _ in range(4):
-            halve()
-    before = weight.detach()
-    with pytest.warns(UserWarning, match="old .data"):
+    for _ in range(4):
         halve()
-    halve()
+    before = weight.detach()
+    halve(), halve()
     assert (before.tolist(), weight.tolist()) == ([4, 4], [1, 1])
+    assert_lazy(halve, "it changes weight")
 
 
 def test_setting_data_spares_a_parameter_that_it_was_copied_from():
     online, target = ad.nn.Parameter(ad.ones(2)), ad.nn.Parameter(ad.zeros(2))
     target.data = online.data
-    with pytest.warns(UserWarning, match="old .data"):
-        halving(target)()
+    halving(target)()
     assert (online.tolist(), target.tolist()) == ([1, 1], [0.5, 0.5])
 
 
@@ -60,9 +56,10 @@ def test_a_deque_of_tensors_is_read_afresh():
     for n in range(2, 6):
         frames.append(ad.tensor(float(n)))
         assert total().item() == 2 * n - 1
+        assert_replayed(total)
 
 
-def test_counting_in_an_array_or_a_list_is_refused():
+def test_counting_in_an_array_or_a_list_goes_on():
     count, seen = np.zeros(1), []
 
     def in_array(x):
@@ -74,39 +71,40 @@ def test_counting_in_an_array_or_a_list_is_refused():
         return x * 2 if len(seen) > 4 else x
 
     for function, name in ((in_array, "count"), (in_list, "seen")):
-        with pytest.raises(ad.CaptureError, match=rf"test_aliases.py:\d+: .*changes and reads {name}"):
-            ad.compile(function)(ad.ones(()))
+        step = ad.compile(function)
+        assert [step(ad.ones(())).item() for _ in range(12)] == [1] * 4 + [2] * 8
+        assert_lazy(step, name)
+    assert count[0] == len(seen) == 12
 
 
-def test_a_write_through_from_numpy_is_refused():
+@as_eager
+def test_a_write_through_from_numpy(compile):
     total = np.zeros(2, np.float32)
-    with pytest.raises(ad.ArgumentError, match="cannot write to a NumPy array"):
-        ad.compile(lambda x: ad.from_numpy(total).add_(x))(ad.ones(2))
+    add = compile(lambda x: ad.from_numpy(total).add_(x))
+    for _ in range(4):
+        add(ad.ones(2))
+        yield total.tolist()
 
 
 @pytest.mark.parametrize(
-    ("function", "expected"),
-    [
-        (lambda x: x.contiguous().add_(1), 0),
-        (lambda x: x.reshape(-1).add_(1), 0),
-        (lambda x: x.t().reshape(-1).add_(1), 6),
-    ],
+    ("view", "expected"),
+    [(lambda x: x.contiguous(), 0), (lambda x: x.reshape(-1), 0), (lambda x: x.t().reshape(-1), 6)],
 )
-def test_strides_decide_whether_a_write_reaches_an_argument(function, expected):
-    whole, compiled = ad.zeros(2, 3), ad.compile(function)
-    for _ in range(3):
-        compiled(ad.zeros(3, 2))
-    with pytest.warns(UserWarning, match="may share memory"):
+def test_strides_decide_whether_a_write_reaches_an_argument(view, expected):
+    whole, compiled = ad.zeros(2, 3), ad.compile(lambda x: view(x).add_(1).sum())
+    list(settle(compiled, ad.zeros(3, 2)))
+    for calls in (1, 2, 3):
         compiled(whole.t())
-    assert whole.sum() == expected
+        assert whole.sum() == expected * calls
+    assert_replayed(compiled)
 
 
-def test_a_view_of_an_argument_writes_through_or_refuses(device):
+def test_a_view_of_an_argument_writes_through(device):
     whole, first_row = ad.ones(3, 2, device=device), ad.compile(lambda x: x[0])
     first_row(whole[1:]).zero_()
     assert whole.tolist() == [[1, 1], [0, 0], [1, 1]]
-    with pytest.raises(ad.ArgumentError, match="a write would be lost"):
-        first_row(whole.t()).zero_()
+    first_row(whole.t()).zero_()
+    assert whole.tolist() == [[0, 1], [0, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("holder", ["attribute", "item"])
@@ -123,12 +121,13 @@ def test_a_count_in_a_tensor_follows_a_new_tensor(holder):
     tick = ad.compile(by_attribute if holder == "attribute" else by_item)
     for _ in range(4):
         tick()
+    assert_replayed(tick)
     old, state.count = state.count, ad.zeros(())
     tick()
     assert (old.item(), state.count.item()) == (4, 1)
 
 
-def test_getattr_is_guarded_however_it_is_spelled():
+def test_getattr_is_followed_however_it_is_spelled():
     config = types.SimpleNamespace(scale=1.0, w0=1.0)
     configs, number = {"train": config}, 0
     functions = [
@@ -149,14 +148,14 @@ def test_a_backward_that_would_fail_eagerly_still_does():
         (spoiled.sum() + weight.sum()).backward()
 
 
-def test_a_call_that_runs_eagerly_takes_arrays_and_changes_its_own_list():
+def test_a_lazy_call_takes_arrays_and_changes_its_own_list():
     def function(array, log):
         log.append(1)
         return ad.from_numpy(array) * 2
 
-    with pytest.warns(UserWarning, match="running eagerly"):
-        assert ad.compile(function)(np.ones(2), log := []).tolist() == [2, 2]
-    assert log == [1]
+    step, log = ad.compile(function, numpy_arguments="tensors"), []
+    assert [step(np.ones(2), log).tolist() for _ in range(12)] == [[2, 2]] * 12
+    assert log == [1] * 12
 
 
 def share_a_parameter(p, q, x):
@@ -196,24 +195,14 @@ def share_a_temporary(p, q, x):
     temporary.add_(1)
 
 
-@pytest.mark.parametrize(
-    ("change", "compiles"),
-    [
-        *((change, False) for change in (share_a_parameter, share_the_argument, share_with_each_other, swap)),
-        *((change, False) for change in (share_the_result, share_a_gradient)),
-        *((change, True) for change in (share_for_a_while, share_a_temporary)),
-    ],
-)
-def test_setting_data_shares_memory(change, compiles):
-    def program(compile):
-        p, q, step = ad.nn.Parameter(ad.zeros(2)), ad.nn.Parameter(ad.ones(2)), compile(change)
-        for n in range(5):
-            result = step(p, q, x := ad.full((2,), float(n)))
-            p.data.add_(100)
-            yield snapshot([p, q, q.grad, x, result])
+SHARING = [share_a_parameter, share_the_argument, share_with_each_other, share_the_result, share_a_gradient]
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        compare(program)
-    assert [str(warning.message).partition("since ")[2][:15] for warning in caught] == ["it sets a .data"] * (
-        not compiles
-    )
+
+@pytest.mark.parametrize("change", [*SHARING, swap, share_for_a_while, share_a_temporary])
+@as_eager
+def test_setting_data_shares_memory(compile, change):
+    p, q, step = ad.nn.Parameter(ad.zeros(2)), ad.nn.Parameter(ad.ones(2)), compile(change)
+    for n in range(12):
+        result = step(p, q, x := ad.full((2,), float(n)))
+        p.data.add_(100)
+        yield p, q, q.grad, x, result

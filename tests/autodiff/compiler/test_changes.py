@@ -4,7 +4,6 @@ import argparse
 import collections
 import copy
 import dataclasses
-import functools
 import sys
 import threading
 import types
@@ -14,7 +13,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
-from tests.autodiff.compiler.twins import Job, as_eager, batch, repeat
+from tests.autodiff.compiler.twins import Job, as_eager, assert_lazy, batch, repeat, settle
 
 X = ad.arange(3.0)
 WEIGHT = 1.0
@@ -71,7 +70,7 @@ CHANGES = {
 @as_eager
 def test_a_change_to_a_model_or_its_optimizer(compile, change):
     job = Job(compile, nn.Dropout(0.3), nn.BatchNorm1d(4))
-    yield from job.run()
+    yield from job.settle()
     CHANGES[change](job)
     yield from job.run()
 
@@ -79,7 +78,7 @@ def test_a_change_to_a_model_or_its_optimizer(compile, change):
 @as_eager
 def test_moving_a_model(compile, device):
     job = Job(compile)
-    yield from job.run(3)
+    yield from job.settle(3)
     job.model.to(device)
     job.device = device
     yield from job.run(2)
@@ -89,7 +88,7 @@ def test_moving_a_model(compile, device):
 def test_a_tensor_that_is_only_asked_for_its_dtype(compile):
     layer = nn.Linear(1, 1)
     make = compile(lambda: ad.ones(2, dtype=layer.weight.dtype))
-    yield from repeat(make)
+    yield from settle(make)
     layer.double()
     yield make()
 
@@ -98,14 +97,14 @@ def test_a_tensor_that_is_only_asked_for_its_dtype(compile):
 def test_python_arguments(compile):
     scaled = compile(lambda x, by: ad.ones(1, dtype=ad.int8) * by if by is not None else x)
     for by in (1, True, 1.0, None, 2):
-        yield from repeat(scaled, X, by)
+        yield from settle(scaled, X, by)
 
 
 @as_eager
 def test_the_sign_of_a_zero(compile):
     by = 0.0
     inverse = compile(lambda x: 1 / (x * by))
-    yield from repeat(inverse, X + 1)
+    yield from settle(inverse, X + 1)
     by = -0.0
     yield inverse(X + 1)
 
@@ -118,16 +117,16 @@ def weighted(x):
 @as_eager
 def test_a_global_in_a_function_that_it_calls(compile, values, monkeypatch):
     step = compile(lambda x: weighted(x) + 1)
-    for value in values:
+    for n, value in enumerate(values):
         monkeypatch.setitem(globals(), "WEIGHT", value)
-        yield from repeat(step, X)
+        yield from (settle if n < 3 else repeat)(step, X)  # one that keeps changing ends up lazy
 
 
 @as_eager
 def test_a_closure_variable(compile):
     step = compile(lambda x: x * weight)
     for weight in (1, 2, 2.5):  # noqa: B007
-        yield from repeat(step, X)
+        yield from settle(step, X)
 
 
 @dataclasses.dataclass
@@ -174,13 +173,14 @@ OBJECTS = {
 @as_eager
 def test_a_setting_read_as_an_attribute(compile, kind, spelling):
     config, name = OBJECTS[kind](), "weight"
-    step = {
-        "closure": compile(lambda x: x * config.weight),
-        "argument": functools.partial(compile(lambda x, config: x * config.weight), config=config),
-        "computed name": compile(lambda x: x * getattr(config, name)),
+    function, *arguments = {
+        "closure": (lambda x: x * config.weight, X),
+        "argument": (lambda x, config: x * config.weight, X, config),
+        "computed name": (lambda x: x * getattr(config, name), X),
     }[spelling]
+    step, is_guarded = compile(function), spelling != "computed name" and kind not in ("__getattr__", "thread's own")
     for config.weight in (1, 2):
-        yield from repeat(step, X)
+        yield from (settle if is_guarded else repeat)(step, *arguments)
 
 
 CONTAINERS = {
@@ -199,7 +199,7 @@ def test_a_setting_read_as_an_item(compile, kind):
     config = make()
     step = compile(lambda x: x * read(config))
     for config["weight"] in (1, 2):
-        yield from repeat(step, X)
+        yield from (repeat if kind in ("user dict", "chain") else settle)(step, X)
 
 
 EDITS = {
@@ -218,7 +218,7 @@ def test_a_container_that_is_edited(compile, kind):
     make, edit = EDITS[kind]
     numbers = make()
     step = compile(lambda x: x * int(sum(numbers)))
-    yield from repeat(step, X)
+    yield from (repeat if kind == "array" else settle)(step, X)
     edit(numbers)
     yield step(X)
 
@@ -226,11 +226,18 @@ def test_a_container_that_is_edited(compile, kind):
 @pytest.mark.parametrize("make", [types.SimpleNamespace, nn.Module])
 @as_eager
 def test_an_attribute_that_appears(compile, make):
+    def caught(x):
+        try:
+            return x * config.weight
+        except AttributeError:
+            return x * 1
+
     config = make()
-    step = compile(lambda x: x * getattr(config, "weight", 1))
-    yield from repeat(step, X)
+    by_name, by_catching = compile(lambda x: x * getattr(config, "weight", 1)), compile(caught)
+    yield from repeat(by_name, X)
+    yield from settle(by_catching, X)
     config.weight = 2
-    yield step(X)
+    yield by_name(X), by_catching(X)
 
 
 @as_eager
@@ -244,7 +251,7 @@ def test_a_class_that_is_edited(compile):
     net = Net()
     step = compile(lambda x: net(x))
     for owner, name, value in [(Net, "scale", 3), (net, "scale", 4), (Net, "forward", lambda self, x: -x)]:
-        yield from repeat(step, X)
+        yield from settle(step, X)
         setattr(owner, name, value)
     yield step(X)
 
@@ -254,16 +261,28 @@ def test_the_class_of_a_dataclass_argument(compile, monkeypatch):
     step = compile(lambda x, fields: x * fields.scale)
     for scale in (1, 2):
         monkeypatch.setattr(Fields, "scale", scale, raising=False)
-        yield from repeat(step, X, Fields(0))
+        yield from settle(step, X, Fields(0))
 
 
-def test_an_item_that_it_does_not_read_may_change_freely(captures):
-    config = {"weight": 2}
-    step = ad.compile(lambda x: x * config["weight"])
-    for config["epoch"] in range(5):
+def test_an_attribute_that_it_does_not_name_may_change_freely(captures):
+    config = Fields(2)
+    step = ad.compile(lambda x: x * config.weight)
+    for config.epoch in range(5):
         step(X)
+    assert len(captures) == 1
+    config.weight = 3
+    assert step(X)[1].item() == 3
+
+
+@as_eager
+def test_an_item_that_changes_beside_one_that_it_reads(compile):
+    config = {"weight": 2, "epoch": 0}
+    step = compile(lambda x: x * config["weight"])
+    yield from settle(step, X)
+    for config["epoch"] in range(12):
+        yield step(X)
     config["weight"] = 3
-    assert (len(captures), step(X)[1].item()) == (2, 3)
+    yield step(X)
 
 
 @as_eager
@@ -277,7 +296,7 @@ def test_a_setting_imported_inside(compile, monkeypatch):
         return x * weight
 
     for settings.weight in (1, 2):
-        yield from repeat(step, X)
+        yield from settle(step, X)
 
 
 @as_eager
@@ -297,6 +316,23 @@ def test_a_setting_read_by_a_hook_or_by_a_custom_backward(compile):
         yield w.grad
 
 
+@as_eager
+def test_a_setting_read_by_a_backward_inside(compile):
+    class Reverse(ad.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * -REVERSE.strength
+
+    w = ad.ones(3, requires_grad=True)
+    slope = compile(lambda x: ad.autograd.grad((Reverse.apply(w) * x).sum(), w))
+    for REVERSE.strength in (1, 3):
+        yield from settle(slope, X)
+
+
 REVERSE = types.SimpleNamespace()
 
 
@@ -305,9 +341,9 @@ def test_a_distribution_and_a_schedule_that_are_read(compile):
     prior = ad.distributions.Normal(ad.zeros(3), ad.ones(3))
     schedule = ad.optim.lr_scheduler.StepLR(ad.optim.SGD([ad.ones(1)], lr=1.0), 1)
     step = compile(lambda x: prior.log_prob(x) * schedule.get_last_lr()[0])
-    yield from repeat(step, X)
+    yield from settle(step, X)
     prior.loc = ad.ones(3)
-    yield from repeat(step, X)
+    yield from settle(step, X)
     schedule.step()
     yield step(X)
 
@@ -340,7 +376,7 @@ def test_the_default_dtype_and_the_grad_mode(compile):
 def test_an_outside_tensor_that_changes_shape(compile):
     table = ad.ones(2, 3)
     step = compile(lambda: table * 2)
-    yield from repeat(step)
+    yield from settle(step)
     table.t_()
     yield step()
 
@@ -351,8 +387,24 @@ def test_under_a_profiler(compile):
     step = compile(lambda x: x * weight)
     sys.setprofile(lambda *event: None)
     try:
-        yield from repeat(step, X)
+        yield from settle(step, X)
         weight = 2
         yield step(X)
     finally:
         sys.setprofile(None)
+
+
+@as_eager
+def test_a_replay_follows_the_default_dtype_and_the_grad_mode(compile):
+    w = ad.ones(1, requires_grad=True)
+    ones, doubled = compile(lambda: ad.ones(1)), compile(lambda: w * 2)
+    with ad.no_grad():
+        yield from settle(doubled)
+    yield doubled().requires_grad
+    assert_lazy(doubled, "requires grad")
+    yield from settle(ones)
+    ad.set_default_dtype(ad.float64)
+    try:
+        yield ones()
+    finally:
+        ad.set_default_dtype(ad.float32)

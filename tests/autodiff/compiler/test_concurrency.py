@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import autodiff as ad
-from tests.autodiff.compiler.twins import Job, batch
+from tests.autodiff.compiler.twins import Job, assert_replayed, batch
 from tests.processes import finish, start
 from tests.profiles import thorough
 
@@ -53,12 +53,21 @@ def test_each_threads_generator_gives_its_own_stream(in_threads):
         return [draw(generator).tolist() for _ in range(5)]
 
     assert in_threads(draws, range(8)) == [draws(seed, noise.__wrapped__) for seed in range(8)]
+    assert_replayed(noise)
 
 
-def test_threads_share_one_variant(device, in_threads):
+def test_threads_share_one_specialisation(device, in_threads, captures):
     step = ad.compile(lambda x, by: (x * by).softmax(0) + by)
-    inputs = [((X + n).to(device), n / 7) for n in range(200)]
+    inputs = [((X + n).to(device), ad.tensor(n / 7).to(device)) for n in range(200)]
     assert in_threads(lambda pair: step(*pair).tolist(), inputs) == [step(*pair).tolist() for pair in inputs]
+    assert_replayed(step)
+    assert len(captures) == 1
+
+
+def test_threads_share_a_lazy_function(device, in_threads):
+    step = ad.compile(lambda x, by: x * by + by)
+    inputs = [((X + n).to(device), n / 8) for n in range(200)]  # exact, however they are fused
+    assert in_threads(lambda pair: step(*pair).tolist(), inputs) == [(x * by + by).tolist() for x, by in inputs]
 
 
 def test_one_threads_fault_is_not_anothers(device):
@@ -70,7 +79,7 @@ def test_one_threads_fault_is_not_anothers(device):
         assert isinstance(other.submit(lambda: bad.result().tolist()).exception(), IndexError)
 
 
-def test_what_another_thread_writes_during_a_capture_is_left_alone():
+def test_a_thread_that_it_starts_runs_at_every_call():
     shared = types.SimpleNamespace(loaded=0, weight=2)
 
     def load():
@@ -85,7 +94,7 @@ def test_what_another_thread_writes_during_a_capture_is_left_alone():
     step(X), step(X)
     shared.loaded += 10
     step(X)
-    assert shared.loaded == 12
+    assert shared.loaded == 13
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")

@@ -4,26 +4,27 @@ import collections
 import copy
 import dataclasses
 import pathlib
-import warnings
+import types
 
 import numpy as np
 import pytest
 
 import autodiff as ad
 from autodiff import nn
-from tests.autodiff.compiler.twins import as_eager, compare
+from tests.autodiff.compiler.twins import as_eager, assert_replayed, compare, settle
 
 X = ad.ones(2)
-pytestmark = pytest.mark.filterwarnings("error:.*running eagerly")
 
 
 class Owner:
     pass
 
 
-def disturbed(step, disturb, observe):
+def disturbed(step, disturb, observe, replays=False):
     """Calls that settle, and then have something changed between them."""
     for n in range(10):
+        if n == 5 and replays:
+            assert_replayed(step)
         if n in (5, 7, 8):
             disturb(n)
         yield step(X * n), observe()
@@ -61,7 +62,7 @@ def test_a_count_beside_a_store_of_its_name(compile):
 
 
 @as_eager
-def test_a_store_that_is_not_reached_costs_no_capture(compile):
+def test_a_store_that_is_not_reached(compile):
     owner = Owner()
 
     @compile
@@ -83,7 +84,7 @@ def test_a_store_to_a_class(compile, members):
     def step(x):
         context.phase = "train"
 
-    yield from disturbed(compile(step), lambda n: setattr(context, "phase", "eval"), lambda: context.phase)
+    yield from disturbed(compile(step), lambda n: setattr(context, "phase", "eval"), lambda: context.phase, True)
 
 
 @as_eager
@@ -103,7 +104,8 @@ def test_what_was_absent(compile):
             return x
 
     changes = {5: (vars(owner), "scale"), 7: (config, "shift"), 8: (vars(owner), "temporary")}
-    yield from disturbed(compile(step), lambda n: changes[n][0].update({changes[n][1]: n}), lambda: list(vars(owner)))
+    step = compile(step)
+    yield from disturbed(step, lambda n: changes[n][0].update({changes[n][1]: n}), lambda: list(vars(owner)), True)
 
 
 @as_eager
@@ -126,7 +128,8 @@ def test_an_outside_object_is_stored_itself(compile, value):
     def step(x):
         owner.current = value
 
-    yield from disturbed(compile(step), lambda n: setattr(owner, "current", None), lambda: owner.current is value)
+    step, replays = compile(step), not isinstance(value, np.ndarray)
+    yield from disturbed(step, lambda n: setattr(owner, "current", None), lambda: owner.current is value, replays)
 
 
 @as_eager
@@ -186,12 +189,12 @@ def returns_old_data(compile):
 
 def clears_a_set(compile):
     seen = {1}
-    yield from disturbed(compile(lambda x: seen.clear()), seen.add, lambda: len(seen))
+    yield from disturbed(compile(lambda x: seen.clear()), seen.add, lambda: len(seen), True)
 
 
 def clears_a_deque(compile):
     seen = collections.deque([1])
-    yield from disturbed(compile(lambda x: seen.clear()), seen.append, lambda: len(seen))
+    yield from disturbed(compile(lambda x: seen.clear()), seen.append, lambda: len(seen), True)
 
 
 def makes_an_object(compile):
@@ -220,22 +223,13 @@ def writes_into_a_replaced_dict(compile):
         yield step(), owner.state
 
 
-EAGER = {
-    clips_by_data: "of a gradient",
-    returns_old_data: "the old values",
-    clears_a_set: "takes items out",
-    clears_a_deque: "takes items out",
-    makes_an_object: "a new set",
-    renames_an_item: "changes a list, dict",
-    writes_into_a_replaced_dict: "changes a list, dict",
-}
+ON_TENSORS = [clips_by_data, returns_old_data]
+ON_CONTAINERS = [clears_a_set, clears_a_deque, makes_an_object, renames_an_item, writes_into_a_replaced_dict]
 
 
-@pytest.mark.parametrize("program", EAGER)
-def test_what_only_an_eager_call_gets_right(program):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        compare(program)
-    assert [EAGER[program] in str(warning.message) for warning in caught] == [True]
+@pytest.mark.parametrize("program", ON_TENSORS + ON_CONTAINERS)
+def test_what_only_running_its_python_gets_right(program):
+    compare(program)
 
 
 @dataclasses.dataclass
@@ -249,7 +243,7 @@ class Frozen:
     loss: object
 
 
-def test_what_is_done_once_survives_a_second_capture():
+def test_what_is_done_once_is_not_repeated():
     seen, weight = set(), ad.zeros(2)
 
     @ad.compile
@@ -259,7 +253,8 @@ def test_what_is_done_once_survives_a_second_capture():
             weight.copy_(x * 5)
         return Report(x + weight)
 
-    assert step(X).loss.tolist() == [6, 6]
+    assert [step(X * n).loss.tolist() for n in (1, 2, 3, 4)] == [[n, n] for n in (6, 7, 8, 9)]
+    assert_replayed(step)
 
 
 @as_eager
@@ -289,7 +284,7 @@ def test_a_copy_reads_every_field(compile, copier):
 
 
 @as_eager
-def test_names_that_only_look_like_reads_cost_no_capture(compile):
+def test_names_that_only_look_like_reads(compile):
     class Constants(metaclass=type("ReadOnly", (type,), {"__setattr__": None})):
         epoch, scale = 3, 2
 
@@ -321,3 +316,76 @@ def test_a_store_that_changes_nothing_does_not_keep_a_plan_from_being_saved(tmp_
 
     step.plan(X).save(tmp_path / "plan")
     assert ad.load_plan(tmp_path / "plan")(X).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("base", [object, nn.Module])
+@as_eager
+def test_a_count_that_is_never_read_goes_up_at_every_call(compile, base):
+    calls, stats = 0, {"seen": 0}
+
+    class Agent(base):
+        steps, time = 0, 0.0  # on the class, so that the first call creates the attributes
+
+        def learn(self, x):
+            nonlocal calls
+            calls += 1
+            self.steps += 1
+            self.time += 0.25
+            stats["seen"] += 32
+            return x * 2
+
+    agent = Agent()
+    learn = compile(agent.learn)
+    for n in range(12):
+        if n == 7:
+            agent.steps, stats = 100, {"seen": 5}
+        yield learn(X), calls, agent.steps, agent.time, stats["seen"]
+
+
+@as_eager
+def test_the_place_of_a_count_is_guarded(compile):
+    histogram, bucket = ad.zeros(3), 0
+
+    def tally():
+        histogram[bucket] += 1
+
+    step = compile(tally)
+    yield from settle(step)
+    bucket = 2
+    yield step(), histogram
+
+
+@pytest.mark.parametrize("base", [types.SimpleNamespace, nn.Module])
+@pytest.mark.parametrize("kind", [ad.clone, nn.Parameter])
+@pytest.mark.parametrize("by_name", [False, True])
+@as_eager
+def test_storing_the_tensor_that_a_place_held_during_capture(compile, base, kind, by_name):
+    owner, first, second = base(), kind(X), kind(X + 1)
+    owner.chosen = first
+
+    def assign(x, is_first):
+        owner.chosen = first if is_first else second
+        return x * 2
+
+    def assign_by_name(x, is_first):
+        setattr(owner, "chosen", first if is_first else second)  # noqa: B010
+        return x * 2
+
+    choose = compile(assign_by_name if by_name else assign)
+    for is_first in (True, True, True, False, True, False, False, True, True):
+        yield choose(X, is_first), owner.chosen is first
+
+
+@as_eager
+def test_a_local_count_is_stored_and_not_added(compile):
+    owner = types.SimpleNamespace(n=1)
+
+    @compile
+    def measure(xs):
+        n = 0
+        for _ in xs:
+            n += 1
+        owner.n = n
+
+    for length in (1, 2, 1, 2, 2, 1, 1, 3):
+        yield measure([X] * length), owner.n

@@ -13,7 +13,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.compiler.budget import Budget
 from autodiff.nn import functional as F
-from tests.autodiff.compiler.twins import assert_close, batch, snapshot
+from tests.autodiff.compiler.twins import assert_close, assert_replayed, batch, snapshot
 from tests.profiles import LONG
 
 calls = {"rows": st.sampled_from([4, 4, 3]), "seed": st.integers(0, 3), "times": st.integers(1, 3)}
@@ -28,7 +28,7 @@ class Twin:
         self.config, self.options = types.SimpleNamespace(weight=1.0), {"power": 1}
         self.shift, self.model.trend, self.dtype = ad.zeros(3), ad.zeros(()), ad.float32
         self.forward = compile(self.model)
-        self.steps = {name: compile(getattr(self, name)) for name in ("step", "accumulate", "update")}
+        self.steps = {name: compile(getattr(self, name)) for name in ("step", "carry", "accumulate", "update")}
         self.saved = copy.deepcopy(self.optimizer.state_dict())
         self.random = ad.get_rng_state()
 
@@ -36,7 +36,7 @@ class Twin:
         logits = self.forward(x + self.shift)
         loss = (F.cross_entropy(logits, y) * scale * self.config.weight + 0.1).sqrt() ** self.options["power"]
         loss.backward()
-        self.model.trend = 0.5 * self.model.trend + loss.detach().float()
+        self.model.trend.mul_(0.5).add_(loss.detach().float())
         return loss
 
     def update(self):
@@ -49,6 +49,9 @@ class Twin:
         loss = self.accumulate(x, y, scale)
         self.optimizer.step()
         return {"loss": loss}
+
+    def carry(self, x, y, scale):
+        self.model.trend = self.model.trend + self.step(x, y, scale)["loss"].detach().float()
 
     def batch(self, rows, seed):
         x, y = batch(rows, seed)
@@ -90,6 +93,7 @@ class Twins(RuleBasedStateMachine):
         super().__init__()
         self.twins = Twin(lambda function: function), Twin(ad.compile)
         self.call("step", 4, 0, 3, 1.0)
+        assert_replayed(self.twins[1].steps["step"])
 
     def both(self, action):
         seen = []
@@ -100,7 +104,11 @@ class Twins(RuleBasedStateMachine):
             seen.append(snapshot((result, twin.model.state_dict(), twin.model.trend, twin.random)))
         assert_close(seen[1], seen[0])
 
-    @rule(name=st.sampled_from(["step", "accumulate"]), scale=st.sampled_from([1.0, 1.0, 0.5, 2.0]), **calls)
+    @rule(
+        name=st.sampled_from(["step", "step", "carry", "accumulate"]),
+        scale=st.sampled_from([1.0, 1.0, 0.5, 2.0]),
+        **calls,
+    )
     def call(self, name, rows, seed, times, scale):
         for _ in range(times):
             self.both(lambda twin: twin.steps[name](*twin.batch(rows, seed), scale))
@@ -117,6 +125,7 @@ class Twins(RuleBasedStateMachine):
     def change_and_call(self, name, n):
         self.both(lambda twin: [result] if isinstance(result := CHANGES[name](twin, n), list) else None)
         self.call("step", 4, n, 2, 1.0)
+        assert_replayed(self.twins[1].steps["step"])
 
     @rule(name=st.sampled_from(list(CHANGES)), n=st.integers(0, 2))
     def change(self, name, n):
@@ -127,7 +136,7 @@ class Twins(RuleBasedStateMachine):
 
 
 def test_the_twins_never_part():
-    """With no budget, so that no call escapes the guards by running eagerly."""
+    """With no budget, so that no call that could be replayed escapes the guards by being lazy."""
     options = settings(
         max_examples=200 if LONG else 8, stateful_step_count=25, deadline=None, derandomize=True, database=None
     )

@@ -7,10 +7,9 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
-from tests.autodiff.compiler.twins import Job, as_eager, batch, repeat
+from tests.autodiff.compiler.twins import Job, as_eager, batch, repeat, settle
 
 X = ad.arange(3.0)
-may_run_eagerly = pytest.mark.filterwarnings("ignore:.*running eagerly")
 
 
 def net():
@@ -108,7 +107,7 @@ def test_a_parameter_that_was_frozen_for_a_while(compile):
 @as_eager
 def test_compiled_functions_nest(compile):
     job = Job(compile, compile(nn.Dropout(0.2)), compile(nn.Linear(4, 4)))
-    yield from job.run()
+    yield from job.settle()
     job.model[2].p = 0.7
     yield from job.run()
     yield from repeat(job.model, batch()[0])
@@ -119,20 +118,35 @@ def test_misuse_of_the_graph_is_an_error_as_in_eager_mode():
     (out := layer(X)).backward()
     with pytest.raises(ad.GradientError, match="a second time"):
         out.backward()
-    with pytest.raises(ad.GradientError, match="create_graph"):
-        layer(X).backward(create_graph=True)
+
+
+@as_eager
+def test_a_second_derivative(compile):
+    layer = compile(nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1)))
+    for _ in range(3):
+        layer(x := X.clone().requires_grad_()).backward(create_graph=True)
+        yield ad.autograd.grad(x.grad.square().sum(), x), gradients(layer)
+
+
+@as_eager
+def test_inference_is_replayed_and_follows_the_module(compile):
+    model = net()
+    compiled = compile(model)
+    with ad.no_grad():
+        yield from settle(compiled, batch()[0])
+        model.eval()
+        yield from settle(compiled, batch()[0])
 
 
 def test_a_replay_counts_as_a_write_to_its_parameters():
     job = Job(ad.compile)
-    list(job.run())
+    list(job.settle())
     loss = job.model(batch()[0]).sum()
     job.step(*batch())
     with pytest.raises(ad.GradientError, match="changed in place"):
         loss.backward()
 
 
-@may_run_eagerly
 @as_eager
 def test_a_backward_inside_that_reaches_an_arguments_history_or_hook(compile):
     step = compile(lambda x: x.square().sum().backward())
@@ -144,7 +158,6 @@ def test_a_backward_inside_that_reaches_an_arguments_history_or_hook(compile):
     yield step(w), w.grad
 
 
-@may_run_eagerly
 @as_eager
 def test_an_outside_tensor_with_a_history(compile):
     w = X.clone().requires_grad_()
@@ -159,7 +172,6 @@ def test_an_outside_tensor_with_a_history(compile):
         yield step(), w.grad
 
 
-@may_run_eagerly
 @as_eager
 def test_an_argument_with_a_history_that_is_changed_in_place(compile):
     w, relu = (X - 1).requires_grad_(), compile(nn.ReLU(inplace=True))
@@ -167,7 +179,6 @@ def test_an_argument_with_a_history_that_is_changed_in_place(compile):
     yield w.grad
 
 
-@may_run_eagerly
 @pytest.mark.parametrize("on", ["tensor", "module"])
 @as_eager
 def test_hooks_inside_see_every_eager_backward(compile, on):
@@ -187,7 +198,6 @@ def test_hooks_inside_see_every_eager_backward(compile, on):
     yield seen
 
 
-@may_run_eagerly
 @pytest.mark.parametrize("change", [lambda x: setattr(x, "data", x * 2), lambda x: x.unsqueeze_(0)])
 @as_eager
 def test_an_argument_that_is_given_other_memory_or_another_shape(compile, change):
@@ -195,7 +205,6 @@ def test_an_argument_that_is_given_other_memory_or_another_shape(compile, change
     yield x
 
 
-@may_run_eagerly
 @as_eager
 def test_a_leaf_that_is_made_inside(compile):
     leaf, square = compile(lambda x: ((y := x.clone().requires_grad_()), y * y))(X)

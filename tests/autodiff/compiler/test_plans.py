@@ -1,12 +1,14 @@
-"""`step.plan` shows what a call would run, and runs nothing."""
+"""`step.plan` and `ad.capture` show what a call would run, and run nothing."""
 
 import functools
+import itertools
 import re
-
-import pytest
+from xml.etree import ElementTree
 
 import autodiff as ad
-from tests.autodiff.compiler.twins import Job, assert_close, batch, snapshot
+from autodiff.compiler.drawing import MOST_NODES
+from tests.autodiff.compiler.twins import Job, assert_close, assert_replayed, batch, snapshot
+from tests.autodiff.plans.samples import training_step
 
 
 def test_a_plan_lists_its_kernels_and_its_memory(device):
@@ -30,6 +32,7 @@ def test_every_call_makes_one_update(device):
     step, x = ad.compile(lambda x: total.add_(x)), ad.ones(11).to(device)
     step.plan(x)
     assert [step(x).tolist() for _ in range(4)] == [[n] * 11 for n in (1, 2, 3, 4)]
+    assert_replayed(step)
 
 
 def test_a_module_and_a_method_have_plans():
@@ -47,12 +50,33 @@ def test_planning_leaves_a_cached_mask_usable():
     assert mask().tolist() == [1, 2]
 
 
-def test_a_call_that_runs_eagerly_has_no_plan():
-    with pytest.raises(ad.CaptureError, match="no plan"):
-        ad.compile(lambda items: items.pop()).plan([ad.ones(1)])
+def test_planning_leaves_a_list_argument_alone():
+    ad.compile(lambda items: items.pop() * 2).plan(items := [ad.ones(1)])
+    assert len(items) == 1
 
 
 def test_constants_that_are_equal_in_python_do_not_share_a_plan():
     step = ad.compile(lambda x: 1 / (x * ad.tensor(zero[0]) * zero[1]))
     for zero in [(0.0, 1), (-0.0, 1), (0.0, -1), (0.0, 1)]:
         assert step(ad.ones(())).item() == (1 / (ad.tensor(zero[0]) * zero[1])).item()
+        assert_replayed(step)
+
+
+def test_every_node_has_a_box_of_its_own():
+    step, _, arguments = training_step()
+    graph = ad.capture(step, *arguments)
+    groups = ElementTree.fromstring(graph._repr_svg_()).findall("{*}g")
+    assert {group.find("{*}title").text for group in groups} >= set(repr(graph).splitlines()[: len(graph.nodes)])
+    boxes = sorted([float(group.find("{*}rect").get(key)) for key in ("y", "x", "width")] for group in groups)
+    for (y, x, width), (next_y, next_x, _) in itertools.pairwise(boxes):
+        assert y < next_y or x + width < next_x
+
+
+def test_an_empty_graph_is_drawn_and_a_huge_one_is_left_as_text():
+    def long(x):
+        for _ in range(MOST_NODES):
+            x = x + 1
+        return x
+
+    assert ElementTree.fromstring(ad.capture(lambda: None)._repr_svg_()).findall("{*}g") == []
+    assert ad.capture(long, ad.ones(1))._repr_svg_() is None

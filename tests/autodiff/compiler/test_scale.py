@@ -12,7 +12,7 @@ from autodiff import nn
 from autodiff.compiler import CompiledFunction
 from dispatch.fusion.providers import providers
 from dispatch.plan.plan import Plan
-from tests.autodiff.compiler.twins import Job, batch
+from tests.autodiff.compiler.twins import Job, assert_replayed, batch
 from tests.processes import finish, start
 from tests.profiles import LONG, require_thorough, thorough
 
@@ -44,6 +44,7 @@ def test_memory_is_flat(device, how, no_collector):
         5 if device.type == "cpu" else 300
     )  # a device's launches fill more free lists, and keep some uploads
     allocated, objects, blocks = after(steps) - before
+    assert_replayed(job.step)
     assert allocated == 0 and objects < 20
     assert blocks < 7000  # Python's free lists of tuples take up to 2,000 of each size
 

@@ -1,4 +1,4 @@
-"""Steps as people write them compile, stay compiled, and do what they do eagerly."""
+"""Steps as people write them do what they do eagerly, and are replayed where they can be."""
 
 import collections
 import dataclasses
@@ -11,7 +11,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
-from tests.autodiff.compiler.twins import Job, as_eager, batch, compare, repeat, snapshot
+from tests.autodiff.compiler.twins import Job, as_eager, assert_lazy, assert_replayed, batch, compare, repeat, settle
 
 X = ad.arange(3.0)
 Pair = collections.namedtuple("Pair", "first second")
@@ -28,7 +28,7 @@ def test_a_step_with_dropout_a_schedule_and_a_ragged_batch(compile, device):
     job = Job(compile, nn.Dropout(0.3), device=device)
     schedule = ad.optim.lr_scheduler.ExponentialLR(job.optimizer, 0.5)
     for rows in (4, 3, 4):
-        yield from job.run(3, rows)
+        yield from job.settle(3, rows)
         schedule.step()
     job.model.eval()
     yield from job.run(1)
@@ -38,6 +38,7 @@ def test_a_result_stays_valid_after_later_calls(device):
     job = Job(ad.compile, device=device)
     kept = [(job.step(*batch(seed=n, device=device)), job.model[0].bias.grad) for n in range(4)]
     assert len({loss.item() for loss, _ in kept}) == len({grad[0].item() for _, grad in kept}) == 4
+    assert_replayed(job.step)
 
 
 @pytest.mark.parametrize("clears", ["outside", "inside", "with zeros", "on a flag"])
@@ -77,7 +78,7 @@ def test_an_eager_gradient_joins_a_step_that_clears_last(compile):
         job.optimizer.step()
         job.optimizer.zero_grad()
 
-    yield from repeat(step, *batch())
+    yield from settle(step, *batch())
     job.model(batch()[0]).sum().backward()
     yield from repeat(step, *batch())
     yield job.state()
@@ -112,7 +113,7 @@ def test_a_store_of_the_value_that_was_there(compile):
         status.phase = "train"
         return x + 1
 
-    yield from repeat(step, X)
+    yield from settle(step, X)
     status.phase = "eval"
     yield step(X), status.phase
 
@@ -133,6 +134,8 @@ def test_a_step_that_switches_modes_and_freezes(compile):
     for n in range(16):
         yield train(*batch()) if n % 4 < 2 else score(batch()[0])
         yield job.model.training, job.model[0].bias.requires_grad
+        if n % 2:
+            assert_replayed(train if n % 4 < 2 else score)
 
 
 @as_eager
@@ -153,16 +156,16 @@ def test_the_same_tensor_twice(compile):
     a, b = X.clone(), X.clone()
     for pair in [(a, b)] * 3 + [(a, a)] * 3 + [(b, a)]:
         yield step(*pair), a, b
+        assert_replayed(step)
 
 
-@pytest.mark.filterwarnings("ignore:.*shares memory")
 @as_eager
 def test_arguments_that_share_memory(compile):
     state, whole = X.clone(), ad.arange(4.0)
     overlapping, with_state = compile(lambda a, b: a.add_(1) * b), compile(lambda a: state.add_(1) * a)
-    yield from repeat(overlapping, X.clone(), X)
+    yield from settle(overlapping, X.clone(), X)
     yield overlapping(whole[:3], whole[1:]), whole
-    yield from repeat(with_state, X)
+    yield from settle(with_state, X)
     yield with_state(state)
 
 
@@ -195,6 +198,23 @@ def test_a_method_serves_several_instances(compile, base):
     for _ in range(3):
         yield [(scaler.run(X), scaler.last) for scaler in scalers]
     scalers[3].by = 5
+    yield [scaler.run(X) for scaler in scalers]
+
+
+@pytest.mark.parametrize("base", [object, nn.Module])
+@as_eager
+def test_a_method_is_replayed_for_each_instance(compile, base):
+    class Scaler(base):
+        by = 2
+
+        @compile
+        def run(self, x):
+            return x * self.by
+
+    scalers = [Scaler() for _ in range(3)]
+    for scaler in scalers:
+        yield from settle(scaler.run, X)
+    scalers[1].by = 5
     yield [scaler.run(X) for scaler in scalers]
 
 
@@ -241,8 +261,8 @@ def test_ways_to_update(compile, update):
         return update(job.model, job.optimizer)
 
     for seed in range(5):
-        # Copies: while a state dict holds the old memory, setting `.data` has to run eagerly.
-        yield step(*batch(seed=seed)), snapshot(job.state())
+        yield step(*batch(seed=seed)), job.state()
+    (assert_lazy if update is rebinding_data else assert_replayed)(step)
 
 
 @as_eager
@@ -257,6 +277,7 @@ def test_weights_passed_as_arguments(compile):
     for w in (ad.ones(3, requires_grad=True), nn.Parameter(ad.ones(3))):
         for _ in range(5):
             yield step(w, X), w, w.grad
+    assert_replayed(step)
 
 
 @as_eager
@@ -276,6 +297,7 @@ def test_two_optimizers(compile):
 
     for seed in range(5):
         yield step(batch(seed=seed)[0]), maker.weight, critic.weight, critic.weight.grad
+    assert_replayed(step)
 
 
 @pytest.mark.parametrize("keeps", ["argument", "attribute", "closure"])
@@ -308,6 +330,7 @@ def test_a_carried_hidden_state(compile, keeps):
         yield hidden, getattr(cell, "hidden", None), cell.weight_hh
         if n % 10 == 9:
             hidden = cell.hidden = None
+    (assert_replayed if keeps == "argument" else assert_lazy)(step)
 
 
 @pytest.mark.parametrize("cache", ["attribute", "try", "dict", "lru_cache", "cached_property"])
@@ -358,23 +381,24 @@ def test_a_layer_built_on_first_use(compile):
 @as_eager
 def test_a_tensor_made_on_the_cpu_and_moved(compile, device):
     step = compile(lambda x: x * ad.tensor([1.0, 2.0, 4.0]).to(device) + ad.rand(3).to(device))
-    yield from repeat(step, X.to(device))
+    yield from settle(step, X.to(device))
 
 
 def test_numpy_arguments_and_new_offsets_are_data(captures):
-    double, data = ad.compile(lambda x: x * 2), np.arange(40, dtype=np.float32)
-    converting = ad.compile(lambda x: ad.from_numpy(x) * 2)
+    compile, data = ad.compile(numpy_arguments="tensors"), np.arange(40, dtype=np.float32)
+    double, converting = compile(lambda x: x * 2), compile(lambda x: ad.from_numpy(x) * 2)
     for step, whole in [(double, data), (converting, data), (double, ad.tensor(data))]:
         for start in range(20):
             assert step(whole[start : start + 3]).tolist() == (data[start : start + 3] * 2).tolist()
-    assert len(captures) == 6
+        assert_replayed(step)
+    assert len(captures) == 2
 
 
 @pytest.mark.parametrize("function", [lambda x: x.relu(), lambda x: ad.from_numpy(x).relu()])
-def test_numpy_arguments_are_data_when_it_falls_back_too(function):
-    step = ad.compile(function)
-    with pytest.warns(UserWarning, match="running eagerly"):
-        assert [step(np.ones(n, np.float32)).sum().item() for n in range(8)] == list(range(8))
+def test_numpy_arguments_are_data_when_it_is_lazy_too(function):
+    step = ad.compile(function, numpy_arguments="tensors")
+    assert [step(np.ones(n, np.float32)).sum().item() for n in range(8)] == list(range(8))
+    assert_lazy(step)
 
 
 class Lion(ad.optim.Optimizer):
@@ -417,7 +441,10 @@ def test_a_whole_training_loop_settles(optimizer, captures):
 
     def program(compile):
         trainer = Trainer(compile, nn.Dropout(0.2), optimizer=optimizer)
-        yield from trainer.loop(compile(trainer.model))
+        step, score = trainer.step, compile(trainer.model)
+        yield from trainer.loop(score)
+        assert_replayed(score)
+        (assert_lazy if optimizer is Lion else assert_replayed)(step)  # Lion's Python reads the changing rate
 
     settled = []
     compare(program)
@@ -425,7 +452,7 @@ def test_a_whole_training_loop_settles(optimizer, captures):
 
 
 @as_eager
-def test_an_own_optimizer_that_counts_in_python_runs_eagerly(compile):
+def test_an_own_optimizer_that_counts_in_python_is_lazy(compile):
     class Decaying(ad.optim.Optimizer):
         def __init__(self, params, lr):
             super().__init__(params, {"lr": lr})
@@ -436,81 +463,5 @@ def test_an_own_optimizer_that_counts_in_python_runs_eagerly(compile):
                 p.data -= p.grad / self.state[p]["step"]
 
     job = Job(compile, optimizer=Decaying)
-    if compile is ad.compile:
-        with pytest.warns(UserWarning, match="counts steps in Python"):
-            yield from job.run()
-    else:
-        yield from job.run()
-
-
-@pytest.mark.parametrize("base", [object, nn.Module])
-@as_eager
-def test_a_count_that_is_never_read_goes_up_at_every_call(compile, base):
-    calls, stats = 0, {"seen": 0}
-
-    class Agent(base):
-        steps, time = 0, 0.0  # on the class, so that the first call creates the attributes
-
-        def learn(self, x):
-            nonlocal calls
-            calls += 1
-            self.steps += 1
-            self.time += 0.25
-            stats["seen"] += 32
-            return x * 2
-
-    agent = Agent()
-    learn = compile(agent.learn)
-    for n in range(12):
-        if n == 7:
-            agent.steps, stats = 100, {"seen": 5}
-        yield learn(X), calls, agent.steps, agent.time, stats["seen"]
-
-
-@as_eager
-def test_the_place_of_a_count_is_guarded(compile):
-    histogram, bucket = ad.zeros(3), 0
-
-    def tally():
-        histogram[bucket] += 1
-
-    step = compile(tally)
-    yield from repeat(step)
-    bucket = 2
-    yield step(), histogram
-
-
-@pytest.mark.parametrize("base", [types.SimpleNamespace, nn.Module])
-@pytest.mark.parametrize("kind", [ad.clone, nn.Parameter])
-@pytest.mark.parametrize("by_name", [False, True])
-@as_eager
-def test_storing_the_tensor_that_a_place_held_during_capture(compile, base, kind, by_name):
-    owner, first, second = base(), kind(X), kind(X + 1)
-    owner.chosen = first
-
-    def assign(x, is_first):
-        owner.chosen = first if is_first else second
-        return x * 2
-
-    def assign_by_name(x, is_first):
-        setattr(owner, "chosen", first if is_first else second)  # noqa: B010
-        return x * 2
-
-    choose = compile(assign_by_name if by_name else assign)
-    for is_first in (True, True, True, False, True, False, False, True, True):
-        yield choose(X, is_first), owner.chosen is first
-
-
-@as_eager
-def test_a_local_count_is_stored_and_not_added(compile):
-    owner = types.SimpleNamespace(n=1)
-
-    @compile
-    def measure(xs):
-        n = 0
-        for _ in xs:
-            n += 1
-        owner.n = n
-
-    for length in (1, 2, 1, 2, 2, 1, 1, 3):
-        yield measure([X] * length), owner.n
+    yield from job.run(12)
+    assert_lazy(job.step, "optimizer.state")

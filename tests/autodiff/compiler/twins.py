@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import re
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from autodiff import nn, structure
 from autodiff.nn import functional as F
 
 SETTLED = 4
-"""Calls after which a function only replays. Until then it is captured again, which would hide a missing guard."""
+"""Calls after which a function is replayed, if it can be. Its first may only set something up."""
 
 
 def snapshot(value):
@@ -61,6 +62,23 @@ def repeat(function, *args, times=SETTLED, **kwargs):
         yield function(*args, **kwargs)
 
 
+def assert_replayed(function):
+    """A lazy call checks no guard, so it would hide a missing one. An eager twin has nothing to explain."""
+    if hasattr(function, "explain"):
+        assert " is replayed: " in function.explain(), function.explain()
+
+
+def assert_lazy(function, reason=""):
+    if hasattr(function, "explain"):
+        assert re.search(f" is lazy: .*{reason}", function.explain()), function.explain()
+
+
+def settle(function, *args, **kwargs):
+    """`repeat`, after which the function must be replayed."""
+    yield from repeat(function, *args, **kwargs)
+    assert_replayed(function)
+
+
 def batch(rows=4, seed=0, device="cpu"):
     rng = np.random.default_rng(seed)
     return ad.tensor(rng.standard_normal((rows, 3), np.float32), device=device), ad.tensor(
@@ -90,3 +108,7 @@ class Job:
     def run(self, steps=SETTLED, rows=4):
         for seed in range(steps):
             yield self.step(*batch(rows, seed, self.device)), self.state()
+
+    def settle(self, steps=SETTLED, rows=4):
+        yield from self.run(steps, rows)
+        assert_replayed(self.step)

@@ -178,7 +178,7 @@ def test_constants_are_told_apart_by_value_and_must_have_one():
 
 def test_checking_reaches_into_a_compiled_function():
     run = ad.compile(kernel_of(copy))
-    with kl.checking(), pytest.warns(match="running eagerly"), pytest.raises(ad.KernelError, match="unwritten"):
+    with kl.checking(), pytest.raises(ad.KernelError, match="unwritten"):
         run(ad.ones(12))
 
 
