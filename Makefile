@@ -14,7 +14,7 @@ OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 VALUE_TESTS := tests/torch_parity $(addprefix tests/autodiff/,autograd functions kernels nn optim \
 	test_cases.py test_distributions.py test_mistakes.py)
 
-.PHONY: train test test-torch test-lazy test-machines test-long lint opencl-driver
+.PHONY: train test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
 
 train: $(VENV)/.base
 	$(PY) -m autodiff train $(ARGS)
@@ -31,6 +31,10 @@ test-torch: $(VENV)/.torch
 # Every trace is compiled, so only a share is run. One that fails to compile would pass unfused, with just a warning.
 test-lazy: $(VENV)/.torch opencl-driver
 	AUTODIFF_LAZY=always $(PYTEST) $(VALUE_TESTS) --one-in 6 -W "error:A lazy trace will run unfused" $(ARGS)
+
+# The compiler reads Python's code objects, which change with each version.
+test-newest: $(VENV)/.newest
+	$(VENV)/newest/bin/python -m pytest -n 2 tests/autodiff/compiler tests/autodiff/lazy -k "not opencl" $(ARGS)
 
 test-machines: $(VENV)/.apart
 	$(PYTEST) tests/machines $(ARGS)
@@ -58,6 +62,12 @@ $(VENV)/.dev: $(VENV)/.base
 
 $(VENV)/.torch: $(VENV)/.dev
 	$(PIP) torch==2.13.0
+	@touch $@
+
+$(VENV)/.newest: $(VENV)/.base Makefile
+	rm -rf $(VENV)/newest
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/newest --channel conda-forge python=3.14 pip
+	$(VENV)/newest/bin/python -m pip install --quiet --disable-pip-version-check --editable . pytest pytest-xdist hypothesis
 	@touch $@
 
 # What other machines have. Each gets a folder of its own, since it would change what the other tests see.

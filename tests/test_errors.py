@@ -66,7 +66,7 @@ PROVOKED = {
     "UnsupportedError": (lambda _: ad.nn.Module()(1), "define one"),
     "OutOfMemoryError": (lambda _: ad.empty(10**9, 10**9), r"float32.*\[1000000000, 1000000000\]"),
     "GradientError": (backward_twice, "exp.*retain_graph=True"),
-    "CaptureError": (lambda _: ad.compile(lambda x: x.item())(ad.ones(1)), r"test_errors\.py:\d+.*outside"),
+    "CaptureError": (lambda _: ad.capture(lambda x: x.item(), ad.ones(1)), r"test_errors\.py:\d+.*outside"),
     "KernelError": (build_with_a_failing_compiler, r"(?s)failed to build.*exp.*the log.*void"),
     "KernelDefinitionError": (lambda _: ad.kernel(dtypes=[ad.int32]), r"test_errors\.py:\d+.*needs a grid"),
     "MissingAttributeError": (lambda _: ad.no_such_name, "pytorch.md"),

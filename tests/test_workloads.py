@@ -39,7 +39,14 @@ def losses(library, name, device, compile=lambda step: step):
 def test_a_job_reaches_pytorchs_losses(device, name, how):
     if name != "tiny" and device.type != "cpu":
         require_thorough(device)
+    steps = []
+
+    def compile(function):
+        steps.append(ad.compile(function))
+        return steps[-1]
+
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(running eagerly|run unfused)")
-        found = losses(ad, name, device, ad.compile if how == "compiled" else lambda step: step)
+        warnings.filterwarnings("error", ".*run unfused")
+        found = losses(ad, name, device, compile if how == "compiled" else lambda step: step)
+    assert all("is replayed" in step.explain() for step in steps)
     np.testing.assert_allclose(found, json.loads(RECORDED.read_text())["losses"][name], rtol=1e-4)

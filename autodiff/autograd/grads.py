@@ -102,3 +102,11 @@ def write(tensor: Tensor, grad: Tensor | None) -> None:
         store(tensor, grad)
     else:
         watching.journal.write(tensor, grad)
+
+
+def zero(tensor: Tensor) -> None:
+    """Fill a `.grad` with zeros. It stays the same object unless it has a history, so that a step can be replayed."""
+    if (grad := tensor.grad) is not None:
+        if grad.requires_grad:
+            tensor.grad = grad = grad.detach()
+        grad.zero_()

@@ -15,6 +15,7 @@ from dispatch.registry import discover
 
 FREE_BUILDS = 8
 FREE_UNPROVEN = 3  # builds that no replay has used yet
+FREE_CAPTURES = 256  # that no replay has repaid, though they needed no build
 FREE_TRIES = 8  # for one signature, since it last replayed for long
 FREE_LAZY_PLANS = 4  # that lazy calls may compile at first sight, for a function that cannot be replayed
 _REPLAYS_THAT_PAY = 64
@@ -24,7 +25,7 @@ _MOST_SIGNATURES = 1024
 
 class Budget:
     def __init__(self) -> None:
-        self._builds = 0
+        self._builds = self._captures = 0
         self._unproven: set[Plan] = set()
         self._tries: Counter[int] = Counter()
         self._lazy_calls: Counter[int] = Counter()
@@ -41,7 +42,8 @@ class Budget:
         if len(self._tries) + len(self._lazy_calls) > _MOST_SIGNATURES:
             self._lazy_calls.clear()
             self._tries = Counter({key: self._tries[key]})
-        if self.can_build and self._tries[key] < FREE_TRIES:
+        if self.can_build and self._tries[key] < FREE_TRIES and self._captures < FREE_CAPTURES:
+            self._captures += 1
             self._tries[key] += 1
             return True
         self._lazy_calls[key] += 1
@@ -55,7 +57,7 @@ class Budget:
 
     def _is_confirming(self, key: int) -> bool:
         """A first call that only set something up has built a plan, which a second capture can use at no cost."""
-        if self._tries[key] != 1:
+        if self._tries[key] != 1 or self._captures >= FREE_CAPTURES:
             return False
         self._tries[key] += 1
         return True
@@ -74,6 +76,7 @@ class Budget:
     def replayed(self, signature: Any, plan: Plan, times: int) -> None:
         """Call it after a specialisation's first replay, and again after `_REPLAYS_THAT_PAY`."""
         self._unproven.discard(plan)
+        self._captures = max(self._captures - 1, 0)
         if times > 1:
             self._builds, self._price = max(self._builds - 1, 0), self._price / 2
             self._tries.pop(hash(signature), None)

@@ -66,7 +66,7 @@ class DryRun:
 
     def _unsaveable(self, reach: Reach, journal: grads.Journal, stand_ins: list[Tensor]) -> str | None:
         leaves = structure.leaves(self.result, finite=True)
-        if any(isinstance(x, Tensor) and x.grad_fn and not is_spent(x.grad_fn) for x in leaves):
+        if any(isinstance(x, Tensor) and x.grad_fn and not is_spent(x.grad_fn, mode.passes or []) for x in leaves):
             return "its result can be differentiated; ask for the plan under no_grad(), or .detach() the result"
         if any(x in journal.written for x in stand_ins):
             return "it leaves a .grad on an argument; use autograd.grad, and return the gradient"

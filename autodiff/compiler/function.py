@@ -175,7 +175,9 @@ class CompiledFunction:
             if not outcome.may_pass:
                 self._budget.give_up_on(signature)
             return
-        self._latest = _REPLAYED
+        earlier = self._specialisations.get(signature, [])[:2]
+        keeps_changing = len(earlier) == 2 and not any(x.replays for x in earlier)
+        self._latest = ("lazy", earlier[0].explain()) if keeps_changing else _REPLAYED
         self._obstacles.pop(hash(signature), None)
         self._specialisations.setdefault(signature, []).insert(0, outcome)
         self._kept[outcome] = signature

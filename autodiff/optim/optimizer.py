@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from autodiff import changes
+from autodiff.autograd import grads
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
@@ -90,8 +91,8 @@ class Optimizer:
         for p in self._params():
             if set_to_none:
                 p.grad = None
-            elif p.grad is not None:
-                p.grad = p.grad.detach().zero_()
+            else:
+                grads.zero(p)
 
     # State
 

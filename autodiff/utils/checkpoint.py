@@ -102,6 +102,7 @@ class _Block:
     def _run_again(self, user: Node) -> None:
         for value in self.watched:
             value.restore(user)  # raises if an input or a parameter has changed
+        execute.cut()  # or one lazy plan might run every block again at once, and hold all their values
         with inference_mode(False), _drawing_from(self.random_state):
             _, saved, leaves = _traced(self.call)
         if _forms(saved) != self.forms or not leaves <= self.leaves:

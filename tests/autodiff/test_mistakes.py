@@ -37,8 +37,8 @@ class Listed(nn.Module):
         return self.layers[0](x)
 
 
-def compiled(function, *args):
-    return lambda: ad.compile(function)(*args)
+def captured(function, *args):
+    return lambda: ad.capture(function, *args)
 
 
 MISTAKES = {
@@ -70,10 +70,10 @@ MISTAKES = {
     "method to optimize": (lambda: optim.Adam(M.parameters), r"a method; pass model\.parameters\(\)"),
     "model in a group": (lambda: optim.SGD([{"params": M}]), r"pass model\.parameters\(\)"),
     "model to clip": (lambda: nn.utils.clip_grad_norm_(M, 1), r"pass model\.parameters\(\)"),
-    "compiled mask": (compiled(lambda x, y: x[y > 0], X, Y), r"ignore_index.*mask\.nonzero\(\) outside"),
-    "compiled one_hot": (compiled(lambda y: F.one_hot(y), Y), "Pass num_classes"),
-    "compiled packing": (compiled(lambda x, n: rnn.pack_padded_sequence(x, n), X, Y[:4]), "packing.*padded.*mask"),
-    "compiled packed input": (compiled(lambda x: nn.GRU(4, 3)(rnn.pack_sequence([x])), X), "packing.*padded.*mask"),
+    "captured mask": (captured(lambda x, y: x[y > 0], X, Y), r"ignore_index.*mask\.nonzero\(\) outside"),
+    "captured one_hot": (captured(lambda y: F.one_hot(y), Y), "Pass num_classes"),
+    "captured packing": (captured(lambda x, n: rnn.pack_padded_sequence(x, n), X, Y[:4]), "packing.*padded.*mask"),
+    "captured packed input": (captured(lambda x: nn.GRU(4, 3)(rnn.pack_sequence([x])), X), "packing.*padded.*mask"),
     "NumPy indices": (lambda: nn.Embedding(5, 3)(Y.numpy()), r"numpy\.ndarray; use autodiff\.tensor"),
     "float indices": (lambda: nn.Embedding(5, 3)(X), r"not a float32\[5, 4\]; .*\.long\(\)"),
 }

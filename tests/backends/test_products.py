@@ -156,9 +156,9 @@ def test_a_compiled_backward_takes_the_precision_of_its_own_time(cuda, shape):
         assert (ad.autograd.grad(total, a)[0] == n * element).all()
 
 
-def test_the_precision_cannot_change_within_a_compiled_function():
+def test_the_precision_cannot_change_within_one_graph():
     with pytest.raises(ad.CaptureError, match="set that before the call"):
-        ad.compile(lambda x: ad.set_float32_matmul_precision("high") or x @ x)(ad.ones(2, 2))
+        ad.capture(lambda x: ad.set_float32_matmul_precision("high") or x @ x, ad.ones(2, 2))
     assert ad.get_float32_matmul_precision() == "highest"
 
 

@@ -110,9 +110,11 @@ class Guards:
             yield f"{form} is {{}}", *objects, value
         views, items = [], []
         for extent, length in self._extents:
-            if extent.is_counted:
+            if extent.names and type(extent.view) is dict:
+                yield "{} == {}", extent.view.keys(), extent.names
+            elif extent.is_counted:
                 yield "len({}) == {}", extent.view, length
-            if extent.names:  # a new attribute comes last, even if another has gone to keep the count
+            if extent.names and type(extent.view) is not dict:  # a class has many, and a new one comes last
                 yield "next(reversed({})) is {}", extent.view, next(reversed(extent.view))
             if extent.lookups is not None:
                 yield from (("{}[{}] is {}", *lookup) for lookup in extent.lookups)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -12,12 +13,29 @@ from typing import Any
 from autodiff.compiler.guards.reach import Reach
 
 
+class _Pause(threading.local):
+    is_on = False
+
+
+_pause = _Pause()
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For real work of the engine's in the middle of a capture, which may hold locks and call any library."""
+    _pause.is_on = True
+    try:
+        yield
+    finally:
+        _pause.is_on = False
+
+
 @contextmanager
 def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bool]) -> Iterator[None]:
     """It takes whichever of Python's two hooks a debugger, a profiler or a coverage tool has left free."""
 
     def note(frame: FrameType, event: str, argument: Any) -> None:
-        if event == "call" and not is_over():
+        if event == "call" and not (_pause.is_on or is_over()):
             try:
                 reach.enter(frame)
             except Exception as error:  # which must not pass for the function's own

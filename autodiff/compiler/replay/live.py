@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.autograd import grads
+from autodiff.compiler.guards.watching import unwatched
 from autodiff.compiler.replay.arguments import Span
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, execute
@@ -18,7 +19,7 @@ from dispatch import primitives as P
 from dispatch.errors import AutodiffError, KernelError
 from dispatch.graph.capture import Capture, Feed
 from dispatch.graph.evaluate import evaluate
-from dispatch.graph.nodes import Node, Source, Use
+from dispatch.graph.nodes import Node, Source, Use, computed
 from dispatch.layout import Layout
 from dispatch.lazy.pending import LostStorage, PendingStorage, set_raw_buffer
 from dispatch.plan.binding import Bindings, Bound
@@ -56,18 +57,16 @@ class LiveCapture(Capture):
         return Use(self.contents(tensor.storage), tensor.offset - self._starts.get(tensor.storage, 0))
 
     def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
-        result = super().record(call, operands)
         if call.primitive in P.FAULTS and not backend_for(call.result.device).defers_faults:
-            self._check_now()
-        return result
+            self._check_now(computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands]))
+        return super().record(call, operands)
 
-    def _check_now(self) -> None:
+    def _check_now(self, check: Node) -> None:
         """Eager mode would raise here, before any more Python runs, so what the check needs is worked out early."""
         try:
-            with execute.capturing(None):
-                evaluate(self.nodes[-1], self._known, self._input)
+            with execute.capturing(None), unwatched():
+                evaluate(check, self._known, self._input)
         except AutodiffError:
-            self.nodes.pop()
             self.refuse("a check of values has failed")
             raise
 

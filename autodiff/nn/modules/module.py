@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
+from autodiff.autograd import grads
 from autodiff.autograd.modes import no_grad
 from autodiff.nn import mistakes, state
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
@@ -258,8 +259,8 @@ class Module:
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad = parameter.grad.detach().zero_()
+            else:
+                grads.zero(parameter)
 
     # Devices and dtypes
 

@@ -444,7 +444,7 @@ def test_a_whole_training_loop_settles(optimizer, captures):
         step, score = trainer.step, compile(trainer.model)
         yield from trainer.loop(score)
         assert_replayed(score)
-        (assert_lazy if optimizer is Lion else assert_replayed)(step)  # Lion's Python reads the changing rate
+        (assert_replayed if optimizer is ad.optim.AdamW else assert_lazy)(step)  # the others reach the changing rate
 
     settled = []
     compare(program)

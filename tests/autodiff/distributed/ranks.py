@@ -52,7 +52,9 @@ def collectives():
     assert (both.grad.tolist(), one.grad.tolist(), none.grad) == ([3, 3], [2, 2], None)
 
     with pytest.raises(ad.CaptureError, match="DataParallelStep"):
-        ad.compile(dist.all_reduce)(ad.ones(1))
+        ad.capture(dist.all_reduce, ad.ones(1))
+    summed = ad.compile(lambda x: (dist.all_reduce(y := x * 2), y)[1])
+    assert [summed(ad.tensor(n + rank)).item() for n in range(4)] == [2, 6, 10, 14]
     with pytest.raises(RuntimeError, match=r"rank 0 is at all_reduce SUM of float32\[1\]; rank 1 .*\[2\]"):
         dist.all_reduce(ad.ones(1 + rank))
 

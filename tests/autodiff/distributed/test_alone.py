@@ -44,4 +44,4 @@ def test_refusals():
         dist.init_process_group("nccl")
     weight = ad.nn.Parameter(ad.ones(()))
     with pytest.raises(ad.CaptureError, match=r"average_gradients.*DataParallelStep"):
-        ad.compile(lambda: dist.average_gradients([weight]))()
+        ad.capture(lambda: dist.average_gradients([weight]))

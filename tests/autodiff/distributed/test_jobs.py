@@ -28,7 +28,6 @@ def launch():
         environment |= {"OPENBLAS_NUM_THREADS": "1"}
         result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=90)
         assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
-        assert "running eagerly" not in result.stderr
         return result
 
     return launch

@@ -176,7 +176,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(tmp_path):
     with pytest.raises(ad.ArgumentError, match="binary mode"):
         ad.save(1, io.StringIO())
     with pytest.raises(ad.CaptureError, match="between calls"):
-        ad.compile(lambda x: ad.save(x, path))(ad.ones(1))
+        ad.capture(lambda x: ad.save(x, path), ad.ones(1))
     assert ad.load(path) == 1
 
 

@@ -98,7 +98,7 @@ def test_refusals():
     with pytest.raises(ad.DTypeError, match="no __dlpack__"):
         ad.from_dlpack([1])
     with pytest.raises(ad.CaptureError, match="share it outside"):
-        ad.compile(ad.to_dlpack)(ad.ones(1))
+        ad.capture(ad.to_dlpack, ad.ones(1))
 
 
 def test_the_cuda_array_interface(cupy):

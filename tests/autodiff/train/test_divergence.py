@@ -10,8 +10,6 @@ import autodiff.nn.functional as F
 from autodiff.train import fit
 from tests.autodiff.train.test_fit import line, towards
 
-pytestmark = pytest.mark.filterwarnings("error:.*running eagerly")
-
 
 class Spoiled:
     """Five batches an epoch. The third of the second epoch has the target `bad`."""

@@ -12,8 +12,6 @@ from autodiff import nn
 from autodiff.train import fit
 from dispatch import execute
 
-pytestmark = pytest.mark.filterwarnings("error:.*running eagerly")
-
 
 def line(lr=0.1):
     """One weight, which starts at 0."""

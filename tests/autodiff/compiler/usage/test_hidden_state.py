@@ -1,0 +1,215 @@
+"""State and side effects that are easy for a replay to miss. Each program must give what it gives eagerly."""
+
+import contextlib
+import copy
+import dataclasses
+import enum
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from autodiff import nn
+from autodiff.nn import functional as F
+from tests.autodiff.compiler.twins import as_eager, assert_replayed
+
+X = ad.tensor([1.0, 2.0])
+
+
+@pytest.mark.parametrize("kind", [ad.optim.Adam, ad.optim.RMSprop, ad.optim.Adagrad])
+@as_eager
+def test_freezing_a_layer_midway(compile, kind):
+    net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    optimizer = kind(net.parameters(), lr=0.1)
+
+    @compile
+    def step(x):
+        optimizer.zero_grad()
+        net(x).sum().backward()
+        optimizer.step()
+
+    for n in range(8):
+        net[0].requires_grad_(n < 3)
+        step(X)
+        yield list(net.parameters())
+
+
+@as_eager
+def test_python_after_a_bad_index_does_not_run(compile):
+    seen = []
+    step = compile(lambda index: (seen.append(X[index]), print(end="")))
+    for n in (7, 0, 7, 1):
+        with contextlib.suppress(IndexError):
+            step(ad.tensor([n]))
+        yield len(seen), seen
+
+
+def with_bare_except(index):
+    try:
+        return X[index]
+    except:  # noqa: E722
+        return X[:1] * 0
+
+
+def with_suppress(index):
+    with contextlib.suppress(IndexError):
+        return X[index]
+    return X[:1] * 0
+
+
+@pytest.mark.parametrize("function", [with_bare_except, with_suppress])
+@as_eager
+def test_a_bad_index_reaches_its_handler(compile, function):
+    step = compile(function)
+    yield from (step(ad.tensor([n])) for n in (0, 1, 0, 1, 9, 1))
+
+
+@as_eager
+def test_a_relative_import(compile, monkeypatch):
+    package, config = types.ModuleType("project"), types.ModuleType("project.config")
+    monkeypatch.setitem(sys.modules, "project", package)
+    monkeypatch.setitem(sys.modules, "project.config", config)
+    namespace = {"__package__": "project", "__name__": "project.model"}
+    exec("def f(x):\n from .config import SCALE\n return x * SCALE", namespace)
+    step = compile(namespace["f"])
+    for config.SCALE in (1, 1, 1, 2, 2, 3):
+        yield step(X)
+
+
+class Scale(nn.Module):
+    def __init_subclass__(cls, *, name):
+        raise AssertionError(name)
+
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
+@as_eager
+def test_other_models_made_from_a_compiled_one(compile):
+    net = compile(Scale(2))
+    other, shallow, names, called = type(net)(5), copy.copy(net), {net: "root"}, []
+    shallow.factor = 3
+    net.register_forward_hook(lambda module, *_: called.append(names[module]))
+    yield net(X), other(X), shallow(X), called
+
+
+@as_eager
+def test_a_setting_that_a_layer_reads_by_a_computed_name(compile):
+    pool = compile(nn.AdaptiveAvgPool1d(1))
+    for pool.output_size in (1, 1, 1, 2):
+        yield pool(X[None])
+
+
+def test_changes_to_a_container_of_arrays():
+    @dataclasses.dataclass
+    class Meter:
+        weights: np.ndarray
+        calls: int = 0
+
+    @ad.compile(numpy_arguments="tensors")
+    def step(meter, batch, history):
+        meter.calls += 1
+        batch["same"] = batch["x"] is meter.weights
+        history.append(meter.calls)
+
+    array = np.ones(2, np.float32)
+    meter, batch, history = Meter(array), {"x": array}, [array]
+    for _ in range(4):
+        step(meter, batch, history)
+    assert meter.calls == 4 and batch["same"] and history[1:] == [1, 2, 3, 4]
+    assert meter.weights is batch["x"] is history[0] is array
+
+
+@as_eager
+def test_attributes_of_the_compiled_function(compile):
+    @compile
+    def step(x):
+        return x * step.scale
+
+    for step.scale in (1, 1, 1, 2):
+        yield step(X)
+
+
+@as_eager
+def test_an_attribute_that_a_parameter_lacked(compile):
+    weight = nn.Parameter(X.clone())
+
+    @compile
+    def step():
+        weight.used = True
+
+    for _ in range(4):
+        step()
+        yield weight.used
+        del weight.used
+
+
+@as_eager
+def test_one_attribute_goes_as_another_comes(compile):
+    class Config:
+        scale = 1
+
+    config = Config()
+    config.unused = None
+    step = compile(lambda x: x * config.scale)
+    yield step(X), step(X)
+    del config.unused
+    config.scale = 2
+    yield step(X)
+
+
+@as_eager
+def test_a_result_that_is_only_partly_spent_keeps_its_gradient(compile):
+    a, b = nn.Parameter(X.clone()), nn.Parameter(X.clone())
+
+    @compile
+    def step():
+        (first := (a * a).sum()).backward()
+        return first + (b * b).sum()
+
+    for _ in range(4):
+        (step() + b.sum()).backward(inputs=[b])
+        yield b.grad
+
+
+@as_eager
+def test_an_enum_with_state(compile):
+    class Mode(enum.Enum):
+        ONE = [1]
+
+    step = compile(lambda x, mode: x * mode.value[0])
+    for Mode.ONE.value[0] in (1, 1, 1, 2):
+        yield step(X, Mode.ONE)
+
+
+def test_a_plain_enum_is_replayed():
+    kind = enum.IntEnum("Kind", "A B")
+    step = ad.compile(lambda x, mode: x * (2 if mode is kind.A else mode.value + 1))
+    assert [step(X, mode)[0].item() for mode in [*kind] * 3] == [2, 3] * 3
+    assert_replayed(step)
+
+
+@as_eager
+def test_a_patched_function_that_a_layer_calls(compile, monkeypatch):
+    layer = compile(nn.ReLU())
+    yield layer(X), layer(X)
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "relu", lambda x, *rest, **options: -x)
+        yield layer(X)
+
+
+@as_eager
+def test_containers_that_are_copied_or_hold_themselves(compile):
+    step = compile(lambda state: state.update(items=list(state["items"])))
+    for _ in range(4):
+        state = {"items": (items := [1])}
+        step(state)
+        yield state["items"] is items
+    items.append(items)
+    yield compile(lambda x, items: x * items[1][0])(X, items)
