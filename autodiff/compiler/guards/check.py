@@ -113,7 +113,7 @@ class Guards:
             if extent.names and type(extent.view) is dict:
                 yield "{} == {}", extent.view.keys(), extent.names
             elif extent.is_counted:
-                yield "len({}) == {}", extent.view, length
+                yield ("len({}) == {}", extent.view, length) if length else ("not {}", extent.view)
             if extent.names and type(extent.view) is not dict:  # a class has many, and a new one comes last
                 yield "next(reversed({})) is {}", extent.view, next(reversed(extent.view))
             if extent.lookups is not None:

@@ -118,10 +118,13 @@ class LiveCapture(Capture):
         else:
             self._has_run.wait()
 
+    def _pending(self) -> list[Storage]:
+        return [x for x in list(self.values) if type(x) is PendingStorage]
+
     def waiting(self) -> list[Storage]:
         """The results that something still refers to."""
         feeds = [feed.storage for feed in self.feeds.values()]
-        return [x for x in list(self.values) if type(x) is PendingStorage and x not in feeds]
+        return [x for x in self._pending() if x not in feeds]
 
     def run(self, outputs: Sequence[Storage] = (), gradients: Sequence[Storage] = (), fused: bool = True) -> Any:
         """End the capture, and fill its results. The plan returns `outputs` first, and keeps `gradients` to itself."""
@@ -140,7 +143,7 @@ class LiveCapture(Capture):
             self._fill(bound, [*results, *gradients])
             return bound
         finally:
-            for storage in [x for x in list(self.values) if type(x) is PendingStorage]:
+            for storage in self._pending():
                 storage.__class__ = LostStorage
             self._given, self._starts, self._known = [], {}, {}
             self._has_run.set()

@@ -58,7 +58,7 @@ def test_planning_leaves_a_list_argument_alone():
 def test_constants_that_are_equal_in_python_do_not_share_a_plan():
     step = ad.compile(lambda x: 1 / (x * ad.tensor(zero[0]) * zero[1]))
     for zero in [(0.0, 1), (-0.0, 1), (0.0, -1), (0.0, 1)]:
-        assert step(ad.ones(())).item() == (1 / (ad.tensor(zero[0]) * zero[1])).item()
+        assert [step(ad.ones(())).item() for _ in range(2)] == [(1 / (ad.tensor(zero[0]) * zero[1])).item()] * 2
         assert_replayed(step)
 
 
