@@ -9,10 +9,13 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from autodiff import structure
 from autodiff.autograd.modes import mode
+from autodiff.compiler.arrays import converted
 from autodiff.compiler.budget import MILESTONES, Budget
 from autodiff.compiler.dry_run import DryRun
 from autodiff.compiler.replay.arguments import Arguments
@@ -64,6 +67,16 @@ class CompiledFunction:
         self._obstacles: dict[int, str] = {}  # by the hash of a signature
         self._latest: tuple[str, Any] = "none", None  # how the latest call ran, and why
 
+    def __getattr__(self, name: str) -> Any:
+        """Attributes other than its own are the function's."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in vars(self) or "_latest" not in vars(self) or isinstance(self.__wrapped__, MethodType)
+        object.__setattr__(self, name, value) if is_own else setattr(self.__wrapped__, name, value)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _CompiledMethod(self, instance)
 
@@ -89,16 +102,16 @@ class CompiledFunction:
             for found in self._specialisations.get(signature, ()) if setting != "check" else ():
                 if not found.holds(arguments):
                     continue
-                self._latest = _REPLAYED
+                if self._latest is not _REPLAYED:
+                    self._latest = _REPLAYED
                 is_alone = not (pending.traces or active.lazy)
                 result = found.run(arguments.tensors) if is_alone else _among_lazy_work(found, arguments)
                 if found.replays in MILESTONES:
                     self._budget.replayed(signature, found.bound.replay.plan, found.replays)
                     self._kept[found] = self._kept.pop(found)
                 return result
-            if self._budget.allows(signature) or setting == "check":
-                return self._capture(signature, args, kwargs)
-        return self._run_lazily(signature, args, kwargs)
+            captures = self._budget.allows(signature) or setting == "check"
+        return (self._capture if captures else self._run_lazily)(signature, args, kwargs)
 
     def explain(self) -> str:
         """Whether calls are replayed or lazy, with the line or the object that decided, and the remedy."""
@@ -128,10 +141,9 @@ class CompiledFunction:
         return self._dry_run(args, kwargs, decomposes=True).graph
 
     def _dry_run(self, args: Any, kwargs: Any, decomposes: bool) -> DryRun:
-        if self._numpy_arguments != "arrays":
-            args, kwargs = structure.with_tensors((args, kwargs), {})
         execute.barrier()
-        with execute.laziness(False), compiling(True):
+        given = (nullcontext if self._numpy_arguments == "arrays" else converted)((args, kwargs))
+        with given as (args, kwargs), execute.laziness(False), compiling(True):
             return DryRun(self.__wrapped__, args, kwargs, decomposes)
 
     def _call_with_tensors(self, args: Any, kwargs: Any) -> Any:
@@ -142,7 +154,7 @@ class CompiledFunction:
                 "numpy_arguments='tensors' to ad.compile to say that you mean this, or 'arrays' to leave them alone",
                 stacklevel=3,
             )
-        with structure.converted((args, kwargs)) as (args, kwargs), arrays_as_tensors():
+        with converted((args, kwargs)) as (args, kwargs), arrays_as_tensors():
             return self(*args, **kwargs)
 
     def _capture(self, signature: Any, args: Any, kwargs: Any) -> Any:
@@ -153,7 +165,8 @@ class CompiledFunction:
             with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
                 result = recording.run()
         finally:
-            self._note(signature, recording.outcome)
+            with self._turn.lock:
+                self._note(signature, recording.outcome)
         return _handed_out(result)
 
     def _run_lazily(self, signature: Any, args: Any, kwargs: Any) -> Any:

@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from autodiff.compiler.function import CompiledFunction
+from autodiff.compiler.guards.places import slots
 from autodiff.nn.modules.module import Module
 
 
@@ -22,7 +23,7 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
     compiled = CompiledFunction(module, numpy_arguments)
 
-    class Compiled(_Unregistered, type(module)):  # type: ignore[misc]
+    class Compiled(_Unregistered, type(module), metaclass=_forwarding(type(module))):  # type: ignore[misc]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)
@@ -45,10 +46,28 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
         def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
             return compiled_module, (module, numpy_arguments)
 
+    for name in slots(module):
+        type.__setattr__(Compiled, name, _forwarded(module, name))
     for name in ("plan", "explain"):
         if not hasattr(module, name):
-            setattr(Compiled, name, staticmethod(getattr(compiled, name)))
-    Compiled.__name__ = Compiled.__qualname__ = type(module).__name__
+            type.__setattr__(Compiled, name, staticmethod(getattr(compiled, name)))
+    for name in ("__name__", "__qualname__"):
+        type.__setattr__(Compiled, name, type(module).__name__)
     twin: Module = object.__new__(Compiled)
     object.__setattr__(twin, "__dict__", vars(module))
     return twin
+
+
+def _forwarded(module: Module, slot: str) -> property:
+    return property(lambda _: getattr(module, slot), lambda _, value: object.__setattr__(module, slot, value))
+
+
+def _forwarding(base: type) -> type:
+    """A metaclass that sets attributes on `base`, where `forward`, which runs on the module itself, will read them."""
+    metaclass: Any = type(base)
+
+    class Forwarding(metaclass):
+        def __setattr__(cls, name: str, value: Any) -> None:
+            setattr(base, name, value)
+
+    return Forwarding

@@ -98,7 +98,7 @@ def test_a_bad_label_leaves_the_model_and_the_optimizer_as_they_were(device, lab
         return snapshot([job.model.state_dict(), job.optimizer.state_dict()])
 
     expected = trained(None)
-    for bad_step in (0, 3):
+    for bad_step in (2, 3):  # the first two calls are captured, and on the CPU stop where eager mode does
         for found, wanted in zip(trained(bad_step), expected, strict=True):
             np.testing.assert_array_equal(found, wanted)
 

@@ -1,5 +1,6 @@
 """Asking for a device that is absent says why, and what to install."""
 
+import queue
 import sys
 import types
 
@@ -62,6 +63,6 @@ def test_the_environment_chooses_the_best_device(device, monkeypatch):
 
 
 def test_a_captured_value_has_its_real_device_and_the_kind_capture(device):
-    seen = []
-    ad.capture(lambda x: seen.append(((x + 1).kind, (x + 1).device)), ad.ones(1).to(device))
-    assert seen == [("capture", device)]
+    seen = queue.SimpleQueue()  # a dry run would put a list back as it found it
+    ad.capture(lambda x: seen.put(((x + 1).kind, (x + 1).device)), ad.ones(1).to(device))
+    assert seen.get_nowait() == ("capture", device)

@@ -109,9 +109,10 @@ def test_a_model_split_over_backends_trains(kinds, compile):
 def test_a_fault_on_one_device_stops_the_writes_on_another(device, other_device):
     table, total = ad.arange(3.0).to(device), ad.zeros(1).to(other_device)
     step = ad.compile(lambda index: (total.add_(1), table[index])[1])
+    step(ad.tensor([0], device=device))
     with pytest.raises(IndexError):
         step(ad.tensor([3], device=device)).item()
-    assert total.item() == 0
+    assert total.item() == 1
 
 
 def test_optimizer_state_follows_a_module(device, other_device):

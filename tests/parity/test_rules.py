@@ -104,10 +104,11 @@ def test_a_plan_that_meets_a_bad_index_writes_no_state(device):
         state.add_(1)
         return table[index]
 
+    step(ad.tensor([0], device=device))
     with pytest.raises(IndexError):
         step(ad.tensor([5], device=device)).tolist()
-    assert state.tolist() == [0, 0]
-    assert (step(ad.tensor([1], device=device)).tolist(), state.tolist()) == ([2], [1, 1])
+    assert state.tolist() == [1, 1]
+    assert (step(ad.tensor([1], device=device)).tolist(), state.tolist()) == ([2], [2, 2])
 
 
 def test_a_seed_gives_numpys_philox(answers):

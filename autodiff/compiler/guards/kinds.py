@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatch import registry
 from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.graph.capture import OWN_CODE
@@ -87,6 +88,8 @@ _REPLAYABLE = (
     ),
 )  # fmt: skip
 _ENGINE = (*OWN_CODE[1:], *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "functions", "compiler")))
+_COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
+_SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _DEPENDENCIES = ("numpy", "ml_dtypes", "cupy", "cuda", "pyopencl", "pytools")
 
@@ -135,3 +138,15 @@ def is_infrastructure(filename: str) -> bool:
     paths = [path for name in _DEPENDENCIES for path in getattr(sys.modules.get(name), "__path__", ())]
     is_standard = filename.startswith(_STANDARD) and "-packages" not in filename
     return is_standard or filename.startswith(tuple(os.path.join(path, "") for path in paths))
+
+
+def serves_the_engine(frame: Any) -> bool:
+    """Whether an import or a backend is under way inside the watched call.
+
+    They run any library, under locks that giving up would need. Imports are guarded through `sys.modules`.
+    """
+    while frame is not None and not frame.f_code.co_filename.startswith(_COMPILER):
+        if frame.f_code.co_filename.startswith(_SERVICES):
+            return True
+        frame = frame.f_back
+    return False

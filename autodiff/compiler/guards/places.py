@@ -72,7 +72,9 @@ def slots(owner: Any) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1 << 10)
 def _slots_of(cls: type) -> frozenset[str]:
-    own = [base for base in cls.__mro__ if "__slots__" in vars(base) and not base.__module__.startswith("dispatch")]
+    own = [
+        base for base in cls.__mro__ if "__slots__" in vars(base) and base.__module__.partition(".")[0] != "dispatch"
+    ]
     return frozenset(name for base in own for name, x in vars(base).items() if type(x) is MemberDescriptorType)
 
 

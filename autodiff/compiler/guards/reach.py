@@ -109,11 +109,13 @@ class Reach:
         if id(code) in self._ran:
             return
         if kinds.is_own(code.co_filename):
+            if not kinds.is_replayable(code.co_filename) and kinds.serves_the_engine(frame):
+                return
             self._enter_own(frame)
         elif id(code) in self._waiting or id(code) in self._defined:
             self._enter_users(frame)
         else:
-            if not kinds.is_infrastructure(code.co_filename):
+            if not (kinds.is_infrastructure(code.co_filename) or kinds.serves_the_engine(frame)):
                 self._line = f"{code.co_filename}:{code.co_firstlineno}"
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
             return
@@ -171,6 +173,7 @@ class Reach:
         if kinds.is_own(code.co_filename):
             # One that a module defines never changes. Any other may have closed over the user's objects.
             if not kinds.is_own_module(function.__module__) or "<locals>" in function.__qualname__:
+                self._scope(label, function, is_ours=False)
                 self._closure(function)
             return
         self._scope(label, function, is_ours=False)
@@ -212,6 +215,8 @@ class Reach:
             self._function(label, value)
         elif kind in _PARTS:
             self._unvisited += [(label, getattr(value, part)) for part in _PARTS[kind]]
+            if kind is partial:
+                self._scope(label, value, is_ours=False)
         elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
@@ -266,15 +271,16 @@ class Reach:
         if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
             self._unvisited += [(label, getattr(value, name)) for name in names]
-            if hasattr(value, "__wrapped__"):  # users treat it as their function
+            if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
                 self._scope(label, value, is_ours=False)
+                self._unvisited.append((label, kind))
             return
         if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
             is_function = callable(value) and hasattr(value, "__name__")
             return self._unknown(label, "a function that may have effects" if is_function else f"a {kind.__name__}")
         self._unvisited.append((label, kind))
         self._items(label, value)
-        if kind not in kinds.CONTAINERS or kind is SimpleNamespace:
+        if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
             is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
             scope = self._scope(label, value, is_ours)
             for name in _always_read(value):

@@ -149,7 +149,8 @@ class LiveCapture(Capture):
             self._has_run.set()
 
     def _fill(self, bound: Bound, storages: list[Storage]) -> None:
-        buffers = self._launch(bound)
+        with self._bindings.turn.lock:
+            buffers = self._launch(bound)
         kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
         buffers += [execute.snapshot((buffer, 0), node.layout) for buffer, node in kept]
         for storage, buffer in zip(storages, buffers):

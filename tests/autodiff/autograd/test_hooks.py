@@ -3,7 +3,6 @@ import weakref
 import pytest
 
 import autodiff as ad
-from autodiff import changes
 from tests.autodiff.autograd.helpers import close, leaf
 
 
@@ -19,17 +18,15 @@ def test_hooks_see_the_whole_gradient_once_and_in_order():
     close(x.grad, [60, 60])
 
 
-def test_a_leafs_hook_applies_until_removed_and_tells_compiled_steps():
-    x, epochs = leaf(1.0), [changes.epoch]
+def test_a_leafs_hook_applies_until_removed():
+    x = leaf(1.0)
     handle = x.register_hook(lambda g: g * 10)
-    epochs.append(changes.epoch)
     close(ad.autograd.grad(x * 2, x)[0], 20)
     (x * 2).backward()
     handle.remove()
     handle.remove()
     (x * 2).backward()
     close(x.grad, 22)
-    assert len({*epochs, changes.epoch}) == 3
 
 
 def test_a_hook_may_remove_itself():

@@ -55,7 +55,7 @@ def test_a_deque_of_tensors_is_read_afresh():
     total = ad.compile(lambda: sum(frames))
     for n in range(2, 6):
         frames.append(ad.tensor(float(n)))
-        assert total().item() == 2 * n - 1
+        assert total().item() == total().item() == 2 * n - 1
         assert_replayed(total)
 
 

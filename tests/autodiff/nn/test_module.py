@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff import changes, nn
+from autodiff import nn
 
 
 class Tied(nn.Module):
@@ -50,48 +50,6 @@ def test_a_copy_keeps_classes_ties_and_strategy_and_shares_nothing(duplicate):
     twin.head.bias = None
     assert values(net) == before and net.head.weight.grad is None
     assert twin.head.bias is None and "head.bias" not in twin.state_dict()
-
-
-EDITS = [
-    "net.rate = 0.25",
-    "net.notes += [1]",
-    "net.fresh = 1",
-    "del net.rate",
-    "del net.cache",
-    "net.eval()",
-    "net.cache = ad.ones(2)",
-    "net.head.bias = None",
-    "net.head._parameters['bias'] = None",
-    "net.head._parameters.pop('bias')",
-    "net.register_buffer('more', None)",
-    "net.register_parameter('more', None)",
-    "net.body[1] = nn.Tanh()",
-    "net.body.append(nn.Tanh())",
-    "net.body.pop(0)",
-    "net.table.clear()",
-    "net.table['a'] = nn.ReLU()",
-    "net.register_forward_pre_hook(print)",
-    "net.register_full_backward_hook(print)",
-    "handle.remove()",
-    "net.double()",
-    "net.requires_grad_(False)",
-]
-NO_EDITS = [
-    "net.train()",
-    "net.rate = 1 / 2",
-    "net.head = net.head",
-    "net.cache += 1",
-    "net.to('cpu')",
-    "net(ad.arange(3))",
-]
-
-
-@pytest.mark.parametrize("statement", EDITS + NO_EDITS)
-def test_compiled_steps_hear_of_every_change_and_nothing_else(statement):
-    net = Tied()
-    handle, before = net.register_forward_hook(lambda *_: None), changes.epoch
-    exec(statement, {"net": net, "handle": handle, "nn": nn, "ad": ad})
-    assert (changes.epoch != before) == (statement in EDITS)
 
 
 def test_attributes_follow_edits_to_the_dictionaries():

@@ -5,7 +5,9 @@ import copy
 import dataclasses
 import enum
 import sys
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
 from tests.autodiff.compiler.twins import as_eager, assert_replayed
+from tests.processes import finish, start
 
 X = ad.tensor([1.0, 2.0])
 
@@ -213,3 +216,56 @@ def test_containers_that_are_copied_or_hold_themselves(compile):
         yield state["items"] is items
     items.append(items)
     yield compile(lambda x, items: x * items[1][0])(X, items)
+
+
+@as_eager
+def test_attributes_of_a_decorated_function(compile):
+    @ad.no_grad()
+    def score(x):
+        score.calls += 1
+        return x * 2
+
+    score.calls, step = 0, compile(score)
+    yield from ((step(X), score.calls, step.calls) for _ in range(4))
+
+
+@as_eager
+def test_class_attributes_and_slots_of_a_compiled_module(compile):
+    class Net(nn.Module):
+        __slots__ = ("shift",)
+        factor = 1
+
+        def forward(self, x):
+            return x * type(self).factor + self.shift
+
+    (net := Net()).shift = 0
+    net = compile(net)
+    for type(net).factor, net.shift in ((1, 0), (1, 0), (2, 0), (2, 1)):
+        yield net(X)
+
+
+def test_a_write_to_a_reversed_array_in_a_container_that_holds_itself():
+    array = np.arange(3, dtype=np.float32)
+    (items := [array[::-1]]).append(items)
+    ad.compile(lambda items: items[1][0].mul_(2).sum(), numpy_arguments="tensors")(items)
+    assert array.tolist() == [0, 2, 4] and isinstance(items[0], np.ndarray)
+
+
+def test_threads_may_wait_for_each_other_inside_a_first_call():
+    barrier = threading.Barrier(2, timeout=20)
+    step = ad.compile(lambda x: (x * 2, barrier.wait())[0])
+    with ThreadPoolExecutor(2) as pool:
+        assert [x.tolist() for x in pool.map(step, [X, X])] == [[2, 4]] * 2
+
+
+@pytest.mark.parametrize("optimizer", ["SGD(net.parameters(), 0.1, 0.9)", "Adam(net.parameters())"])
+def test_a_first_step_that_builds_a_devices_first_kernels_is_replayed(device, optimizer):
+    code = f"""
+import autodiff as ad
+net, x = ad.nn.Linear(2, 2).to("{device}"), ad.ones(2).to("{device}")
+optimizer = ad.optim.{optimizer}
+step = ad.compile(lambda x: (optimizer.zero_grad(), net(x).sum().backward(), optimizer.step()))
+step(x), step(x), step(x)
+print(step.explain())
+"""
+    assert "1 replayed" in finish(start(code))[0]
