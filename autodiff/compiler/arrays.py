@@ -51,13 +51,8 @@ class _Conversion:
         for container in self._mutable:
             _replace_children(container, lambda child: originals.get(id(child), child))
         for old, new in self._made.values():
-            was_written = isinstance(old, np.ndarray) and new.storage.writes and new.shape == old.shape
-            if (
-                was_written
-                and old.flags.writeable
-                and not np.may_share_memory(old, values := new.detach().cpu().numpy())
-            ):
-                old[...] = values  # a tensor cannot share every array's memory
+            if isinstance(old, np.ndarray) and new.storage.writes and new.shape == old.shape and old.flags.writeable:
+                old[...] = new.detach().cpu().numpy()  # a tensor cannot share every array's memory
 
 
 def _replace_children(container: Any, replace: Callable[[Any], Any]) -> None:

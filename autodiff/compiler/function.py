@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from autodiff.plans.exporting import SaveablePlan
 
 FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
+_PATIENCE = 2.0  # seconds to wait for another thread's capture, which may itself be waiting for this thread
 
 # Asking `os.environ` for an absent name takes a microsecond, so each call looks in the dict behind it first.
 _SWITCH = "AUTODIFF_COMPILE"
@@ -64,6 +65,7 @@ class CompiledFunction:
         self._bindings = Bindings(self._budget.built)
         self._turn = self._bindings.turn
         self._calls: Counter[str] = Counter()
+        self._under_way: dict[Any, threading.Event] = {}  # by signature, the captures that have not ended
         self._obstacles: dict[int, str] = {}  # by the hash of a signature
         self._latest: tuple[str, Any] = "none", None  # how the latest call ran, and why
 
@@ -110,7 +112,11 @@ class CompiledFunction:
                     self._budget.replayed(signature, found.bound.replay.plan, found.replays)
                     self._kept[found] = self._kept.pop(found)
                 return result
-            captures = self._budget.allows(signature) or setting == "check"
+            other = self._under_way.get(signature)
+            if captures := other is None and (self._budget.allows(signature) or setting == "check"):
+                self._under_way[signature] = threading.Event()
+        if other is not None and other.wait(_PATIENCE):
+            return self(*args, **kwargs)
         return (self._capture if captures else self._run_lazily)(signature, args, kwargs)
 
     def explain(self) -> str:
@@ -158,15 +164,19 @@ class CompiledFunction:
             return self(*args, **kwargs)
 
     def _capture(self, signature: Any, args: Any, kwargs: Any) -> Any:
-        execute.barrier()
-        recording = Recording(self.__wrapped__, args, kwargs, self._bindings)
+        """The function's Python may wait for other threads, so it runs without the lock."""
         self._calls["captured"] += 1
+        recording = None
         try:
+            execute.barrier()
+            recording = Recording(self.__wrapped__, args, kwargs, self._bindings)
             with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
                 result = recording.run()
         finally:
             with self._turn.lock:
-                self._note(signature, recording.outcome)
+                self._under_way.pop(signature).set()
+                if recording is not None:
+                    self._note(signature, recording.outcome)
         return _handed_out(result)
 
     def _run_lazily(self, signature: Any, args: Any, kwargs: Any) -> Any:

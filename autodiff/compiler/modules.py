@@ -23,7 +23,7 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
     compiled = CompiledFunction(module, numpy_arguments)
 
-    class Compiled(_Unregistered, type(module), metaclass=_forwarding(type(module))):  # type: ignore[misc]
+    class Compiled(_Unregistered, type(module), metaclass=_forwarding(type(module))):  # type: ignore[misc, metaclass]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)

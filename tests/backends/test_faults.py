@@ -9,6 +9,7 @@ import pytest
 import autodiff as ad
 from backends import building
 from backends.generated import KernelBackend
+from dispatch.plan import binding
 from dispatch.plan.replay import KernelReplay
 from dispatch.registry import backend_for
 from tests.autodiff.compiler.twins import Job, assert_close, batch, snapshot
@@ -158,7 +159,7 @@ def test_ctrl_c_while_compiling(device, when, monkeypatch):
             with hook, pytest.raises(KeyboardInterrupt):
                 job.step(*data)
         elif compile is ad.compile:
-            monkeypatch.setattr(building.Library, "functions", interrupt)
+            monkeypatch.setattr(binding, "built", interrupt)
             with pytest.raises(KeyboardInterrupt):
                 job.step(*data)
         else:

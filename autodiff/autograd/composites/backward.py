@@ -41,7 +41,7 @@ def backward(
         mode.has_compiled_graph = False
         with execute.laziness(True):
             return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
-    if mode.passes is not None:
+    if mode.passes is not None and not (create_graph if retain_graph is None else retain_graph):
         tensors = _noted(tensors, mode.passes)
     if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
@@ -64,7 +64,7 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. Only `retain_grad` fills a `.grad`."""
-    if mode.passes is not None:
+    if mode.passes is not None and not (create_graph if retain_graph is None else retain_graph):
         outputs = _noted(outputs, mode.passes)
     if active.lazy and active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
         outputs, inputs = engine.listed(outputs), engine.listed(inputs)

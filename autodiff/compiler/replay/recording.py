@@ -53,6 +53,7 @@ def release_spent(result: Any) -> None:
     for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
         if type(x) is Tensor and (node := x.context.node) is not None and is_spent(node, mode.passes or []):
             x.context, x.origin = DISABLED, None
+    mode.passes = []  # which would keep the call's tensors alive
 
 
 class Recording:

@@ -10,6 +10,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
+from autodiff.compiler.budget import FREE_TRIES
 from autodiff.nn import functional as F
 from tests.autodiff.compiler.twins import Job, as_eager, assert_lazy, assert_replayed, batch, compare, repeat, settle
 
@@ -448,7 +449,10 @@ def test_a_whole_training_loop_settles(optimizer, captures):
 
     settled = []
     compare(program)
-    assert 0 < len(captures) == settled[-6] <= 10
+    if optimizer is Clipped:  # each batch size has its free tries, before the rate is known to keep changing
+        assert 0 < len(captures) <= 2 * FREE_TRIES + 2
+    else:
+        assert 0 < len(captures) == settled[-6] <= 10
 
 
 @as_eager
