@@ -1,4 +1,4 @@
-"""A Python float that differs between calls of a compiled function."""
+"""A Python float that differs between calls of a composite, such as a loss's weight."""
 
 from __future__ import annotations
 

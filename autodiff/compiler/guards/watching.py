@@ -35,7 +35,9 @@ def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bo
     """It takes whichever of Python's two hooks a debugger, a profiler or a coverage tool has left free."""
 
     def note(frame: FrameType, event: str, argument: Any) -> None:
-        if event == "call" and not (_pause.is_on or is_over()):
+        if is_over():
+            stop()  # the rest of the call may be a whole training run
+        elif event == "call" and not _pause.is_on:
             try:
                 reach.enter(frame)
             except Exception as error:  # which must not pass for the function's own
@@ -43,18 +45,21 @@ def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bo
                     raise  # an obstacle has run the function's work so far, and that failed
                 meet(f"looking for what it can reach failed with {error!r}")
 
+    def stop() -> None:
+        if get() is note:
+            install(None)
+        if collects:
+            gc.enable()
+
     hooks: Any = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
-    install = next((install for installed, install in hooks if installed() is None), None)
-    if install is None:
+    if not (free := [(get, install) for get, install in hooks if get() is None]):
         meet("a debugger and a profiler have taken both of Python's hooks")
         yield
         return
-    collects = gc.isenabled()
+    (get, install), collects = free[0], gc.isenabled()
     gc.disable()  # or unrelated finalizers would pass for the function's own code
     install(note)
     try:
         yield
     finally:
-        install(None)
-        if collects:
-            gc.enable()
+        stop()

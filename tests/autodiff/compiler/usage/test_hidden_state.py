@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import gc
 import sys
 import threading
 import types
@@ -269,3 +270,10 @@ step(x), step(x), step(x)
 print(step.explain())
 """
     assert "1 replayed" in finish(start(code))[0]
+
+
+def test_the_watcher_leaves_once_a_call_is_lazy():
+    def probe():
+        return gc.isenabled(), sys.gettrace()
+
+    assert ad.compile(lambda x: (x.sum().item(), probe())[1])(X) == probe()
