@@ -71,9 +71,7 @@ class CompiledFunction:
 
     def __getattr__(self, name: str) -> Any:
         """Attributes other than its own are the function's."""
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        return object.__getattribute__(self, name) if name.startswith("__") else getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_own = name in vars(self) or "_latest" not in vars(self) or isinstance(self.__wrapped__, MethodType)
