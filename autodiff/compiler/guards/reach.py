@@ -170,6 +170,8 @@ class Reach:
 
     def _function(self, label: str, function: FunctionType) -> None:
         code = function.__code__
+        if function is enum.property.__get__:  # which reads only a member's name or value, and the latter is guarded
+            return
         if kinds.is_own(code.co_filename):
             # One that a module defines never changes. Any other may have closed over the user's objects.
             if not kinds.is_own_module(function.__module__) or "<locals>" in function.__qualname__:
