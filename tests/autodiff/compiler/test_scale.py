@@ -26,7 +26,8 @@ def no_collector():
 
 
 @pytest.mark.parametrize("how", ["eager", "step", "model"])
-def test_memory_is_flat(device, how, no_collector):
+def test_memory_is_flat(device, how, no_collector, monkeypatch):
+    monkeypatch.setattr("dispatch.settings.compiles_always", True)  # so that every plan is made during the warm-up
     if how != "step" and device.type != "cpu":
         require_thorough(device)
     job, data = Job(ad.compile if how == "step" else lambda f: f, device=device), batch(device=device)
