@@ -41,13 +41,14 @@ def backward(
         mode.has_compiled_graph = False
         with execute.laziness(True):
             return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
-    if mode.passes is not None and not (create_graph if retain_graph is None else retain_graph):
+    keep = bool(create_graph if retain_graph is None else retain_graph)
+    if mode.passes is not None and not keep:
         tensors = _noted(tensors, mode.passes)
     if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace = active.traces[tensors.layout.device]
     is_plain = inputs is None and not (create_graph or trace.skipping)
-    if not (is_plain and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), bool(retain_graph))):
+    if not (is_plain and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), keep)):
         engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace.after_backward()
 
@@ -64,12 +65,12 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. Only `retain_grad` fills a `.grad`."""
-    if mode.passes is not None and not (create_graph if retain_graph is None else retain_graph):
+    keep = create_graph if retain_graph is None else retain_graph
+    if mode.passes is not None and not keep:
         outputs = _noted(outputs, mode.passes)
     if active.lazy and active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
         outputs, inputs = engine.listed(outputs), engine.listed(inputs)
         grad_outputs = [None] * len(outputs) if grad_outputs is None else engine.listed(grad_outputs)
-        keep = create_graph if retain_graph is None else retain_graph
         if found := _differentiate_at_once(Description(outputs, grad_outputs, create_graph), inputs, keep):
             return found
     options = only_inputs, allow_unused, is_grads_batched, materialize_grads
@@ -77,6 +78,7 @@ def grad(
 
 
 def _noted(roots: Any, passes: list[Any]) -> Any:
+    """Add the roots' nodes to `passes`, and give the roots back, as a list if they came from an iterator."""
     listed = engine.listed(roots)
     passes += [x.context.node for x in listed if isinstance(x, DispatchTensor) and x.context.enabled]
     return roots if isinstance(roots, DispatchTensor) else listed
