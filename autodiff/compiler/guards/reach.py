@@ -189,7 +189,8 @@ class Reach:
         for part in ("__defaults__", "__kwdefaults__"):
             if getattr(function, part):
                 self._guard(places.field(f"a default of {function.__name__}", function, part))
-        self._globals(function.__code__, function.__globals__, function.__builtins__)
+        untyped: Any = function  # mypy knows of `__builtins__` only while its cache is cold
+        self._globals(function.__code__, function.__globals__, untyped.__builtins__)
         self._closure(function)
 
     def _closure(self, function: FunctionType) -> None:
