@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 
 _MPI_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
@@ -34,6 +35,31 @@ def needs_mpi() -> bool:
 def _torchrun_shares_one_rank() -> bool:
     """The processes that `torchrun` starts all inherit the MPI rank of `torchrun` itself."""
     return "TORCHELASTIC_RUN_ID" in os.environ and (_first("LOCAL_WORLD_SIZE") or 1) > 1
+
+
+def torchrun_variables() -> dict[str, str]:
+    """What `torchrun` would tell this process, if an MPI launcher started it. MPI is not initialised.
+
+    A number that the launcher does not give is left out. Nothing listens at the address, which scripts only pass on.
+    """
+    if mpi_rank() is None or _torchrun_shares_one_rank():
+        return {}
+    numbers = {
+        "RANK": mpi_rank(),
+        "WORLD_SIZE": mpi_size() or _first("SLURM_NTASKS"),
+        "LOCAL_RANK": _first("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"),
+        "LOCAL_WORLD_SIZE": _first("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE") or _slurm_tasks_on_this_host(),
+    }
+    known = {name: str(number) for name, number in numbers.items() if number is not None}
+    return known | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+
+
+def _slurm_tasks_on_this_host() -> int | None:
+    """Slurm lists the tasks of each host, and writes `2(x3),1` for 2, 2, 2, 1."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, hosts in runs for _ in range(int(hosts or 1))]
+    host = _first("SLURM_NODEID")
+    return counts[host] if host is not None and host < len(counts) else None
 
 
 def unconnected() -> str | None:

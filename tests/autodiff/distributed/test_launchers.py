@@ -73,3 +73,28 @@ def test_what_the_variables_mean(variables, needs_mpi, unconnected, monkeypatch)
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     assert (launchers.needs_mpi(), launchers.unconnected() is not None) == (needs_mpi, unconnected)
+
+
+MPICH = {"PMI_RANK": 3, "PMI_SIZE": 4, "MPI_LOCALRANKID": 1, "MPI_LOCALNRANKS": 2}
+OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": n for name, n in dict(RANK=3, SIZE=4, LOCAL_RANK=1, LOCAL_SIZE=2).items()}
+SLURM_HOSTS = {"PMIX_RANK": 3, "SLURM_LOCALID": 1, "SLURM_NODEID": 2, "SLURM_STEP_TASKS_PER_NODE": "1(x2),2"}
+LAST_OF_FOUR = {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (MPICH, LAST_OF_FOUR),
+        (OPEN_MPI, LAST_OF_FOUR),
+        (SRUN | SLURM_HOSTS, LAST_OF_FOUR),
+        ({"PMIX_RANK": 0}, {"RANK": "0"}),
+        ({}, {}),
+        (SRUN, {}),
+        (TORCHRUN | ONE_TASK, {}),
+    ],
+)
+def test_torchruns_variables_come_from_the_launchers(variables, expected, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"} if expected else {}
+    assert launchers.torchrun_variables() == expected | address
