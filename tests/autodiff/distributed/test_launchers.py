@@ -76,7 +76,7 @@ def test_what_the_variables_mean(variables, needs_mpi, unconnected, monkeypatch)
 
 
 MPICH = {"PMI_RANK": 3, "PMI_SIZE": 4, "MPI_LOCALRANKID": 1, "MPI_LOCALNRANKS": 2}
-OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": n for name, n in dict(RANK=3, SIZE=4, LOCAL_RANK=1, LOCAL_SIZE=2).items()}
+OPEN_MPI = {f"OMPI_COMM_WORLD_{name}": n for name, n in zip(("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"), (3, 4, 1, 2))}
 SLURM_HOSTS = {"PMIX_RANK": 3, "SLURM_LOCALID": 1, "SLURM_NODEID": 2, "SLURM_STEP_TASKS_PER_NODE": "1(x2),2"}
 LAST_OF_FOUR = {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
 
