@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dispatch import dtypes, primitives
+from dispatch import dtypes, primitives, retyping
 from dispatch.backend import Backend, Place
 from dispatch.caches import IdentityCache
 from dispatch.devices import CPU, Device
@@ -22,7 +22,7 @@ from dispatch.lazy import pending
 from dispatch.primitives import Call, Primitive, View
 from dispatch.primitives.routines import Routine
 from dispatch.registry import backend_for
-from dispatch.tensor import DispatchTensor, new_tensor, wrap
+from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
 from dispatch.transfer import route_between
 from dispatch.wording import conversion_hint, type_name
 
@@ -264,7 +264,7 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
     if target.storage.refusal:
         raise ArgumentError(target.storage.refusal)
     if target.storage.loans and active.capture is not None and active.capture.is_real:
-        refuse_capture("a write to memory that another library shares", ".clone() the tensor")
+        refuse_capture("a write to memory that another library or a .view(dtype) shares", ".clone() the tensor")
     layout = target.layout
     if source.layout.device is not layout.device:
         source = move(source, layout.device)
@@ -280,7 +280,8 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
         if pending.traces:
             pending.settle(target.storage)
         overwrite(layout, (target.storage.buffer, target.offset), source.layout, (source.storage.buffer, source.offset))
-    target.storage.writes += 1
+    for storage in retyping.sharing(target.storage) if target.storage.loans else (target.storage,):
+        storage.writes += 1
 
 
 def overwrite(target: Layout, to: Place, source: Layout, origin: Place) -> None:
@@ -352,6 +353,13 @@ def lend(tensor: DispatchTensor) -> pending.Loan:
     if active.lazy:
         active.traces[tensor.layout.device].cut()
     return pending.Loan(tensor.storage)
+
+
+def retype(tensor: DispatchTensor, dtype: DType) -> Storage:
+    """A storage that shares a tensor's memory, and shows it as another dtype."""
+    _require_dtype(backend_for(tensor.device), dtype)
+    refuse_capture(".view(dtype)", "take the view outside, or convert the values with .to(dtype)")
+    return retyping.retyped(tensor.storage, dtype)
 
 
 def runtime_value(read: Callable[[], Any], dtype: DType, device: Device) -> Any:

@@ -1,6 +1,7 @@
 """The functions that `autodiff` exports."""
 
 # ruff: noqa: F403, F405, RUF022
+from autodiff.functions import foreach as _foreach
 from autodiff.functions.arguments import (
     channels_last,
     contiguous_format,
@@ -13,6 +14,7 @@ from autodiff.functions.conversion.exchange import *
 from autodiff.functions.creation import *
 from autodiff.functions.creation.legacy import *
 from autodiff.functions.creation.sampling import *
+from autodiff.functions.foreach import *
 from autodiff.functions.generator import *
 from autodiff.functions.indexing import *
 from autodiff.functions.linalg import *
@@ -66,3 +68,4 @@ __all__ = [
     "fmax", "fmin", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "isposinf",
     "isneginf", "isfinite", "signbit", "isclose", "allclose", "equal", "where",
 ]  # fmt: skip
+__all__ += _foreach.__all__

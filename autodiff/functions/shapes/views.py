@@ -11,10 +11,11 @@ from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
 from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, require_ndim
 from autodiff.functions.decorators import keywords
+from autodiff.functions.shapes.strides import reinterpreted
 from dispatch import execute, layout
 from dispatch import primitives as P
 from dispatch.devices import Kind
-from dispatch.dtypes import DType
+from dispatch.dtypes import DType, as_dtype
 from dispatch.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from dispatch.layout import Layout, Shape, Size, layout_of
 from dispatch.tensor import DispatchTensor
@@ -49,10 +50,12 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
     return apply_view(P.reshape, source, attrs)
 
 
-def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Like `reshape`, but a copy refuses writes, since they would not reach this tensor."""
-    if sizes and isinstance(sizes[0], DType):
-        raise UnsupportedError(".view(dtype) is not supported; convert values with .to(dtype), or view .numpy()")
+def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
+    """Like `reshape`, but a copy refuses writes, which would be lost. Given a dtype, the same bytes as that dtype."""
+    if dtype is not None or (sizes and isinstance(sizes[0], DType)):
+        if len(sizes) != (dtype is None) or size is not None:
+            raise ArgumentError("view takes either a shape or a dtype; call it twice for both")
+        return reinterpreted(self, as_dtype(dtype or sizes[0]))
     result = reshape(self, *sizes, shape=size)
     if result.storage is not self.storage:
         result.storage.refusal = "this .view() of a strided tensor is a copy, so a write would be lost; use reshape"
