@@ -8,7 +8,7 @@ from typing import Any
 
 from autodiff.autograd.formulas import formula
 from autodiff.functions.pointwise import maximum
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, settings_of, stored, wide
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, settings_of, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -48,7 +48,7 @@ class Adam(BuiltInOptimizer):
         self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        number = settings.number
+        number, store = settings.number, settings.store
         maximize, decays, decoupled, amsgrad = settings.holds(
             "maximize", "weight_decay", "decoupled_weight_decay", "amsgrad"
         )
@@ -58,19 +58,19 @@ class Adam(BuiltInOptimizer):
         rest1, rest2 = number(lambda s: 1 - s["betas"][0]), number(lambda s: 1 - s["betas"][1])
         log1, log2 = number(lambda s: _log(s["betas"][0])), number(lambda s: _log(s["betas"][1]))
         minus_lr, eps = number(lambda s: -s["lr"]), number(lambda s: s["eps"])
-        for count, members in self.count_step(params):
+        for count, members in self.count_step(params, settings):
             # 1 - beta**count, by expm1, since the plain form loses half its digits in float32.
             step_size = minus_lr / (count * log1).expm1()
             unbias = 1 / (-(count * log2).expm1()).sqrt()
             for p in members:
                 grad, mean, square = gradient(p), self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
-                mean = stored(mean, blend(beta1, wide(mean), rest1, grad))
-                square = stored(square, blend_square(beta2, wide(square), rest2, grad))
+                mean = store(mean, blend(beta1, wide(mean), rest1, grad))
+                square = store(square, blend_square(beta2, wide(square), rest2, grad))
                 if amsgrad:
                     largest = self.slot(p, "max_exp_avg_sq")
-                    square = stored(largest, maximum(wide(largest), square))
+                    square = store(largest, maximum(wide(largest), square))
                 start = wide(p) if shrink is None else wide(p) * shrink
-                p.copy_(_stepped(start, step_size, mean, square, unbias, eps))
+                store(p, _stepped(start, step_size, mean, square, unbias, eps))
 
 
 class AdamW(Adam):

@@ -5,16 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from autodiff.optim.built_in import (
-    BuiltInOptimizer,
-    Settings,
-    blend,
-    blend_square,
-    plus_scaled,
-    settings_of,
-    stored,
-    wide,
-)
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, plus_scaled, settings_of, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -38,24 +29,24 @@ class RMSprop(BuiltInOptimizer):
         super().__init__(params, settings_of(locals()))
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        number = settings.number
+        number, store = settings.number, settings.store
         maximize, decays, coasts, centered = settings.holds("maximize", "weight_decay", "momentum", "centered")
         gradient, lr, eps = settings.gradients(maximize, decays), number(lambda s: s["lr"]), number(lambda s: s["eps"])
         alpha, rest = number(lambda s: s["alpha"]), number(lambda s: 1 - s["alpha"])
         momentum = number(lambda s: s["momentum"]) if coasts else None
-        self.count_step(params)
+        self.count_step(params, settings)
         for p in params:
             grad, square = gradient(p), self.slot(p, "square_avg")
-            spread = stored(square, blend_square(alpha, wide(square), rest, grad))
+            spread = store(square, blend_square(alpha, wide(square), rest, grad))
             if centered:
                 mean = self.slot(p, "grad_avg")
-                mean = stored(mean, blend(alpha, wide(mean), rest, grad))
+                mean = store(mean, blend(alpha, wide(mean), rest, grad))
                 spread = spread - mean * mean
             direction = grad / (spread.sqrt() + eps)
             if momentum is not None:
                 buffer = self.slot(p, "momentum_buffer")
-                direction = stored(buffer, plus_scaled(direction, momentum, wide(buffer)))
-            p.copy_(wide(p) - lr * direction)
+                direction = store(buffer, plus_scaled(direction, momentum, wide(buffer)))
+            store(p, wide(p) - lr * direction)
 
 
 class Adagrad(BuiltInOptimizer):
@@ -88,15 +79,15 @@ class Adagrad(BuiltInOptimizer):
         return self.slot(p, "sum", self.defaults["initial_accumulator_value"])
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        number = settings.number
+        number, store = settings.number, settings.store
         gradient = settings.gradients(*settings.holds("maximize", "weight_decay"))
         lr, lr_decay, eps = number(lambda s: s["lr"]), number(lambda s: s["lr_decay"]), number(lambda s: s["eps"])
-        for count, members in self.count_step(params):
+        for count, members in self.count_step(params, settings):
             step_size = lr / (1 + (count - 1) * lr_decay)
             for p in members:
                 grad, total = gradient(p), self._sum(p)
-                total = stored(total, wide(total) + grad * grad)
-                p.copy_(wide(p) - step_size * grad / (total.sqrt() + eps))
+                total = store(total, wide(total) + grad * grad)
+                store(p, wide(p) - step_size * grad / (total.sqrt() + eps))
 
 
 class Adadelta(BuiltInOptimizer):
@@ -122,14 +113,14 @@ class Adadelta(BuiltInOptimizer):
         self.require(group["rho"] <= 1, f"rho must be in [0, 1], got {group['rho']}")
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        number = settings.number
+        number, store = settings.number, settings.store
         gradient = settings.gradients(*settings.holds("maximize", "weight_decay"))
         lr, eps = number(lambda s: s["lr"]), number(lambda s: s["eps"])
         rho, rest = number(lambda s: s["rho"]), number(lambda s: 1 - s["rho"])
-        self.count_step(params)
+        self.count_step(params, settings)
         for p in params:
             grad, square, moved = gradient(p), self.slot(p, "square_avg"), self.slot(p, "acc_delta")
-            square = stored(square, blend_square(rho, wide(square), rest, grad))
+            square = store(square, blend_square(rho, wide(square), rest, grad))
             delta = (wide(moved) + eps).sqrt() / (square + eps).sqrt() * grad
-            moved.copy_(blend_square(rho, wide(moved), rest, delta))
-            p.copy_(wide(p) - lr * delta)
+            store(moved, blend_square(rho, wide(moved), rest, delta))
+            store(p, wide(p) - lr * delta)

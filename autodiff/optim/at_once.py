@@ -43,6 +43,9 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
     tensors: list[Tensor] = []
     counts: dict[Tensor, int] = {}  # parameters that step together share one
     state, covered = optimizer.state, 0
+    if (condition := optimizer._condition) is not None:
+        signature.append(condition.layout)
+        tensors.append(condition)
     for group in groups:
         signature.append(len(group["params"]))
         for p in group["params"]:
@@ -72,6 +75,8 @@ def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposit
     """Steps a twin of the optimizer, which holds stand-ins, made in the order that `_described` lists the tensors."""
     twin = object.__new__(type(optimizer))
     vars(twin).update(vars(optimizer), _state=defaultdict(dict), _placed={}, param_groups=[])
+    if optimizer._condition is not None:
+        twin._condition = capture.operand(optimizer._condition.layout)
     counts: dict[Tensor, Tensor] = {}
     for group in groups:
         twin.param_groups.append({"params": (params := [])})

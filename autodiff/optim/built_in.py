@@ -11,6 +11,7 @@ from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
 from autodiff.functions.creation import full, full_like
+from autodiff.functions.pointwise import where
 from autodiff.optim.at_once import step_at_once
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -36,9 +37,15 @@ class Flags:
 class Settings:
     """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
 
-    def __init__(self, current: Callable[[], dict[str, Any]], like: Tensor) -> None:
+    def __init__(self, current: Callable[[], dict[str, Any]], like: Tensor, condition: Tensor | None) -> None:
         self.current = current  # gives the settings as a plain dict, which a compiled step does not watch
         self._like = like
+        self._condition = None if condition is None else condition.to(like.device)
+
+    def store(self, target: Tensor, value: Tensor) -> Tensor:
+        """Write `value` to a parameter or its state, unless the step is skipped. Gives it back unrounded."""
+        target.copy_(value if self._condition is None else where(self._condition, value, target))
+        return value
 
     def number(self, read: Read) -> Any:
         """A number for tensor arithmetic. A compiled step reads it again at each call."""
@@ -82,14 +89,10 @@ def blend_square(keep: Any, old: Tensor, rest: Any, new: Tensor) -> Tensor:
     return keep * old + rest * (new * new)
 
 
-def stored(slot: Tensor, value: Tensor) -> Tensor:
-    """Write `value` to a tensor of state, and give it back unrounded."""
-    slot.copy_(value)
-    return value
-
-
 class BuiltInOptimizer(Optimizer):
     """Steps each group's parameters in batches of one device and dtype, which share their settings."""
+
+    _condition: Tensor | None = None  # see `step_if`
 
     def check_settings(self, group: dict[str, Any]) -> None:
         for name in _NEVER_NEGATIVE:
@@ -112,6 +115,18 @@ class BuiltInOptimizer(Optimizer):
             execute.cut()
         return loss
 
+    def is_plain(self) -> bool:
+        """Whether `step` runs none of the user's code, and so can be made conditional."""
+        return type(self).step is BuiltInOptimizer.step and "step" not in vars(self)
+
+    def step_if(self, condition: Tensor) -> None:
+        """A step that writes nothing unless a 0-d bool tensor is true. The device decides, without a read."""
+        self._condition = condition
+        try:
+            self.step()
+        finally:
+            del self._condition
+
     @no_grad()
     def update_group(self, params: list[Tensor], current: Callable[[], dict[str, Any]]) -> None:
         batches = defaultdict(list)
@@ -121,10 +136,10 @@ class BuiltInOptimizer(Optimizer):
             if p.grad is not None:
                 batches[p.device, p.dtype].append(p)
         for batch in batches.values():
-            self.update(batch, Settings(current, batch[0]))
+            self.update(batch, Settings(current, batch[0], self._condition))
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        """Do the arithmetic of one batch."""
+        """Do the arithmetic of one batch. Every write goes through `settings.store`."""
         raise NotImplementedError
 
     def slot(self, p: Tensor, name: str, start: float = 0.0) -> Tensor:
@@ -135,7 +150,7 @@ class BuiltInOptimizer(Optimizer):
                 state[name] = full_like(p, start)
         return state[name]
 
-    def count_step(self, params: list[Tensor]) -> list[tuple[Tensor, list[Tensor]]]:
+    def count_step(self, params: list[Tensor], settings: Settings) -> list[tuple[Tensor, list[Tensor]]]:
         """Add one to each parameter's `step`. Gives each count with the parameters that share it.
 
         The count lives on the device, so a step that a fault cancels is not counted. Parameters that have
@@ -150,7 +165,7 @@ class BuiltInOptimizer(Optimizer):
         for count, members in sharing.items():
             if not isinstance(count, Tensor) or holders[id(count)] > len(members):
                 count = self._new_count(count, members)
-            counts.append((count.add_(1).to(params[0].dtype.computed), members))
+            counts.append((settings.store(count, count + 1).to(params[0].dtype.computed), members))
         return counts
 
     def _new_count(self, start: Tensor | float, members: list[Tensor]) -> Tensor:

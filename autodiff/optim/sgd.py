@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from autodiff.functions.pointwise import where
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, plus_scaled, settings_of, stored, wide
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, plus_scaled, settings_of, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -45,10 +45,11 @@ class SGD(BuiltInOptimizer):
             direction = grad = gradient(p)
             if momentum is not None:
                 buffer = self.slot(p, "momentum_buffer")
-                direction = stored(buffer, plus_scaled(shares[p] * grad if damped else grad, momentum, wide(buffer)))
+                joining = shares[p] * grad if damped else grad
+                direction = settings.store(buffer, plus_scaled(joining, momentum, wide(buffer)))
                 if nesterov:
                     direction = plus_scaled(grad, momentum, direction)
-            p.copy_(plus_scaled(wide(p), minus_lr, direction))
+            settings.store(p, plus_scaled(wide(p), minus_lr, direction))
 
     def _shares(self, params: list[Tensor], settings: Settings) -> dict[Tensor, Tensor]:
         """How much of each gradient joins its buffer: all of the first, and the damped part of later ones."""
@@ -57,7 +58,7 @@ class SGD(BuiltInOptimizer):
                 self.state[p].setdefault("step", 1)  # it was loaded, or began without dampening
         damped = settings.number(lambda s: 1 - s["dampening"])
         shares = {}
-        for count, members in self.count_step(params):
+        for count, members in self.count_step(params, settings):
             shares.update(dict.fromkeys(members, where(count > 1, damped, count)))
         return shares
 

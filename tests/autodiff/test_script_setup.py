@@ -58,9 +58,8 @@ def test_mixed_precision_keeps_float32_and_warns_once(monkeypatch):
     optimizer = ad.optim.SGD([p], lr=0.25)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        ad.GradScaler(enabled=False)
-        assert not caught
         scaler = ad.cuda.amp.GradScaler()
+        assert not caught
         with ad.autocast("cuda", dtype=ad.float16), ad.cuda.amp.autocast():
             loss = p @ p
     scaler.scale(loss).backward()
@@ -73,7 +72,7 @@ def test_mixed_precision_keeps_float32_and_warns_once(monkeypatch):
 
 @pytest.mark.parametrize(
     "path",
-    ["optim.NAdam", "optim.lr_scheduler.CyclicLR", "cuda.Stream", "distributions.Gamma", "utils.tensorboard"],
+    ["optim.Absent", "optim.lr_scheduler.AbsentLR", "cuda.Stream", "distributions.Gamma", "utils.tensorboard"],
 )
 def test_a_missing_name_points_to_the_docs(path):
     module, _, name = f"autodiff.{path}".rpartition(".")
