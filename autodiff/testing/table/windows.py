@@ -89,6 +89,27 @@ def resized(d: Draw) -> list[Any]:
     return [images(d, rank), {"size": d.pick(4, 8, 16), "mode": mode}]
 
 
+def grid_sample(x: Any, grid: Any, padding_mode: str, align_corners: bool) -> Any:
+    """Every pixel counts, with a weight that falls to zero one pixel away."""
+    tents = []
+    for n, coordinate in zip(x.shape[2:], (grid[..., 1:], grid[..., :1])):
+        place = (coordinate + 1) * (n - align_corners) / 2 - (0 if align_corners else 0.5)
+        place = place.clip(0, n - 1) if padding_mode == "border" else place
+        tents.append(np.maximum(1 - abs(place - np.arange(n)), 0))
+    return np.einsum("bchw,bijh,bijw->bcij", x, *tents)
+
+
+def sampled(d: Draw) -> list[Any]:
+    x, options = images(d, 2, least=2), {"padding_mode": d.pick("zeros", "border"), "align_corners": d.flag()}
+    return [x[..., :9], d.tensor(len(x), d.size(1), d.size(1), 2, low=-1.3, high=1.3), options]
+
+
+def affine_grid(theta: Any, size: Any, align_corners: bool) -> Any:
+    y, x = (np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in size[2:])
+    along_x, along_y, shift = np.moveaxis(theta[:, None, None], -1, 0)
+    return along_x * x[:, None] + along_y * y[:, None, None] + shift
+
+
 def pad(x: Any, widths: Any, mode: str) -> Any:
     ends = [(0, 0)] * (x.ndim - len(widths) // 2) + np.reshape(widths, (-1, 2))[::-1].tolist()
     return np.pad(x, ends, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))  # type: ignore[call-overload]
@@ -125,6 +146,8 @@ for _rank in (1, 2, 3):
     row(f"adaptive_avg_pool{_rank}d", _adaptive, partial(adaptive, np.mean))
     row(f"adaptive_max_pool{_rank}d", _adaptive, partial(adaptive, np.max), special=True, accuracy=Accuracy.EQUAL)
 row("interpolate", resized, interpolate, places=4)
+row("grid_sample", sampled, grid_sample, places=16)
+row("affine_grid", lambda d: [d.tensor(2, 2, 3), (2, 1, d.size(2), d.long(2)), d.flag()], affine_grid)
 moved = partial(row, special=True, accuracy=Accuracy.BITS)
 moved("pad", bordered, pad)
 moved("unfold", lambda d: [images(d, 2), d.pick(2, 3), d.pick(1, 2), d.pick(0, 1), d.pick(1, 2)], columns)

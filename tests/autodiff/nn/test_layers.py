@@ -221,13 +221,13 @@ MISTAKES = [
     (lambda: F.gelu(X, "fast"), RuntimeError, "approximate"),
     (lambda: F.pad(X, (3, 0), "reflect"), RuntimeError, "too short"),
     (lambda: F.interpolate(IMAGE, 2, mode="linear"), ValueError, "1 more"),
-    (lambda: F.interpolate(IMAGE, 2, mode="bilinear", antialias=True), NotImplementedError, "antialias"),
+    (lambda: F.interpolate(IMAGE, 2, antialias=True), ValueError, "antialias"),
     (lambda: nn.LSTM(3, 2)(X, ad.ones(1, 2)), RuntimeError, "pair"),
     (lambda: nn.GRU(3, 2)(X[None], ad.ones(1, 1, 2)), RuntimeError, "state"),
     (lambda: nn.MultiheadAttention(3, 1)(X, X, X, attn_mask=X), RuntimeError, "attn_mask"),
     (lambda: F.scaled_dot_product_attention(X, X, X, ad.ones(2, 2).long()), RuntimeError, "bool"),
     (lambda: rnn.pack_padded_sequence(X, [1, 2, 2]), RuntimeError, "enforce_sorted"),
-    (lambda: nn.LazyLinear, AttributeError, "docs/pytorch.md"),
+    (lambda: nn.CrossMapLRN2d, AttributeError, "docs/pytorch.md"),
 ]
 
 
