@@ -11,7 +11,7 @@ from autodiff.autograd.modes import mode
 from autodiff.autograd.record import strategy_of
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
-from dispatch.errors import GradientError
+from dispatch.errors import DTypeError, GradientError
 from dispatch.tensor import Enabled
 
 if TYPE_CHECKING:
@@ -26,12 +26,16 @@ class Hook(NamedTuple):
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False
+    with_module: bool = False  # these two are for the hooks of state dicts
+    may_replace: bool = False
 
 
 class HookHandle:
     """Removes a module's hook, by `remove()` or at the end of a `with` block."""
 
-    def __init__(self, hooks: dict[int, Hook], hook: Hook, prepend: bool) -> None:
+    def __init__(self, hooks: dict[int, Hook], hook: Hook, prepend: bool = False) -> None:
+        if not callable(hook.function):
+            raise DTypeError(f"a hook must be callable, not {hook.function!r}")
         self._hooks, self.id = hooks, max(next(_ids), max(hooks, default=0) + 1)
         hooks[self.id] = hook
         for key in list(hooks)[:-1] if prepend else ():

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import copy
+import inspect
+from collections.abc import Sequence
 from typing import Any, Self
 
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
-from dispatch.errors import DTypeError
+from dispatch.devices import DeviceLike
+from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError, DTypeError
 from dispatch.tensor import DISABLED, Checkpointing
 from dispatch.wording import conversion_hint, type_name
 
@@ -60,3 +64,87 @@ class Buffer(_Registered):
 
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
         self.persistent = persistent
+
+
+_UNINITIALIZED = "this tensor belongs to a lazy layer and has no shape yet; call the model once, or load a state dict"
+_WITHOUT_VALUES = frozenset(
+    {"bfloat16", "cpu", "cuda", "detach", "double", "float", "half", "to", "type"}
+    | {"get_device", "is_complex", "is_floating_point", "register_hook", "requires_grad_", "size"}
+)
+"""The methods that make sense for a tensor that has only a dtype and a device."""
+
+
+def _placeholder(device: DeviceLike | None, dtype: DType | None) -> Tensor:
+    placeholder = zeros(0, dtype=dtype, device=device)
+    placeholder.storage.refusal = _UNINITIALIZED
+    return placeholder
+
+
+class UninitializedTensorMixin(_Registered):
+    """A tensor that has no shape yet. It gets one in place, so an optimizer may already hold it."""
+
+    cls_to_become: type[_Registered]
+
+    def materialize(self, shape: Sequence[int], device: DeviceLike | None = None, dtype: DType | None = None) -> None:
+        """Become an ordinary parameter or buffer of this shape, filled with zeros."""
+        values = zeros(shape, dtype=dtype or self.dtype, device=self.device if device is None else device)
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+        self.data = values
+
+    def __getattribute__(self, name: str) -> Any:
+        is_method = not name.startswith("_") and inspect.isfunction(getattr(Tensor, name, None))
+        if name == "shape" or (is_method and name not in _WITHOUT_VALUES):
+            raise ArgumentError(f"{name}: {_UNINITIALIZED}")
+        return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":  # as `Module.to` sets it, to change the dtype or the device
+            if value.layout.size:
+                raise ArgumentError("a lazy layer's tensor cannot take .data before it has a shape; materialize it")
+            value = _placeholder(value.device, value.dtype)
+        super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = type(self)(self.requires_grad, self.device, self.dtype)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, str(self.device), self.dtype), vars(self) or None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A lazy layer's parameter, before the first input has given it a shape."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: DeviceLike | None = None, dtype: DType | None = None) -> Self:
+        return super().__new__(cls, _placeholder(device, dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A lazy layer's buffer, before the first input has given it a shape."""
+
+    cls_to_become = Buffer
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        self = super().__new__(cls, _placeholder(device, dtype))
+        self.requires_grad, self.persistent = requires_grad, persistent
+        return self
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has done the work."""
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether a parameter or a buffer still waits for its shape."""
+    return isinstance(param, UninitializedTensorMixin)

@@ -272,7 +272,7 @@ def test_hardsigmoid():
 
 def test_every_layer_has_a_case():
     tested = {param.values[0] for param in CASES} | {"Hardsigmoid", "TransformerEncoder", "TransformerDecoder"}
-    elsewhere = ("Dropout", "Module", "Parameter", "Sequential", "Base")
+    elsewhere = ("Dropout", "Module", "Parameter", "Sequential", "Base", "Lazy")
     assert {name for name in ad.nn.modules.__all__ if not any(word in name for word in elsewhere)} == tested
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from autodiff.nn import functional as F
 from autodiff.nn import init
 from autodiff.nn.functional.arguments import require_probability
+from autodiff.nn.modules.attention import MultiheadAttention as MultiheadAttention  # where PyTorch has it
 from autodiff.nn.modules.module import Module, settings
 from autodiff.nn.modules.utils import new_parameter
 from autodiff.tensor_class import Tensor

@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import textwrap
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from autodiff.autograd import grads
 from autodiff.autograd.modes import no_grad
-from autodiff.nn import mistakes, state
+from autodiff.functions.creation import empty_like
+from autodiff.nn import loading, mistakes, state
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
 from autodiff.nn.members import Members
-from autodiff.nn.parameter import Buffer, Parameter
+from autodiff.nn.parameter import Buffer, Parameter, is_lazy
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.devices import Device, DeviceLike
@@ -24,7 +24,8 @@ from dispatch.tensor import Checkpointing
 from dispatch.wording import conversion_hint, is_from_torch, type_name
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_HOOKS: tuple[str, ...] = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_HOOKS += ("_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -43,6 +44,11 @@ class Module:
     _forward_hooks: dict[int, Hook]
     _backward_pre_hooks: dict[int, Hook]
     _backward_hooks: dict[int, Hook]
+    _state_dict_pre_hooks: dict[int, Hook]
+    _state_dict_hooks: dict[int, Hook]
+    _load_state_dict_pre_hooks: dict[int, Hook]
+    _load_state_dict_post_hooks: dict[int, Hook]
+    _version = 1  # of the layout of its entries, which a state dict's `_metadata` passes to `_load_from_state_dict`
     _hooked = False
     _compiled: Any = None
     _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
@@ -270,7 +276,7 @@ class Module:
         plain, overriding = _split_at_overrides(self) if recurse else ([self], [])
         tensors = dict.fromkeys(x for module in plain for x in (*module.parameters(False), *module.buffers(False)))
         # All are converted before any is replaced, so that a refusal leaves the module whole.
-        conversions = [(x, fn(x)) for x in tensors]
+        conversions = [(x, fn(x.detach() if is_lazy(x) else x)) for x in tensors]
         with _undone_on_error([module for top in overriding for module in top.modules()]):
             for module in overriding:
                 module._apply(fn)
@@ -296,6 +302,10 @@ class Module:
         return self._apply(
             lambda x: x.to(device, dtype if x.dtype.is_floating_point else None, memory_format=memory_format)
         )
+
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Give every parameter and buffer new memory on `device`, without copying their values."""
+        return self._apply(lambda x: empty_like(x, device=device), recurse)
 
     def type(self, dst_type: Any) -> Self:
         """Convert every parameter and buffer, integers too."""
@@ -353,25 +363,18 @@ class Module:
 
     # Saving
 
-    def state_dict(
-        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """The parameters and persistent buffers by dotted path. They share the module's memory."""
-        entries = OrderedDict() if destination is None else destination
-        for name, tensor in state.own_tensors(self):
-            entries[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            entries[prefix + state.EXTRA] = self.get_extra_state()
-        for name, child in self._modules.items():
-            if child is not None:
-                child.state_dict(destination=entries, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return entries
+    state_dict = state.state_dict
+    register_state_dict_pre_hook = state.register_state_dict_pre_hook
+    register_state_dict_post_hook = state.register_state_dict_post_hook
+    load_state_dict = loading.load_state_dict
+    register_load_state_dict_pre_hook = loading.register_load_state_dict_pre_hook
+    register_load_state_dict_post_hook = loading.register_load_state_dict_post_hook
 
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> state.IncompatibleKeys:
-        """Copy a state dict in. If anything does not fit, the error lists it all and nothing changes."""
-        return state.load(self, state_dict, strict, assign)
+    # Libraries written for PyTorch call or override these private names.
+    _save_to_state_dict = state.save_own
+    _load_from_state_dict = loading.load_own
+    _register_state_dict_hook = state.register_replacing_hook
+    _register_load_state_dict_pre_hook = loading.register_bare_pre_hook
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, **{kind: Members(self) for kind in _MEMBERS})
@@ -379,6 +382,9 @@ class Module:
             vars(self)[kind].update(attributes[kind])
 
     # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
@@ -389,7 +395,7 @@ class Module:
         body = "\n".join(lines)
         if self._modules or len(lines) > 1:
             body = f"\n{textwrap.indent(body, '  ')}\n"
-        return f"{type(self).__name__}({body})"
+        return f"{self._get_name()}({body})"
 
 
 def _hint(kind: type, value: Any) -> str:

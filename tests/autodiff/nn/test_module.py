@@ -165,7 +165,7 @@ def test_assigning_two_values_to_a_tie_keeps_both_and_says_so():
     assert caught[0].filename == __file__
 
 
-def test_extra_state_is_saved_and_private_overrides_are_refused():
+def test_extra_state_is_saved():
     class Counting(nn.Module):
         def get_extra_state(self):
             return self.count
@@ -177,9 +177,6 @@ def test_extra_state_is_saved_and_private_overrides_are_refused():
     old[0].count = 3
     new.load_state_dict(old.state_dict())
     assert new[0].count == 3
-    new[0]._load_from_state_dict = print
-    with pytest.raises(NotImplementedError, match="set_extra_state"):
-        new.load_state_dict(old.state_dict())
 
 
 def test_hooks_replace_values_and_gradients_until_removed():
