@@ -16,7 +16,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 PACKAGES = ("autodiff", "backends", "dispatch")
 SUBMODULES = """
     accelerator amp autograd autograd.functional cuda datasets distributed distributions func fusion kernels linalg
-    nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler special testing train
+    nn nn.attention nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.rnn
+    optim optim.lr_scheduler special testing train
     utils.checkpoint utils.data
 """
 LAZY_NAMES = {"autodiff.testing": ["devices", "dtypes", "shapes", "tensors"]}

@@ -1,9 +1,11 @@
-"""Gradient clipping, parameters as one vector, and sequences of different lengths."""
+"""Gradient clipping, parameters as one vector, parametrizations, and sequences of different lengths."""
 
 from autodiff.missing import explain_missing as _explain_missing
-from autodiff.nn.utils import rnn
+from autodiff.nn.utils import parametrizations, parametrize, rnn
 from autodiff.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from autodiff.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from autodiff.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
+from autodiff.nn.utils.weight_norm import remove_weight_norm, weight_norm
 
 __all__ = [
     "clip_grad_norm_",
@@ -11,8 +13,14 @@ __all__ = [
     "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
+    "parametrizations",
+    "parametrize",
+    "remove_spectral_norm",
+    "remove_weight_norm",
     "rnn",
+    "spectral_norm",
     "vector_to_parameters",
+    "weight_norm",
 ]
 
 __getattr__ = _explain_missing(__name__)
