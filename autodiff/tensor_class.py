@@ -7,8 +7,8 @@ from typing import Any, overload
 
 from autodiff.autograd import grads, hooks, mutation
 from autodiff.autograd.composites.backward import backward
-from autodiff.autograd.graph import Leaf, Node
-from autodiff.autograd.record import context_of
+from autodiff.autograd.graph import DataAlias, Leaf, Node
+from autodiff.autograd.record import alias_of, aliased, context_of
 from autodiff.functions import absent, conversion, pointwise
 from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
@@ -82,8 +82,8 @@ class Tensor(Methods):
 
     @property
     def data(self) -> Tensor:
-        """A disabled tensor on the same storage."""
-        return self.detach()
+        """A disabled tensor on the same storage. A backward pass takes no notice of writes through it."""
+        return aliased(self.detach(), DataAlias())
 
     @data.setter
     def data(self, values: Tensor) -> None:
@@ -138,9 +138,10 @@ class Tensor(Methods):
 
     @property
     def _version(self) -> int:
-        """PyTorch's name for a count that moves with each write, which caches of derived values compare."""
+        """PyTorch's name for a count that moves with each write, except through another tensor's `.data`."""
         execute.refuse_capture("reading a tensor's _version", "read it outside")
-        return self.storage.writes
+        alias = alias_of(self)
+        return self.storage.version + (alias.writes if alias else 0)
 
     def element_size(self) -> int:
         """The bytes of one element."""

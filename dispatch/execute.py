@@ -259,7 +259,7 @@ def copy(tensor: DispatchTensor, dtype: DType | None = None) -> Any:
     return run(primitives.cast, (tensor,), (dtype or tensor.dtype,))
 
 
-def write(target: DispatchTensor, source: DispatchTensor) -> None:
+def write(target: DispatchTensor, source: DispatchTensor, through_data: bool = False) -> None:
     """Overwrite `target`'s elements with `source`, broadcast, cast and moved to fit."""
     if target.storage.refusal:
         raise ArgumentError(target.storage.refusal)
@@ -282,6 +282,7 @@ def write(target: DispatchTensor, source: DispatchTensor) -> None:
         overwrite(layout, (target.storage.buffer, target.offset), source.layout, (source.storage.buffer, source.offset))
     for storage in retyping.sharing(target.storage) if target.storage.loans else (target.storage,):
         storage.writes += 1
+        storage.data_writes += through_data
 
 
 def overwrite(target: Layout, to: Place, source: Layout, origin: Place) -> None:

@@ -44,7 +44,7 @@ DISABLED = Disabled()
 class Storage:
     """A backend's buffer, shared by views. `layout` is the row-major one that it was made for."""
 
-    __slots__ = ("__weakref__", "buffer", "layout", "loans", "refusal", "slot", "trace", "writes")
+    __slots__ = ("__weakref__", "buffer", "data_writes", "layout", "loans", "refusal", "slot", "trace", "writes")
     trace: Any  # these two are set only by lazy mode; see `dispatch.lazy.pending`
     slot: int
 
@@ -52,8 +52,14 @@ class Storage:
         self.buffer = buffer
         self.layout = layout
         self.writes = 0  # moves whenever the contents may have changed
+        self.data_writes = 0  # how many of those came through `.data`, which a backward pass overlooks
         self.loans = loans  # how many arrays of other libraries share the memory
         self.refusal: str | None = None  # why writes are refused, if they are
+
+    @property
+    def version(self) -> int:
+        """Moves with each write that makes a value saved for a backward pass out of date."""
+        return self.writes - self.data_writes
 
 
 class CapturedStorage(Storage):
@@ -62,7 +68,8 @@ class CapturedStorage(Storage):
     __slots__ = ()
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.writes, self.loans, self.refusal = layout, 0, 0, None
+        self.layout, self.refusal = layout, None
+        self.writes = self.data_writes = self.loans = 0
 
     @property
     def buffer(self) -> Any:
@@ -153,7 +160,7 @@ def wrap(buffer: Any, layout: Layout) -> Any:
     tensor, storage = _new(_result_class), _new(Storage)
     storage.buffer = buffer
     storage.layout = tensor.layout = layout
-    storage.writes = storage.loans = tensor.offset = 0
+    storage.writes = storage.data_writes = storage.loans = tensor.offset = 0
     storage.refusal = tensor.origin = None
     tensor.storage = storage
     tensor.context = DISABLED

@@ -92,6 +92,8 @@ class Recipe:
             if isinstance(x, _Ingredient) and (x := x.secured()) is None:
                 return None
             arguments.append(x)
+        # A write through `.data` counts here too, since it would change a value that stands for an earlier result.
+        writes = [(x, x.storage.writes) for x in arguments if isinstance(x, Saved) and isinstance(x.storage, Storage)]
 
         def compute(user: Node) -> Storage:
             storage = self.storage()
@@ -99,6 +101,9 @@ class Recipe:
                 return storage
             if storage is not None and checked:
                 raise changed_in_place(user, storage.layout)
+            for ingredient, count in writes:
+                if ingredient.storage.writes != count:  # type: ignore[union-attr]
+                    raise changed_in_place(user, ingredient.layout)
             with no_grad():
                 return function(*[x.restore(user) if isinstance(x, Saved) else x for x in arguments]).storage
 

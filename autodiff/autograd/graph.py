@@ -61,33 +61,49 @@ class Leaf(Node):
         self.tensor = weakref.ref(tensor)
 
 
+class DataAlias:
+    """Shared by one `x.data` and its views. Their writes make out of date only what was saved from one of them."""
+
+    __slots__ = ("writes",)
+
+    def __init__(self) -> None:
+        self.writes = 0
+
+
 class Saved:
     """A tensor as an operation saw it. `context` is None for the node's own result, which would be a cycle.
 
     Checkpointing replaces `storage` with a function that computes it again for the node that asks.
     """
 
-    __slots__ = ("__weakref__", "context", "layout", "offset", "storage", "version")
+    __slots__ = ("__weakref__", "alias", "context", "layout", "offset", "storage", "version")
 
     def __init__(self, tensor: Tensor, context: Disabled | Enabled | None) -> None:
-        self.storage: Storage | Callable[[Node], Storage] = tensor.storage
+        storage, origin = tensor.storage, tensor.origin
+        self.storage: Storage | Callable[[Node], Storage] = storage
         self.layout = tensor.layout
         self.offset = tensor.offset
-        self.version = tensor.storage.writes
+        self.alias = alias = origin and origin.alias
+        self.version = storage.writes - storage.data_writes + (alias.writes if alias else 0)
         self.context = context
 
     @classmethod
     def of(cls, storage: Any, layout: Layout, offset: int, version: int = 0, context: Any = None) -> Saved:
         saved = cls.__new__(cls)
         saved.storage, saved.layout, saved.offset = storage, layout, offset
-        saved.version, saved.context = version, context
+        saved.version, saved.context, saved.alias = version, context, None
         return saved
+
+    def is_current(self) -> bool:
+        """Whether its storage is kept, and has had no write that a backward pass must refuse."""
+        storage, alias = self.storage, self.alias
+        return isinstance(storage, Storage) and storage.version + (alias.writes if alias else 0) == self.version
 
     def restore(self, user: Node) -> Tensor:
         storage = self.storage
         if not isinstance(storage, Storage):
             storage = storage(user)
-        elif storage.writes != self.version:
+        elif storage.writes - storage.data_writes + (self.alias.writes if self.alias else 0) != self.version:
             raise changed_in_place(user, self.layout)
         tensor: Tensor = new_tensor(storage, self.layout, self.offset)
         tensor.context = self.context or Enabled(user)

@@ -28,13 +28,16 @@ def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
     """Write `value` over `target`. In the graph, the write gives `target`'s base a new node."""
     if value.layout.shape != target.layout.shape:
         _check_fits(target, value, operation)
+    alias = target.origin and target.origin.alias
     if mode.enabled and target.dtype.is_floating_point and (_base_of(target).requires_grad or value.requires_grad):
         check_writable(target, operation)
         written = context_of(value)
-        execute.write(target, value)
+        execute.write(target, value, alias is not None)
         record_write(target, written, operation)
     else:
-        execute.write(target, value)
+        execute.write(target, value, alias is not None)
+    if alias is not None:
+        alias.writes += 1
     return target
 
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd import anomaly, balanced
-from autodiff.autograd.graph import Node, Rule, RuleNode, Saved
+from autodiff.autograd.graph import DataAlias, Node, Rule, RuleNode, Saved
 from autodiff.autograd.modes import inference_mode, mode
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.layout import Layout
 from dispatch.primitives import Primitive, View
-from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled
+from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -134,6 +134,7 @@ class Origin(NamedTuple):
     tracked: bool  # false if `no_grad` hid an enabled base
     base_layout: Layout
     base_offset: int
+    alias: DataAlias | None  # if it comes from a `.data`
 
     def replay(self, tensor: Tensor) -> Tensor:
         """The same view of another tensor shaped like the base."""
@@ -147,6 +148,20 @@ class Origin(NamedTuple):
 
 
 _new_origin = functools.partial(tuple.__new__, Origin)  # twice as fast as the named tuple's own constructor
+
+
+_NO_BASE = new_tensor(None, None)  # type: ignore[arg-type]
+
+
+def aliased(tensor: Tensor, alias: DataAlias | None) -> Tensor:
+    """Make a new tensor one of an alias's. It is no view to gradients, since no tensor shares this base's storage."""
+    if alias is not None:
+        tensor.origin = _new_origin((_NO_BASE, (), DISABLED, False, None, 0, alias))
+    return tensor
+
+
+def alias_of(tensor: DispatchTensor) -> DataAlias | None:
+    return tensor.origin and tensor.origin.alias
 
 
 def origin_of(tensor: DispatchTensor) -> Origin | None:
@@ -171,7 +186,8 @@ def apply_view(view: View, tensor: Tensor, attrs: tuple[Any, ...] = ()) -> Tenso
             GRADIENTS[view].track(result, (tensor, *attrs))
         else:
             tracked = False
-    result.origin = _new_origin((base, steps, base.context, tracked, base.layout, base.offset))
+    alias = tensor.origin and tensor.origin.alias
+    result.origin = _new_origin((base, steps, base.context, tracked, base.layout, base.offset, alias))
     return result
 
 

@@ -80,7 +80,7 @@ class Capture:
         self.feeds: dict[tuple[DType, Device], Feed] = {}
         self.draws: dict[Any, Draws] = {}
         self.assumptions: dict[Callable[[], Any], Any] = {}
-        self._writes_before: dict[Storage, int] = {}
+        self._writes_before: dict[Storage, tuple[int, int]] = {}
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
         self.row_major_arguments: set[int] = set()  # the positions of those whose strides decide where a write goes
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
@@ -103,7 +103,7 @@ class Capture:
         if (node := self.values.get(storage)) is None:
             _ = storage.buffer  # raises if it belongs to another capture
             node = self.values[storage] = self.state[storage] = Node(storage.layout, source=Source.STATE)
-            self._writes_before[storage] = storage.writes
+            self._writes_before[storage] = storage.writes, storage.data_writes
             self.nodes.append(node)
         return node
 
@@ -233,7 +233,7 @@ class Capture:
         """Undo what recording did to real tensors. Call it once nothing more is to be recorded."""
         self.settle()
         for storage, writes in self._writes_before.items():
-            storage.writes = writes
+            storage.writes, storage.data_writes = writes
 
     def graph(self, results: Sequence[Node], kept: Sequence[Node] = ()) -> Graph:
         """The function that has been recorded, with these nodes as its outputs."""

@@ -226,7 +226,8 @@ class Trace:
             for layout in layouts:
                 storage = _new(PendingStorage)
                 storage.layout, storage.trace, storage.slot = layout, self, len(slots)
-                storage.writes, storage.loans, storage.refusal = 0, 0, None
+                storage.writes = storage.data_writes = storage.loans = 0
+                storage.refusal = None
                 slots.append(weakref.ref(storage))
                 results.append(storage)
             self.position = entry

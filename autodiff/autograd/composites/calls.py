@@ -46,6 +46,8 @@ class _Arguments:
         signature = self.signature
         for x in values:
             if isinstance(x, DispatchTensor):
+                if x.origin is not None and x.origin.alias is not None:
+                    return False  # a stand-in would not count writes as a `.data` does
                 context: Any = DISABLED if not tracks else x.context if x.origin is None else context_of(x)
                 signature += x.layout, context.checkpointing
                 self.storages.append(x.storage)

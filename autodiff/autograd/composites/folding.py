@@ -64,7 +64,7 @@ class Template:
         nodes = _inner_nodes(list(roots.values()), outside)
         numbers = outside | {node: n for n, node in enumerate(nodes, len(operands))}
         saved = [x for node in nodes for x in node.saved()]
-        if any(x.version != x.storage.writes for x in saved) or any(x.storage.writes for x in _among(saved, operands)):
+        if not all(x.is_current() for x in saved) or any(x.storage.writes for x in _among(saved, operands)):
             raise NotComposite("it overwrites a value that its gradient needs")
         visible = [x.storage for x in (*operands, *results)]
         needed = dict.fromkeys(x.storage for x in saved)
@@ -96,7 +96,7 @@ class Template:
         fold.template, fold.contexts, fold.order = self, contexts, next_order()
         fold.kept = kept = [storages[n] for n in self.keeps]
         fold.offsets = [offsets[n] for n in self._kept_operands] + self._zeros
-        fold.versions = [storage.writes for storage in kept[: self.watched]]
+        fold.versions = [storage.writes - storage.data_writes for storage in kept[: self.watched]]
         fold.nodes = []
         for output in self.outputs:
             result = results[output.position]
@@ -172,7 +172,7 @@ class Fold:
         if self.kept is None:
             return False
         for storage, version in zip(self.kept, self.versions):
-            if storage.writes != version:
+            if storage.writes - storage.data_writes != version:
                 return False
         # One result's gradient may pass through another's node, as an LSTM cell's `h` does through its `c`.
         return len(self.nodes) == 1 or not any((x := ref()) and (x.hooks or x.retained) for ref in self.nodes)

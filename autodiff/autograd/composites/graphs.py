@@ -136,7 +136,7 @@ class Description:
                     signature.append(x)
                 elif kind is Saved:
                     signature.append(kind)
-                    if not isinstance(x.storage, Storage) or x.storage.writes != x.version:
+                    if not x.is_current():
                         return None
                     if not self._operand(x, self.create_graph and (x.context or Enabled(node))):
                         return None

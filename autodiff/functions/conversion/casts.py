@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import set_requires_grad
-from autodiff.autograd.record import apply
+from autodiff.autograd.record import alias_of, aliased, apply
 from autodiff.functions.arguments import MemoryFormat
 from dispatch import execute
 from dispatch import primitives as P
@@ -114,7 +114,8 @@ def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bo
 
 def detach(input: Tensor) -> Tensor:
     """A disabled tensor that shares this one's storage."""
-    return new_tensor(input.storage, input.layout, input.offset)
+    result: Tensor = new_tensor(input.storage, input.layout, input.offset)
+    return result if input.origin is None else aliased(result, alias_of(input))
 
 
 def detach_(self: Tensor) -> Tensor:

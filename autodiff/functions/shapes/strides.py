@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from autodiff.autograd.record import alias_of, aliased
 from dispatch import execute
 from dispatch.dtypes import DType
 from dispatch.errors import ShapeError
@@ -35,4 +36,4 @@ def reinterpreted(input: Tensor, dtype: DType) -> Tensor:
         return input.detach()
     layout = _retyped_layout(input.layout, input.offset, dtype)
     offset = input.offset * input.dtype.itemsize // dtype.itemsize
-    return new_tensor(execute.retype(input, dtype), layout, offset)
+    return aliased(new_tensor(execute.retype(input, dtype), layout, offset), alias_of(input))

@@ -75,7 +75,7 @@ def test_a_value_overwritten_whole_gets_zeros_and_not_none():
     close(other.grad, [1, 1])
 
 
-@pytest.mark.parametrize("alias", [lambda y: y, lambda y: y[0], lambda y: y.detach(), lambda y: y.data])
+@pytest.mark.parametrize("alias", [lambda y: y, lambda y: y[0], lambda y: y.detach()])
 def test_a_changed_saved_value_names_the_operation(alias):
     y = leaf([1, 2]).tanh()
     alias(y).add_(1)
