@@ -89,6 +89,15 @@ def test_pytorch_state_resumes_here(name, options):
 
 
 @each_schedule
+def test_our_state_resumes_in_pytorch(name, options):
+    ours, theirs = (getattr(lib.optim.lr_scheduler, name)(optimizer_of(lib), **options) for lib in (ad, torch))
+    follow(ours, [()] * 4)
+    theirs.load_state_dict(ours.state_dict())
+    theirs.optimizer.load_state_dict(ours.optimizer.state_dict())
+    np.testing.assert_allclose(follow(ours, [()] * 8), follow(theirs, [()] * 8), 1e-10, 1e-14)
+
+
+@each_schedule
 @pytest.mark.parametrize("first", [True, False])
 def test_in_sequence(name, options, first):
     def run(library, S):

@@ -71,10 +71,12 @@ class MultiStepLR(_Chainable):
         return self.gamma ** self.milestones[epoch]
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "milestones": plain(sorted(self.milestones.elements()))}
+        return {**super().state_dict(), "milestones": dict(Counter(plain(sorted(self.milestones.elements()))))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict({**state_dict, "milestones": Counter(state_dict["milestones"])})
+        # Older states hold a list, and JSON turns a dict's keys into text.
+        epochs = [float(x) if isinstance(x, str) else x for x in Counter(state_dict["milestones"]).elements()]
+        super().load_state_dict({**state_dict, "milestones": Counter(epochs)})
 
 
 class ConstantLR(_Chainable):

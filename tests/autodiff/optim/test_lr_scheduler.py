@@ -87,3 +87,10 @@ def test_a_users_own_schedule():
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(ad.AutodiffError, match=message):
         build(optimizer())
+
+
+def test_milestones_that_were_saved_as_a_list():
+    schedule = S.MultiStepLR(ad.optim.SGD([ad.nn.Parameter(ad.ones(1))], lr=1), [9], gamma=0.5)
+    schedule.load_state_dict(schedule.state_dict() | {"milestones": [1, 1]})
+    schedule.step()
+    assert schedule.get_last_lr() == [0.25]
