@@ -39,7 +39,7 @@ _obey_environment()
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
     "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
-    "kernels", "linalg", "nn", "optim", "special", "testing", "train", "utils",
+    "kernels", "linalg", "nn", "optim", "serialization", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
@@ -99,6 +99,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import linalg as linalg
     from autodiff import nn as nn
     from autodiff import optim as optim
+    from autodiff import serialization as serialization
     from autodiff import special as special
     from autodiff import testing as testing
     from autodiff import train as train

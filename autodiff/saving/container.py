@@ -56,13 +56,18 @@ def write(file: IO[bytes], values: dict[str, Any], metadata: dict[str, str]) -> 
             f"cannot save {len(values):,} tensors: their header takes {len(text):,} bytes, and safetensors allows "
             f"{HEADER_LIMIT:,}; stack small tensors into larger ones, shorten their keys, or use several files"
         )
-    _write_all(file, len(text).to_bytes(8, "little") + text)
+    write_all(file, len(text).to_bytes(8, "little") + text)
     for _, value in _widest_first(values):
-        array = value.numpy(force=True) if isinstance(value, Tensor) else value
-        _write_all(file, np.ascontiguousarray(array, _stored_as(array.dtype.name)).reshape(-1).view(np.uint8))
+        write_all(file, raw_bytes(value))
 
 
-def _write_all(file: IO[bytes], data: Any) -> None:
+def raw_bytes(value: Tensor | np.ndarray) -> np.ndarray:
+    """The elements on the host, row-major and little-endian, as a vector of bytes."""
+    array = value.numpy(force=True) if isinstance(value, Tensor) else value
+    return np.ascontiguousarray(array, _stored_as(array.dtype.name)).reshape(-1).view(np.uint8)
+
+
+def write_all(file: IO[bytes], data: Any) -> None:
     """An unbuffered file may take only a part at a time."""
     rest = memoryview(data)
     while rest and (taken := file.write(rest)) is not None:

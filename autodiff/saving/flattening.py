@@ -118,7 +118,7 @@ def _form(value: Any, path: Keys) -> tuple[str, Form]:
         for tag, form in FORMS.items():
             if isinstance(value, form.kind):
                 return tag, form
-    raise _unsaveable(value, path)
+    raise unsaveable(value, path)
 
 
 def _is_json_number(value: Any) -> bool:
@@ -148,7 +148,7 @@ def _where(path: Keys) -> str:
     return " at " + "".join(f"[{key!r}]" for key in path) if path else ""
 
 
-def _unsaveable(value: Any, path: Keys) -> DTypeError:
+def unsaveable(value: Any, path: Keys) -> DTypeError:
     what = f"a {type(value).__name__}" + (f" of {value.dtype}" if isinstance(value, np.ndarray) else "")
     if hasattr(value, "state_dict"):
         remedy = "save its state_dict(), and give that to load_state_dict() later"
@@ -156,4 +156,7 @@ def _unsaveable(value: Any, path: Keys) -> DTypeError:
         remedy = "save its get_state(), and give that to set_state() later"
     else:
         remedy = "turn it into dicts, lists, numbers, strings or tensors, as vars() does for most objects"
-    return DTypeError(f"save: cannot store {what}{_where(path)}, since a file holds no code; {remedy}")
+    return DTypeError(
+        f"save: cannot store {what}{_where(path)}, since a file holds no code; {remedy}. "
+        "Or pass allow_pickle=True, to both save and load"
+    )

@@ -34,8 +34,9 @@ def _path(flavour: type[PurePath], *parts: str) -> PurePath:
 
 
 _STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double"  # in the order of `dtypes.ALL`
-_CONSTANTS: dict[str, Any] = {
-    **{f"torch.{name}Storage": dtype for name, dtype in zip(_STORAGES.split(), dtypes.ALL)},
+STORAGE_NAMES = {dtype: f"torch.{name}Storage" for name, dtype in zip(_STORAGES.split(), dtypes.ALL)}
+CONSTANTS: dict[str, Any] = {
+    **{name: dtype for dtype, name in STORAGE_NAMES.items()},
     **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
     **_by_name(*FACTORIES.values(), np.ndarray, *(np.dtype(code).type for code in "?bhilqBHILQefd")),
     "torch.storage.UntypedStorage": dtypes.uint8,
@@ -87,20 +88,37 @@ _REMEDIES = {
 }
 
 
+_IF_TRUSTED = (
+    ". Or give that name's class to serialization.add_safe_globals. Or, if you trust the file to run code, pass "
+    "allow_pickle=True, which under `autodiff run` is weights_only=False"
+)
+
+
+def knows(name: str) -> bool:
+    """Whether a name is on the list."""
+    return name in CONSTANTS or name in CALLS or name in CALLS_WITH_STATE
+
+
 def constant(name: str) -> Any:
     """What a name stands for where it is not called."""
-    if name not in _CONSTANTS:
+    if name not in CONSTANTS:
         raise refusal(name)
-    return _CONSTANTS[name]
+    return CONSTANTS[name]
 
 
 def refusal(name: str, state: Any = None) -> FileFormatError:
     """The error for a name that is off the list. A module of the user's own is known by its state."""
     subject = "torch.nn." if isinstance(state, dict) and "_parameters" in state else name
-    remedy = next(
-        (remedy for start, remedy in _REMEDIES.items() if subject.startswith(start)),
-        "replace that value with dicts, lists, numbers or strings, or save the state_dict() without it",
-    )
+    can_unpickle = not name.startswith("torch.") or name.startswith("torch.nn.")
     return FileFormatError(
-        f"it refers to {name}, and only dense tensors and plain values are loaded; in PyTorch, {remedy}"
+        f"it refers to {name}, and only dense tensors and plain values are loaded; in PyTorch, {remedy(subject)}"
+        + _IF_TRUSTED * can_unpickle
+    )
+
+
+def remedy(name: str) -> str:
+    """What to save in place of a value that needs this name."""
+    return next(
+        (remedy for start, remedy in _REMEDIES.items() if name.startswith(start)),
+        "replace that value with dicts, lists, numbers or strings, or save the state_dict() without it",
     )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autodiff.nn.modules.module import Module
 from autodiff.saving.placing import Placer
-from autodiff.saving.pytorch import allowed, tensors
-from autodiff.saving.pytorch.records import STORAGE, Record
+from autodiff.saving.pytorch import allowed, layers, tensors, vouched
+from autodiff.saving.pytorch.records import STORAGE, Record, saved_device
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import DType
 
@@ -24,7 +25,8 @@ class Builder:
     def value(self, node: Any) -> Any:
         """What a node stands for. One that is met twice gives the same object."""
         if isinstance(node, type) and issubclass(node, Record):
-            return allowed.constant(node.name)
+            found = vouched.find(node.name)
+            return allowed.constant(node.name) if found is None else found
         if not isinstance(node, Record | dict | list | tuple | set | frozenset):
             return node
         if id(node) not in self._built:
@@ -36,14 +38,35 @@ class Builder:
             return {self.value(key): self.value(item) for key, item in node.items()}
         if not isinstance(node, Record):
             return type(node)(map(self.value, node))
+        if (maker := vouched.find(node.name)) is not None:
+            return self._unpickled(maker, node)
         result = self._call(node)
         for key, item in node.pairs:
             result[self.value(key)] = self.value(item)
         if node.appended:  # not the result's own method, which an attribute from the file could replace
             deque.extend(result, self.value(node.appended))
+        if type(result) is OrderedDict and isinstance(node.state, dict) and "_metadata" in node.state:
+            vars(result)["_metadata"] = self.value(node.state["_metadata"])  # the versions of a state dict's layers
+        return result
+
+    def _unpickled(self, maker: Any, record: Record) -> Any:
+        """What pickle would make with a class or function that the user has declared safe."""
+        arguments, keywords = self.value(record.arguments), self.value(record.keywords)
+        result = maker(*arguments) if record.is_called else maker.__new__(maker, *arguments, **keywords)
+        self._built[id(record)] = record, result  # its attributes may lead back to it
+        for item in self.value(record.appended):
+            result.append(item)
+        for key, item in record.pairs:
+            result[self.value(key)] = self.value(item)
+        if record.state is not None:
+            vouched.restore(result, self.value(record.state))
+        if isinstance(result, Module):
+            layers.adapt(result)
         return result
 
     def _call(self, record: Record) -> Any:
+        if record.keywords:  # nothing on the allow-list takes any
+            raise allowed.refusal(record.name, record.state)
         if record.name == STORAGE:
             return self._storage(*self.value(record.arguments))
         if record.name == "torch._tensor._rebuild_from_type_v2":
@@ -55,12 +78,14 @@ class Builder:
         raise allowed.refusal(record.name, record.state)
 
     def _attributed(self, rebuild: type[Record], kind: type[Record], arguments: Any, attributes: Any) -> Tensor:
-        if kind.name != "torch.Tensor":  # a subclass may mean anything by its values
+        subclass = Tensor if kind.name == "torch.Tensor" else vouched.find(kind.name)
+        if not (isinstance(subclass, type) and issubclass(subclass, Tensor)):  # it may mean anything by its values
             raise allowed.refusal(kind.name)
-        return tensors.attributed(self.value(rebuild(*arguments)), self.value(attributes))
+        return tensors.of_class(subclass, self.value(rebuild(*arguments)), self.value(attributes))
 
     def _storage(self, dtype: DType, key: Any, device: str, start: int = 0, count: int | None = None) -> Tensor:
         if (key, dtype) not in self._storages:
-            self._storages[key, dtype] = self._place(np.frombuffer(self._storage_bytes(key), dtype.numpy), device)
+            values = np.frombuffer(self._storage_bytes(key), dtype.numpy)
+            self._storages[key, dtype] = self._place(values, saved_device(key, device))
         whole = self._storages[key, dtype]
         return whole if count is None else tensors.view(whole, start, (count,), (1,))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import io
+import pickle
 import struct
 import tarfile
 from typing import IO, Any
 
+from autodiff.saving.container import raw_bytes, write_all
 from autodiff.saving.pytorch.allowed import constant
 from autodiff.saving.pytorch.records import STORAGE, Checkpoint, named, unpickled
+from autodiff.tensor_class import Tensor
 from dispatch.errors import FileFormatError
 
-_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # the first pickle's number, after its opcode
+_FIRST_NUMBER = 0x1950A86A20F9469CFC6C
+_MAGIC = b"\x8a\x0a" + _FIRST_NUMBER.to_bytes(10, "little")  # as it is pickled, after its opcode
 _VERSION = 1001
 _TAR_MEMBERS = ("storages", "tensors", "pickle")
 
@@ -38,9 +42,20 @@ def opened_stream(data: bytes) -> Checkpoint:
         kinds[key] = kind
         return named(STORAGE)(kind, key, device, *(view[1:] if view else ()))
 
-    root = unpickled(file, resolve)
+    start = file.tell()
+    unpickled(file, resolve)  # only the value says how wide each storage's elements are
+    pickled = data[start : file.tell()]
     storages = {key: _next_storage(file, data, kinds[key]) for key in unpickled(file)}
-    return Checkpoint(root, storages.__getitem__)
+    return Checkpoint(pickled, resolve, storages.__getitem__)
+
+
+def write_stream(file: IO[bytes], pickled: bytes, storages: dict[str, Tensor]) -> None:
+    machine = {"protocol_version": _VERSION, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+    opening = b"".join(pickle.dumps(value, 2) for value in (_FIRST_NUMBER, _VERSION, machine))
+    write_all(file, opening + pickled + pickle.dumps(list(storages), 2))
+    for whole in storages.values():
+        write_all(file, struct.pack("<Q", whole.numel()))
+        write_all(file, raw_bytes(whole))
 
 
 def _next_storage(file: IO[bytes], data: bytes, kind: Any) -> memoryview:
@@ -61,8 +76,7 @@ def opened_tar(data: bytes) -> Checkpoint:
     storages, tensors, value = _tar_members(data)
     contents, records = _tar_storages(storages)
     records |= _tar_tensors(tensors, records)
-    root = unpickled(io.BytesIO(value), lambda pid: pid[0] if isinstance(pid, tuple) else records[int(pid)])
-    return Checkpoint(root, contents.__getitem__)
+    return Checkpoint(value, lambda pid: pid[0] if isinstance(pid, tuple) else records[int(pid)], contents.__getitem__)
 
 
 def _tar_members(data: bytes) -> list[bytes]:

@@ -7,6 +7,8 @@ import pickletools
 from collections.abc import Callable, Iterable
 from typing import IO, Any, ClassVar, NamedTuple
 
+from dispatch.devices import CPU, Device, Kind
+
 # Older Pythons and NumPys, newer Pythons, and pickle's protocol 2 spell some modules in their own ways.
 _MODULES = {
     "__builtin__": "builtins",
@@ -21,10 +23,27 @@ STORAGE = "storage"  # the name of a record whose arguments are a storage's type
 
 
 class Checkpoint(NamedTuple):
-    """The saved value as records, and a way to the bytes of each storage, given its key."""
+    """The saved value's pickle, what its references to the outside stand for, and each storage's bytes by its key."""
 
-    root: Any
+    pickled: bytes
+    resolve: Callable[[Any], Any]
     storage_bytes: Callable[[Any], bytes | memoryview]
+
+
+def storage_key(number: int, device: Device) -> str:
+    """A storage on a device that PyTorch lacks is tagged as the CPU's, and its key says where it really was."""
+    return str(number) if device is CPU or device.type == Kind.CUDA else f"{number}.{device.type}.{device.index}"
+
+
+def saved_device(key: Any, tag: str) -> str:
+    """The device that a storage was saved from."""
+    return str(key).partition(".")[2].replace(".", ":") or tag
+
+
+def full_name(module: str, name: str) -> str:
+    """A name in a pickle, in the one spelling that the tables use."""
+    module = _MODULES.get(module, module)
+    return f"{module}.{_BUILTINS.get(name, name) if module == 'builtins' else name}"
 
 
 class Record:
@@ -35,16 +54,20 @@ class Record:
 
     name: ClassVar[str]
     arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
     pairs: list[tuple[Any, Any]]
     appended: list[Any]
     state: Any
+    is_called = False  # as opposed to made by `__new__` alone
 
     def __new__(cls, /, *arguments: Any, **keywords: Any) -> Record:
         self = super().__new__(cls)
-        # Nothing on the allow-list takes keywords, so they only need to be kept until the name is refused.
-        self.arguments = (*arguments, keywords) if keywords else arguments
+        self.arguments, self.keywords = arguments, keywords
         self.pairs, self.appended, self.state = [], [], None
         return self
+
+    def __init__(self, /, *arguments: Any, **keywords: Any) -> None:
+        self.is_called = True
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.pairs.append((key, value))
@@ -68,8 +91,7 @@ class _Unpickler(pickle.Unpickler):
         self._resolve = resolve
 
     def find_class(self, module: str, name: str) -> type[Record]:
-        module = _MODULES.get(module, module)
-        return named(f"{module}.{_BUILTINS.get(name, name) if module == 'builtins' else name}")
+        return named(full_name(module, name))
 
     def persistent_load(self, pid: Any) -> Any:
         return self._resolve(pid)

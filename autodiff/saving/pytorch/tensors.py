@@ -56,7 +56,15 @@ def early_parameter(state: Any, *arguments: Any) -> Parameter:
     return Parameter(data, requires_grad)
 
 
-def attributed(values: Tensor, attributes: dict[str, Any]) -> Tensor:
+def of_class(kind: type[Tensor], values: Tensor, attributes: dict[str, Any]) -> Tensor:
+    """A tensor with attributes, or of a subclass."""
+    if kind is Tensor:
+        return _attributed(values, attributes)
+    result = adopt(kind, values, values.autodiff.checkpointing)
+    return with_attributes(result, attributes) if attributes else result
+
+
+def _attributed(values: Tensor, attributes: dict[str, Any]) -> Tensor:
     """PyTorch's `nn.Buffer` is such a tensor too, with a mark among its attributes."""
     attributes = dict(attributes)
     result = Buffer(values) if attributes.pop("_is_buffer", False) else adopt(TensorWithAttributes, values)

@@ -143,7 +143,7 @@ def test_a_damaged_size_is_not_allocated(data):
 
 
 def test_a_tensor_cannot_hide_the_size_of_its_storage():
-    whole = tensors.attributed(ad.ones(1), {"numel": lambda: 100})
+    whole = tensors.of_class(ad.Tensor, ad.ones(1), {"numel": lambda: 100})
     with pytest.raises(ad.FileFormatError, match="something else for its storage"):
         tensors.view(whole, 0, (100,), (1,))
 
