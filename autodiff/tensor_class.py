@@ -14,7 +14,7 @@ from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
 from dispatch import dtypes, execute
-from dispatch.devices import CPU, DeviceLike, Kind
+from dispatch.devices import CPU, META, DeviceLike, Kind
 from dispatch.errors import DTypeError, IndexingError
 from dispatch.layout import Shape, Size
 from dispatch.tensor import Checkpointing, Disabled, Enabled, use_tensor_class
@@ -31,13 +31,12 @@ class Tensor(Methods):
     _grad: Tensor | grads.Lent | None
 
     def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Any:
-        aliased = len(args) == 1 and isinstance(args[0], Tensor)
-        values = constructed(args, args[0].dtype if aliased else dtypes.default_float(), device)
-        result = conversion.adopt(cls, values)
-        if aliased:
-            alias = values.expand_as(values)
-            result.context, result.origin = alias.context, alias.origin
-        return result
+        if len(args) == 1 and isinstance(args[0], Tensor):
+            return conversion.as_subclass(conversion.to(args[0], device), cls)
+        return conversion.adopt(cls, constructed(args, dtypes.default_float(), device))
+
+    as_subclass = conversion.as_subclass
+    _make_subclass = staticmethod(conversion.make_subclass)
 
     # Gradients
 
@@ -108,7 +107,9 @@ class Tensor(Methods):
     numel = nelement = conversion.numel
     is_floating_point = conversion.is_floating_point
     is_complex = conversion.is_complex
-    is_sparse = is_meta = is_nested = False
+    is_signed, is_nonzero, is_same_size = conversion.is_signed, conversion.is_nonzero, conversion.is_same_size
+    is_sparse = is_sparse_csr = is_nested = is_quantized = is_mkldnn = False
+    is_xpu = is_mps = is_xla = False
 
     def dim(self) -> int:
         """The number of dimensions."""
@@ -164,9 +165,14 @@ class Tensor(Methods):
         """Whether this tensor is on a CUDA device."""
         return self.device.type == Kind.CUDA
 
+    @property
+    def is_meta(self) -> bool:
+        """Whether this tensor is on the `meta` device, where it has a shape and a dtype but no values."""
+        return self.device is META
+
     def get_device(self) -> int:
         """The device's index, or -1 on the CPU."""
-        return -1 if self.is_cpu else self.device.index
+        return -1 if self.is_cpu or self.is_meta else self.device.index
 
     @property
     def T(self) -> Tensor:

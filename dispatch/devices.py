@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from enum import StrEnum
 from typing import Any
 
@@ -16,10 +17,22 @@ class Kind(StrEnum):
     CUDA = "cuda"
     OPENCL = "opencl"
     CAPTURE = "capture"
+    META = "meta"
+
+
+class _Blocks(threading.local):
+    devices: tuple[Device, ...] = ()
+
+
+blocks = _Blocks()
+"""The devices of this thread's open `with device:` blocks, the innermost last."""
 
 
 class Device:
-    """A kind and an index, such as `device("opencl:1")`. Equal devices are the same object."""
+    """A kind and an index, such as `device("opencl:1")`. Equal devices are the same object.
+
+    Inside `with device:`, this thread makes tensors there when no device is named.
+    """
 
     __slots__ = ("index", "type")
     _known: dict[tuple[str, int], Device] = {}
@@ -39,7 +52,14 @@ class Device:
         return cls._known.setdefault((device.type, device.index), device)
 
     def __str__(self) -> str:
-        return "cpu" if self is CPU else f"{self.type}:{self.index}"
+        return str(self.type) if self is CPU or self is META else f"{self.type}:{self.index}"
+
+    def __enter__(self) -> Device:
+        blocks.devices += (self,)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        blocks.devices = blocks.devices[:-1]
 
     def __repr__(self) -> str:
         return f"device('{self}')"
@@ -49,4 +69,4 @@ class Device:
 
 
 DeviceLike = Device | str | int
-CPU = Device("cpu")
+CPU, META = Device("cpu"), Device("meta")

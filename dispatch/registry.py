@@ -10,6 +10,7 @@ from functools import cache
 from dispatch.backend import Backend, DeviceInfo
 from dispatch.devices import CPU, Device, Kind
 from dispatch.errors import ArgumentError, DeviceUnavailableError
+from dispatch.meta import MetaBackend
 
 ENTRY_POINT_GROUP = "autodiff.backends"
 
@@ -24,7 +25,7 @@ _starting = threading.RLock()
 
 def register_backend(name: str, backend: type[Backend] | str) -> None:
     """Add a kind of device, given its `Backend` subclass or `"module:Class"` to import on first use."""
-    if Device(name).type != name or name == Kind.CAPTURE:
+    if Device(name).type != name or name in (Kind.CAPTURE, Kind.META):
         raise ArgumentError(f"register_backend: {name!r} cannot name a backend; use a lower-case word")
     if not isinstance(backend, str) and not (isinstance(backend, type) and issubclass(backend, Backend)):
         raise ArgumentError(f"register_backend: expected a subclass of Backend, got {backend!r}")
@@ -48,6 +49,8 @@ def kinds() -> list[str]:
 
 
 def _backend_class(kind: str) -> type[Backend]:
+    if kind == Kind.META:  # it computes nothing, so it is not listed among the kinds
+        return MetaBackend
     if kind not in _classes and kind not in kinds():
         raise DeviceUnavailableError(f"there is no backend named {str(kind)!r}; the backends are {', '.join(kinds())}")
     entry = _classes[kind]

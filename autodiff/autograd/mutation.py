@@ -61,7 +61,10 @@ def check_writable(target: Tensor, operation: str) -> None:
     """Raise unless a write to `target` can be recorded."""
     origin, base = origin_of(target), _base_of(target)
     if origin and not origin.tracked:
-        raise GradientError(f"{operation}: this view was made inside no_grad, so it must be changed inside no_grad too")
+        raise GradientError(
+            f"{operation}: this view was made inside no_grad, or by as_strided beyond its tensor's own elements, "
+            "so it must be changed inside no_grad too"
+        )
     if isinstance(base.context.node, Leaf):
         raise GradientError(
             f"{operation}: a leaf that requires grad, or a view of one, cannot be changed in place. "

@@ -191,6 +191,14 @@ def apply_view(view: View, tensor: Tensor, attrs: tuple[Any, ...] = ()) -> Tenso
     return result
 
 
+def untracked_view(tensor: Tensor, layout: Layout, offset: int) -> Tensor:
+    """Any other part of a tensor's storage. As with a view made inside `no_grad`, a write to it cannot be recorded."""
+    result: Tensor = new_tensor(tensor.storage, layout, offset)
+    base = origin.base if (origin := origin_of(tensor)) else tensor
+    result.origin = _new_origin((base, (), base.context, False, base.layout, base.offset, alias_of(tensor)))
+    return result
+
+
 def context_of(tensor: DispatchTensor) -> Disabled | Enabled:
     """A tensor's context. A view's is rebuilt first if its base has been written to since."""
     origin = tensor.origin

@@ -24,6 +24,7 @@ from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.functions.creation.from_data import arrays_as_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
+from dispatch.devices import blocks
 from dispatch.errors import ArgumentError
 from dispatch.execute import active
 from dispatch.fusion.providers import providers
@@ -91,7 +92,7 @@ class CompiledFunction:
         if setting == "off":
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments()
-        signature = arguments.describe(args), mode.enabled, mode.inference
+        signature = arguments.describe(args), mode.enabled, mode.inference, blocks.devices
         if kwargs:
             signature += tuple(kwargs), arguments.describe(kwargs.values())  # type: ignore[assignment]
         if arguments.has_arrays and self._numpy_arguments != "arrays":

@@ -3,9 +3,9 @@
 from dispatch.errors import MissingAttributeError
 
 NAMES = """
-    H adjoint align_to angle apply_ as_strided as_subclass cdouble cfloat cholesky cholesky_solve coalesce
+    H adjoint align_to angle apply_ cdouble cfloat cholesky cholesky_solve coalesce
     data_ptr det float_power gcd histogram i0 imag index_reduce inverse istft lcm ldexp logdet lu map_
-    matrix_exp mvlgamma names nextafter pinverse polygamma put_ qr refine_names rename resize_ resize_as_ set_
+    matrix_exp mvlgamma names pinverse polygamma put_ qr refine_names rename
     share_memory_ slogdet stft storage_type svd to_dense to_sparse untyped_storage
 """.split()  # noqa: SIM905
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import dtypes, execute
 from dispatch import primitives as P
-from dispatch.devices import CPU, Device, DeviceLike
+from dispatch.devices import CPU, META, Device, DeviceLike, blocks
 from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from dispatch.layout import Shape
+from dispatch.layout import Layout, Shape
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
 
@@ -27,14 +27,33 @@ _default_device = CPU
 
 
 class MemoryFormat(Enum):
-    """A hint about speed, which changes nothing: every new tensor is row-major."""
+    """The order of a new tensor's dimensions in memory. Unless channels last is asked for, it is row-major."""
 
     CONTIGUOUS = "contiguous_format"
     PRESERVE = "preserve_format"
     CHANNELS_LAST = "channels_last"
+    CHANNELS_LAST_3D = "channels_last_3d"
 
 
-contiguous_format, preserve_format, channels_last = MemoryFormat
+contiguous_format, preserve_format, channels_last, channels_last_3d = MemoryFormat
+
+
+class _Strided:
+    """PyTorch's name for how a dense tensor is stored. Every dense tensor's `.layout` equals it."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or isinstance(other, Layout)
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> str:
+        return "strided"
+
+    def __repr__(self) -> str:
+        return "autodiff.strided"
+
+
+strided = _Strided()
 
 
 def as_dim(dim: int, ndim: int) -> int:
@@ -77,12 +96,12 @@ def as_ints(values: Sequence[Any], named: Any = None) -> Shape:
 
 def as_device(device: DeviceLike | None) -> Device:
     """The device named, or else the default one."""
-    return _default_device if device is None else Device(device)
+    return get_default_device() if device is None else Device(device)
 
 
 def get_default_device() -> Device:
     """Where tensors are made when no device is named."""
-    return _default_device
+    return blocks.devices[-1] if blocks.devices else _default_device
 
 
 def set_default_device(device: DeviceLike | None) -> None:
@@ -102,12 +121,20 @@ def as_float(input: Tensor) -> Tensor:
 
 def require(condition: Tensor, message: str) -> None:
     """Raise unless all of `condition` holds. A plan reports it later, in general words."""
+    if condition.device is META:
+        return
     if execute.is_dry_run():  # a saved plan knows only the check of indices
         execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
     elif execute.active.capture is not None:
         execute.run(P.check_argument, (condition,))
     elif not execute.to_host(condition).all():
         raise ArgumentError(message)
+
+
+def _assert(condition: Any, message: str) -> None:
+    """Python's `assert`, as a function."""
+    if not condition:
+        raise AssertionError(message)
 
 
 def require_floating(operation: str, input: Tensor) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from dispatch import execute
 from dispatch import primitives as P
-from dispatch.devices import CPU, Device, DeviceLike
-from dispatch.dtypes import int64, uint8
+from dispatch.devices import CPU, META, Device, DeviceLike
+from dispatch.dtypes import int32, int64, uint8
 from dispatch.errors import ArgumentError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
@@ -82,6 +82,8 @@ def random_bits(shape: Shape, device: Device, generator: Generator | None = None
     """Uniform int32 values. Every other draw is made from these."""
     generator, size = generator or default_generator, math.prod(shape)
     blocks = -(-size // _WORDS_PER_BLOCK)
+    if device is META:  # building a model there leaves the sequence as it was
+        return execute.run(P.full, (0,), (tuple(shape), int32, device))
     capture = execute.active.capture
     key = generator.advance(blocks) if capture is None else capture.draw(generator.advance, blocks, int64, device)
     words: Tensor = execute.run(P.random_bits, key, (blocks, device))

@@ -92,6 +92,8 @@ class Methods(DispatchTensor):
     expand = shapes.expand
     expand_as = shapes.expand_as
     unfold = shapes.unfold
+    as_strided, as_strided_ = shapes.as_strided, shapes.reshaping_in_place(shapes.as_strided)
+    set_, resize_, resize_as_ = shapes.set_, shapes.resize_, shapes.resize_as_
     repeat = shapes.repeat
     fill_diagonal_ = shapes.fill_diagonal_
     reshape = shapes.reshape
@@ -240,6 +242,7 @@ class Methods(DispatchTensor):
     sign, sign_ = _both(pointwise.sign)
     sgn, sgn_ = _both(pointwise.sgn)
     copysign, copysign_ = _both(pointwise.copysign)
+    nextafter, nextafter_ = _both(pointwise.nextafter)
     add, add_ = _both(pointwise.add)
     sub, sub_ = _both(pointwise.sub)
     subtract, subtract_ = _both(pointwise.subtract)

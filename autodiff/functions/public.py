@@ -3,11 +3,14 @@
 # ruff: noqa: F403, F405, RUF022
 from autodiff.functions import foreach as _foreach
 from autodiff.functions.arguments import (
+    _assert,
     channels_last,
+    channels_last_3d,
     contiguous_format,
     get_default_device,
     preserve_format,
     set_default_device,
+    strided,
 )
 from autodiff.functions.conversion import *
 from autodiff.functions.conversion.exchange import *
@@ -27,21 +30,22 @@ __all__ = [
     "tensor", "as_tensor", "asarray", "from_numpy", "full", "full_like", "zeros", "zeros_like", "ones", "ones_like",
     "empty", "empty_like", "arange", "linspace", "logspace", "eye", "get_default_device", "set_default_device",
     "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor", "HalfTensor", "BFloat16Tensor",
-    "FloatTensor", "DoubleTensor",
+    "FloatTensor", "DoubleTensor", "frombuffer", "empty_strided",
     # Random draws
     "Generator", "default_generator", "manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state", "rand",
     "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "normal", "bernoulli", "multinomial",
     # Conversion and dtypes
     "clone", "detach", "is_tensor", "is_floating_point", "is_complex", "numel", "finfo", "iinfo", "promote_types",
     "result_type", "can_cast", "set_printoptions", "contiguous_format", "preserve_format", "channels_last",
-    "conj", "real", "from_dlpack", "to_dlpack",
+    "conj", "real", "from_dlpack", "to_dlpack", "channels_last_3d", "strided", "is_signed", "is_nonzero",
+    "is_same_size", "_assert",
     # Shapes
     "reshape", "flatten", "ravel", "unflatten", "permute", "swapdims", "swapaxes", "movedim", "moveaxis",
     "broadcast_to", "narrow", "select", "split", "chunk", "tensor_split", "hsplit", "vsplit", "unbind", "flip",
     "fliplr", "flipud", "rot90", "roll", "tile", "repeat_interleave", "diagonal", "diag", "diag_embed", "diagflat",
     "trace", "squeeze", "unsqueeze", "transpose", "t", "tril", "triu", "tril_indices", "triu_indices", "block_diag",
     "broadcast_shapes", "broadcast_tensors", "atleast_1d", "atleast_2d", "atleast_3d", "cat", "concat", "concatenate",
-    "stack", "hstack", "vstack", "row_stack", "dstack", "column_stack", "meshgrid", "cartesian_prod",
+    "stack", "hstack", "vstack", "row_stack", "dstack", "column_stack", "meshgrid", "cartesian_prod", "as_strided",
     # Indexing
     "gather", "index_select", "take", "take_along_dim", "masked_select", "nonzero", "argwhere", "index_put", "unique",
     "unique_consecutive", "bincount", "histc", "masked_fill", "masked_scatter", "scatter", "scatter_add",
@@ -66,6 +70,6 @@ __all__ = [
     "logical_not", "clamp", "clip", "clamp_min", "clamp_max", "nan_to_num", "rsub", "positive", "arcsin", "arccos",
     "arctan", "arctan2", "arcsinh", "arccosh", "arctanh", "logaddexp", "logaddexp2", "heaviside", "maximum", "minimum",
     "fmax", "fmin", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "isposinf",
-    "isneginf", "isfinite", "signbit", "isclose", "allclose", "equal", "where",
+    "isneginf", "isfinite", "signbit", "isclose", "allclose", "equal", "where", "nextafter",
 ]  # fmt: skip
 __all__ += _foreach.__all__

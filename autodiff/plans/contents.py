@@ -30,7 +30,7 @@ class Contents:
     graph: Graph  # before any provider has rewritten it
     state: dict[str, Storage]  # in the order of `graph.state`
     feeds: list[list[Any]]
-    row_major: list[int]  # the arguments whose strides decide where a write goes, which must be contiguous
+    row_major: list[int]  # the arguments whose strides decide what is read or written, which must be contiguous
     random_blocks: int  # how far a call advances the generator
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

@@ -109,7 +109,7 @@ class LoadedPlan:
         if any(given[n].storage.refusal or given[n].layout.overlaps for n in self._written_arguments):
             raise ArgumentError("the loaded plan writes to an argument that cannot be written; .clone() it")
         if not all(given[n].layout.contiguous for n in self._contents.row_major):
-            raise ArgumentError("the loaded plan reshapes an argument and writes to it, so that must be .contiguous()")
+            raise ArgumentError("the loaded plan depends on the strides of an argument, so that must be .contiguous()")
 
     def _feed(self) -> None:
         drawn = dict(zip((SEED, COUNTER), default_generator.advance(self._contents.random_blocks)))

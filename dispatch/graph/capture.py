@@ -82,7 +82,7 @@ class Capture:
         self.assumptions: dict[Callable[[], Any], Any] = {}
         self._writes_before: dict[Storage, tuple[int, int]] = {}
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
-        self.row_major_arguments: set[int] = set()  # the positions of those whose strides decide where a write goes
+        self.row_major_arguments: set[int] = set()  # positions of those whose strides decide what is read or written
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
 
     def refuse(self, reason: str) -> None:

@@ -22,11 +22,12 @@ NOT_OPERATIONS = """
     set_lazy is_lazy lazy_report
     manual_seed seed initial_seed get_rng_state set_rng_state
     is_tensor is_floating_point is_complex numel promote_types result_type can_cast broadcast_shapes
-    from_numpy from_dlpack to_dlpack
+    is_signed is_nonzero is_same_size frombuffer from_numpy from_dlpack to_dlpack
 """
 NOT_OPERATION_METHODS = """
     dim ndimension nelement numel size stride storage_offset element_size get_device is_contiguous is_complex
     is_floating_point backward register_hook requires_grad_ retain_grad item tolist numpy cpu cuda pin_memory new
+    is_signed is_nonzero is_same_size as_subclass set_ resize_ resize_as_
 """
 
 # Between them these use every primitive. Most have a row of their own name.

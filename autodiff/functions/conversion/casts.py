@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import set_requires_grad
-from autodiff.autograd.record import alias_of, aliased, apply
+from autodiff.autograd.record import alias_of, aliased, apply, apply_view
 from autodiff.functions.arguments import MemoryFormat
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import DType, as_dtype
-from dispatch.errors import DeviceError
+from dispatch.errors import DeviceError, DTypeError, ShapeError
+from dispatch.layout import Shape
 from dispatch.tensor import DISABLED, DispatchTensor, new_tensor
 
 if TYPE_CHECKING:
@@ -48,14 +49,15 @@ def to(
         result = _move(result, target)
     if result.layout.dtype is not dtype or (copy and result is self):
         result = apply(P.cast, (result,), (dtype,))
-    return contiguous(result) if memory_format is MemoryFormat.CONTIGUOUS else result
+    return result if memory_format is None else in_format(result, memory_format)
 
 
 def caster(dtype: DType) -> Callable[..., Tensor]:
     """A method such as `.float()`."""
 
     def cast(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-        return self if self.layout.dtype is dtype else apply(P.cast, (self,), (dtype,))
+        result = self if self.layout.dtype is dtype else apply(P.cast, (self,), (dtype,))
+        return result if memory_format is None else in_format(result, memory_format)
 
     cast.__doc__ = f"This tensor as {dtype.name}."
     return cast
@@ -68,15 +70,20 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 def cpu(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """This tensor on the CPU."""
-    return to(self, CPU)
+    return to(self, CPU, memory_format=memory_format)
 
 
-def cuda(self: Tensor, device: DeviceLike | None = None, non_blocking: bool = False) -> Tensor:
+def cuda(
+    self: Tensor,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
     """This tensor on a CUDA device: the one named, the one it is on, or the first."""
     target = Device(device) if device is not None else self.device if self.is_cuda else Device("cuda")
     if target.type != "cuda":
         raise DeviceError(f".cuda() cannot move a tensor to {target}; use .to('{target}')")
-    return to(self, target)
+    return to(self, target, memory_format=memory_format)
 
 
 def pin_memory(self: Tensor) -> Tensor:
@@ -92,13 +99,40 @@ def conj(input: Tensor) -> Tensor:
 real = conj
 
 
+_CHANNELS_LAST = {MemoryFormat.CHANNELS_LAST: (0, 2, 3, 1), MemoryFormat.CHANNELS_LAST_3D: (0, 2, 3, 4, 1)}
+
+
+def _channels_last_order(memory_format: MemoryFormat) -> Shape | None:
+    if not isinstance(memory_format, MemoryFormat):
+        raise DTypeError(f"memory_format must be one such as autodiff.channels_last, not {memory_format!r}")
+    return _CHANNELS_LAST.get(memory_format)
+
+
+def in_format(input: Tensor, memory_format: MemoryFormat) -> Tensor:
+    """`input` if its memory is in this order, and otherwise a copy whose memory is."""
+    if (order := _channels_last_order(memory_format)) is None:
+        return input if memory_format is MemoryFormat.PRESERVE else contiguous(input)
+    if input.ndim != len(order):
+        raise ShapeError(f"{memory_format.value} needs a tensor of {len(order)} dimensions, not a {input.layout}")
+    result = input
+    if not is_contiguous(input, memory_format):
+        result = clone(apply_view(P.permute, input, (order,))).movedim(-1, 1)
+        result.origin = None  # nothing else refers to its base, so it need not count as a view
+    if execute.active.capture is not None:
+        execute.active.capture.reshaped(input, result)
+    return result
+
+
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
-    """A row-major copy, which gradients flow through."""
-    return apply(P.cast, (input,), (input.layout.dtype,))
+    """A copy, which gradients flow through. It is row-major unless channels last is asked for."""
+    result = apply(P.cast, (input,), (input.layout.dtype,))
+    return result if memory_format is None else in_format(result, memory_format)
 
 
 def contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-    """This tensor if it is row-major, and otherwise a copy that is."""
+    """This tensor if it is row-major, or has channels last if that is asked, and otherwise a copy that does."""
+    if memory_format is not None and _channels_last_order(memory_format):
+        return in_format(self, memory_format)
     result = self if self.layout.contiguous else clone(self)
     if execute.active.capture is not None:
         execute.active.capture.reshaped(self, result)
@@ -107,8 +141,8 @@ def contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> Tenso
 
 def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bool:
     """Whether the elements lie in row-major order, or with channels last if that is asked, without gaps."""
-    if memory_format is MemoryFormat.CHANNELS_LAST:
-        return self.ndim == 4 and detach(self).permute(0, 2, 3, 1).layout.contiguous
+    if memory_format is not None and (order := _channels_last_order(memory_format)):
+        return self.ndim == len(order) and P.permute.restride(self.layout, (order,))[0].contiguous
     return self.layout.contiguous
 
 

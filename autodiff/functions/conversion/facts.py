@@ -101,6 +101,21 @@ def is_complex(input: Tensor) -> bool:
     return input.dtype.is_complex
 
 
+def is_signed(input: Tensor) -> bool:
+    """Whether a tensor's dtype has negative numbers."""
+    return input.dtype not in (dtypes.bool, dtypes.uint8)
+
+
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the one element of a tensor is not zero."""
+    return bool(input)
+
+
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have one shape."""
+    return input.shape == other.shape
+
+
 def numel(input: Tensor) -> int:
     """How many elements a tensor has."""
     return input.layout.size

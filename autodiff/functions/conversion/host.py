@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.modes import is_grad_enabled
+from autodiff.autograd.record import apply_view
 from dispatch import execute
+from dispatch import primitives as P
 from dispatch.devices import CPU, Device
 from dispatch.errors import DTypeError, GradientError, ShapeError
 from dispatch.lazy.pending import Loan
 from dispatch.registry import backend_for
-from dispatch.tensor import DISABLED, Checkpointing, new_tensor
+from dispatch.tensor import DISABLED, Checkpointing, DispatchTensor, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -77,6 +79,21 @@ def adopt(cls: type[Tensor], values: Tensor, checkpointing: Checkpointing | None
     result.storage, result.layout, result.offset = values.storage, values.layout, values.offset
     result.context, result.origin = DISABLED, None
     return result.requires_grad_(checkpointing=checkpointing) if checkpointing else result
+
+
+def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
+    """A view of all of this tensor that is an instance of `cls`. Gradients flow through it."""
+    if not (isinstance(cls, type) and issubclass(cls, DispatchTensor)):
+        raise DTypeError(f"as_subclass takes Tensor or a subclass of it, not {cls!r}")
+    view = apply_view(P.expand, self, (self.layout.shape,))
+    result = adopt(cls, view)
+    result.context, result.origin = view.context, view.origin
+    return result
+
+
+def make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+    """A leaf of the class `cls` that shares the storage of `data`."""
+    return adopt(cls, data, "none" if require_grad else None)
 
 
 def unpickled(cls: type[Tensor], array: np.ndarray, device: Device, checkpointing: Checkpointing | None) -> Tensor:

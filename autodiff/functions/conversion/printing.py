@@ -85,19 +85,20 @@ def describe(self: Tensor) -> str:
     """`repr`: the values, then whatever of the device, dtype and context is not the default."""
     if self.kind == Kind.CAPTURE or execute.is_dry_run():
         return f"{_PREFIX}{self.layout})"
-    implied = (dtypes.default_float(), dtypes.int64, dtypes.bool) if self.layout.size else (dtypes.default_float(),)
+    has_values = self.layout.size and not self.is_meta
+    implied = (dtypes.default_float(), dtypes.int64, dtypes.bool) if has_values else (dtypes.default_float(),)
     notes = [
         self.device is not CPU and f"device='{self.device}'",
-        not self.layout.size and self.ndim > 1 and f"size={tuple(self.shape)}",
+        (self.is_meta or (not has_values and self.ndim > 1)) and f"size={tuple(self.shape)}",
         self.dtype not in implied and f"dtype={self.dtype}",
         self.requires_grad and ("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}"),
     ]
-    return f"{_PREFIX}{', '.join([_body(self), *(note for note in notes if note)])})"
+    return f"{_PREFIX}{', '.join(['...' if self.is_meta else _body(self), *(note for note in notes if note)])})"
 
 
 def formatted(self: Tensor, spec: str) -> str:
     """`format`: a 0-d tensor formats as its number, and so does any of one element given a `spec`."""
-    if not spec and (self.ndim or self.kind == Kind.CAPTURE or execute.is_dry_run()):
+    if not spec and (self.ndim or self.kind in (Kind.CAPTURE, Kind.META) or execute.is_dry_run()):
         return repr(self)
     if self.layout.size != 1:
         raise DTypeError(

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from autodiff.functions.arguments import MemoryFormat, as_device, as_ints
+from autodiff.functions.arguments import MemoryFormat, as_device, as_ints, strided
+from autodiff.functions.conversion.casts import in_format
 from autodiff.functions.conversion.facts import fitting
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import DTypeError
+from dispatch.errors import DTypeError, UnsupportedError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
 
 
 class Options(TypedDict, total=False):
-    """The keywords of every function that makes a tensor. The last two are hints that change nothing."""
+    """The keywords of every function that makes a tensor. `pin_memory` is a hint that changes nothing."""
 
     dtype: DType | None
     device: DeviceLike | None
     requires_grad: bool
+    layout: Any
     pin_memory: bool
     memory_format: MemoryFormat
 
@@ -34,11 +36,15 @@ def placement(options: Options, dtype: DType) -> tuple[DType, Device]:
     if not options.keys() <= Options.__optional_keys__:
         unknown = ", ".join(options.keys() - Options.__optional_keys__)
         raise DTypeError(f"a new tensor takes dtype, device and requires_grad, but not {unknown}")
+    if "layout" in options and options["layout"] not in (None, strided):
+        raise UnsupportedError(f"a new tensor's layout can only be autodiff.strided, not {options['layout']!r}")
     return dtypes.as_dtype(options.get("dtype") or dtype), as_device(options.get("device"))
 
 
 def finished(result: Tensor, options: Options) -> Tensor:
-    """A new tensor, enabled if the options ask for it."""
+    """A new tensor, in the memory format and the context that the options ask for."""
+    if (memory_format := options.get("memory_format")) is not None:
+        result = in_format(result, memory_format)
     return result.requires_grad_() if options.get("requires_grad") else result
 
 

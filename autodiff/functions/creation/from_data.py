@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from autodiff.functions.arguments import as_device
+from autodiff.functions.arguments import as_device, as_int
 from autodiff.functions.conversion.exchange import from_dlpack
 from autodiff.functions.conversion.facts import fitting
-from autodiff.functions.creation.filled import Options, like
+from autodiff.functions.creation.filled import Options, finished, like, placement
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import Category, DType
-from dispatch.errors import DTypeError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Layout, Shape, layout_of
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
@@ -175,6 +175,15 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     return new_tensor(Storage(bits.view(ndarray.dtype), layout_of((span,), layout.dtype, CPU), loans=1), layout)
 
 
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A CPU vector on the bytes of a Python buffer, from `offset` bytes on. A read-only buffer is copied."""
+    try:
+        array = np.frombuffer(buffer, dtypes.as_dtype(dtype).numpy, as_int(count), as_int(offset))
+    except (ValueError, TypeError, BufferError) as error:
+        raise ArgumentError(f"frombuffer: {error}") from None
+    return from_numpy(array).requires_grad_(requires_grad)
+
+
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, without a copy where possible. A tensor keeps its history."""
     if _is_foreign(type(data)):
@@ -197,5 +206,4 @@ asarray = as_tensor
 
 def new_tensor_like(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """`tensor`, with this tensor's dtype and device."""
-    chosen: Any = like(self, options)
-    return tensor(data, **chosen)
+    return finished(tensor(data, *placement(like(self, options), self.dtype)), options)

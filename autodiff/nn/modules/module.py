@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from autodiff.autograd import grads
 from autodiff.autograd.modes import no_grad
+from autodiff.functions.arguments import MemoryFormat
 from autodiff.functions.creation import empty_like
 from autodiff.nn import loading, mistakes, state
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
@@ -299,9 +300,9 @@ class Module:
             device, dtype = None, device
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"Module.to takes a floating dtype, not {dtype}")
-        return self._apply(
-            lambda x: x.to(device, dtype if x.dtype.is_floating_point else None, memory_format=memory_format)
-        )
+        # For weights, channels last is only a hint about speed, and the kernels are written for row-major ones.
+        order = memory_format if memory_format is MemoryFormat.CONTIGUOUS else None
+        return self._apply(lambda x: x.to(device, dtype if x.dtype.is_floating_point else None, memory_format=order))
 
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
         """Give every parameter and buffer new memory on `device`, without copying their values."""

@@ -84,6 +84,7 @@ row(
 )
 row("Tensor.new_tensor", template([[1, 0]]), lambda x, data: np.array(data, x.dtype))
 row("zeros empty", sized, made(np.zeros))
+row("empty_strided", lambda d: [(2, 3), (1, 4), d.options()], made(lambda size, stride: np.zeros(size)))
 row("ones", sized, made(np.ones))
 row("full", lambda d: [d.shape(), d.number(), d.options()], made(np.full))
 row("eye", lambda d: [d.long(), d.size(), d.options()], made(np.eye))

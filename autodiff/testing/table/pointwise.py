@@ -144,6 +144,7 @@ exact("ceil", one(), whole(np.ceil))
 exact("trunc fix", one(), whole(np.trunc))
 exact("round special.round", one(), whole(np.rint))
 exact("copysign", pair, lambda x, y: np.copysign(x, np.where(np.isnan(y), 1, y)), dtypes=FLOATS)
+exact("nextafter", pair, lambda x, y: np.nextafter(x, y), dtypes=FLOATS[1:2], gradient=False)
 exact("where", lambda d: [d.mask(x := d.x()), x, d.pick(d.beside(x), d.number())], np.where, dtypes=ANY)
 exact(
     "nan_to_num",

@@ -84,6 +84,20 @@ def unfold(x: Any, dim: int, size: int, step: int) -> Any:
     return windows.take(range(0, x.shape[dim] - size + 1, step), dim % x.ndim)
 
 
+def restrided(d: Draw) -> list[Any]:
+    """A vector that has no gaps once it is cloned, with sizes and strides that fit in it."""
+    return [d.tensor(40), *d.pick(((3, 4), (1, 1)), ((2, 3), (0, 7)), ((2, 2, 3), (3, 20, 2)), ((), ()), ((0,), (1,)))]
+
+
+def as_strided(x: Any, size: Any, stride: Any) -> Any:
+    return np.lib.stride_tricks.as_strided(x.copy(), size, [step * x.itemsize for step in stride])
+
+
+def without_gaps(function: Callable[..., Any], x: Any, *args: Any) -> Any:
+    return function(x.clone(), *args)
+
+
+row("as_strided", restrided, as_strided, call=without_gaps)
 row("clone conj real Tensor.contiguous", of_rank(), np.copy)
 row("detach", of_rank(), np.copy, gradient=False)
 row("reshape Tensor.view", reshaped, np.reshape)
