@@ -49,7 +49,7 @@ class DryRun:
             capture.restore()
             reach.guards.restore()
             self._fill_constants()
-        self.labels = {x.storage: label for x, label in reversed(reach.guards.tensors.items())}
+        self.labels = {x.storage: label for x, label in reversed(reach.tensor_names().items())}
         self.outlived = reach.guards.outlived
         tensors = [x for x in structure.leaves(self.result, finite=True) if isinstance(x, Tensor)]
         self.outputs = [x for x in dict.fromkeys(x.storage for x in tensors) if self._is_made(x)]

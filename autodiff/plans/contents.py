@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from autodiff.plans.settings import Settings
 from dispatch.graph.nodes import Graph
 from dispatch.layout import Layout
 from dispatch.tensor import Storage
@@ -35,3 +36,4 @@ class Contents:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
+    settings: Settings  # how the numbers in `feeds` follow from the optimizers' settings

@@ -10,6 +10,7 @@ from typing import Any
 from autodiff import structure
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
+from autodiff.plans.settings import traced
 from autodiff.plans.writing import refusal, write
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -22,9 +23,11 @@ from dispatch.tensor import Storage
 
 
 class SaveablePlan(Plan):
-    """A plan together with its function's state and signature."""
+    """A plan together with its function's state and signature. `contents` takes the verb for its refusals."""
 
-    def __init__(self, plan: Plan, providers: Sequence[Provider], contents: Callable[[], Contents], lock: Any) -> None:
+    def __init__(
+        self, plan: Plan, providers: Sequence[Provider], contents: Callable[[str], Contents], lock: Any
+    ) -> None:
         vars(self).update(vars(plan))
         self._providers, self._contents, self._lock = providers, contents, lock
 
@@ -32,19 +35,27 @@ class SaveablePlan(Plan):
         """Write the function, with its state as it is now, for `load_plan`. The path is replaced atomically."""
         execute.refuse_capture("saving a plan", "save between calls")
         with self._lock:
-            write(path, self._contents(), self, self._providers)
+            write(path, self._contents("saved"), self, self._providers)
+
+    def export_c(self, folder: str | os.PathLike[str], name: str) -> None:
+        """Write the function, with its state as it is now, as `name.h` and `name.c`, which need only the C library."""
+        from autodiff.export.c import export
+
+        execute.refuse_capture("exporting a plan", "export between calls")
+        with self._lock:
+            export(folder, name, self._contents("exported"), self._providers)
 
 
 def saveable(plan: Plan, run: Any, lock: Any) -> SaveablePlan:
     """`run` is the compiler's `DryRun` of one call."""
 
-    def contents() -> Contents:
+    def contents(action: str) -> Contents:
         if run.outlived():
-            raise refusal("a tensor has been moved or replaced since the plan was made; ask for the plan again")
+            raise refusal("a tensor has been moved or replaced since the plan was made; ask for the plan again", action)
         if any(draws.advance != default_generator.advance for draws in run.capture.draws.values()):
-            raise refusal("it draws from a generator of its own; use the default one")
+            raise refusal("it draws from a generator of its own; use the default one", action)
         if run.unsaveable:
-            raise refusal(run.unsaveable)
+            raise refusal(run.unsaveable, action)
         return _contents(run)
 
     return SaveablePlan(plan, providers(), contents, lock)
@@ -73,6 +84,7 @@ def _contents(run: Any) -> Contents:
         tuple(x for x in args if not _is_absorbed(x)),
         {name: x for name, x in kwargs.items() if not _is_absorbed(x)},
         result,
+        traced([feed.reads for feed in capture.feeds.values()]),
     )
 
 

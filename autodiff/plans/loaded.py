@@ -60,7 +60,7 @@ class LoadedPlan:
     @property
     def plan(self) -> SaveablePlan:
         """Its kernels and memory on this device."""
-        return SaveablePlan(self._replay.plan, self._providers, lambda: self._contents, self._turn.lock)
+        return SaveablePlan(self._replay.plan, self._providers, lambda action: self._contents, self._turn.lock)
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -70,6 +70,10 @@ class LoadedPlan:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it again, with its state as it is now."""
         self.plan.save(path)
+
+    def export_c(self, folder: str | os.PathLike[str], name: str) -> None:
+        """Write it as `name.h` and `name.c`, with its state as it is now."""
+        self.plan.export_c(folder, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         execute.refuse_capture("a loaded plan", "call it outside")

@@ -11,6 +11,7 @@ from autodiff import structure
 from autodiff.plans.calls import computed_node
 from autodiff.plans.contents import COUNTER, FORMAT, PLAN_KEY, SEED, VERSION_KEY, Contents, Slot
 from autodiff.plans.fields import INT64, Field, require
+from autodiff.plans.settings import OPERATORS, Formula, Settings
 from autodiff.saving import container
 from dispatch import dtypes, execute
 from dispatch.devices import Device
@@ -22,6 +23,7 @@ from dispatch.layout import Layout, layout_of
 from dispatch.registry import backend_for
 
 _SOURCES = {source.value: source for source in Source}
+_DEEPEST_FORMULA = 16
 
 
 def read(data: bytes, device: Device | None, replan: bool) -> tuple[Contents, tuple[Provider, ...]]:
@@ -35,11 +37,12 @@ def read(data: bytes, device: Device | None, replan: bool) -> tuple[Contents, tu
     feeds = [_feed(numbers, node.layout) for (_, numbers), node in zip(root["feeds"].pairs(), graph.feeds)]
     row_major = [graph.arguments.index(entry.among(graph.arguments)) for entry in root["row_major"].items()]
     blocks, signature = root["random_blocks"].integer(), _signature(root, graph)
+    settings = _settings(root, graph)
     _require_devices(graph)
     state = {
         name: execute.from_host(x, node.layout.device).storage for name, x, node in zip(names, values, graph.state)
     }
-    return Contents(graph, state, feeds, row_major, blocks, *signature), chosen
+    return Contents(graph, state, feeds, row_major, blocks, *signature, settings), chosen
 
 
 def _parsed(data: bytes) -> tuple[Field, dict[str, np.ndarray]]:
@@ -124,6 +127,29 @@ def _feed(listed: Field, layout: Layout) -> list[Any]:
     if layout.dtype.is_floating_point:
         return [x.real() for x in listed.items(layout.size)]
     return [x.value if x.value in (SEED, COUNTER) else x.integer(*INT64) for x in listed.items(layout.size)]
+
+
+def _settings(root: Field, graph: Graph) -> Settings:
+    if "settings" not in root:  # as in the first files of this format
+        return Settings({}, {})
+    values = {name.of_type(str): value.real() for name, value in root["settings"].pairs()}
+
+    def formula(entry: Field, depth: int = 0) -> Formula:
+        if type(entry.value) is str:
+            entry.one_of(values)
+            return entry.value
+        if type(entry.value) is not list or depth == _DEEPEST_FORMULA:
+            return entry.real()
+        sign, left, right = entry.items(3)
+        sign.one_of(OPERATORS)
+        return [sign.value, formula(left, depth + 1), formula(right, depth + 1)]
+
+    formulas = {}
+    for feed, position, entry in (entry.items(3) for entry in root["formulas"].items()):
+        layout = feed.among(graph.feeds).layout
+        require(layout.dtype in (dtypes.float32, dtypes.float64), f"{entry.path} is for a feed of {layout.dtype.name}")
+        formulas[feed.value, position.integer(0, layout.size - 1)] = formula(entry)
+    return Settings(values, formulas)
 
 
 def _signature(root: Field, graph: Graph) -> tuple[tuple[Any, ...], dict[str, Any], Any]:

@@ -27,8 +27,8 @@ from dispatch.plan.plan import Plan
 from dispatch.tensor import new_tensor
 
 
-def refusal(reason: str) -> UnsupportedError:
-    return UnsupportedError(f"this plan cannot be saved, since {reason}")
+def refusal(reason: str, action: str = "saved") -> UnsupportedError:
+    return UnsupportedError(f"this plan cannot be {action}, since {reason}")
 
 
 def write(path: str | os.PathLike[str], contents: Contents, plan: Plan, providers: Sequence[Provider]) -> None:
@@ -41,6 +41,8 @@ def write(path: str | os.PathLike[str], contents: Contents, plan: Plan, provider
         "arguments": [number[node] for node in graph.arguments],
         "state": [[number[node], name] for node, name in zip(graph.state, contents.state)],
         "feeds": [[number[node], _value(numbers)] for node, numbers in zip(graph.feeds, contents.feeds)],
+        "settings": [[name, _value(value)] for name, value in contents.settings.values.items()],
+        "formulas": [[*place, _value(formula)] for place, formula in contents.settings.formulas.items()],
         "results": [number[node] for node in graph.results],
         "updates": [[number[old], number[new]] for old, new in graph.updates.items()],
         "row_major": contents.row_major,

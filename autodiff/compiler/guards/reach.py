@@ -101,6 +101,15 @@ class Reach:
         self._search()
         self.objects.update((id(x), x) for _, x in roots)  # a signature may name even a constant by its id
 
+    def tensor_names(self) -> dict[Tensor, str]:
+        """How each tensor was reached. A parameter that was first found in an optimizer is named by its layer."""
+        layers = [scope for scope in reversed(self._scopes) if isinstance(scope.owner, Module)]
+        by_layer = {id(x): f"{at.label}.{name}" for at in layers for name, x in at.owner._parameters.items()}
+        return {
+            x: by_layer.get(id(x), label) if label.startswith(_IN_OPTIMIZER) else label
+            for x, label in self.guards.tensors.items()
+        }
+
     # Code
 
     def enter(self, frame: FrameType) -> None:
@@ -349,7 +358,7 @@ class Reach:
                 self.guards.add_extent(extent)
             self.groups += groups
             for group in groups:
-                self._guard(places.entry(f"the parameters of {label}", group, "params"))
+                self._guard(places.entry(_IN_OPTIMIZER + label, group, "params"))
             if self._given is not None:  # a dry run leaves the state that it makes, as its plan refers to that
                 self._guard(places.attribute(f"{label}.state", optimizer, "_state"))
 
@@ -360,6 +369,7 @@ class Reach:
         self._meet(f"{self._line}: {reason}" if self._line else reason)
 
 
+_IN_OPTIMIZER = "the parameters of "
 _OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
 
 # The project's code that takes only parameters and run-time numbers from an optimizer's groups.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 from backends.codegen.dialects import Machine
+from backends.codegen.loops.arrays import SmallStackUnit, array
 from backends.codegen.loops.nests import Body, cut, dealt, names, nest, refined, wanted_blocks
 from backends.codegen.loops.tiling import Roles, Tiling, choose_tiling, stride
 from backends.codegen.writer import Part, Scope, c_type
@@ -77,8 +78,8 @@ class _Block:
         return f"""{self.scope.flush()}
             const idx left_edge = across * {t.columns}, columns = {columns};
             const idx bottom = LEAST((down + 1) * {t.share}, {self.height});
-            {kind} panels[{self.depth * t.columns}] __attribute__((aligned(64)));
-            {kind} totals[{strip + (0 if self.one_slab else t.share)}][{t.columns}] __attribute__((aligned(64)));
+            {self._array("panels", self.depth * t.columns)}
+            {self._array("totals", strip + (0 if self.one_slab else t.share), t.columns)}
             for (idx slab = 0; slab < {self.outermost}; slab += {t.slab}) {{
                 const idx slab_end = {slab_end};
                 {self._pack_right()}
@@ -94,6 +95,9 @@ class _Block:
                     }}
                 }}
             }}"""
+
+    def _array(self, name: str, *shape: int) -> str:
+        return array(self.scope, self.kind, name, *shape, aligned=True)
 
     def _over_slab(self, body: Body, roots: tuple[Expr, ...] = (), unrolls: bool = False) -> str:
         return nest(self.scope.inside(), self.roles.ks, roots, body, bounds=("slab", "slab_end"), unrolls=unrolls)
@@ -157,7 +161,11 @@ class _Block:
             for buffer, address in dict.fromkeys(places)
             if buffer.size >= _FAR and outer.free <= address.free and ix.terms(address)[0].get(inner) == 1
         ]
-        if not hints or any(expr.op == "lookup" for expr in roles.kernel.exprs):
+        if (
+            not hints
+            or isinstance(scope.unit, SmallStackUnit)
+            or any(expr.op == "lookup" for expr in roles.kernel.exprs)
+        ):
             return ""
         steps = {roles.m: 1, roles.n: 1, inner: 64 // roles.left.dtype.itemsize}
         return f"""if (slab + {t.slab} >= {self.outermost} && row % {steps[roles.m]} < {t.rows}) {{
@@ -193,7 +201,7 @@ class _Block:
             to = f"staged + {inner(self.deep)} * {strip}"
             return inner.flush(self._copy(roles.left, roles.m, "top", strip, in_bounds, clamped, to, inner))
 
-        return f"{self.kind} staged[{self.depth * strip}] __attribute__((aligned(64)));\n{self._over_slab(one_step)}"
+        return _lines([self._array("staged", self.depth * strip), self._over_slab(one_step)])
 
     def _pack_right(self) -> str:
         """Copy the block's columns into panels, each as wide as a tile, in the order that the operand lies in."""
@@ -250,7 +258,7 @@ class _Block:
         if not roles.stores_by_row and self.kind == "float":
             square = ", ".join(f"LOAD4(&result[row + {n}][column])" for n in range(4))
             total = "turned[column][row]"
-            turn = f"""float turned[{self.t.columns}][{self.strip}] __attribute__((aligned(64)));
+            turn = f"""{self._array("turned", self.t.columns, self.strip)}
                 ROLLED for (idx row = 0; row < rows; row += 4)
                 ROLLED for (idx column = 0; column < columns; column += 4) {{
                     store_transposed(&turned[column][row], {self.strip}, {square});

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from backends.codegen.dialects import Machine
+from backends.codegen.loops.arrays import array
 from backends.codegen.loops.nests import dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch import primitives as P
@@ -90,7 +91,7 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
 
     def one_row(scope: Scope) -> str:
         kept = {expr: scope.unit.fresh("kept") for expr in _repeated(kernel, columns)}
-        arrays = [f"{c_type(expr.dtype)} {name}[{kernel.columns}];" for expr, name in kept.items()]
+        arrays = [array(scope, c_type(expr.dtype), name, kernel.columns) for expr, name in kept.items()]
         passes = [_along(kernel, step, scope, columns, kept) for step in kernel.passes]
         return "\n".join([*arrays, *passes, scope.stores(kernel.outer_stores)])
 
@@ -117,7 +118,7 @@ def _declared(totals: dict[Expr, str], lanes: int, chain: int, scope: Scope) -> 
     lines = []
     for total, name in totals.items():
         wide = chain > _LONGEST_NARROW_SUM and (total.op, total.data, total.dtype) == ("reduce", P.add, float32)
-        lines.append(f"{'wide_float' if wide else c_type(total.dtype)} {name}[{lanes}];")
+        lines.append(array(scope, "wide_float" if wide else c_type(total.dtype), name, lanes))
         lines.append(f"for (idx lane = 0; lane < {lanes}; lane++) {name}[lane] = {scope.identity(total)};")
     return "\n".join(lines)
 

@@ -3,7 +3,7 @@
 import json
 
 import autodiff as ad
-from autodiff import nn
+from autodiff import datasets, nn
 from autodiff.saving import container
 
 
@@ -22,6 +22,31 @@ def training_step(device="cpu"):
         return loss
 
     return step, model, batch(device)
+
+
+def step_of(loss_of, optimizer):
+    @ad.compile
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_of(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def digits():
+    """A small CNN, its training step, the batches of two epochs, and the images and labels that are held out."""
+    ad.manual_seed(0)
+    layers = [nn.Conv2d(1, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.Tanh(), nn.AvgPool2d(2), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Dropout(0.1), nn.Linear(128, 10))
+    optimizer = ad.optim.Adam(model.parameters(), lr=0.02)
+    step = step_of(lambda x, y: nn.functional.cross_entropy(model(x), y), optimizer)
+    (x, y), test = (
+        (ad.tensor(part.images)[:, None] / 255, ad.tensor(part.labels).long()) for part in datasets.digits()
+    )
+    return model, step, list(zip(x.split(32), y.split(32)))[:-1] * 2, test
 
 
 def batch(device="cpu"):
