@@ -133,8 +133,7 @@ def require(condition: Tensor, message: str) -> None:
 
 def _assert(condition: Any, message: str) -> None:
     """Python's `assert`, as a function."""
-    if not condition:
-        raise AssertionError(message)
+    assert condition, message
 
 
 def require_floating(operation: str, input: Tensor) -> None:
