@@ -175,6 +175,7 @@ for name, *args in [
     ("UpsamplingBilinear2d", 5), ("UpsamplingNearest2d", 12), ("ReflectionPad2d", 1), ("Softmax", 1), ("PReLU", 8),
 ]:  # fmt: skip
     case(name, args, IMAGES[:0])
+case("SyncBatchNorm", (8,), IMAGES, grid(momentum=[0.3, None], track_running_stats=[True, False]))
 case("LSTM", (3, 4), normal(5, 0, 3))
 case("BatchNorm1d", (3,), normal(5, 3), grid(bias=[True, False], eps=[0.1]))
 case("LayerNorm", (), IMAGES, grid(normalized_shape=[4, (6, 4)], elementwise_affine=[True, False], bias=[True, False]))
@@ -268,6 +269,20 @@ def test_hardsigmoid():
     # PyTorch's own gradient multiplies by a float32 sixth even in float64, so its definition is the reference.
     ours = observe(ad, ad.nn.Hardsigmoid(), (KINKS,), {})
     assert_same(ours, observe(torch, lambda x: torch.nn.functional.relu6(x + 3) / 6, (KINKS,), {}))
+
+
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("name", ["Conv2d", "ConvTranspose2d"])
+def test_a_fused_batch_norm(name, bias, affine):
+    def fused(T):
+        conv, norm = getattr(T.nn, name)(8, 3, 1, bias=bias), T.nn.BatchNorm2d(3, affine=affine)
+        for x in (*conv.double().eval().parameters(), *norm.double().eval().parameters(), *[*norm.buffers()][:2]):
+            x.data.copy_(T.tensor(np.cos(np.arange(x.numel()) + x.ndim) + 2).reshape(x.shape))
+        layer = T.nn.utils.fusion.fuse_conv_bn_eval(conv, norm, name != "Conv2d")
+        return [layer.weight, layer.bias, layer(T.tensor(IMAGES)) - norm(conv(T.tensor(IMAGES)))]
+
+    assert_same(fused(ad), fused(torch))
 
 
 def test_every_layer_has_a_case():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from autodiff.autograd import Function
 from autodiff.autograd.composites import composite
 from autodiff.autograd.formulas import formula
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.arguments import as_ints
+from autodiff.functions.creation import tensor
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import float_facts
@@ -145,6 +147,52 @@ def batch_norm(
     return _channel_norm("batch_norm", input, dims, running, weight, bias, training, momentum, eps)
 
 
+def has_other_ranks() -> bool:
+    from autodiff import distributed  # which imports the layers
+
+    return distributed.get_world_size() > 1
+
+
+class _SumOverRanks(Function):
+    """Every rank's loss depends on the sum, so its gradient is summed over the ranks too."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        from autodiff import distributed
+
+        distributed.all_reduce(total := x.clone())
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Tensor:
+        return _SumOverRanks.apply(g)
+
+
+def batch_norm_across_ranks(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    """`batch_norm` in training, of all the ranks' batches as one. They may differ in size, or be empty."""
+    name, dims = "SyncBatchNorm", (0, *range(2, input.ndim))
+    weight, bias, _ = _by_channel(name, input, weight=weight, bias=bias, running_mean=running_mean)
+    x = widened(input, name)
+    count = _SumOverRanks.apply(tensor(math.prod([x.shape[dim] for dim in dims]), device="cpu")).item()
+    if count < 2:
+        raise ShapeError(f"{name} needs more than 1 value per channel when training, but all ranks have {count}")
+    mean = _SumOverRanks.apply(x.sum(dims, True)) / count
+    deviations = x - mean
+    variance = _SumOverRanks.apply((deviations * deviations).sum(dims, True)) / count
+    _follow(running_mean, mean, momentum)
+    _follow(running_var, variance * (count / (count - 1)), momentum)
+    return _affine(deviations * _reciprocal_root(variance, eps), weight, bias, input)
+
+
 @composite()
 def instance_norm(
     input: Tensor,
@@ -177,8 +225,8 @@ def _trailing_dims(name: str, input: Tensor, normalized_shape: Sizes, *affine: T
     shape = as_ints((normalized_shape,))
     if not shape or input.shape[-len(shape) :] != shape:
         raise ShapeError(f"{name}: the input's shape must end with {list(shape)}, but it is a {input.layout}")
-    for tensor in affine:
-        require_shape(name, "the weight and the bias", tensor, shape)
+    for vector in affine:
+        require_shape(name, "the weight and the bias", vector, shape)
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 

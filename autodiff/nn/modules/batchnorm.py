@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from autodiff.functions.creation import full
 from autodiff.nn import functional as F
 from autodiff.nn import init
+from autodiff.nn.functional.normalization import batch_norm_across_ranks, has_other_ranks
+from autodiff.nn.modules.module import Module
 from autodiff.nn.modules.normalization import _Affine
 from autodiff.tensor_class import Tensor
+from dispatch import execute
 from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ShapeError
+from dispatch.errors import ShapeError, UnsupportedError
 
 
 class _NormBase(_Affine):
@@ -58,6 +64,9 @@ class _NormBase(_Affine):
 
 
 class _BatchNorm(_NormBase):
+    def _norm_function(self) -> Callable[..., Tensor]:
+        return F.batch_norm
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         tracks = self.training and self.track_running_stats and self.num_batches_tracked is not None
@@ -66,7 +75,7 @@ class _BatchNorm(_NormBase):
             momentum = 1 / (self.num_batches_tracked + 1).to(input.dtype.computed)
         mean, variance = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
         measure = self.training or self.running_mean is None
-        result = F.batch_norm(input, mean, variance, self.weight, self.bias, measure, momentum, self.eps)
+        result = self._norm_function()(input, mean, variance, self.weight, self.bias, measure, momentum, self.eps)
         if tracks:
             self.num_batches_tracked.add_(1)
         return result
@@ -113,6 +122,48 @@ class BatchNorm3d(_BatchNorm):
     """Normalises each channel of (batch, channels, depth, height, width) over the batch."""
 
     _dimensions = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """A batch norm that in training measures the batches of all ranks together. Every rank must call it."""
+
+    _dimensions = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _norm_function(self) -> Callable[..., Tensor]:
+        if not (self.training and execute.assume(has_other_ranks)):
+            return F.batch_norm
+        if self.process_group is not None:
+            raise UnsupportedError("SyncBatchNorm always spans every rank; leave process_group None")
+        return batch_norm_across_ranks
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replace each batch norm in `module` by a `SyncBatchNorm` with the same tensors. Use the result."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            options = (module.eps, module.momentum, module.affine, module.track_running_stats)
+            converted = SyncBatchNorm(module.num_features, *options, process_group).train(module.training)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(converted, name, getattr(module, name))
+        for name, child in list(module._modules.items()):
+            converted.add_module(name, None if child is None else cls.convert_sync_batchnorm(child, process_group))
+        return converted
 
 
 class InstanceNorm1d(_InstanceNorm):

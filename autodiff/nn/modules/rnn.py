@@ -204,6 +204,12 @@ class RNNBase(_Recurrent):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer in each direction."""
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[x for x in self._weights(suffix) if x is not None] for suffix in suffixes]
+
     def flatten_parameters(self) -> None:
         """A hint about memory layout in PyTorch. Here the weights are used where they lie."""
 

@@ -23,6 +23,18 @@ from dispatch.dtypes import DType
 Activation = str | Callable[[Tensor], Tensor]
 
 
+# Libraries written for PyTorch import these two private names.
+
+
+def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
+    require_choice("activation, unless it is a function,", activation, ("relu", "gelu"))
+    return getattr(F, activation)
+
+
+def _get_clones(module: Module, N: int) -> ModuleList:
+    return ModuleList(copy.deepcopy(module) for _ in range(N))
+
+
 class _TransformerLayer(Module):
     """Attention blocks and then a feed-forward block, each with a residual connection, a norm and dropout."""
 
@@ -53,9 +65,7 @@ class _TransformerLayer(Module):
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **common))
         for number in blocks:
             self.add_module(f"dropout{number}", Dropout(dropout))
-        if isinstance(activation, str):
-            require_choice("activation", activation, ("relu", "gelu"))
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = activation if callable(activation) else _get_activation_fn(activation)
         self.norm_first = norm_first
 
     def _residual(self, x: Tensor, norm: Module, block: Callable[[Tensor], Tensor]) -> Tensor:
@@ -126,7 +136,7 @@ class TransformerDecoderLayer(_TransformerLayer):
 
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
-        self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
+        self.layers = _get_clones(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _through(self, x: Tensor, *args: Any, **options: Any) -> Tensor:

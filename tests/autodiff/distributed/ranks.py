@@ -32,6 +32,24 @@ def train(out, *devices):
     ad.save(regression(devices[dist.get_rank()], 4), f"{out}/{dist.get_rank()}")
 
 
+def synchronised_norm():
+    random, rank = ad.Generator().manual_seed(0), dist.get_rank()
+    for sizes in ([1, 4], [5, 0]):
+        x, weights = ad.randn(2, 5, 3, 2, generator=random, dtype=ad.float64)
+        mine = x.split(sizes)[rank].clone().requires_grad_()
+        plain = nn.BatchNorm1d(3, momentum=None).double()
+        synced = nn.SyncBatchNorm.convert_sync_batchnorm(nn.BatchNorm1d(3, momentum=None).double())
+        (whole := plain(x.requires_grad_())).backward(weights)
+        (part := synced(mine)).backward(weights.split(sizes)[rank])
+        dist.all_reduce(synced.weight.grad)
+        assert part.allclose(whole.split(sizes)[rank]) and mine.grad.allclose(x.grad.split(sizes)[rank])
+        assert synced.weight.grad.allclose(plain.weight.grad) and all(
+            map(ad.allclose, synced.buffers(), plain.buffers())
+        )
+    if rank:  # evaluation needs no other rank
+        assert synced.eval()(x).allclose(plain.eval()(x))
+
+
 def collectives():
     rank = dist.get_rank()
     assert (dist.get_world_size(), dist.get_local_rank(), dist.is_initialized()) == (2, rank, True)

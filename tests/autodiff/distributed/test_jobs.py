@@ -42,6 +42,10 @@ def test_two_ranks_match_one_process_with_twice_the_batch(launch, device, tmp_pa
         assert all(their_weights[name].allclose(x, atol=1e-5) for name, x in weights.items())
 
 
+def test_a_synchronised_batch_norm_is_that_of_the_whole_batch(launch):
+    assert launch("synchronised_norm").stdout == ""
+
+
 def test_collectives(launch):
     assert launch("collectives").stdout == ""
 

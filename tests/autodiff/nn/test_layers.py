@@ -307,3 +307,30 @@ def test_two_close_values_are_normalised_to_opposites():
 )
 def test_a_strided_transposed_convolution_keeps_an_infinity_where_it_lands(taps, expected):
     assert F.conv_transpose1d(ad.tensor([[1, np.inf, 1]]), ad.ones(1, 1, taps), stride=2).tolist() == [expected]
+
+
+def test_skip_init_leaves_the_random_numbers_for_later():
+    state = ad.get_rng_state()
+    layer = nn.utils.skip_init(nn.Linear, 3, 2, bias=False)
+    assert layer.weight.shape == (2, 3) and layer.bias is None and ad.get_rng_state().equal(state)
+
+
+def test_a_batch_norm_fuses_into_a_linear_layer_only_in_evaluation():
+    net, x = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)), ad.randn(4, 3)
+    net(x)
+    with pytest.raises(ValueError, match="eval"):
+        nn.utils.fuse_linear_bn_eval(*net)
+    assert nn.utils.fuse_linear_bn_eval(*net.eval())(x).allclose(net(x), atol=1e-6)
+
+
+def test_converted_batch_norms_keep_their_tensors_and_their_mode():
+    net = classifier().eval()
+    before = list(net.parameters())
+    assert nn.SyncBatchNorm.convert_sync_batchnorm(net) is net and type(net[1]) is nn.SyncBatchNorm
+    assert not net[1].training and all(a is b for a, b in zip(before, net.parameters(), strict=True))
+
+
+def test_all_weights_lists_each_layer_and_direction():
+    layer = nn.LSTM(2, 3, 2, bidirectional=True, proj_size=1)
+    assert [len(group) for group in layer.all_weights] == [5] * 4
+    assert [id(x) for group in layer.all_weights for x in group] == [id(x) for x in layer.parameters()]
