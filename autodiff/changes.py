@@ -1,4 +1,4 @@
-"""A counter that moves whenever a tensor is given other `.data`, so that optimizers know to look at their state."""
+"""A counter that moves whenever a tensor changes its device or dtype, so that optimizers look at their state."""
 
 import itertools
 

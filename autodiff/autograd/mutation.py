@@ -177,9 +177,11 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
         return
     if tensor.grad_fn is not None and values.shape != tensor.shape:
         raise GradientError(f"a {tensor.layout} with a history cannot take a {values.layout} as .data; .detach() it")
+    moves = values.device is not tensor.device or values.dtype is not tensor.dtype
     tensor.storage, tensor.layout, tensor.offset, tensor.origin = values.storage, values.layout, values.offset, None
     if isinstance(node := tensor.context.node, Leaf):
         node.layout = values.layout
     if (grad := grads.stored(tensor)) is not None:
         grads.store(tensor, grad.to(values.device, values.dtype) if grad.shape == values.shape else None)
-    changes.bump()
+    if moves:
+        changes.bump()

@@ -93,7 +93,7 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, **settings_of(locals()), decoupled_weight_decay=True)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def _load(self, state_dict: dict[str, Any]) -> None:
+        super()._load(state_dict)
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True  # even if plain Adam saved it

@@ -70,10 +70,11 @@ class Adagrad(BuiltInOptimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
-        for p in self.param_groups[-1]["params"]:  # PyTorch's state dict lists them before any step
+        params = self.param_groups[-1]["params"]
+        for p in params:  # PyTorch's state dict lists them before any step
             self.state[p]["step"] = 0
             self._sum(p)
-        self._state_replaced()
+        self._share_counts(params)
 
     def _sum(self, p: Tensor) -> Tensor:
         return self.slot(p, "sum", self.defaults["initial_accumulator_value"])

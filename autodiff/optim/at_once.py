@@ -89,8 +89,9 @@ def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposit
     given, before = capture.given, _held(twin)
     given[:] = groups
     with execute.capturing(capture):
-        for n, group in enumerate(twin.param_groups):
-            twin.update_group(group["params"], partial(given.__getitem__, n))
+        twin.update_groups(
+            [(group["params"], partial(given.__getitem__, n)) for n, group in enumerate(twin.param_groups)]
+        )
     if _held(twin) != before:
         raise NotComposite("it makes new state")
     return [], None

@@ -20,6 +20,7 @@ from dispatch.dtypes import float32
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 
 Read = Callable[[dict[str, Any]], Any]
+Current = Callable[[], dict[str, Any]]
 
 _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value", "rho")
 
@@ -27,7 +28,7 @@ _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay",
 class Flags:
     """Reads whether some of a group's settings are on."""
 
-    def __init__(self, current: Callable[[], dict[str, Any]], names: tuple[str, ...]) -> None:
+    def __init__(self, current: Current, names: tuple[str, ...]) -> None:
         self._current, self._pick = current, itemgetter(*names)
 
     def __call__(self) -> tuple[bool, ...]:
@@ -37,8 +38,9 @@ class Flags:
 class Settings:
     """A parameter group as an update may read it, so that a compiled step follows later changes to it."""
 
-    def __init__(self, current: Callable[[], dict[str, Any]], like: Tensor, condition: Tensor | None) -> None:
+    def __init__(self, current: Current, like: Tensor, condition: Tensor | None, holders: Counter[int]) -> None:
         self.current = current  # gives the settings as a plain dict, which a compiled step does not watch
+        self.holders = holders  # how many parameters, of all groups, share the count with each id
         self._like = like
         self._condition = None if condition is None else condition.to(like.device)
 
@@ -109,15 +111,14 @@ class BuiltInOptimizer(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         is_lazy = execute.active.lazy and execute.active.capture is None
         if not (is_lazy and step_at_once(self)):
-            for group in self.param_groups:
-                self.update_group(group["params"], group.copy)
+            self.update_groups([(group["params"], group.copy) for group in self.param_groups])
         if is_lazy:
             execute.cut()
         return loss
 
     def is_plain(self) -> bool:
         """Whether `step` runs none of the user's code, and so can be made conditional."""
-        return type(self).step is BuiltInOptimizer.step and "step" not in vars(self)
+        return type(self).step is BuiltInOptimizer.step and "step" not in vars(self) and not any(self._step_hooks())
 
     def step_if(self, condition: Tensor) -> None:
         """A step that writes nothing unless a 0-d bool tensor is true. The device decides, without a read."""
@@ -128,15 +129,21 @@ class BuiltInOptimizer(Optimizer):
             del self._condition
 
     @no_grad()
-    def update_group(self, params: list[Tensor], current: Callable[[], dict[str, Any]]) -> None:
+    def update_groups(self, groups: list[tuple[list[Tensor], Current]]) -> None:
+        counts = [kept.get("step") for kept in self.state.values()]  # kept alive, so that no id is reused
+        holders = Counter(map(id, counts))
+        for params, current in groups:
+            for batch in self._batches(params, current):
+                self.update(batch, Settings(current, batch[0], self._condition, holders))
+
+    def _batches(self, params: list[Tensor], current: Current) -> list[list[Tensor]]:
         batches = defaultdict(list)
         if execute.active.capture is not None and trees.tensors({**current(), "params": None}):
             execute.refuse_capture("a setting that is a tensor", "use a number, which a replay follows")
         for p in params:
             if p.grad is not None:
                 batches[p.device, p.dtype].append(p)
-        for batch in batches.values():
-            self.update(batch, Settings(current, batch[0], self._condition))
+        return list(batches.values())
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         """Do the arithmetic of one batch. Every write goes through `settings.store`."""
@@ -160,10 +167,9 @@ class BuiltInOptimizer(Optimizer):
         sharing = defaultdict(list)
         for p in params:
             sharing[state[p].get("step", 0)].append(p)
-        holders = Counter(id(kept.get("step")) for kept in state.values())
         counts = []
         for count, members in sharing.items():
-            if not isinstance(count, Tensor) or holders[id(count)] > len(members):
+            if not isinstance(count, Tensor) or settings.holders[id(count)] > len(members):
                 count = self._new_count(count, members)
             counts.append((settings.store(count, count + 1).to(params[0].dtype.computed), members))
         return counts
@@ -182,14 +188,16 @@ class BuiltInOptimizer(Optimizer):
         return count
 
     def _state_replaced(self) -> None:
-        """Share equal counts again."""
+        for group in self.param_groups:
+            self._share_counts(group["params"])
+
+    def _share_counts(self, params: list[Tensor]) -> None:
+        """Give one tensor to those of a group's parameters whose counts are equal."""
         equal = defaultdict(list)
         with execute.capturing(None):
-            for position, group in enumerate(self.param_groups):
-                for p in group["params"]:
-                    if (count := self._state.get(p, {}).get("step")) is not None:
-                        value = count.item() if isinstance(count, Tensor) else count
-                        equal[value, position, p.device, p.dtype].append(p)
+            for p in params:
+                if (count := self._state.get(p, {}).get("step")) is not None:
+                    equal[count.item() if isinstance(count, Tensor) else count, p.device, p.dtype].append(p)
         for (value, *_), members in equal.items():
             self._new_count(value, members)
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from autodiff import changes
 from autodiff.autograd import grads
+from autodiff.autograd.hooks import Hooks, RemovableHandle
+from autodiff.optim import hooks
+from autodiff.optim.hooks import Hook
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
@@ -25,6 +28,17 @@ class Optimizer:
 
     # On the class, since wrappers of other optimizers often skip `__init__` and only set those two.
     _epoch = -1  # of `changes`, when the state last followed its parameters
+    _hooks: dict[str, Hooks] | None = None  # by event
+    _is_stepping = False
+    _claimed: set[Tensor] | None = None  # while the constructor adds its groups, the parameters so far
+
+    _global_hooks: ClassVar[dict[str, Hooks]] = {}  # here, where a compiled step's guards see them
+    _scalars: ClassVar[tuple[str, ...]] = ("step",)  # the state that is float32 whatever its parameter is
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if getattr(cls.step, "_runs_hooks", None) is not cls.step and cls.step is not Optimizer.step:
+            cls.step = hooks.with_step_hooks(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults, self._epoch = defaults, changes.epoch
@@ -36,8 +50,10 @@ class Optimizer:
         entries = self._in_order(params)
         if not entries:
             raise ArgumentError(f"{type(self).__name__}: got no parameters; an iterator of them can be used only once")
+        self._claimed = set()
         for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
             self.add_param_group(group)
+        del self._claimed
 
     # Groups
 
@@ -66,7 +82,7 @@ class Optimizer:
         return list(params)
 
     def _check_new(self, params: list[Any]) -> None:
-        name, seen = type(self).__name__, set(self._params())
+        name, seen = type(self).__name__, set(self._params()) if self._claimed is None else self._claimed
         for p in params:
             if not isinstance(p, Tensor):
                 hint = "build the model from autodiff.nn" if is_from_torch(p) else "use model.parameters()"
@@ -94,6 +110,54 @@ class Optimizer:
             else:
                 grads.zero(p)
 
+    # Hooks
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
+        return self._register("before step", hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._register("after step", hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return self._register("before saving", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` after `state_dict`. It may edit the dict, or return another."""
+        return self._register("after saving", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` with a shallow copy of what is to be loaded. It may return another."""
+        return self._register("before loading", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` after `load_state_dict`."""
+        return self._register("after loading", hook, prepend)
+
+    def _register(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        self._hooks = self._hooks or {}
+        return hooks.register(self._hooks, event, hook, prepend)
+
+    def _step_hooks(self) -> tuple[Sequence[Hook], Sequence[Hook]]:
+        """Those to run before a step and those after it. The global ones are outermost."""
+        own, shared = self._hooks, self._global_hooks
+        if not (own or shared):
+            return (), ()
+        before = hooks.listed(shared, "before step") + hooks.listed(own, "before step")
+        return before, hooks.listed(own, "after step") + hooks.listed(shared, "after step")
+
+    def _notify(self, event: str) -> None:
+        for hook in hooks.listed(self._hooks, event):
+            hook(self)
+
+    def _filtered(self, event: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+        for hook in hooks.listed(self._hooks, event):
+            if (changed := hook(self, state_dict)) is not None:
+                state_dict = changed
+        return state_dict
+
     # State
 
     @property
@@ -115,7 +179,7 @@ class Optimizer:
         for p in self._params():
             before, self._placed[p] = self._placed.get(p, p.layout), p.layout
             if (before.device, before.dtype) != (p.device, p.dtype) and p in self._state:
-                self._state[p].update(_copied_for(p, self._state[p]))
+                self._state[p].update(_copied_for(p, self._state[p], self._scalars))
                 moved = True
         if moved:
             self._state_replaced()
@@ -126,6 +190,10 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its position."""
         execute.refuse_capture("an optimizer's state_dict", "call it outside")
+        self._notify("before saving")
+        return self._filtered("after saving", self._saved())
+
+    def _saved(self) -> dict[str, Any]:
         position = {p: i for i, p in enumerate(self._params())}
         state = {position.get(p, p) if isinstance(p, Tensor) else p: dict(kept) for p, kept in self.state.items()}
         for kept in state.values():
@@ -137,6 +205,12 @@ class Optimizer:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take a copy of saved settings and state. Nothing changes if they do not fit the parameters."""
         execute.refuse_capture("load_state_dict", "load before calling it")
+        self._load(
+            self._filtered("before loading", dict(state_dict)) if isinstance(state_dict, Mapping) else state_dict
+        )
+        self._notify("after loading")
+
+    def _load(self, state_dict: dict[str, Any]) -> None:
         self._check_saved(state_dict)
         saved = copy.deepcopy(state_dict["param_groups"])
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
@@ -170,10 +244,11 @@ class Optimizer:
         )
 
     def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
-        return _copied_for(p, kept)
+        return _copied_for(p, kept, self._scalars)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_state": self.state, "_placed": {}, "_epoch": -1}
+        kept = {name: value for name, value in vars(self).items() if name not in ("_hooks", "_is_stepping")}
+        return {**kept, "_state": self.state, "_placed": {}, "_epoch": -1}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -188,14 +263,24 @@ class Optimizer:
         return "\n".join([*lines, ")"])
 
 
-def _copied_for(p: Tensor, value: Any, key: str | None = None) -> Any:
-    """A copy of a parameter's state, on its device and, counts aside, in its dtype."""
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(optimizer, args, kwargs)` before every optimizer's step, and before its own hooks."""
+    return hooks.register(Optimizer._global_hooks, "before step", hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(optimizer, args, kwargs)` after every optimizer's step, and after its own hooks."""
+    return hooks.register(Optimizer._global_hooks, "after step", hook)
+
+
+def _copied_for(p: Tensor, value: Any, scalars: tuple[str, ...], key: str | None = None) -> Any:
+    """A copy of a parameter's state, on its device and, `scalars` aside, in its dtype."""
     if isinstance(value, Tensor):
         dtype = p.dtype if value.dtype.is_floating_point else value.dtype
         with execute.capturing(None):
-            return value.detach().to(p.device, float32 if key == "step" else dtype, copy=True)
+            return value.detach().to(p.device, float32 if key in scalars else dtype, copy=True)
     if isinstance(value, dict):
-        return {name: _copied_for(p, item, name) for name, item in value.items()}
+        return {name: _copied_for(p, item, scalars, name) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_copied_for(p, item) for item in value)
+        return type(value)(_copied_for(p, item, scalars) for item in value)
     return copy.deepcopy(value)

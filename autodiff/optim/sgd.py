@@ -62,8 +62,8 @@ class SGD(BuiltInOptimizer):
             shares.update(dict.fromkeys(members, where(count > 1, damped, count)))
         return shares
 
-    def state_dict(self) -> dict[str, Any]:
+    def _saved(self) -> dict[str, Any]:
         """As PyTorch writes it: without a count, so a buffer is saved only once it has taken a step."""
-        saved = super().state_dict()
+        saved = super()._saved()
         saved["state"] = {i: kept for i, kept in saved["state"].items() if kept.pop("step", 1)}
         return saved

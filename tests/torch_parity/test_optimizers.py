@@ -1,5 +1,7 @@
 """Each optimizer, across its options, takes PyTorch's steps and keeps PyTorch's state."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -107,3 +109,35 @@ def test_lbfgs_takes_the_same_path(options, line_search_fn):
     np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
     assert saved["param_groups"] == expected["param_groups"]
     assert saved["state"][0].keys() == expected["state"][0].keys() - {"al"}  # scratch space there
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "LBFGS"])
+def test_hooks_run_in_the_same_order_with_the_same_arguments(name):
+    def run(library):
+        module = importlib.import_module(f"{library.__name__}.optim.optimizer")
+        optimizer, seen = getattr(library.optim, name)([library.ones(1, requires_grad=True)]), []
+
+        def noting(label, result=lambda *_: None):
+            def hook(owner, *given):
+                seen.append((label, owner is optimizer, [sorted(x) if isinstance(x, dict) else len(x) for x in given]))
+                return result(*given)
+
+            return hook
+
+        optimizer.register_step_post_hook(noting("post"))
+        optimizer.register_step_pre_hook(noting("pre", lambda args, kwargs: (args[:1], {"closure": lambda: 7.0})))
+        with (
+            module.register_optimizer_step_pre_hook(noting("global pre")),
+            module.register_optimizer_step_post_hook(noting("global post")),
+        ):
+            seen.append(optimizer.step(None))
+        optimizer.step()
+        for prepend in (False, True):
+            optimizer.register_state_dict_pre_hook(noting(f"save {prepend}"), prepend=prepend)
+            optimizer.register_state_dict_post_hook(noting(f"saved {prepend}", lambda s: s | {"k": 1}), prepend=prepend)
+            optimizer.register_load_state_dict_pre_hook(noting(f"load {prepend}", lambda s: s.update(j=1)), prepend)
+            optimizer.register_load_state_dict_post_hook(noting(f"loaded {prepend}"), prepend)
+        optimizer.load_state_dict(saved := optimizer.state_dict())
+        return seen, sorted(saved)
+
+    assert run(ad) == run(torch)
