@@ -14,6 +14,7 @@ from dispatch.errors import OutOfMemoryError, ShapeError
 
 Shape = tuple[int, ...]
 _MOST_BYTES = 2**48
+_MOST_DIMS = 64  # NumPy's limit
 
 
 class Size(tuple[int, ...]):
@@ -41,6 +42,8 @@ class Layout:
     )  # fmt: skip
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
+        if len(shape) > _MOST_DIMS:
+            raise ShapeError(f"a tensor can have at most {_MOST_DIMS} dimensions, not {len(shape)}")
         self.shape = Size(shape)
         self.dtype = dtype
         self.device = device

@@ -112,10 +112,23 @@ def set_default_device(device: DeviceLike | None) -> None:
     execute.forget_defaults()
 
 
+def not_a_tensor(operation: str | None, value: Any) -> DTypeError:
+    """The error for something that was given in place of a tensor."""
+    prefix = f"{operation}: " if operation else ""
+    return DTypeError(f"{prefix}expected a tensor, got {type_name(value)}; {conversion_hint(value)}")
+
+
+def require_tensors(operation: str, *values: Any) -> None:
+    """Raise unless each is a tensor."""
+    for value in values:
+        if not isinstance(value, DispatchTensor):
+            raise not_a_tensor(operation, value)
+
+
 def as_float(input: Tensor) -> Tensor:
     """A floating tensor as it is, and any other in the default floating dtype."""
     if not isinstance(input, DispatchTensor):
-        raise DTypeError(f"expected a tensor, got {type_name(input)}; {conversion_hint(input)}")
+        raise not_a_tensor(None, input)
     return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
 
 
@@ -138,12 +151,16 @@ def _assert(condition: Any, message: str) -> None:
 
 def require_floating(operation: str, input: Tensor) -> None:
     """Raise unless `input` is a floating tensor."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor(operation, input)
     if not input.dtype.is_floating_point:
         raise DTypeError(f"{operation} needs a floating tensor, not a {input.layout}; convert it with .float()")
 
 
 def require_ndim(operation: str, input: Tensor, least: int, most: int | None = None) -> None:
     """Raise unless `input` has from `least` to `most` dimensions."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor(operation, input)
     if input.ndim < least or (most is not None and input.ndim > most):
         wanted = f"{least} or more" if most is None else least if least == most else f"{least} to {most}"
         raise ShapeError(f"{operation} needs a tensor of {wanted} dimensions, not a {input.layout}; reshape it first")

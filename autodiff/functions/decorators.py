@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from autodiff.autograd.modes import mode
-from autodiff.functions.arguments import as_float
+from autodiff.functions.arguments import as_float, not_a_tensor
 from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from dispatch.tensor import DispatchTensor
 
@@ -50,19 +50,34 @@ def rounded_once(function: Function) -> Function:
 
 
 def keywords(function: Function) -> Function:
-    """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`."""
+    """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`.
+
+    An argument that turns out not to be a tensor is reported as such.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs:
-            return function(*args)
-        out = kwargs.pop("out", None)
-        renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
-        if len(renamed) != len(kwargs):
-            raise ArgumentError(f"{function.__name__}: {', '.join(kwargs)} name one argument twice")
-        return stored(function(*args, **renamed), out)
+        try:
+            if not kwargs:
+                return function(*args)
+            out = kwargs.pop("out", None)
+            renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
+            if len(renamed) != len(kwargs):
+                raise ArgumentError(f"{function.__name__}: {', '.join(kwargs)} name one argument twice")
+            return stored(function(*args, **renamed), out)
+        except AttributeError as error:  # finding this out afterwards costs a good call nothing
+            was_given = any(x is error.obj for x in (*args, *kwargs.values()))
+            if was_given and not isinstance(error.obj, DispatchTensor) and _is_of_tensors(error.name):
+                raise not_a_tensor(function.__name__, error.obj) from None
+            raise
 
     return call  # type: ignore[return-value]
+
+
+def _is_of_tensors(attribute: str | None) -> bool:
+    from autodiff.tensor_class import Tensor  # which imports this module
+
+    return hasattr(Tensor, attribute or "")
 
 
 def stored(result: Any, out: Any) -> Any:

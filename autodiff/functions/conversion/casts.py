@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import set_requires_grad
 from autodiff.autograd.record import alias_of, aliased, apply, apply_view
-from autodiff.functions.arguments import MemoryFormat
+from autodiff.functions.arguments import MemoryFormat, not_a_tensor
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
@@ -125,6 +125,8 @@ def in_format(input: Tensor, memory_format: MemoryFormat) -> Tensor:
 
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy, which gradients flow through. It is row-major unless channels last is asked for."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("clone", input)
     result = apply(P.cast, (input,), (input.layout.dtype,))
     return result if memory_format is None else in_format(result, memory_format)
 
@@ -148,6 +150,8 @@ def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bo
 
 def detach(input: Tensor) -> Tensor:
     """A disabled tensor that shares this one's storage."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("detach", input)
     result: Tensor = new_tensor(input.storage, input.layout, input.offset)
     return result if input.origin is None else aliased(result, alias_of(input))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from autodiff.functions.arguments import MemoryFormat, as_device, as_ints, strided
+from autodiff.functions.arguments import MemoryFormat, as_device, as_ints, require_tensors, strided
 from autodiff.functions.conversion.casts import in_format
 from autodiff.functions.conversion.facts import fitting
 from dispatch import dtypes, execute
@@ -82,6 +82,7 @@ def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Optio
 
 def full_like(input: Tensor, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype and device of `input`."""
+    require_tensors("full_like", input)
     return full(input.shape, fill_value, **like(input, options))
 
 

@@ -12,7 +12,7 @@ from autodiff.functions.creation.filled import Options, finished, placement
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
-from dispatch.dtypes import DType, Scalar
+from dispatch.dtypes import Category, DType, Scalar
 from dispatch.errors import ArgumentError
 from dispatch.layout import Layout
 from dispatch.tensor import DispatchTensor
@@ -51,29 +51,42 @@ def arange(start: Operand = 0, end: Operand | None = None, step: Operand = 1, **
         raise ArgumentError(f"arange cannot go from {first} to {last} in steps of {stride}")
     whole = isinstance(first + last + stride, int)
     dtype, device = placement(options, dtypes.int64 if whole else dtypes.default_float())
-    if not whole:
-        count = math.ceil((last - first) / stride)
+    count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+    if not whole and dtype.category is Category.INTEGER:
+        # As in PyTorch, the numbers lose their fractions, though only for int64 before they are counted.
+        if not int(stride):
+            raise ArgumentError(f"arange cannot take steps of {stride} in {dtype.name}; use a floating dtype")
+        first, last, stride = int(first), int(last), int(stride)
+        count = -((first - last) // stride) if dtype is dtypes.int64 else count
+    elif not whole:
         return finished(_from_float64(first + stride * np.arange(count, dtype=np.float64), dtype, device), options)
-    result = _counting(int(-((first - last) // stride)), device)
+    result = _counting(count, device)
     result = result if stride == 1 else result * stride
     return finished((result + first if first else result).to(dtype), options)
 
 
-def _spaced(name: str, start: Operand, end: Operand, steps: int) -> np.ndarray:
+def _spaced(name: str, start: Operand, end: Operand, steps: int, options: Options) -> np.ndarray:
+    """As in PyTorch, an integer dtype cuts the fractions off the ends first."""
     if as_int(steps) < 0:
         raise ArgumentError(f"{name}: the number of steps cannot be negative, got {steps}")
-    return np.linspace(_number(start, name), _number(end, name), as_int(steps))
+    first, last = ends = [_number(x, name) for x in (start, end)]
+    if placement(options, dtypes.default_float())[0].category is not Category.INTEGER or as_int(steps) < 2:
+        return np.linspace(first, last, as_int(steps))
+    # Each half counts from its own end, which decides what becomes of a number that is all but whole.
+    (first, last), n = np.trunc(ends), np.arange(count := as_int(steps))
+    step = (last - first) / (count - 1)
+    return np.where(n < count // 2, first + step * n, last - step * n[::-1])
 
 
 def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers, with both ends."""
-    values = _spaced("linspace", start, end, steps)
+    values = _spaced("linspace", start, end, steps, options)
     return finished(_from_float64(values, *placement(options, dtypes.default_float())), options)
 
 
 def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
-    values = base ** _spaced("logspace", start, end, steps)
+    values = base ** _spaced("logspace", start, end, steps, options)
     return finished(_from_float64(values, *placement(options, dtypes.default_float())), options)
 
 

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_float, as_int, as_ints, require, require_floating, require_ndim
+from autodiff.functions.arguments import (
+    as_float,
+    as_int,
+    as_ints,
+    require,
+    require_floating,
+    require_ndim,
+    require_tensors,
+)
 from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation.filled import Options, finished, like, placement
 from autodiff.functions.generator import Generator, random_bits
@@ -97,11 +105,13 @@ def randint(
 
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, dtype and device of `input`."""
+    require_tensors("rand_like", input)
     return rand(input.shape, generator=generator, **like(input, options))
 
 
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, dtype and device of `input`."""
+    require_tensors("randn_like", input)
     return randn(input.shape, generator=generator, **like(input, options))
 
 
@@ -114,6 +124,7 @@ def randint_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """`randint`, with the shape, dtype and device of `input`."""
+    require_tensors("randint_like", input)
     return randint(low, high, input.shape, generator=generator, **like(input, options))
 
 
@@ -163,6 +174,7 @@ def _coins(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability in each element, or with `p`, and otherwise 0."""
+    require_tensors("bernoulli", input)
     return _coins(input, input if p is None else p, generator)
 
 
@@ -207,6 +219,7 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
 
 def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with the exponentials of normal draws."""
+    _check(std > 0, f"log_normal_: std must be positive, got {std}")
     draws = normal(mean, std, self.shape, generator=generator, dtype=self.dtype.computed, device=self.device)
     return assign(self, draws.exp(), "log_normal_")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.functions.arguments import require_floating
+from autodiff.functions.arguments import require_floating, require_tensors
 from autodiff.functions.decorators import keywords
 from dispatch import dtypes, execute
 from dispatch.dtypes import Category
@@ -21,6 +21,7 @@ def _distinct(
     name: str, input: Tensor, ordered: bool, return_inverse: bool, return_counts: bool, dim: int | None
 ) -> Any:
     """The result's size depends on the values, so the groups are found on the host."""
+    require_tensors(name, input)
     slices = (input.flatten() if dim is None else input.movedim(dim, 0)).detach()
     rows = execute.to_host(slices.to(slices.dtype.computed), name).reshape(len(slices), math.prod(slices.shape[1:]))
     order = np.lexsort(rows.T[::-1]) if ordered and rows.size else np.arange(len(rows))
@@ -59,6 +60,7 @@ def unique_consecutive(
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights."""
+    require_tensors("bincount", input)
     if input.ndim != 1 or input.dtype.category is not Category.INTEGER:
         raise DTypeError(f"bincount takes a vector of integers, not a {input.layout}; use .flatten() or .long()")
     values = execute.to_host(input, "bincount")

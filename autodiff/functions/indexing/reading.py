@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, as_ints, require_ndim
+from autodiff.functions.arguments import as_dim, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU
+from dispatch.dtypes import Category
 from dispatch.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import replaced
 from dispatch.tensor import DispatchTensor
@@ -78,6 +79,8 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     if sparse_grad:
         raise UnsupportedError("gather: there are no sparse tensors; leave sparse_grad out")
     dim = as_dim(dim, input.ndim)
+    if isinstance(index, DispatchTensor) and not index.layout.size:
+        return input.flatten().narrow(0, 0, 0).reshape(index.shape).clone()
     checked(index, input.shape[dim] if input.ndim else 1)
     if not (input.ndim and index.ndim) and max(input.ndim, index.ndim) < 2:
         return apply(P.gather, (input.flatten(), index.flatten()), (0,)).reshape(index.shape)
@@ -96,6 +99,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at positions in the flattened tensor. Negative ones count from the end."""
+    require_tensors("take", input)
     positions = checked(index, input.layout.size, from_end=True).flatten()
     return apply(P.gather, (input.flatten(), positions), (0,)).reshape(index.shape)
 
@@ -121,6 +125,7 @@ def require_mask(name: str, mask: Tensor) -> None:
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` holds, as a vector."""
+    require_tensors("masked_select", input)
     require_mask("masked_select", mask)
     values, chosen = broadcast_tensors(input, mask)
     return values.flatten()[chosen.flatten()]
@@ -128,6 +133,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero: a row for each, or a vector for each dimension."""
+    require_tensors("nonzero", input)
     remedy = (
         "Keep the shape with autodiff.where or a loss's ignore_index, "
         "or take mask.nonzero() outside the step and pass the positions in"
@@ -145,5 +151,8 @@ def argwhere(input: Tensor) -> Tensor:
 
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
     """Positions in a flattened tensor, as positions along each dimension of `shape`."""
+    require_tensors("unravel_index", indices)
     sizes = as_ints((shape,))
-    return tuple(indices // math.prod(sizes[dim + 1 :]) % n for dim, n in enumerate(sizes))
+    if indices.dtype.category is not Category.INTEGER or min(sizes, default=0) < 0:
+        raise DTypeError(f"unravel_index takes integers and a shape, not a {indices.layout} and {list(sizes)}")
+    return tuple(indices.long() // math.prod(sizes[dim + 1 :]) % n for dim, n in enumerate(sizes))

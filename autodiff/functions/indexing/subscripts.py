@@ -10,6 +10,7 @@ import numpy as np
 
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply, apply_view
+from autodiff.functions.arguments import require_tensors
 from autodiff.functions.creation import tensor
 from autodiff.functions.indexing.reading import beside, checked, nonzero, spread_along
 from autodiff.functions.indexing.writing import scattered
@@ -231,4 +232,5 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
 
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
+    require_tensors("index_put", input)
     return index_put_(input.clone(), indices, values, accumulate)

@@ -10,7 +10,7 @@ from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import no_grad
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, require, require_ndim
+from autodiff.functions.arguments import as_dim, not_a_tensor, require, require_ndim, require_tensors
 from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation import full
 from autodiff.functions.decorators import keywords
@@ -53,6 +53,8 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with `value` wherever `mask` holds."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("masked_fill", input)
     require_mask("masked_fill", mask)
     if isinstance(value, DispatchTensor):
         return where(mask, _one_value("masked_fill", input, value), input)
@@ -64,6 +66,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the elements of `source`, in order, wherever `mask` holds."""
+    require_tensors("masked_scatter", input, source)
     require_mask("masked_scatter", mask)
     input, mask = broadcast_tensors(input, mask)
     require(mask.sum() <= source.numel(), f"masked_scatter: the mask has more places than a {source.layout} can fill")
@@ -192,8 +195,9 @@ def scatter_reduce(
 
 
 def _write_slices(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    require_ndim(name, input, 1)
     require_ndim(f"{name}'s index", index, 0, 1)
+    if not input.ndim:
+        return _write_slices(name, input.reshape(1), dim, index, source, accumulate).reshape(())
     dim = as_dim(dim, input.ndim)
     spread = spread_along(checked(index, input.shape[dim], from_end=name == "index_fill"), input, dim)
     if source.ndim and source.shape != spread.shape:

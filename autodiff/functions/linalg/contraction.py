@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.functions.arguments import as_dim, as_int, as_ints
+from autodiff.functions.arguments import as_dim, as_int, as_ints, require_tensors
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.linalg.products import matmul
+from dispatch.dtypes import promote
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -80,7 +81,10 @@ def _broadcast(terms: list[_Term]) -> list[_Term]:
 
 
 def _contracted(a: _Term, b: _Term, keep: set[Label]) -> _Term:
+    is_alike = a.tensor.dtype is b.tensor.dtype
     a, b = a.summed(keep | set(b.labels)), b.summed(keep | set(a.labels))
+    if is_alike and a.tensor.dtype is not b.tensor.dtype:  # a sum has widened one side's integers
+        a, b = (_Term(term.tensor.long(), term.labels) for term in (a, b))
     shared = [label for label in a.labels if label in b.labels]
     batch, inner = [label for label in shared if label in keep], [label for label in shared if label not in keep]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
@@ -100,6 +104,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
 
 @rounded_once
 def _einsum(equation: str, *tensors: Tensor) -> Tensor:
+    require_tensors("einsum", *tensors)
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(tensors):
         raise ArgumentError(f"einsum: {equation!r} does not describe {len(tensors)} operands")
@@ -119,6 +124,7 @@ def _einsum(equation: str, *tensors: Tensor) -> Tensor:
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
+    require_tensors("tensordot", a, b)
     if not isinstance(dims, tuple | list):
         if as_int(dims) < 0:
             raise ArgumentError(f"tensordot: dims cannot be negative, got {dims}")
@@ -130,4 +136,4 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     if any(a.shape[i] != b.shape[j] and 1 not in (a.shape[i], b.shape[j]) for i, j in zip(left, right)):
         raise ShapeError(f"tensordot: dimensions {left} of a {a.layout} do not match {right} of a {b.layout}")
     first, second = _broadcast([_Term(a, list(range(a.ndim))), _Term(b, labels)])
-    return _contracted(first, second, {*first.labels, *second.labels} - set(left)).tensor
+    return _contracted(first, second, {*first.labels, *second.labels} - set(left)).tensor.to(promote(a.dtype, b.dtype))

@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_int, require_floating, require_ndim
+from autodiff.functions.arguments import as_int, require_floating, require_ndim, require_tensors
+from autodiff.functions.conversion import result_type
 from autodiff.functions.creation import eye
 from autodiff.functions.decorators import keywords, rounded_once, stored
 from autodiff.functions.reductions import flat_sqrt, vector_norm
@@ -14,7 +15,9 @@ from autodiff.functions.shapes import stack
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
-from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from dispatch.tensor import DispatchTensor
+from dispatch.wording import type_name
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -24,8 +27,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """`input @ other`. A vector counts as a row or a column, and dimensions before the last two broadcast."""
     if out is not None:
         return stored(matmul(input, other), out)
-    if not (getattr(input, "ndim", 0) and getattr(other, "ndim", 0)):
-        given = " and ".join(str(getattr(x, "layout", x)) for x in (input, other))
+    if not (isinstance(input, DispatchTensor) and isinstance(other, DispatchTensor) and input.ndim and other.ndim):
+        given = " and ".join(str(getattr(x, "layout", type_name(x))) for x in (input, other))
         raise ShapeError(f"matmul: {given} must both be tensors with a dimension; use * for a scalar")
     if other.ndim == 1:
         result = matmul(input, other.unsqueeze(1))
@@ -41,6 +44,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 
 def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
     """A product that does not broadcast."""
+    require_tensors(name, a, b)
     if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
         raise ShapeError(
             f"{name} takes tensors of {ranks[0]} and {ranks[1]} dimensions and does not broadcast, "
@@ -76,6 +80,7 @@ vdot = dot
 
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """The inner products along the last dimensions, for every pair of rows."""
+    require_tensors("inner", input, other)
     if not (input.ndim and other.ndim):
         return input * other
     rows = other.reshape(math.prod(other.shape[:-1]), other.shape[-1])
@@ -93,35 +98,48 @@ ger = outer
 
 
 def _added(input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
-    """With `beta` 0 the input is left out, NaNs and all."""
+    """With `beta` 0 the input is left out, NaNs and all. As in PyTorch, integers get whole factors."""
+    if product.dtype is dtypes.bool:
+        return (input.expand_as(product) * bool(beta)) + product * bool(alpha)
+    if not product.dtype.is_floating_point:
+        beta, alpha = int(beta), int(alpha)
     scaled, base = product if alpha == 1 else product * alpha, input.expand_as(product)
     return scaled.add(base, alpha=beta) if beta else scaled + base.masked_fill(base.new_ones((), dtype=dtypes.bool), 0)
 
 
+@keywords
 @rounded_once
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
+@keywords
 @rounded_once
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
     return _added(input, mv(mat, vec), beta, alpha)
 
 
+@keywords
 @rounded_once
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
-    return _added(input, outer(vec1, vec2), beta, alpha)
+    product = outer(vec1, vec2)
+    product = product.to(result_type(input, product))
+    if not product.dtype.is_floating_point and (isinstance(beta, float) or isinstance(alpha, float)):
+        raise DTypeError(f"addr: beta={beta} and alpha={alpha} cannot scale a {product.layout}; use .float()")
+    return _added(input, product, beta, alpha)
 
 
+@keywords
 @rounded_once
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
+@keywords
 @rounded_once
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
@@ -130,6 +148,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, a
 
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
+    require_tensors("kron", input, other)
     ndim = max(input.ndim, other.ndim)
     outside, inside = ((1,) * (ndim - x.ndim) + tuple(x.shape) for x in (input, other))
     blocks = input.reshape([m for n in outside for m in (n, 1)]) * other.reshape([m for n in inside for m in (1, n)])
@@ -140,6 +159,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 @rounded_once
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product along `dim`, by default the first of size 3."""
+    require_tensors("cross", input, other)
     dim = next((d for d, n in enumerate(input.shape) if n == 3), -1) if dim is None else dim
     if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:
         raise ShapeError(
@@ -151,6 +171,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """Each square matrix, multiplied by itself `n` times."""
+    require_tensors("matrix_power", input)
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise ShapeError(f"matrix_power needs square matrices, not a {input.layout}")
     if as_int(n) < 0:
@@ -172,6 +193,7 @@ _BY_PRODUCT_FROM = {
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distance from each row of `x1` to each row of `x2`. Many rows go through a product, which is less exact."""
+    require_tensors("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"cdist needs matrices with equally many columns, got {x1.layout} and {x2.layout}")
     if p < 0 or compute_mode not in _BY_PRODUCT_FROM:

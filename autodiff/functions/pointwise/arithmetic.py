@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import require_floating
+from autodiff.functions.arguments import require_floating, require_tensors
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type
 from autodiff.functions.decorators import floating, keywords, stored
@@ -67,6 +67,7 @@ def rsub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
 
 def positive(input: Tensor) -> Tensor:
     """`+input`, which is `input` itself."""
+    require_tensors("positive", input)
     if input.dtype is dtypes.bool:
         raise DTypeError("unary + does not take bool operands; convert them with .to(dtype)")
     return input
@@ -99,6 +100,15 @@ def fmod(input: Operand, other: Operand) -> Tensor:
     return _divided(P.fmod, input, other)
 
 
+def _flat(g: Tensor) -> Tensor:
+    return g.new_zeros(g.shape)
+
+
+@composite(input=_flat, other=_flat)  # through the division, 0 / 0 would make it NaN
+def _truncated_quotient(input: Operand, other: Operand) -> Tensor:
+    return trunc(true_divide(input, other))
+
+
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
     """`input / other`, rounded down for `"floor"` and towards zero for `"trunc"`."""
     if rounding_mode is None:
@@ -108,7 +118,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out
     if rounding_mode != "trunc":
         raise ArgumentError(f"div: rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
     if result_type(input, other).is_floating_point:
-        return trunc(true_divide(input, other), out=out)
+        return stored(_truncated_quotient(input, other), out)
     return stored(apply(P.floor_divide, (input - fmod(input, other), other)), out)
 
 
@@ -122,6 +132,7 @@ def _reciprocal(input: Tensor) -> Tensor:
 
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
+    require_tensors("reciprocal", input)
     return _reciprocal(input)
 
 
@@ -139,6 +150,7 @@ def _square(input: Tensor) -> Tensor:
 
 def square(input: Tensor) -> Tensor:
     """`input ** 2`."""
+    require_tensors("square", input)
     return _square(input.long() if input.dtype is dtypes.bool else input)
 
 
@@ -164,13 +176,14 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
     return stored(apply(P.pow, (input, exponent)), out)
 
 
-@composite(input=lambda g: g.new_zeros(g.shape))
+@composite(input=_flat)
 def _sign(input: Tensor) -> Tensor:
     return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
 
 
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
+    require_tensors("sign", input)
     return input.clone() if input.dtype is dtypes.bool else _sign(input)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_float
+from autodiff.functions.arguments import as_float, require_tensors
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise.forms import binary, promoted
@@ -48,6 +48,7 @@ not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 def bitwise_not(input: Tensor) -> Tensor:
     """`~input`: every bit flipped, or a mask negated."""
+    require_tensors("bitwise_not", input)
     return eq(input, False) if input.dtype is dtypes.bool else apply(P.bitwise_not, (input,))
 
 
@@ -58,16 +59,19 @@ def logical_not(input: Tensor) -> Tensor:
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both are non-zero."""
+    require_tensors("logical_and", input, other)
     return input.bool() & other.bool()
 
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Whether either is non-zero."""
+    require_tensors("logical_or", input, other)
     return input.bool() | other.bool()
 
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Whether exactly one is non-zero."""
+    require_tensors("logical_xor", input, other)
     return input.bool() ^ other.bool()
 
 
@@ -78,31 +82,37 @@ def isnan(input: Tensor) -> Tensor:
 
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is positive infinity."""
+    require_tensors("isposinf", input)
     return eq(input, math.inf) if input.dtype.is_floating_point else isnan(input)
 
 
 def isneginf(input: Tensor) -> Tensor:
     """Whether each element is negative infinity."""
+    require_tensors("isneginf", input)
     return eq(input, -math.inf) if input.dtype.is_floating_point else isnan(input)
 
 
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
+    require_tensors("isinf", input)
     return isposinf(input.detach().abs() if input.dtype.is_floating_point else input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
+    require_tensors("isfinite", input)
     return input.detach().abs() < math.inf if input.dtype.is_floating_point else eq(input, input)
 
 
 def signbit(input: Tensor) -> Tensor:
     """Whether each element is negative or -0. A NaN counts as positive."""
+    require_tensors("signbit", input)
     return (input < 0) | (1 / input.detach() < 0) if input.dtype.is_floating_point else input < 0
 
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `|input - other| <= atol + rtol * |other|`."""
+    require_tensors("isclose", input, other)
     if input.dtype is not other.dtype:
         raise DTypeError(f"isclose: {input.layout} and {other.layout} must have one dtype; convert one with .to(dtype)")
     if rtol < 0 or atol < 0:
@@ -120,6 +130,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
 
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and values."""
+    require_tensors("equal", input, other)
     return input.shape == other.shape and bool(eq(input, other).all())
 
 
@@ -132,12 +143,14 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
 
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The greater operand, passing over a NaN."""
-    return where((input >= other) | isnan(other), input, other)
+    require_tensors("fmax", input)
+    return where(ge(input, other) | isnan(other), input, other)
 
 
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The lesser operand, passing over a NaN."""
-    return where((input <= other) | isnan(other), input, other)
+    require_tensors("fmin", input)
+    return where(le(input, other) | isnan(other), input, other)
 
 
 def _between(input: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
@@ -202,6 +215,7 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN, and the infinities, which by default become the dtype's finite extremes."""
+    require_tensors("nan_to_num", input)
     if not input.dtype.is_floating_point:
         return input.clone()
     greatest = finfo(input.dtype).max

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.composites import composite
-from autodiff.functions.arguments import as_float
+from autodiff.functions.arguments import as_float, require_tensors
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, isnan, maximum, minimum, where
@@ -140,9 +140,11 @@ def sinc(input: Tensor) -> Tensor:
 
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees as radians."""
+    require_tensors("deg2rad", input)
     return input * (math.pi / 180)
 
 
 def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
+    require_tensors("rad2deg", input)
     return input * (180 / math.pi)

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dims, as_int, require, require_floating, require_ndim
+from autodiff.functions.arguments import (
+    as_dims,
+    as_int,
+    require,
+    require_floating,
+    require_ndim,
+    require_tensors,
+)
 from autodiff.functions.creation import arange, tensor
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import where
@@ -60,6 +67,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
     return _selected(input, dim, _order(input, dim, descending))
 
 
+@keywords
 def msort(input: Tensor) -> Tensor:
     """The elements in order along the first dimension."""
     return sort(input, 0).values
@@ -169,6 +177,7 @@ def searchsorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     """Where each value would go in the sorted last dimension: before its equals, or after them with `right`."""
+    require_tensors("searchsorted", sorted_sequence)
     if side not in (None, "left", "right") or (right and side == "left"):
         raise ArgumentError(f"searchsorted: side must be 'left' or 'right', and agree with right={right}; got {side!r}")
     require_ndim("searchsorted", sorted_sequence, 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, require_ndim
+from autodiff.functions.arguments import as_dim, require_ndim, require_tensors
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import floating, keywords, rounded_once
 from autodiff.functions.pointwise import logaddexp, where
@@ -18,6 +18,7 @@ from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar
 from dispatch.errors import ArgumentError
 from dispatch.layout import replaced
+from dispatch.registry import backend_for
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -58,8 +59,14 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, 
 @keywords
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. It only multiplies, so every derivative is right at zeros."""
+    require_tensors("cumprod", input)
     dtype = dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64)
-    return _scan(lambda a, b: a * b, input.to(dtype).to(dtype.computed), dim, 1).to(dtype)
+    wide = dtype.computed
+    # Each doubling can double the rounding error, so it grows with the length and not with its root.
+    is_long = wide is dtypes.float32 and input.ndim and input.size(dim) > _SCAN_BLOCK
+    if is_long and dtypes.float64 not in backend_for(input.device).missing_dtypes:
+        wide = dtypes.float64
+    return _scan(lambda a, b: a * b, input.to(dtype).to(wide), dim, 1).to(dtype)
 
 
 def _add_logs(a: Tensor, b: Tensor) -> Tensor:

@@ -6,7 +6,14 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.composites import composite
-from autodiff.functions.arguments import Dims, as_dim, as_float, require_floating, require_ndim
+from autodiff.functions.arguments import (
+    Dims,
+    as_dim,
+    as_float,
+    require_floating,
+    require_ndim,
+    require_tensors,
+)
 from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.pointwise import where
 from autodiff.functions.reductions.totals import count_along
@@ -135,7 +142,8 @@ def norm(
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of `input - other`."""
-    return vector_norm(input - other, p)
+    require_tensors("dist", input)
+    return vector_norm(input.sub(other), p)
 
 
 @rounded_once
@@ -151,6 +159,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 @rounded_once
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     """The covariances of the rows, each of which is a variable."""
+    require_tensors("cov", input)
     require_ndim("cov", input, 0, 2)
     rows = as_float(input if input.ndim == 2 else input.reshape(1, -1))
     centred = rows - rows.mean(1, True)

@@ -58,7 +58,7 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     if len(padded) != self.ndim or not {m for m, n in zip(padded, self.shape) if m != n} <= {1}:
         raise ShapeError(f"sum_to_size: {list(shape)} does not broadcast to a {self.layout}")
     dims = [dim for dim, n in enumerate(self.shape) if n != padded[dim]]
-    return (sum(self, dims) if dims else self).reshape(shape)
+    return (sum(self, dims) if dims or not shape else self).reshape(shape)
 
 
 @keywords

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim
+from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.views import atleast_1d, atleast_2d, atleast_3d, narrow, select, unsqueeze
 from dispatch import primitives as P
@@ -131,6 +131,7 @@ def _split_evenly(name: str, input: Tensor, cuts: Any, dim: int) -> tuple[Tensor
 
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """The reverse of `hstack`."""
+    require_tensors("hsplit", input)
     return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
 
 

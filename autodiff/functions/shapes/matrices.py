@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import as_int, require_ndim
+from autodiff.functions.arguments import as_int, require_ndim, require_tensors
 from autodiff.functions.creation import positions, tensor
 from autodiff.functions.shapes.joining import cat, pad_dim, pad_dims
 from dispatch import dtypes
@@ -79,6 +79,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with all the elements on its diagonal."""
+    require_tensors("diagflat", input)
     return diag_embed(input.flatten(), offset)
 
 

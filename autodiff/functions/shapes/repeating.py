@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, require, require_ndim
+from autodiff.functions.arguments import (
+    Dims,
+    as_dim,
+    as_dims,
+    as_int,
+    as_ints,
+    require,
+    require_ndim,
+    require_tensors,
+)
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.joining import cat, stack
 from dispatch import dtypes, execute
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
 
 def flip(input: Tensor, *chosen: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with some dimensions reversed."""
+    require_tensors("flip", input)
     given = as_ints(chosen, dims)
     for dim in as_dims(given, input.ndim) if given else ():
         input = apply_view(P.slice, input, (dim, input.shape[dim] - 1, input.shape[dim], -1))
@@ -41,6 +51,7 @@ def flipud(input: Tensor) -> Tensor:
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """Turn by `k` right angles, from the first of `dims` towards the second."""
+    require_tensors("rot90", input)
     if len(as_dims(dims, input.ndim)) != 2 or len(dims) != 2:
         raise ArgumentError(f"rot90 turns in two dimensions, not {list(dims)}")
     if k % 2:
@@ -50,6 +61,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """Shift elements along dimensions, or along the flattened tensor; those that fall off come round."""
+    require_tensors("roll", input)
     steps, along = as_ints((shifts,)), () if dims is None else as_ints((dims,))
     if not along and len(steps) == 1:
         return roll(input.flatten(), steps, 0).reshape(input.shape)
@@ -74,6 +86,7 @@ def repeat(self: Tensor, *counts: Any, repeats: Sequence[int] | None = None) -> 
 
 def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tensor:
     """`repeat`, where missing first counts are 1."""
+    require_tensors("tile", input)
     times = as_ints(counts, dims)
     return repeat(input, (1,) * (input.ndim - len(times)) + times)
 
@@ -98,6 +111,7 @@ def repeat_interleave(
     input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
     """Repeat each element where it stands. Alone, `input` holds the counts and its positions are repeated."""
+    require_tensors("repeat_interleave", input)
     if repeats is None:
         return _owners(input, output_size).to(input.dtype)
     x, dim = (input.flatten(), 0) if dim is None else (input, as_dim(dim, input.ndim))
@@ -112,6 +126,7 @@ def repeat_interleave(
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Each vector, expanded along the dimensions of the others. `"xy"` swaps the first two dimensions."""
     vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
+    require_tensors("meshgrid", *vectors)
     if indexing not in (None, "ij", "xy"):
         raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}")
     if len({(x.dtype, x.device) for x in vectors}) != 1 or any(x.ndim > 1 for x in vectors):
@@ -123,4 +138,5 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """Every choice of one element from each vector, as rows."""
+    require_tensors("cartesian_prod", *tensors)
     return tensors[0] if len(tensors) == 1 else stack([grid.flatten() for grid in meshgrid(*tensors)], 1)

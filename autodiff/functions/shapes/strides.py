@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from autodiff.autograd.modes import is_grad_enabled
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import alias_of, aliased, apply_view, untracked_view
-from autodiff.functions.arguments import MemoryFormat, as_int, as_ints
+from autodiff.functions.arguments import MemoryFormat, as_int, as_ints, require_tensors
 from autodiff.functions.conversion import in_format
 from autodiff.functions.creation import Options, zeros
 from dispatch import execute
@@ -96,6 +96,7 @@ def _guard_argument(input: Tensor, name: str, stays_inside: bool) -> None:
 
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """A view of the storage with any sizes and strides. It starts where `input` does, or at `storage_offset`."""
+    require_tensors("as_strided", input)
     shape, strides, span = _geometry("as_strided", size, stride)
     _guard_argument(input, "as_strided", storage_offset is None and span <= input.layout.span.size)
     offset, held = input.offset if storage_offset is None else as_int(storage_offset), input.storage.layout.size

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
-from autodiff.functions.arguments import Dims, as_dim, as_dims, as_int, as_ints, require_ndim
+from autodiff.functions.arguments import (
+    Dims,
+    as_dim,
+    as_dims,
+    as_int,
+    as_ints,
+    not_a_tensor,
+    require_ndim,
+    require_tensors,
+)
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.strides import reinterpreted
 from dispatch import execute, layout
@@ -43,6 +52,8 @@ def _reshaping(input: Layout, shape: Shape) -> tuple[tuple[Shape], bool]:
 
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view in another shape if the strides allow one, else a copy."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("reshape", input)
     attrs, viewable = _reshaping(input.layout, as_ints(sizes, shape))
     source = input if viewable else input.clone()
     if execute.active.capture is not None:
@@ -64,16 +75,20 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DT
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     """`view` in the shape of `other`."""
+    require_tensors("view_as", other)
     return view(self, other.shape)
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     """`reshape` to the shape of `other`."""
+    require_tensors("reshape_as", other)
     return reshape(self, other.shape)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a range of dimensions into one."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("flatten", input)
     start, end, shape = as_dim(start_dim, input.ndim), as_dim(end_dim, input.ndim), tuple(input.shape)
     if start > end:
         raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
@@ -82,6 +97,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def ravel(input: Tensor) -> Tensor:
     """All the elements as a contiguous vector."""
+    require_tensors("ravel", input)
     return flatten(input.contiguous())
 
 
@@ -110,11 +126,15 @@ def squeeze(input: Tensor, *dims: Any, dim: Dims = None) -> Tensor:
 
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """Put the dimensions in another order."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("permute", input)
     return apply_view(P.permute, input, (tuple([as_dim(dim, input.ndim) for dim in as_ints(order, dims)]),))
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
+    if not isinstance(input, DispatchTensor):
+        raise not_a_tensor("transpose", input)
     first, second, order = as_dim(dim0, input.ndim), as_dim(dim1, input.ndim), list(range(input.ndim))
     if order:
         order[first], order[second] = second, first
@@ -137,6 +157,7 @@ def t(input: Tensor) -> Tensor:
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new places. The others keep their order."""
+    require_tensors("movedim", input)
     sources, places = ([as_dim(d, input.ndim) for d in as_ints((dims,))] for dims in (source, destination))
     if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
         raise ArgumentError(f"movedim: {source} and {destination} must name equally many dimensions, each once")
@@ -160,11 +181,13 @@ def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tens
 
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     """`expand` to the shape of `other`."""
+    require_tensors("expand_as", other)
     return expand(self, other.shape)
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """`expand`, as a function."""
+    require_tensors("broadcast_to", input)
     return expand(input, size)
 
 
@@ -175,6 +198,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Each tensor, expanded to the shape that all broadcast to."""
+    require_tensors("broadcast_tensors", *tensors)
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple(expand(x, shape) for x in tensors)
 
@@ -203,12 +227,14 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Windows along one dimension, with a new last dimension that runs through each."""
-    require_ndim("unfold", self, 1)
+    if not self.ndim:
+        return unfold(self.reshape(1), dimension, size, step)[0]
     return apply_view(P.unfold, self, (as_dim(dimension, self.ndim), as_int(size), as_int(step)))
 
 
 def _at_least(tensors: Any, shapes: dict[int, Callable[..., Shape]]) -> Any:
-    listed = tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], DispatchTensor) else tensors
+    listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
+    require_tensors(f"atleast_{len(shapes)}d", *listed)
     results = tuple(reshape(x, shapes[x.ndim](*x.shape)) if x.ndim in shapes else x for x in listed)
     return results[0] if len(tensors) == 1 and listed is tensors else results
 

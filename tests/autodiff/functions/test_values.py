@@ -108,3 +108,8 @@ def test_alpha_scales_a_0d_operand_in_the_results_dtype():
 def test_einsum_rounds_a_16_bit_result_once():
     a, b, c = (ad.tensor(x, dtype=ad.float16) for x in ([[1, 1]], [[2048, 2048], [1, 0]], [[1], [-1]]))
     assert ad.einsum("ab,bc,cd->ad", a, b, c).tolist() == [[1]]
+
+
+def test_a_long_cumprod_does_not_drift():
+    factors = np.full(1 << 20, 1 + 3e-6, np.float32)
+    np.testing.assert_allclose(ad.tensor(factors).cumprod(0), np.cumprod(factors.astype(float)), rtol=1e-6)
