@@ -26,5 +26,5 @@ __all__ = [
     "UnsupportedError", "best_device", "bfloat16", "bool", "device", "devices", "double", "dtype", "e", "float",
     "float16", "float32", "float64", "get_default_dtype", "half", "inf", "int", "int16", "int32", "int64", "int8",
     "long", "nan", "newaxis", "pi", "register_backend", "register_route", "set_default_dtype", "short",
-    "transfer_matrix", "uint8", "KernelDefinitionError", "MemberNameError", "MissingAttributeError",
+    "transfer_matrix", "uint8", "KernelDefinitionError", "MemberNameError", "MissingAttributeError", "LinAlgError",
 ]  # fmt: skip

@@ -25,6 +25,10 @@ class DivisionByZeroError(AutodiffError, ZeroDivisionError, RuntimeError):
     """An integer was divided by zero."""
 
 
+class LinAlgError(AutodiffError, ValueError, RuntimeError):
+    """A matrix is singular, not positive definite or not finite."""
+
+
 class DeviceError(AutodiffError, RuntimeError):
     """Operands are on different devices, or a device's name is malformed."""
 

@@ -20,7 +20,7 @@ from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedE
 from dispatch.layout import Layout, layout_of
 from dispatch.lazy import pending
 from dispatch.primitives import Call, Primitive, View
-from dispatch.primitives.routines import Routine
+from dispatch.primitives.routines import Routine, detour
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
 from dispatch.transfer import route_between
@@ -42,7 +42,7 @@ class Watcher:
 
     def operation(self, call: Call, places: Sequence[Any], do: Callable[[], Any]) -> Any:
         """An eager primitive."""
-        return self.work(f"{call.primitive} {call.result}", call.result.device, do)
+        return self.work(f"{call.primitive} {call.result}{detour(call)}", call.result.device, do)
 
 
 class _Traces(dict[Device, "Trace"]):

@@ -61,6 +61,7 @@ PROVOKED = {
     "DTypeError": (lambda _: ad.ones(2, dtype=ad.int64).requires_grad_(), r"int64\[2\].*\.float\(\)"),
     "IndexingError": (lambda _: ad.ones(3)[5], "5.*3"),
     "DivisionByZeroError": (lambda _: ad.tensor([1]) // ad.tensor([0]), "zero"),
+    "LinAlgError": (lambda _: ad.zeros(3, 2, 2).inverse(), "inv: batch element 0 is singular.*pinv"),
     "DeviceError": (lambda _: ad.device("GPU 0"), "like 'cpu'"),
     "DeviceUnavailableError": (lambda _: ad.ones(1, device="cpu:1"), "no such index"),
     "UnsupportedError": (lambda _: ad.nn.Module()(1), "define one"),

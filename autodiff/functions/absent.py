@@ -3,10 +3,10 @@
 from dispatch.errors import MissingAttributeError
 
 NAMES = """
-    H adjoint align_to angle apply_ cdouble cfloat cholesky cholesky_solve coalesce
-    data_ptr det float_power gcd histogram i0 imag index_reduce inverse istft lcm ldexp logdet lu map_
-    matrix_exp mvlgamma names pinverse polygamma put_ qr refine_names rename
-    share_memory_ slogdet stft storage_type svd to_dense to_sparse untyped_storage
+    H adjoint align_to angle apply_ cdouble cfloat coalesce
+    data_ptr float_power gcd histogram i0 imag index_reduce istft lcm ldexp lu map_
+    mvlgamma names polygamma put_ refine_names rename
+    share_memory_ stft storage_type to_dense to_sparse untyped_storage
 """.split()  # noqa: SIM905
 
 

@@ -218,6 +218,17 @@ class Methods(DispatchTensor):
     kron = linalg.kron
     cross = linalg.cross
     matrix_power = linalg.matrix_power
+    inverse = linalg.inverse
+    pinverse = linalg.pinverse
+    det = linalg.det
+    slogdet = linalg.slogdet
+    logdet = linalg.logdet
+    matrix_exp = linalg.matrix_exp
+    cholesky = linalg.cholesky
+    cholesky_solve = linalg.cholesky_solve
+    cholesky_inverse = linalg.cholesky_inverse
+    qr = linalg.qr
+    svd = linalg.svd
     addmm, addmm_ = _both(linalg.addmm)
     addmv, addmv_ = _both(linalg.addmv)
     addr, addr_ = _both(linalg.addr)

@@ -59,6 +59,9 @@ __all__ = [
     # Products
     "matmul", "mm", "bmm", "mv", "dot", "vdot", "inner", "outer", "ger", "kron", "cross", "matrix_power", "addmm",
     "addmv", "addr", "baddbmm", "addbmm", "einsum", "tensordot", "cdist",
+    # Solvers and factorisations
+    "inverse", "pinverse", "det", "slogdet", "logdet", "matrix_exp", "cholesky", "cholesky_solve", "cholesky_inverse",
+    "qr", "svd", "lu_unpack",
     # Functions of each element
     "neg", "negative", "abs", "absolute", "floor", "ceil", "trunc", "fix", "round", "frac", "sqrt", "rsqrt",
     "reciprocal", "square", "sign", "sgn", "copysign", "add", "sub", "subtract", "mul", "multiply", "div", "divide",

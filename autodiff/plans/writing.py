@@ -24,6 +24,7 @@ from dispatch.graph.nodes import Node, Use
 from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout
 from dispatch.plan.plan import Plan
+from dispatch.primitives.routines import Routine
 from dispatch.tensor import new_tensor
 
 
@@ -67,6 +68,8 @@ def _node(node: Node, number: dict[Node, int]) -> dict[str, Any]:
         _view(number[x.node], call.layout(position), x.offset) if isinstance(x, Use) else _value(x)
         for position, x in enumerate(node.inputs)
     ]
+    if isinstance(call.primitive, Routine):
+        raise refusal(f"it calls a library for {node.name}, and a file holds only primitives and kernels")
     if isinstance(call.primitive, Program):
         return {"kernel": node.name, **facts, "arguments": _value(call.primitive.arguments)}
     if isinstance(call.primitive, P.Elementwise):  # whose rule may depend on the default dtype

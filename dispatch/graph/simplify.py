@@ -60,7 +60,7 @@ def without_dead_nodes(graph: Graph) -> Graph:
     """Checks stay although nothing reads them, so that a compiled function raises where the eager one does."""
     live = {*graph.outputs, *graph.arguments, *graph.state, *graph.feeds}
     for node in reversed(graph.nodes):
-        if node in live or (node.call and node.call.primitive in P.FAULTS):
+        if node in live or (node.call and node.call.primitive.raises):
             live.add(node)
             live.update(operand for _, operand, _ in node.uses())
     return graph.rebuilt([node for node in graph.nodes if node in live], {})

@@ -11,7 +11,7 @@ from dispatch.graph.nodes import Node
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT, Kernel, Target
 from dispatch.primitives import Call, transfer
-from dispatch.primitives.routines import Routine
+from dispatch.primitives.routines import Routine, detour
 
 _SEARCH_BUDGET = 400
 
@@ -30,10 +30,9 @@ class EagerCall:
         return [self.result]
 
     def __str__(self) -> str:
-        layout = self.call.layout(0)
-        return (
-            f"transfer of {layout} from {layout.device}" if self.call.primitive is transfer else f"call of {self.call}"
-        )
+        if self.call.primitive is not transfer:
+            return f"call of {self.call}{detour(self.call)}"
+        return f"transfer of {self.call.layout(0)} from {self.call.layout(0).device}"
 
 
 def runs_eagerly(call: Call, target: Target | None) -> bool:
@@ -55,7 +54,7 @@ class Task:
 
     @property
     def checks(self) -> bool:
-        return FAULT in self.work.writes
+        return self.work.call.primitive.raises if isinstance(self.work, EagerCall) else FAULT in self.work.writes
 
     def wait_for(self, tasks: Iterable[Task]) -> None:
         for task in tasks:

@@ -59,6 +59,8 @@ class Primitive:
     Attributes are part of cache keys, where `1 == 1.0`, so a fill value is an operand and never an attribute.
     """
 
+    raises = False  # whether it may reject its operands' values, so that it is never dropped and state waits for it
+
     def __init__(
         self,
         name: str,

@@ -61,6 +61,8 @@ FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
     check_probable: (ArgumentError, _IMPROBABLE),
     check_argument: (ArgumentError, _INVALID),
 }
+for _check in FAULTS:
+    _check.raises = True
 
 
 def fault_code(check: Primitive) -> int:

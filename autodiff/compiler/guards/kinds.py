@@ -82,7 +82,7 @@ _REPLAYABLE = (
         os.path.join(OWN_CODE[0], *path.split("/"))
         for path in (
             "autograd/", "compiler/", "distributions/", "functions/", "kernels/", "nn/", "optim/", "testing/", "cli/",
-            "__init__.py", "amp.py", "changes.py", "func.py", "linalg.py", "missing.py", "special.py", "structure.py",
+            "__init__.py", "amp.py", "changes.py", "func.py", "linalg/", "missing.py", "special.py", "structure.py",
             "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py",
         )
     ),

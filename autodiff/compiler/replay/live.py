@@ -57,7 +57,7 @@ class LiveCapture(Capture):
         return Use(self.contents(tensor.storage), tensor.offset - self._starts.get(tensor.storage, 0))
 
     def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
-        if call.primitive in P.FAULTS and not backend_for(call.result.device).defers_faults:
+        if call.primitive.raises and not (call.primitive in P.FAULTS and backend_for(call.result.device).defers_faults):
             self._check_now(computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands]))
         return super().record(call, operands)
 

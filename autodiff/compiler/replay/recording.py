@@ -27,7 +27,6 @@ from dispatch import execute
 from dispatch.layout import Layout
 from dispatch.lazy.pending import PendingStorage
 from dispatch.plan.binding import Bindings
-from dispatch.primitives import FAULTS
 from dispatch.registry import backend_for
 from dispatch.tensor import DISABLED, Storage, fills_storage, new_tensor, shown_by, wrap
 
@@ -184,8 +183,10 @@ class Recording:
         capture, reached = self._capture, self._reach.objects
         found = {x: grad for x, grad in capture.journal.found.items() if id(x) in reached}
         known = {x.storage for x in (*self._reach.guards.tensors, *found.values()) if x is not None}
-        if self._reach.handler and any(node.call and node.call.primitive in FAULTS for node in capture.nodes):
-            return f"{self._reach.handler}: it may handle the error of a bad index or divisor; handle that outside"
+        if self._reach.handler and any(node.call and node.call.primitive.raises for node in capture.nodes):
+            return (
+                f"{self._reach.handler}: it may handle the error of a bad index, divisor or matrix; handle that outside"
+            )
         if not known.issuperset(capture.state) or any(
             grad is not None and grad.requires_grad for grad in found.values()
         ):

@@ -10,12 +10,13 @@ from autodiff.functions.arguments import as_int, require_floating, require_ndim,
 from autodiff.functions.conversion import result_type
 from autodiff.functions.creation import eye
 from autodiff.functions.decorators import keywords, rounded_once, stored
+from autodiff.functions.linalg.aliases import inverse
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
-from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import type_name
 
@@ -170,12 +171,12 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 
 def matrix_power(input: Tensor, n: int) -> Tensor:
-    """Each square matrix, multiplied by itself `n` times."""
+    """Each square matrix, multiplied by itself `n` times. A negative power is the inverse's."""
     require_tensors("matrix_power", input)
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise ShapeError(f"matrix_power needs square matrices, not a {input.layout}")
     if as_int(n) < 0:
-        raise UnsupportedError(f"matrix_power: the power {n} needs an inverse, which is not supported")
+        return matrix_power(inverse(input), -n)
     if n == 0:
         return eye(input.shape[-1], dtype=input.dtype, device=input.device).expand_as(input).clone()
     result = input.clone()

@@ -134,9 +134,13 @@ def vector_norm(
 def norm(
     input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Tensor:
-    """The vector norm of order `p`. `"fro"` is 2."""
+    """The vector norm of order `p`. `"fro"` is 2, and `"nuc"` a matrix's nuclear norm."""
+    if p == "nuc":
+        from autodiff import linalg  # which imports this module
+
+        return linalg.norm(input, p, dim, keepdim, dtype=dtype)
     if isinstance(p, str) and p != "fro":
-        raise UnsupportedError(f"norm: the order {p!r} is not supported; use a number or 'fro'")
+        raise UnsupportedError(f"norm: the order {p!r} is not supported; use a number, 'fro' or 'nuc'")
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
 
 
