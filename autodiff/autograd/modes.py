@@ -16,6 +16,7 @@ class _Mode(threading.local):
     inference = False  # while set, `enabled` stays off
     transposing = False  # set during the backward pass that `jvp` goes on to differentiate
     has_compiled_graph = False  # whether a compiled call has given enabled results since the last backward pass
+    is_observed = False  # set inside a backward pass that has observers, which a nested pass then leaves alone
     passes: list[Any] | None = None  # inside a compiled call, the nodes that its backward passes have started from
     products = 0  # matrix products run while not recording, by which a composite is known to be costly
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 import io
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from autodiff.autograd.modes import no_grad
-from autodiff.distributed.world import require_rank, world
+from autodiff.distributed.world import ProcessGroup, job_of, require_rank, world
 from autodiff.functions.creation import from_numpy
 from autodiff.saving import load, save
 from autodiff.tensor_class import Tensor
@@ -25,9 +26,26 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX = "SUM", "AVG", "PROD", "MIN", "MAX"
 
 
-def barrier() -> None:
-    """Wait for every rank."""
-    world().meet("barrier")
+class Work:
+    """What a call with `async_op=True` gives. The call has finished by then."""
+
+    def wait(self, timeout: Any = None) -> bool:
+        """Return at once."""
+        return True
+
+    def is_completed(self) -> bool:
+        """Always true."""
+        return True
+
+
+def finished(async_op: bool) -> Work | None:
+    return Work() if async_op else None
+
+
+def barrier(group: ProcessGroup | None = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
+    """Wait for every rank. That needs no device."""
+    job_of(group).meet("barrier")
+    return finished(async_op)
 
 
 def _pieces(array: np.ndarray) -> list[np.ndarray]:
@@ -61,13 +79,15 @@ def _broadcast_array(array: np.ndarray, source: int) -> None:
 
 
 @no_grad()
-def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
+) -> Work | None:
     """Replace a tensor, on every rank, with the sum or another combination of all the ranks' values."""
     if not isinstance(op, ReduceOp):
         raise ArgumentError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}")
     if op is ReduceOp.AVG and not tensor.is_floating_point():
         raise DTypeError(f"all_reduce: cannot average a {tensor.layout}; convert it with .float()")
-    job = world()
+    job = job_of(group)
     job.meet(f"all_reduce {op.name} of {tensor.layout}")
     wide = tensor.dtype.computed.numpy if tensor.is_floating_point() else np.int64
     array = np.array(tensor.numpy(force=True), wide, order="C")
@@ -78,12 +98,13 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
     if op is ReduceOp.AVG:
         array /= job.size
     tensor.copy_(from_numpy(array).to(tensor.dtype))
+    return finished(async_op)
 
 
 @no_grad()
-def broadcast(tensor: Tensor, src: int = 0) -> None:
+def broadcast(tensor: Tensor, src: int = 0, group: ProcessGroup | None = None, async_op: bool = False) -> Work | None:
     """Overwrite a tensor, on every rank, with rank `src`'s."""
-    job = world()
+    job = job_of(group)
     require_rank(src, job.size, "broadcast: src")
     job.meet(f"broadcast from {src} of {tensor.layout}")
     if job.size > 1:
@@ -91,6 +112,19 @@ def broadcast(tensor: Tensor, src: int = 0) -> None:
         array = np.array(tensor.numpy(force=True), order="C") if sends else np.empty(tensor.shape, tensor.dtype.numpy)
         _broadcast_array(array, src)
         if not sends:
+            tensor.copy_(from_numpy(array))
+    return finished(async_op)
+
+
+@no_grad()
+def match_rank_zero(tensors: Sequence[Tensor], what: str) -> None:
+    """Give tensors rank 0's values. One that has them is not written, since a backward pass may have saved it."""
+    job, shapes = world(), zlib.crc32(" ".join(str(x.layout.dense) for x in tensors).encode())
+    job.meet(f"sharing {len(tensors)} {what}, whose shapes have the checksum {shapes:08x}")
+    for tensor in tensors if job.size > 1 else ():
+        own = tensor.numpy(force=True)
+        _broadcast_array(array := np.array(own, order="C"), 0)
+        if job.rank and array.tobytes() != own.tobytes():
             tensor.copy_(from_numpy(array))
 
 
@@ -126,8 +160,9 @@ def gathered(value: Any) -> list[Any]:
     return job.communicator.allgather(value) if job.size > 1 else [value]
 
 
-def all_gather_object(object_list: list[Any], obj: Any) -> None:
+def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | None = None) -> None:
     """Fill `object_list` with every rank's `obj`, which is pickled."""
+    job_of(group)
     object_list[:] = gathered(obj)
 
 

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -17,9 +18,10 @@ import numpy as np
 from autodiff.distributed import launchers
 from autodiff.runtime import set_num_threads
 from dispatch import execute, registry, settings
-from dispatch.devices import Device
+from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
 
+_BACKENDS = {"mpi", "gloo", "nccl"}
 _CALL_BYTES, _JOIN_SECONDS = 96, 300
 _SPIN_SECONDS, _NAP_SECONDS, _LAST_WORDS_SECONDS = 0.01, 0.0005, 0.3
 
@@ -141,6 +143,7 @@ def _report_and_end_job(*exception: Any) -> None:
 
 
 _world: World | None = None
+_backend: str | None = None
 _launched_as, _needs_mpi = launchers.mpi_rank(), launchers.needs_mpi()
 _process, _report = os.getpid(), sys.excepthook
 if _needs_mpi:
@@ -156,18 +159,39 @@ def world(seconds: float = _JOIN_SECONDS) -> World:
     return _world
 
 
-def init_process_group(backend: str | None = None, *, timeout: timedelta | None = None) -> None:
-    """Join the job now, which first use would do anyway. It ends if some rank has not joined within `timeout`."""
-    if backend not in (None, "mpi"):
-        raise UnsupportedError(f"init_process_group: the only backend is 'mpi', not {backend!r}; launch with mpiexec")
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    *,
+    device_id: DeviceLike | None = None,
+) -> None:
+    """Join the job now, which first use would do anyway. It ends if some rank has not joined within `timeout`.
+
+    MPI finds the other ranks and carries the values, whichever `backend`, `init_method` and `device_id` a script
+    names. `world_size` and `rank` must agree with the launcher.
+    """
+    global _backend
+    if backend is not None and not _BACKENDS.issuperset(x.rpartition(":")[2] for x in backend.lower().split(",")):
+        raise UnsupportedError(f"init_process_group: the backend must be 'mpi', 'gloo' or 'nccl', not {backend!r}")
     if problem := launchers.unconnected():
         raise DistributedError(f"init_process_group: {problem}")
-    world(_JOIN_SECONDS if timeout is None else timeout.total_seconds())
+    job = world(_JOIN_SECONDS if timeout is None else timeout.total_seconds())
+    if world_size not in (-1, job.size) or rank not in (-1, job.rank):
+        raise DistributedError(
+            f"init_process_group was given rank={rank} and world_size={world_size}, but this process is rank "
+            f"{job.rank} of {job.size}; only a launcher such as `mpiexec -n {max(world_size, rank + 1)}` starts ranks"
+        )
+    _backend = backend and backend.lower()
 
 
-def destroy_process_group() -> None:
+def destroy_process_group(group: ProcessGroup | None = None) -> None:
     """Wait for the other ranks to get here. MPI itself is closed when the process exits."""
-    world().meet("destroy_process_group")
+    global _backend
+    job_of(group).meet("destroy_process_group")
+    _backend = None
 
 
 def is_available() -> bool:
@@ -176,23 +200,62 @@ def is_available() -> bool:
 
 
 def is_initialized() -> bool:
-    """Whether this process has joined a job that a launcher started."""
-    return _world is not None and _launched_as is not None
+    """Whether this process has joined a job that a launcher started, or has named a backend for a job of one."""
+    return _backend is not None or (_world is not None and _launched_as is not None)
 
 
-def get_rank() -> int:
+def get_backend(group: ProcessGroup | None = None) -> str:
+    """The name that `init_process_group` was given, by which scripts choose a device for what they send."""
+    job_of(group)
+    return _backend or "mpi"
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
     """This process's number in the job."""
-    return world().rank
+    return job_of(group).rank
 
 
-def get_world_size() -> int:
+def get_world_size(group: ProcessGroup | None = None) -> int:
     """How many ranks the job has."""
-    return world().size
+    return job_of(group).size
 
 
 def get_local_rank() -> int:
     """This process's number among the ranks on its host."""
     return world().local_rank
+
+
+class ProcessGroup:
+    """All the ranks of the job. There are no smaller groups."""
+
+    def rank(self) -> int:
+        """`get_rank()`."""
+        return world().rank
+
+    def size(self) -> int:
+        """`get_world_size()`."""
+        return world().size
+
+
+class group:
+    """`group.WORLD` is what `group=None` stands for."""
+
+    WORLD = ProcessGroup()
+
+
+def new_group(
+    ranks: Iterable[int] | None = None, timeout: timedelta | None = None, backend: str | None = None
+) -> ProcessGroup:
+    """The group of all ranks, which scripts ask for in order to use another backend."""
+    if ranks is not None and (listed := sorted(ranks)) != list(range(world().size)):
+        raise UnsupportedError(f"new_group: a group must hold all {world().size} ranks, not just {listed}")
+    return group.WORLD
+
+
+def job_of(group: ProcessGroup | None) -> World:
+    if not isinstance(group, ProcessGroup | None):
+        raise ArgumentError(f"a group must be None, group.WORLD or the result of new_group(), not {group!r}")
+    return world()
 
 
 def local_device() -> Device:

@@ -11,6 +11,7 @@ engine, whose operations are recorded one by one.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,9 @@ from dispatch.tensor import DispatchTensor, Storage, new_tensor
 if TYPE_CHECKING:
     from autodiff.autograd.engine import Seeds, Tensors
 
+# Each gives a `with` block to put around every outermost `backward`, and is told whether the graph will be kept.
+observers: list[Callable[[bool], AbstractContextManager[Any]]] = []
+
 
 def backward(
     tensors: Tensors,
@@ -42,6 +46,8 @@ def backward(
         with execute.laziness(True):
             return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     keep = bool(create_graph if retain_graph is None else retain_graph)
+    if observers and not mode.is_observed:
+        return _observed(partial(backward, tensors, grad_tensors, retain_graph, create_graph, inputs), keep)
     if mode.passes is not None and not keep:
         tensors = _noted(tensors, mode.passes)
     if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
@@ -75,6 +81,17 @@ def grad(
             return found
     options = only_inputs, allow_unused, is_grads_batched, materialize_grads
     return engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, *options)
+
+
+def _observed(run: Callable[[], None], keep: bool) -> None:
+    mode.is_observed = True
+    try:
+        with ExitStack() as blocks:
+            for observer in observers:
+                blocks.enter_context(observer(keep))
+            run()
+    finally:
+        mode.is_observed = False
 
 
 def _noted(roots: Any, passes: list[Any]) -> Any:

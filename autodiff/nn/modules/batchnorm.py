@@ -15,7 +15,7 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ShapeError, UnsupportedError
+from dispatch.errors import ShapeError
 
 
 class _NormBase(_Affine):
@@ -148,8 +148,9 @@ class SyncBatchNorm(_BatchNorm):
     def _norm_function(self) -> Callable[..., Tensor]:
         if not (self.training and execute.assume(has_other_ranks)):
             return F.batch_norm
-        if self.process_group is not None:
-            raise UnsupportedError("SyncBatchNorm always spans every rank; leave process_group None")
+        from autodiff.distributed.world import job_of  # which imports the layers
+
+        job_of(self.process_group)
         return batch_norm_across_ranks
 
     @classmethod

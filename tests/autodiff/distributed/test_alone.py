@@ -39,9 +39,30 @@ def test_one_process_is_a_job_of_one():
     assert dist.DataParallelStep(lambda batch: (weight * batch).mean(), optimizer)(x) == 2 and weight == 0.5
 
 
+def test_a_named_backend_lasts_until_the_group_is_destroyed():
+    dist.init_process_group("cpu:gloo,cuda:nccl")
+    named = dist.is_initialized(), dist.get_backend()
+    dist.destroy_process_group()
+    assert named == (True, "cpu:gloo,cuda:nccl") and (dist.is_initialized(), dist.get_backend()) == (False, "mpi")
+
+
 def test_refusals():
-    with pytest.raises(ad.UnsupportedError, match="mpiexec"):
-        dist.init_process_group("nccl")
+    with pytest.raises(ad.UnsupportedError, match="not 'ucc'"):
+        dist.init_process_group("ucc")
+    with pytest.raises(RuntimeError, match="rank 0 of 1; only a launcher such as `mpiexec -n 2`"):
+        dist.init_process_group("gloo", rank=0, world_size=2)
+    x = ad.ones(2)
+    for call, message in [
+        (lambda: dist.barrier("world"), "a group must be"),
+        (lambda: dist.all_gather([x, x], x), "for each of the 1 ranks"),
+        (lambda: dist.gather(x), "gather_list must hold"),
+        (lambda: dist.scatter(x, [x.double()]), "scatter_list must hold"),
+        (lambda: dist.all_gather_into_tensor(ad.ones(3), x), "as large as"),
+        (lambda: dist.reduce(x, 1), "dst must be from 0 to 0"),
+        (lambda: dist.gather_object(1), "a list to fill"),
+    ]:
+        with pytest.raises(ad.ArgumentError, match=message):
+            call()
     weight = ad.nn.Parameter(ad.ones(()))
     with pytest.raises(ad.CaptureError, match=r"average_gradients.*DataParallelStep"):
         ad.capture(lambda: dist.average_gradients([weight]))

@@ -93,3 +93,33 @@ def test_ranks_share_parameters_outside_the_model(launch):
 
 def test_only_a_loader_that_reads_everything_is_warned_of(launch):
     launch("warned")
+
+
+WRAPPED = f"{__package__}.wrapped"
+
+
+@pytest.mark.parametrize("mode", ["eager", "lazy"])
+def test_a_wrapped_model_matches_one_process_with_twice_the_batch(mode, launch, device):
+    launch("train", mode, "cpu", device, module=WRAPPED)
+
+
+@pytest.mark.parametrize("where", ["inside", "outside", "step"])
+def test_a_wrapped_model_matches_it_when_compiled(where, launch):
+    launch("train", f"compiled {where}", "cpu", "cpu", module=WRAPPED)
+
+
+@pytest.mark.parametrize("mode", ["eager", "lazy"])
+def test_which_backward_passes_are_averaged(mode, launch):
+    launch("passes", mode, module=WRAPPED)
+
+
+def test_buffers_and_parameters_that_only_some_ranks_use(launch):
+    launch("state", module=WRAPPED)
+
+
+def test_batch_norm_over_all_ranks_is_stable_and_twice_differentiable(launch):
+    launch("batch_norm", module=WRAPPED)
+
+
+def test_what_scripts_for_torchrun_call(launch, device):
+    launch("collectives", device, module=WRAPPED)

@@ -28,6 +28,11 @@ def test_unconnected_processes_cannot_join_but_may_train_alone(variables, remedy
     assert output == "1\n" and errors.count(remedy) == 1
 
 
+def test_unconnected_processes_cannot_wrap_a_model():
+    code = "from autodiff.compat import parallel; parallel.DistributedDataParallel(ad.nn.Linear(1, 1))"
+    assert "mpiexec -n 2" in finish(start(WITHOUT_MPI4PY + code, **TORCHRUN), status=1)[1].splitlines()[-1]
+
+
 def test_a_loop_of_ones_own_is_warned_too():
     output, errors = finish(start(WITHOUT_MPI4PY + "print(dist.get_world_size())", **SRUN))
     assert output == "1\n" and "each is rank 0 of 1" in errors
