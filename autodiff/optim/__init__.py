@@ -1,13 +1,18 @@
 """Optimizers, and schedules for their learning rates."""
 
 from autodiff.missing import explain_missing
-from autodiff.optim import lr_scheduler
+from autodiff.optim import lr_scheduler, swa_utils
 from autodiff.optim.adam import Adam, AdamW
-from autodiff.optim.adaptive import Adadelta, Adagrad, RMSprop
+from autodiff.optim.adam_variants import Adamax, NAdam, RAdam
+from autodiff.optim.adaptive import Adadelta, Adafactor, Adagrad, RMSprop, Rprop
 from autodiff.optim.lbfgs import LBFGS
+from autodiff.optim.muon import Muon
 from autodiff.optim.optimizer import Optimizer
-from autodiff.optim.sgd import SGD
+from autodiff.optim.sgd import ASGD, SGD
 
-__all__ = ["LBFGS", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam", "Optimizer",
+    "RAdam", "RMSprop", "Rprop", "lr_scheduler", "swa_utils",
+]  # fmt: skip
 
 __getattr__ = explain_missing(__name__)

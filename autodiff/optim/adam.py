@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from autodiff.autograd.formulas import formula
@@ -12,7 +12,7 @@ from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_squ
 from autodiff.tensor_class import Tensor
 
 
-def _log(beta: float) -> float:
+def log_of(beta: float) -> float:
     return math.log(beta) if beta else -math.inf
 
 
@@ -21,7 +21,41 @@ def _stepped(p: Tensor, size: Tensor, mean: Tensor, square: Tensor, unbias: Tens
     return p - size * mean / (square.sqrt() * unbias + eps)
 
 
-class Adam(BuiltInOptimizer):
+class Moments(BuiltInOptimizer):
+    """What Adam and its variants share: two running averages, which decay by `betas`."""
+
+    def check_settings(self, group: dict[str, Any]) -> None:
+        super().check_settings(group)
+        betas = group["betas"]
+        self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
+
+    def decay(self, settings: Settings) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """Functions from a parameter to its gradient and to where its step starts. Weight decay enters one of them."""
+        maximize, decays, decoupled = settings.holds("maximize", "weight_decay", "decoupled_weight_decay")
+        if not (decays and decoupled):
+            return settings.gradients(maximize, decays), wide
+        shrink = settings.number(lambda s: 1 - s["lr"] * s["weight_decay"])
+        return settings.gradients(maximize, False), lambda p: wide(p) * shrink
+
+    def moments(self, settings: Settings) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+        """A function that adds a gradient to a parameter's running mean and mean square, and gives both."""
+        number, store = settings.number, settings.store
+        beta1, beta2 = number(lambda s: s["betas"][0]), number(lambda s: s["betas"][1])
+        rest1, rest2 = number(lambda s: 1 - s["betas"][0]), number(lambda s: 1 - s["betas"][1])
+
+        def advance(p: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+            mean, square = self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
+            mean = store(mean, blend(beta1, wide(mean), rest1, grad))
+            return mean, store(square, blend_square(beta2, wide(square), rest2, grad))
+
+        return advance
+
+    def correction(self, which: int, count: Tensor, settings: Settings) -> Tensor:
+        """`1 - betas[which] ** count`, by expm1, since the plain form loses half its digits in float32."""
+        return -(count * settings.number(lambda s: log_of(s["betas"][which]))).expm1()
+
+
+class Adam(Moments):
     """Steps along a running mean of the gradient, divided by its running root mean square."""
 
     def __init__(
@@ -42,35 +76,19 @@ class Adam(BuiltInOptimizer):
     ) -> None:
         super().__init__(params, settings_of(locals()))
 
-    def check_settings(self, group: dict[str, Any]) -> None:
-        super().check_settings(group)
-        betas = group["betas"]
-        self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
-
     def update(self, params: list[Tensor], settings: Settings) -> None:
-        number, store = settings.number, settings.store
-        maximize, decays, decoupled, amsgrad = settings.holds(
-            "maximize", "weight_decay", "decoupled_weight_decay", "amsgrad"
-        )
-        gradient = settings.gradients(maximize, decays and not decoupled)
-        shrink = number(lambda s: 1 - s["lr"] * s["weight_decay"]) if decays and decoupled else None
-        beta1, beta2 = number(lambda s: s["betas"][0]), number(lambda s: s["betas"][1])
-        rest1, rest2 = number(lambda s: 1 - s["betas"][0]), number(lambda s: 1 - s["betas"][1])
-        log1, log2 = number(lambda s: _log(s["betas"][0])), number(lambda s: _log(s["betas"][1]))
-        minus_lr, eps = number(lambda s: -s["lr"]), number(lambda s: s["eps"])
+        (gradient, shrunk), moments = self.decay(settings), self.moments(settings)
+        amsgrad = settings.fixed(lambda s: bool(s["amsgrad"]))
+        lr, eps = settings.number(lambda s: s["lr"]), settings.number(lambda s: s["eps"])
         for count, members in self.count_step(params, settings):
-            # 1 - beta**count, by expm1, since the plain form loses half its digits in float32.
-            step_size = minus_lr / (count * log1).expm1()
-            unbias = 1 / (-(count * log2).expm1()).sqrt()
+            step_size = lr / self.correction(0, count, settings)
+            unbias = 1 / self.correction(1, count, settings).sqrt()
             for p in members:
-                grad, mean, square = gradient(p), self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
-                mean = store(mean, blend(beta1, wide(mean), rest1, grad))
-                square = store(square, blend_square(beta2, wide(square), rest2, grad))
+                mean, square = moments(p, gradient(p))
                 if amsgrad:
                     largest = self.slot(p, "max_exp_avg_sq")
-                    square = store(largest, maximum(wide(largest), square))
-                start = wide(p) if shrink is None else wide(p) * shrink
-                store(p, _stepped(start, step_size, mean, square, unbias, eps))
+                    square = settings.store(largest, maximum(wide(largest), square))
+                settings.store(p, _stepped(shrunk(p), step_size, mean, square, unbias, eps))
 
 
 class AdamW(Adam):

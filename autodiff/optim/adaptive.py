@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from autodiff.functions.conversion import finfo
+from autodiff.functions.pointwise import where
 from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, plus_scaled, settings_of, wide
 from autodiff.tensor_class import Tensor
+from dispatch.layout import Shape, replaced
 
 
 class RMSprop(BuiltInOptimizer):
@@ -125,3 +128,105 @@ class Adadelta(BuiltInOptimizer):
             delta = (wide(moved) + eps).sqrt() / (square + eps).sqrt() * grad
             store(moved, blend_square(rho, wide(moved), rest, delta))
             store(p, wide(p) - lr * delta)
+
+
+class Rprop(BuiltInOptimizer):
+    """Gives each element a step size, which grows while its gradient keeps its sign and shrinks when that flips."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, settings_of(locals()))
+
+    def check_settings(self, group: dict[str, Any]) -> None:
+        super().check_settings(group)
+        etas, sizes = group["etas"], group["step_sizes"]
+        self.require(len(etas) == 2 and 0 < etas[0] < 1 < etas[1], f"etas must be one in (0, 1) and one above: {etas}")
+        self.require(len(sizes) == 2 and sizes[0] <= sizes[1], f"step_sizes must be a least and a most, got {sizes}")
+
+    def update(self, params: list[Tensor], settings: Settings) -> None:
+        number, store, first_rate = settings.number, settings.store, settings.first_rate()
+        gradient = settings.gradients(settings.fixed(lambda s: bool(s["maximize"])), False)
+        shrink, grow = number(lambda s: s["etas"][0]), number(lambda s: s["etas"][1])
+        least, most = number(lambda s: s["step_sizes"][0]), number(lambda s: s["step_sizes"][1])
+        self.count_step(params, settings)
+        for p in params:
+            grad, previous, kept = gradient(p), self.slot(p, "prev"), self.slot(p, "step_size", first_rate)
+            agreement, size = grad * wide(previous), wide(kept)
+            size = where(agreement > 0, size * grow, where(agreement < 0, size * shrink, size))
+            size = store(kept, size.clamp(least, most))
+            store(p, wide(p) - store(previous, where(agreement < 0, 0.0, grad)).sign() * size)
+
+
+class Adafactor(BuiltInOptimizer):
+    """Keeps a matrix's mean squares only by row and by column, and steps in proportion to the parameter's size."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3),
+        d: float = 1.0,
+        weight_decay: float = 0.0,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, settings_of(locals()))
+
+    def check_settings(self, group: dict[str, Any]) -> None:
+        super().check_settings(group)
+        eps = group["eps"]
+        is_pair = isinstance(eps, tuple | list) and len(eps) == 2
+        self.require(is_pair and (eps[0] or 0) >= 0 and eps[1] >= 0, f"eps must be two numbers, 0 or more, got {eps}")
+        self.require(group["beta2_decay"] <= 0, f"beta2_decay must be 0 or less, got {group['beta2_decay']}")
+        self.require(group["d"] >= 1, f"d must be 1 or more, got {group['d']}")
+
+    def shape_of(self, p: Tensor, name: str) -> Shape:
+        if name in ("row_var", "col_var") and p.ndim > 1:
+            return replaced(p.shape, p.ndim - (1 if name == "row_var" else 2), 1)
+        return super().shape_of(p, name)
+
+    def update(self, params: list[Tensor], settings: Settings) -> None:
+        number, rounding = settings.number, finfo(params[0].dtype).eps
+        gradient = settings.gradients(settings.fixed(lambda s: bool(s["maximize"])), False)
+        lr, shrink = number(lambda s: s["lr"]), number(lambda s: 1 - s["lr"] * s["weight_decay"])
+        floor = number(lambda s: rounding if s["eps"][0] is None else s["eps"][0])
+        least_size, decay, d = (
+            number(lambda s: s["eps"][1]),
+            number(lambda s: s["beta2_decay"]),
+            number(lambda s: s["d"]),
+        )
+        for count, members in self.count_step(params, settings):
+            weight, rate = count**decay, count.rsqrt().clamp_max(lr)
+            for p in members:
+                grad = gradient(p)
+                direction = grad / self._mean_square(p, grad * grad, weight, floor, settings).sqrt().clamp_min(floor)
+                size = _rms(wide(p)).clamp_min(least_size) * rate / (_rms(direction) / d).clamp_min(1)
+                settings.store(p, wide(p) * shrink - size * direction)
+
+    def _mean_square(self, p: Tensor, square: Tensor, weight: Tensor, floor: Any, settings: Settings) -> Tensor:
+        """For a matrix, the estimate of rank one."""
+
+        def running(name: str, new: Tensor) -> Tensor:
+            kept = self.slot(p, name)
+            return settings.store(kept, blend(1 - weight, wide(kept), weight, new))
+
+        if p.ndim < 2:
+            return running("variance", square)
+        rows, columns = running("row_var", square.mean(-1, True)), running("col_var", square.mean(-2, True))
+        return rows * columns / rows.mean(-2, True).clamp_min(floor)
+
+
+def _rms(x: Tensor) -> Tensor:
+    return (x * x).mean().sqrt()

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
-from autodiff.functions.creation import full, full_like
+from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.optim.at_once import step_at_once
 from autodiff.optim.optimizer import Optimizer
@@ -18,11 +18,14 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
+from dispatch.layout import Shape
 
 Read = Callable[[dict[str, Any]], Any]
 Current = Callable[[], dict[str, Any]]
 
-_NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value", "rho")
+_NEVER_NEGATIVE = (
+    "lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value", "rho", "momentum_decay"
+)  # fmt: skip
 
 
 class Flags:
@@ -57,6 +60,15 @@ class Settings:
     def holds(self, first: str, second: str, *others: str) -> tuple[bool, ...]:
         """Whether each setting is on, to branch on. A compiled step is captured again when that changes."""
         return execute.assume(Flags(self.current, (first, second, *others)))
+
+    def fixed(self, read: Read) -> Any:
+        """A value that shapes the update. A compiled step is captured again when it changes."""
+        current = self.current
+        return execute.assume(lambda: read(current()))
+
+    def first_rate(self) -> float:
+        """The rate now, for state that starts from it. A step that makes state is not the one that is replayed."""
+        return float(self.current()["lr"])
 
     def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:
         """A function from a parameter to the gradient to descend, weight decay included."""
@@ -98,9 +110,9 @@ class BuiltInOptimizer(Optimizer):
 
     def check_settings(self, group: dict[str, Any]) -> None:
         for name in _NEVER_NEGATIVE:
-            if name in self.defaults:
+            if name in self.defaults and not isinstance(self.defaults[name], tuple | list):
                 self.require(group[name] >= 0, f"{name} must be 0 or more, got {group[name]}")
-        if group["differentiable"]:
+        if group.get("differentiable"):
             raise UnsupportedError(f"{type(self).__name__}: differentiable=True is not supported; see docs/optim.md")
 
     def require(self, holds: Any, problem: str) -> None:
@@ -150,12 +162,17 @@ class BuiltInOptimizer(Optimizer):
         raise NotImplementedError
 
     def slot(self, p: Tensor, name: str, start: float = 0.0) -> Tensor:
-        """A tensor of state shaped like `p`."""
+        """A tensor of state, which is made when it is first needed."""
         state = self.state[p]
         if state.get(name) is None:
             with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
-                state[name] = full_like(p, start)
+                dtype = float32 if name in self._scalars else p.dtype
+                state[name] = full(self.shape_of(p, name), start, dtype=dtype, device=p.device)
         return state[name]
+
+    def shape_of(self, p: Tensor, name: str) -> Shape:
+        """The shape of one of a parameter's tensors of state."""
+        return () if name in self._scalars else p.shape
 
     def count_step(self, params: list[Tensor], settings: Settings) -> list[tuple[Tensor, list[Tensor]]]:
         """Add one to each parameter's `step`. Gives each count with the parameters that share it.
@@ -203,7 +220,7 @@ class BuiltInOptimizer(Optimizer):
 
     def _restored(self, p: Tensor, kept: dict[str, Any]) -> dict[str, Any]:
         for name, value in kept.items():
-            if name != "step" and isinstance(value, Tensor) and value.shape != p.shape:
+            if name != "step" and isinstance(value, Tensor) and value.shape != self.shape_of(p, name):
                 raise ShapeError(
                     f"load_state_dict: {name} has shape {tuple(value.shape)}, but its parameter has {tuple(p.shape)}; "
                     "give the optimizer its parameters in the order that they were saved in"

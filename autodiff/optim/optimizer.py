@@ -66,8 +66,9 @@ class Optimizer:
         if params and all(isinstance(p, tuple) for p in params):
             group["param_names"], params = map(list, zip(*params))
         self._check_new(params)
+        group["params"] = params
         self.check_settings(group)
-        self.param_groups.append({**group, "params": params})
+        self.param_groups.append(group)
         self._placed.update({p: p.layout for p in params})
 
     def check_settings(self, group: dict[str, Any]) -> None:

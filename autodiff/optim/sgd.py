@@ -67,3 +67,39 @@ class SGD(BuiltInOptimizer):
         saved = super()._saved()
         saved["state"] = {i: kept for i, kept in saved["state"].items() if kept.pop("step", 1)}
         return saved
+
+
+class ASGD(BuiltInOptimizer):
+    """Descent at a falling rate. From step `t0` on, the state `ax` is the average of the parameter's values."""
+
+    _scalars = ("step", "eta", "mu")
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, settings_of(locals()))
+
+    def update(self, params: list[Tensor], settings: Settings) -> None:
+        number, store = settings.number, settings.store
+        gradient, first_rate = settings.gradients(*settings.holds("maximize", "weight_decay")), settings.first_rate()
+        lr, lambd = number(lambda s: s["lr"]), number(lambda s: s["lambd"])
+        alpha, t0 = number(lambda s: s["alpha"]), number(lambda s: s["t0"])
+        for count, members in self.count_step(params, settings):
+            next_rate, next_weight = lr / (1 + lambd * lr * count) ** alpha, 1 / (count - t0).clamp_min(1)
+            for p in members:
+                eta, mu, average = self.slot(p, "eta", first_rate), self.slot(p, "mu", 1.0), self.slot(p, "ax")
+                rate = eta.to(count.dtype)
+                moved = store(p, wide(p) * (1 - lambd * rate) - rate * gradient(p))
+                store(average, where(mu == 1, moved, wide(average) + (moved - wide(average)) * mu))
+                store(eta, next_rate)
+                store(mu, next_weight)

@@ -9,7 +9,7 @@ from autodiff.optim.lr_scheduler import LRScheduler
 
 # The parts of a built-in schedule's state that move as it is stepped. The rest are its settings.
 _MOVING = {"last_epoch", "_step_count", "_is_initial", "_last_lr", "T_cur", "T_i", "lr_lambdas", "_schedulers"}
-_MOVING |= {"best", "num_bad_epochs", "cooldown_counter"}
+_MOVING |= {"best", "num_bad_epochs", "cooldown_counter", "_scale_fn_custom"}
 
 
 def is_built_in(scheduler: Any) -> bool:

@@ -25,6 +25,13 @@ SINGLE = [
     ("OneCycleLR", {"max_lr": 1.0, "total_steps": 14}),
     ("OneCycleLR", {"max_lr": [1.0, 2.0], "epochs": 3, "steps_per_epoch": 5, "three_phase": True}),
     ("OneCycleLR", {"max_lr": 1.0, "total_steps": 16, "anneal_strategy": "linear", "cycle_momentum": False}),
+    ("CyclicLR", {"base_lr": 0.1, "max_lr": [1.0, 2.0], "step_size_up": 3}),
+    ("CyclicLR", {"base_lr": [0.1, 0.2], "max_lr": 1.0, "step_size_up": 2, "step_size_down": 3, "mode": "triangular2"}),
+    ("CyclicLR", {"base_lr": 0.1, "max_lr": 1.0, "step_size_up": 2, "mode": "exp_range", "gamma": 0.9}),
+    (
+        "CyclicLR",
+        {"base_lr": 0.1, "max_lr": 1.0, "step_size_up": 2, "scale_fn": lambda x: 1 / x, "cycle_momentum": False},
+    ),
 ]
 each_schedule = pytest.mark.parametrize(("name", "options"), SINGLE, ids=[name for name, _ in SINGLE])
 

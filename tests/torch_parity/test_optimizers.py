@@ -19,9 +19,22 @@ OPTIONS = {
     "RMSprop": [{"momentum": 0.9}, {"centered": True, "alpha": 0.8}, {"centered": True, "momentum": 0.5, "eps": 0.1}],
     "Adagrad": [{"lr_decay": 0.3}, {"initial_accumulator_value": 0.5, "eps": 0.1}],
     "Adadelta": [{"rho": 0.5, "eps": 0.01}],
+    "Adamax": [{"betas": (0.5, 0.6), "eps": 0.1}],
+    "NAdam": [{"momentum_decay": 0.5, "eps": 0.1}, {"weight_decay": 0.2, "decoupled_weight_decay": True}],
+    "RAdam": [
+        {"betas": (0.5, 0.9), "eps": 0.1},
+        {"betas": (0.0, 0.0)},
+        {"betas": (0.9, 0.98), "weight_decay": 0.2, "decoupled_weight_decay": True},
+    ],
+    "ASGD": [{"lambd": 0.5, "alpha": 0.5, "t0": 2}],
+    "Adafactor": [{"lr": 0.9, "beta2_decay": -0.5, "d": 1.1}, {"eps": (0.9, 2.0)}],
 }
 COMMON = [{}, {"weight_decay": 0.1}, {"weight_decay": 0.1, "maximize": True}]
 CASES = [pytest.param(name, o, id=f"{name}-{o}") for name, options in OPTIONS.items() for o in COMMON + options]
+CASES += [
+    pytest.param("Rprop", o, id=f"Rprop-{o}")
+    for o in ({}, {"maximize": True}, {"etas": (0.1, 3), "step_sizes": (0.005, 0.06)})
+]
 SHAPES = [(3, 2), (4,), ()]
 
 
@@ -74,11 +87,18 @@ def test_steps_and_state_match(name, options, dtype, tolerance):
 def test_a_state_dict_resumes_in_the_other_library(name, options, source, target):
     params, optimizer = build(source, name, options)
     train(source, params, optimizer, range(2))
+    if name in ("NAdam", "ASGD") and target is torch:
+        # Loading widens PyTorch's float32 scalars to the parameters' float64, so it must be compared with itself.
+        params, expected = build(torch, name, options)
+        train(torch, params, expected, range(2))
+        expected.load_state_dict(expected.state_dict())
+    else:
+        expected = optimizer
     resumed_params, resumed = build(target, name, {})
     for p, saved in zip(resumed_params, params):
         p.data = target.tensor(saved.detach().numpy())
     resumed.load_state_dict(converted(optimizer.state_dict(), target))
-    train(source, params, optimizer, range(2, 6))
+    train(source if expected is optimizer else torch, params, expected, range(2, 6))
     train(target, resumed_params, resumed, range(2, 6))
     assert_same(resumed_params, params)
 

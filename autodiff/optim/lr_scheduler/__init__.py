@@ -3,7 +3,7 @@
 from autodiff.missing import explain_missing
 from autodiff.optim.lr_scheduler.base import LRScheduler
 from autodiff.optim.lr_scheduler.combined import ChainedScheduler, SequentialLR
-from autodiff.optim.lr_scheduler.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, OneCycleLR
+from autodiff.optim.lr_scheduler.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from autodiff.optim.lr_scheduler.factors import (
     ConstantLR,
     ExponentialLR,
@@ -19,7 +19,7 @@ from autodiff.optim.lr_scheduler.plateau import ReduceLROnPlateau
 _LRScheduler = LRScheduler  # the name that older scripts subclass
 
 __all__ = [
-    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialLR",
     "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "MultiplicativeLR", "OneCycleLR", "PolynomialLR",
     "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip

@@ -1,13 +1,14 @@
-"""Schedules that follow a cosine."""
+"""Schedules that rise and fall."""
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.optim.lr_scheduler.base import LRScheduler
+from autodiff.optim.lr_scheduler.base import LRScheduler, plain
 from autodiff.optim.optimizer import Optimizer
 
 
@@ -74,7 +75,92 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.step(epoch)
 
 
-class OneCycleLR(LRScheduler):
+class _WithMomentum(LRScheduler):
+    """A schedule that may also set each group's `momentum`, or the first of its `betas`."""
+
+    def _find_momentum(self, cycle_momentum: bool) -> None:
+        defaults = self.optimizer.defaults
+        self.cycle_momentum, self.use_beta1 = cycle_momentum, "betas" in defaults
+        has_momentum = self.use_beta1 or "momentum" in defaults
+        self._require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+
+    def _set_momenta(self, momenta: list[float]) -> None:
+        for group, momentum in zip(self.optimizer.param_groups, momenta):
+            group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
+
+
+class CyclicLR(_WithMomentum):
+    """Moves the rate from `base_lr` to `max_lr` and back along straight lines, while momentum does the reverse.
+
+    The peaks stay level, halve with each cycle, or fall by `gamma` with each step, as `mode` says. `scale_fn` replaces
+    that with a function of the cycle or of the step. Step it after every batch.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | Sequence[float],
+        max_lr: float | Sequence[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8,
+        max_momentum: float | Sequence[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        self._find_momentum(cycle_momentum)
+        down, modes = step_size_up if step_size_down is None else step_size_down, "triangular triangular2 exp_range"
+        self._require(step_size_up > 0 and down >= 0, "step_size_up must be positive, and step_size_down 0 or more")
+        self._require(scale_fn or mode in modes.split(), f"mode is one of {modes.split()}, not {mode!r}")
+        self._require(
+            scale_mode in ("cycle", "iterations"), f"scale_mode is 'cycle' or 'iterations', not {scale_mode!r}"
+        )
+        self.total_size, self.step_ratio = float(step_size_up + down), step_size_up / (step_size_up + down)
+        self.mode, self.gamma, self._scale_fn_custom = mode, gamma, scale_fn
+        self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
+        bases, self.max_lrs = self._per_group("base_lr", base_lr), self._per_group("max_lr", max_lr)
+        self.base_momentums = self._per_group("base_momentum", base_momentum)
+        self.max_momentums = self._per_group("max_momentum", max_momentum)
+        if last_epoch == -1:
+            for group, base, high, low in zip(optimizer.param_groups, bases, self.max_momentums, self.base_momentums):
+                group.update({"max_momentum": high, "base_momentum": low} if cycle_momentum else {}, lr=base)
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases
+
+    def scale_fn(self, x: float) -> float:
+        """The height of the peak in a cycle, or at a step, as a share of the first."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        return self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0
+
+    def get_lr(self) -> list[float]:
+        finished, part = divmod(self.last_epoch / self.total_size, 1)
+        height = part / self.step_ratio if part <= self.step_ratio else (1 - part) / (1 - self.step_ratio)
+        height *= self.scale_fn(int(finished) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        if self.cycle_momentum:
+            self._set_momenta([_linear(*ends, height) for ends in zip(self.max_momentums, self.base_momentums)])
+        return [_linear(*ends, height) for ends in zip(self.base_lrs, self.max_lrs)]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Of `scale_fn` it holds only the attributes, if that is a callable object."""
+        function = self._scale_fn_custom
+        kept = None if inspect.isroutine(function) else plain(getattr(function, "__dict__", None))
+        return {**super().state_dict(), "_scale_fn_custom": kept}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        kept = state_dict.get("_scale_fn_custom")
+        self._require(not kept or self._scale_fn_custom, "the saved schedule had a scale_fn; give this one the same")
+        super().load_state_dict({name: value for name, value in state_dict.items() if name != "_scale_fn_custom"})
+        if kept:
+            vars(self._scale_fn_custom).update(kept)
+
+
+class OneCycleLR(_WithMomentum):
     """Raises the rate to `max_lr` and lowers it far below its start, while momentum does the reverse.
 
     Step it after every batch.
@@ -105,11 +191,9 @@ class OneCycleLR(LRScheduler):
         self._require(
             anneal_strategy in ("cos", "linear"), f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}"
         )
-        self.total_steps, self.cycle_momentum, self._anneal_func_type = total_steps, cycle_momentum, anneal_strategy
+        self.total_steps, self._anneal_func_type = total_steps, anneal_strategy
         self._schedule_phases = _phases(total_steps, pct_start * total_steps, three_phase)
-        self.use_beta1 = "betas" in optimizer.defaults
-        has_momentum = self.use_beta1 or "momentum" in optimizer.defaults
-        self._require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+        self._find_momentum(cycle_momentum)
         peaks = self._per_group("max_lr", max_lr)
         momenta = zip(self._per_group("max_momentum", max_momentum), self._per_group("base_momentum", base_momentum))
         if last_epoch == -1:
@@ -122,8 +206,7 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         self._require(self.last_epoch <= self.total_steps, f"stepped more often than total_steps, {self.total_steps}")
         if self.cycle_momentum:
-            for group, momentum in zip(self.optimizer.param_groups, self._now("momentum")):
-                group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
+            self._set_momenta(self._now("momentum"))
         return self._now("lr")
 
     def _now(self, setting: str) -> list[float]:

@@ -16,6 +16,12 @@ RECIPES = {
     "RMSprop": {"lr": 0.02, "momentum": 0.5, "centered": True},
     "Adagrad": {"lr": 0.5, "lr_decay": 0.01},
     "Adadelta": {"eps": 1e-2},
+    "Adamax": {"lr": 0.2},
+    "NAdam": {"lr": 0.1},
+    "RAdam": {"lr": 0.3, "betas": (0.5, 0.99)},
+    "ASGD": {"lr": 0.1, "t0": 2},
+    "Rprop": {"lr": 0.1},
+    "Adafactor": {"lr": 0.1},
 }
 each_optimizer = pytest.mark.parametrize("name", RECIPES)
 
@@ -136,9 +142,7 @@ def moved_midway(name, target):
     descend(params, optimizer, 2)
     model.to(target)
     kept = [(key, value) for p in params for key, value in optimizer.state[p].items()]
-    assert {(value.device, value.dtype) for key, value in kept if key != "step"} == {
-        (params[0].device, params[0].dtype)
-    }
+    assert {(value.device, value.dtype) for key, value in kept if value.ndim} == {(params[0].device, params[0].dtype)}
     descend(params, optimizer, 2)
     return values(params)
 
@@ -193,6 +197,22 @@ def test_groups_names_and_zeroing():
         (lambda p: optim.Adam([p], betas=(0.9, 1)), "betas must be"),
         (lambda p: optim.Adam([p], differentiable=True), "differentiable"),
         (lambda p: optim.Adadelta([p], rho=2), "rho must be"),
+        (lambda p: optim.NAdam([p], momentum_decay=-1), "momentum_decay must be"),
+        (lambda p: optim.RAdam([p], betas=(0.9,)), "betas must be"),
+        (lambda p: optim.Rprop([p], etas=(1.2, 0.5)), "etas must be"),
+        (lambda p: optim.Rprop([p], step_sizes=(2, 1)), "step_sizes must be"),
+        (lambda p: optim.Adafactor([p], eps=1e-8), "eps must be two"),
+        (lambda p: optim.Adafactor([p], d=0.5), "d must be"),
+        (lambda p: optim.Adafactor([p], beta2_decay=0.8), "beta2_decay must be"),
+        (lambda p: optim.Muon([p]), "not a matrix"),
+        (lambda p: optim.Muon([p], adjust_lr_fn="rms"), "match_rms_adamw"),
+        (lambda p: optim.Muon([p], ns_steps=2.5), "ns_steps must be"),
+        (lambda p: optim.lr_scheduler.CyclicLR(optim.SGD([p]), 0.1, 1, mode="sine"), "triangular2"),
+        (lambda p: optim.lr_scheduler.CyclicLR(optim.Rprop([p]), 0.1, 1), "no momentum"),
+        (lambda p: optim.swa_utils.SWALR(optim.SGD([p]), 0.1, anneal_epochs=-1), "anneal_epochs"),
+        (lambda p: optim.swa_utils.get_ema_multi_avg_fn(2), "decay must be"),
+        (lambda p: optim.swa_utils.AveragedModel(ad.nn.ReLU(), avg_fn=max, multi_avg_fn=max), "not both"),
+        (lambda p: optim.swa_utils.AveragedModel(ad.nn.Linear(2, 2)).update_parameters(ad.nn.Linear(2, 1)), "shapes"),
         (lambda p: optim.LBFGS([p], line_search_fn="armijo"), "strong_wolfe"),
         (lambda p: optim.LBFGS([{"params": [p]}, {"params": []}]), "one group"),
         (lambda p: optim.LBFGS([p]).step(), "needs a closure"),

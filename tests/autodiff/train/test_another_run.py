@@ -166,6 +166,7 @@ SCHEDULES = {
     "ConstantLR": lambda o: [o],
     "CosineAnnealingLR": lambda o: [o, 3],
     "CosineAnnealingWarmRestarts": lambda o: [o, 1, 2],
+    "CyclicLR": lambda o: [o, o.param_groups[0]["lr"], 4 * o.param_groups[0]["lr"], 2],
     "ExponentialLR": lambda o: [o, 0.5],
     "LambdaLR": lambda o: [o, lambda n: 0.5**n],
     "LinearLR": lambda o: [o],
