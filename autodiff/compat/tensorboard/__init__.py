@@ -4,7 +4,7 @@ import importlib.util
 
 # As in PyTorch it is the import that fails, since programs catch that to go on without logging.
 if importlib.util.find_spec("tensorboard") is None:
-    raise ModuleNotFoundError(
+    raise ImportError(
         "SummaryWriter needs the tensorboard package; pip install 'autodiff-dispatch[tensorboard]'", name="tensorboard"
     )
 

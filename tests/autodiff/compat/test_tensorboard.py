@@ -123,4 +123,4 @@ def test_mistakes_are_named_and_log_nothing(tmp_path):
 def test_without_the_package_the_import_names_the_extra():
     code = "import sys; sys.modules['tensorboard'] = None; import autodiff.compat.tensorboard"
     error = finish(start(code), status=1)[1].splitlines()[-1]
-    assert error.startswith("ModuleNotFoundError") and "autodiff-dispatch[tensorboard]" in error
+    assert error.startswith("ImportError") and "autodiff-dispatch[tensorboard]" in error
