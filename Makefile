@@ -74,6 +74,7 @@ $(VENV)/.newest: $(VENV)/.base Makefile
 $(VENV)/.apart: $(VENV)/.dev Makefile
 	rm -rf $(VENV)/apart
 	$(PIP) --target $(VENV)/apart/zig ziglang
+	$(PIP) --target $(VENV)/apart/wasmtime wasmtime
 	$(PIP) --target $(VENV)/apart/numpy "numpy==$(shell sed -n 's/^ *numpy>=//p' setup.cfg)"
 	$(PIP) --target $(VENV)/apart/nvrtc12 nvidia-cuda-nvrtc-cu12
 	$(if $(INTEL),$(PIP) --prefix $(VENV)/apart/intel --ignore-installed $(INTEL))

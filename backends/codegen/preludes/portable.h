@@ -31,6 +31,12 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 
 #ifdef __GNUC__
 // The kernels come from templates, which declare what some sizes and dtypes do not need.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wtautological-constant-out-of-range-compare"
+#pragma clang diagnostic ignored "-Wbitwise-conditional-parentheses"  // `a & b ? c : d` is meant: `&&` would branch
+#endif
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
 #pragma GCC diagnostic ignored "-Wunused-function"
 #pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -39,10 +45,6 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 #define KERNEL static __attribute__((noinline))  // or their stack frames would add up
 #else
 #define KERNEL static
-#endif
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wunknown-warning-option"
-#pragma clang diagnostic ignored "-Wbitwise-conditional-parentheses"  // `a & b ? c : d` is meant: `&&` would branch
 #endif
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
 #define FUNCTION static inline __attribute__((always_inline))
