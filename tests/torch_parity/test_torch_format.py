@@ -36,7 +36,7 @@ def test_views_parameters_and_plain_values(zipped):
     parameter.decays = False
     state = OrderedDict(a=ad.zeros(0, 3), b=ad.tensor(1.0, requires_grad=True))
     state._metadata = {"": {"version": 2}}
-    plain = [None, 2**70, "naïve", b"\xff", {1}, Counter("aab"), 1j]
+    plain = [None, 2**70, "naïve", base.device.type, b"\xff", {1}, Counter("aab"), 1j]
     value = [base, base.T[1:], parameter, parameter, ad.nn.Buffer(ad.ones(1), persistent=False), state, plain]
     whole, part, first, second, buffer, state, their_plain = opened(value, zipped)
     whole += 1
@@ -44,8 +44,8 @@ def test_views_parameters_and_plain_values(zipped):
     assert type(first) is torch.nn.Parameter and first is second and first.requires_grad and not first.decays
     assert isinstance(buffer, torch.nn.Buffer) and not buffer.persistent
     assert state._metadata == {"": {"version": 2}} and state["a"].shape == (0, 3) and state["b"].requires_grad
-    size, *devices = opened([ad.Size([2]), *map(ad.device, ["cpu", "cuda:1", "opencl:1"])], zipped)
-    assert type(size) is torch.Size and list(map(str, devices)) == ["cpu", "cuda:1", "opencl:1"]
+    size, *devices = opened([ad.Size([2]), *map(ad.device, ["cpu", "cuda:1", "opencl:1", "meta"])], zipped)
+    assert type(size) is torch.Size and list(map(str, devices)) == ["cpu", "cuda:1", "opencl:1", "meta"]
 
 
 def test_numpy_values_need_what_they_need_in_pytorchs_own_files():

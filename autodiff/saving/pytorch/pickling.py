@@ -20,7 +20,7 @@ from autodiff.saving.pytorch import allowed, layers
 from autodiff.saving.pytorch.records import STORAGE, full_name, storage_key
 from autodiff.saving.pytorch.tensors import TensorWithAttributes
 from autodiff.tensor_class import Tensor
-from dispatch.devices import CPU, Device, Kind
+from dispatch.devices import CPU, META, Device, Kind
 from dispatch.dtypes import DType
 from dispatch.errors import DTypeError
 from dispatch.layout import Size, layout_of
@@ -74,7 +74,7 @@ class _Pickler(_PythonPickler):
         if type(value) is not _Stored:
             return None
         whole = value.whole
-        location = str(whole.device) if whole.is_cuda else "cpu"
+        location = str(whole.device) if whole.device.type == Kind.CUDA else "cpu"
         reference = STORAGE, _name(allowed.STORAGE_NAMES[whole.dtype]), value.key, location, whole.numel()
         return reference if self._zipped else (*reference, None)
 
@@ -96,8 +96,11 @@ class _Pickler(_PythonPickler):
         return NotImplemented
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
-        is_bare = type(value) is Hook and not value.with_module  # see `layers.reduced`
-        super().save(value.function if is_bare else value, save_persistent_id)
+        if type(value) is Hook and not value.with_module:  # see `layers.reduced`
+            value = value.function
+        elif isinstance(value, str) and type(value).__module__.startswith(("autodiff.", "dispatch.")):
+            value = str.__str__(value)  # a device's type or `torch.__version__`, whose classes PyTorch lacks
+        super().save(value, save_persistent_id)
 
     def memoize(self, value: Any) -> None:
         if id(value) not in self.memo:  # Python 3.11 asserts this, and breaks it for an array of one byte or none
@@ -147,9 +150,9 @@ def _no_hooks() -> OrderedDict[Any, Any]:
 
 
 def _device(device: Device) -> tuple[Any, ...]:
-    if device.type not in (Kind.CPU, Kind.CUDA, Kind.OPENCL):
+    if device.type not in (Kind.CPU, Kind.CUDA, Kind.OPENCL, Kind.META):
         raise DTypeError(f"save: PyTorch has no name for {device!r}; save str(device) in its place")
-    return _name("torch.device"), ("cpu",) if device is CPU else (str(device.type), device.index)
+    return _name("torch.device"), (str(device),) if device in (CPU, META) else (str(device.type), device.index)
 
 
 def _is_plain(value: Any) -> bool:
