@@ -195,7 +195,7 @@ def _slice(g: Tensor, a_layout: Layout, dim: int, start: int, count: int, step: 
     return Patch(dim, start, pad_dim(g, dim, 0, 0, between=step - 1))
 
 
-def _unfold(g: Tensor, a_layout: Layout, dim: int, size: int, step: int) -> Tensor:
+def overlap_add(g: Tensor, a_layout: Layout, dim: int, size: int, step: int) -> Tensor:
     """Windows are cut into stretches of `step`. Those at one depth do not overlap, so they lie end to end."""
     length, g = a_layout.shape[dim], g.movedim(-1, dim + 1)
     total = None
@@ -216,5 +216,5 @@ gradient(P.reshape, a=lambda g, a_layout: g.reshape(a_layout.shape))
 gradient(P.permute, a=lambda g, order: g.permute(_inverse(order)))
 gradient(P.expand, a=_unchanged)
 gradient(P.slice, a=_slice)
-gradient(P.unfold, a=_unfold)
+gradient(P.unfold, a=overlap_add)
 gradient(P.diagonal, a=_diagonal)

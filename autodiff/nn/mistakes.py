@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module
 
 _NOTE = "in the layer "
-_ONLY_TENSORS = ("Tensor", "Tensor | None", "Tensor | PackedSequence")
+_ONLY_TENSORS = ("Tensor", "Tensor | None", "Tensor | float", "Tensor | PackedSequence")
 
 
 def takes_tensors(function: Function) -> Function:

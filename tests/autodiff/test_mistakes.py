@@ -1,6 +1,7 @@
 """A new user's mistakes give errors that name the cause and the remedy."""
 
 import dataclasses
+import functools
 import inspect
 
 import numpy as np
@@ -128,6 +129,9 @@ def test_a_loss_asks_for_tensors(name, convert):
     given = dict.fromkeys(required, X)
     if name in ("cross_entropy", "nll_loss", "multi_margin_loss", "cosine_embedding_loss"):
         given["target"] = Y
+    if name == "ctc_loss":
+        given = {"log_probs": X, "targets": Y[1:3]}
+        loss = functools.partial(loss, input_lengths=[5], target_lengths=[2])
     for key, tensor in given.items():
         try:
             result = loss(*{**given, key: convert(tensor)}.values())

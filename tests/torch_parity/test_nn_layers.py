@@ -1,109 +1,33 @@
 """Each layer and loss against PyTorch's: outputs, gradients, buffers and state-dict keys, in float64."""
 
 import inspect
-import itertools
 
 import numpy as np
 import pytest
 import torch
 
 import autodiff as ad
+from tests.torch_parity import test_nn_special_layers as special
+from tests.torch_parity.nn_comparison import (
+    Cases,
+    Fixed,
+    assert_same,
+    chance,
+    compare_functions,
+    compare_modules,
+    forbidden,
+    grid,
+    labels,
+    normal,
+    observe,
+    signs,
+)
 
-RNG = np.random.default_rng(0)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def normal(*shape):
-    return RNG.standard_normal(shape)
-
-
-def chance(*shape):
-    return RNG.uniform(0.05, 0.95, shape)
-
-
-def labels(count, *shape):
-    return np.asarray(RNG.integers(0, count, shape))
-
-
-def signs(*shape):
-    return Fixed(RNG.choice([-1.0, 1.0], shape))
-
-
-def forbidden(*shape):
-    """A mask that leaves each query its first key."""
-    return (RNG.random(shape) < 0.4) & (np.arange(shape[-1]) > 0)
-
-
-class Fixed:
-    """An array that takes no gradient."""
-
-    def __init__(self, array):
-        self.array = array
-
-
-def convert(T, value, leaves=None):
-    if isinstance(value, Fixed):
-        return T.tensor(value.array)
-    if isinstance(value, np.ndarray):
-        if leaves is None or value.dtype.kind != "f":
-            return T.tensor(value)
-        return leaves.setdefault(id(value), T.tensor(value, requires_grad=True))
-    if isinstance(value, dict):
-        return {name: convert(T, item, leaves) for name, item in value.items()}
-    return tuple(convert(T, item, leaves) for item in value) if isinstance(value, tuple) else value
-
-
-def flat(value):
-    return [x for item in value for x in flat(item)] if isinstance(value, tuple | list) else [value]
-
-
-def observe(T, function, inputs, keywords, parameters=()):
-    """The outputs, and the gradients of a fixed mixture of them."""
-    leaves = {}
-    outputs = flat(function(*convert(T, inputs, leaves), **convert(T, keywords, leaves)))
-    tracked = [x for x in outputs if x is not None and x.requires_grad]
-    total = sum((x * T.tensor(np.cos(np.arange(x.numel())).reshape(x.shape))).sum() for x in tracked)
-    wanted = [*leaves.values(), *parameters]
-    return outputs + list(T.autograd.grad(total, wanted, materialize_grads=True) if tracked else [])
-
-
-def assert_same(ours, theirs):
-    for got, want in zip(ours, theirs, strict=True):
-        assert (got is None) == (want is None)
-        if want is not None:
-            np.testing.assert_allclose(got.detach().numpy(), want.detach().numpy(), 1e-8, 1e-9, strict=True)
-
-
-def compare_modules(build, inputs, keywords=None, modes=(True,)):
-    ours, theirs = build(ad).double(), build(torch).double()
-    assert list(ours.state_dict()) == list(theirs.state_dict())
-    assert [name for name, _ in ours.named_modules()] == [name for name, _ in theirs.named_modules()]
-    with torch.no_grad():
-        for parameter in theirs.parameters():
-            parameter.add_(torch.tensor(normal(*parameter.shape)) * 0.3)
-    ours.load_state_dict({name: ad.tensor(x.numpy()) for name, x in theirs.state_dict().items()})
-    for mode in modes:
-        pairs = ((ad, ours), (torch, theirs))
-        assert_same(*(observe(T, m.train(mode), inputs, keywords or {}, m.parameters()) for T, m in pairs))
-        assert_same(ours.state_dict().values(), theirs.state_dict().values())
-
-
-def compare_functions(function, *inputs):
-    assert_same(*(observe(T, lambda *x, T=T: function(T.nn, *x), inputs, {}) for T in (ad, torch)))
-
-
-def grid(**options):
-    return [dict(zip(options, values)) for values in itertools.product(*options.values())]
-
-
-CASES = []
-
-
-def case(name, args, inputs, options=({},), **call):
-    inputs = inputs if isinstance(inputs, tuple) else (inputs,)
-    for chosen in options:
-        CASES.append(pytest.param(name, args, chosen, inputs, call, id=f"{name}-{len(CASES)}"))
-
+CASES = Cases()
+case, loss = CASES.add, CASES.add_loss
 
 KINKS = np.concatenate([normal(12) * 3, [0, 1, -1, 0.5, -0.5, 3, -3, 6, 30, -30, 800, -800]]).reshape(2, 4, 3)
 for name in ("ReLU", "ReLU6", "SELU", "SiLU", "Mish", "Hardswish", "Sigmoid", "Tanh", "LogSigmoid"):
@@ -225,10 +149,6 @@ case(
 )  # fmt: skip
 
 
-def loss(name, inputs, **options):
-    case(name, (), inputs, grid(reduction=["mean", "sum", "none"], **options))
-
-
 A, B, C, WEIGHTS = normal(6, 4), normal(6, 4), normal(6, 4), [None, chance(4)]
 B[0] = A[0]
 loss("MSELoss", (A, B))
@@ -259,10 +179,7 @@ loss("CosineEmbeddingLoss", (A, C, signs(6)), margin=[0.0, -0.3])
 loss("TripletMarginLoss", (A, normal(6, 4), C), margin=[1.0, 0.3], p=[1, 2], swap=[False, True])
 
 
-@pytest.mark.parametrize("name, args, options, inputs, call", CASES)
-def test_layer(name, args, options, inputs, call):
-    modes = (True, True, False) if "Norm" in name else (True,)
-    compare_modules(lambda T: getattr(T.nn, name)(*args, **convert(T, options)), inputs, call, modes)
+test_layer = CASES.as_test()
 
 
 def test_hardsigmoid():
@@ -286,7 +203,8 @@ def test_a_fused_batch_norm(name, bias, affine):
 
 
 def test_every_layer_has_a_case():
-    tested = {param.values[0] for param in CASES} | {"Hardsigmoid", "TransformerEncoder", "TransformerDecoder"}
+    tested = {param.values[0] for param in CASES + special.CASES}
+    tested |= {"Hardsigmoid", "TransformerEncoder", "TransformerDecoder"}
     elsewhere = ("Dropout", "Module", "Parameter", "Sequential", "Base", "Lazy")
     assert {name for name in ad.nn.modules.__all__ if not any(word in name for word in elsewhere)} == tested
 

@@ -53,6 +53,20 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _activate(_leaky_relu, input, inplace, negative_slope)
 
 
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Leaky ReLU. In training each element draws its slope from `lower` to `upper`, and otherwise takes their mean."""
+    if lower > upper:
+        raise ArgumentError(f"rrelu: lower {lower} is above upper {upper}")
+    slope = (
+        zeros_like(input, dtype=widened(input, "rrelu").dtype).uniform_(lower, upper)
+        if training
+        else (lower + upper) / 2
+    )
+    return _activate(_leaky_relu, input, inplace, slope)
+
+
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Leaky ReLU with one learned slope, or one for each channel."""
     channels = input.shape[1] if input.ndim > 1 else 1
@@ -277,3 +291,16 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: i
         one_hot = (soft.movedim(dim, -1).argmax(-1, True) == classes).movedim(-1, dim)
         soft = one_hot + (soft - soft.detach())
     return narrowed(soft, logits)
+
+
+def _in_place_form(function: Any) -> Callable[..., Tensor]:
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return function(input, *args, **kwargs, inplace=True)
+
+    update.__name__ = update.__qualname__ = f"{function.__name__}_"
+    update.__doc__ = f"`{function.__name__}`, in place."
+    return update
+
+
+celu_, elu_, hardtanh_, leaky_relu_ = map(_in_place_form, (celu, elu, hardtanh, leaky_relu))
+rrelu_, selu_, threshold_ = map(_in_place_form, (rrelu, selu, threshold))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
 from autodiff.functions.creation import arange
@@ -9,12 +11,13 @@ from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape, widened
 from autodiff.nn.functional.loss import Legacy, reduced, reduction_of
+from autodiff.nn.functional.vectors import linear
 from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, DTypeError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 
 
 def _class_dim(name: str, input: Tensor, weight: Tensor | None) -> int:
@@ -226,3 +229,50 @@ def multilabel_soft_margin_loss(
     x = widened(input, "multilabel_soft_margin_loss")
     losses = binary_cross_entropy_with_logits(x, target.to(x.dtype), weight, reduction="none").mean(-1)
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
+
+
+@takes_tensors
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, size_average: Legacy = None, reduce: Legacy = None, reduction: str = "mean"
+) -> Tensor:
+    """How far each label's score is from beating each other class's by 1. A sample's labels end at its first -1."""
+    name = "multilabel_margin_loss"
+    if input.ndim > 2 or input.shape[-1:] == (0,) or input.shape != target.shape:
+        raise ShapeError(
+            f"{name} takes scores and labels, both (batch, classes), not {input.layout} and {target.layout}"
+        )
+    x, labels = (x if x.ndim else x.unsqueeze(0) for x in (widened(input, name), target))
+    listed = (labels == -1).cumsum(-1) == 0
+    labels = where(listed, labels, 0)
+    shortfall = (1 - x.gather(-1, labels).unsqueeze(-1) + x.unsqueeze(-2)).relu()
+    is_other = labels.new_zeros(labels.shape).scatter_add(-1, labels, listed.to(labels.dtype)) == 0
+    losses = where(listed.unsqueeze(-1) & is_other.unsqueeze(-2), shortfall, 0).sum((-2, -1)) / x.shape[-1]
+    return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
+
+
+@takes_tensors
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of a linear layer's output, for a `linear_weight` (classes, ..., features)."""
+    name, outputs = "linear_cross_entropy", linear_weight.shape[:-1]
+    if options is not None:
+        raise UnsupportedError(f"{name} does not work in chunks; leave options None")
+    if input.ndim not in (1, 2) or not outputs or (input.ndim == 1 and len(outputs) > 1):
+        raise ShapeError(
+            f"{name} takes (batch, features) and a weight (classes, ..., features), not {input.layout} and "
+            f"{linear_weight.layout}"
+        )
+    require_shape(name, "linear_bias", linear_bias, outputs)
+    logits = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits.unflatten(-1, outputs), target, weight, None, ignored, None, reduction, label_smoothing)

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.arguments import require
 from autodiff.functions.pointwise import minimum, where
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_shape, widened
@@ -17,9 +20,11 @@ from autodiff.nn.mistakes import takes_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import DType, promote
-from dispatch.errors import ArgumentError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
+from dispatch.wording import is_from_torch, type_name
 
 Legacy = bool | None
+Distance = Callable[[Tensor, Tensor], Tensor]
 
 
 def reduction_of(size_average: Legacy, reduce: Legacy, reduction: str) -> str:
@@ -147,6 +152,35 @@ def poisson_nll_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction), input.dtype)
 
 
+@takes_tensors
+@composite()
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """The negative log likelihood of `target` under normal distributions. `full` adds its constant term.
+
+    `var` may be one number, lack the last dimension, or have a size of 1 in one. It counts as at least `eps`.
+    """
+    name = "gaussian_nll_loss"
+    x = widened(input, name)
+    variance = _variance_for(x, var) if isinstance(var, Tensor) else x.new_full((), var)
+    require(~(variance < 0), f"{name}: var cannot be negative; predict it through softplus or exp")
+    variance = where(variance < eps, variance - variance.detach() + eps, variance)  # which keeps its gradient
+    losses = 0.5 * (variance.log() + (x - target) ** 2 / variance)
+    dtype = promote(promote(input.dtype, target.dtype), var.dtype if isinstance(var, Tensor) else input.dtype)
+    return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction, dtype)
+
+
+def _variance_for(x: Tensor, var: Tensor) -> Tensor:
+    shaped = var.unsqueeze(-1) if x.ndim and var.shape == x.shape[:-1] else var
+    if shaped.ndim != x.ndim or [m for m, n in zip(shaped.shape, x.shape) if m != n] not in ([], [1]):
+        raise ShapeError(
+            f"gaussian_nll_loss: var must have the shape of the {x.layout}, lack its last dimension, or differ by a "
+            f"size of 1 in one; got a {var.layout}"
+        )
+    return shaped.to(var.dtype.computed)
+
+
 def hinge(x: Tensor) -> Tensor:
     """`max(x, 0)`. Unlike `relu` it has a slope of 1 at zero, as PyTorch's margin losses do."""
     return where(x < 0, 0, x)
@@ -229,15 +263,39 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far `anchor` is from being nearer to `positive` than to `negative` by `margin`."""
-    if margin <= 0:
-        raise ArgumentError(f"triplet_margin_loss: margin must be positive, not {margin}")
-    if not anchor.ndim == positive.ndim == negative.ndim:
-        raise ShapeError(
-            f"triplet_margin_loss: {anchor.layout}, {positive.layout} and {negative.layout} need one shape"
-        )
     a, near, far = (widened(x, "triplet_margin_loss") for x in (anchor, positive, negative))
-    apart = pairwise_distance(a, far, p, eps)
-    if swap:
-        apart = minimum(apart, pairwise_distance(near, far, p, eps))
-    losses = hinge(margin + pairwise_distance(a, near, p, eps) - apart)
+    losses = _triplet("triplet_margin_loss", a, near, far, partial(pairwise_distance, p=p, eps=eps), margin, swap)
     return reduced(losses, reduction_of(size_average, reduce, reduction), anchor.dtype)
+
+
+@takes_tensors
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Distance | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss` with any distance, by default the Euclidean one."""
+    if distance_function is None:
+        return triplet_margin_loss(anchor, positive, negative, margin, swap=swap, reduction=reduction)
+    name = "triplet_margin_with_distance_loss"
+    if not callable(distance_function) or is_from_torch(distance_function):
+        given = type_name(distance_function)
+        raise DTypeError(f"{name}: distance_function must be a function of two autodiff tensors, not a {given}")
+    losses = _triplet(name, anchor, positive, negative, distance_function, margin, swap)
+    return reduced(widened(losses, name), reduction, losses.dtype)
+
+
+def _triplet(
+    name: str, anchor: Tensor, near: Tensor, far: Tensor, distance: Distance, margin: float, swap: bool
+) -> Tensor:
+    if margin <= 0:
+        raise ArgumentError(f"{name}: margin must be positive, not {margin}")
+    if not anchor.ndim == near.ndim == far.ndim:
+        raise ShapeError(f"{name}: {anchor.layout}, {near.layout} and {far.layout} need one shape")
+    apart = minimum(distance(anchor, far), distance(near, far)) if swap else distance(anchor, far)
+    return hinge(margin + distance(anchor, near) - apart)

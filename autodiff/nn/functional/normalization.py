@@ -11,6 +11,7 @@ from autodiff.autograd.formulas import formula
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import tensor
+from autodiff.functions.shapes import pad_dim
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import float_facts
@@ -219,6 +220,18 @@ def group_norm(
         raise ShapeError(f"group_norm: {num_groups} groups do not divide the channels of a {input.layout}")
     groups = widened(input, "group_norm").reshape(input.shape[0], num_groups, math.prod(input.shape[1:]) // num_groups)
     return _affine(_standardized(groups, (2,), eps)[0].reshape(input.shape), weight, bias, input)
+
+
+@composite()
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square over `size` neighbouring channels."""
+    if input.ndim < 3 or size < 1:
+        raise ShapeError(
+            f"local_response_norm takes (batch, channels, ...) and a positive size, not a {input.layout} and {size}"
+        )
+    x = widened(input, "local_response_norm")
+    squares = pad_dim(x * x, 1, size // 2, (size - 1) // 2).unfold(1, size, 1).sum(-1)
+    return narrowed(x / (squares * (alpha / size) + k) ** beta, input)
 
 
 def _trailing_dims(name: str, input: Tensor, normalized_shape: Sizes, *affine: Tensor | None) -> Shape:

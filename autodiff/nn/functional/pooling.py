@@ -11,14 +11,16 @@ import numpy as np
 from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import apply
+from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import arange, full, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dims
-from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_images, widened
+from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_images, require_shape, widened
+from autodiff.nn.functional.conv import transposed_sizes
 from autodiff.nn.functional.windows import windows
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
-from dispatch.dtypes import Scalar
+from dispatch.dtypes import Scalar, int64
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Layout, Shape
 
@@ -167,6 +169,110 @@ def _counted(x: Tensor, sliding: _Sliding, with_padding: bool) -> Tensor | int:
     return ones.sum(_last(ones, rank))
 
 
+def _lp_pool(rank: int) -> Callable[..., Tensor]:
+    def lp_pool(
+        input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> Tensor:
+        """`sum(x ** p) ** (1 / p)` of each window. One that overhangs is scaled up to the full size."""
+        if norm_type == 0:
+            raise ArgumentError(f"{lp_pool.__name__}: norm_type cannot be 0")
+        sliding = _sliding(lp_pool.__name__, rank, input, kernel_size, stride, 0, 1, ceil_mode)
+        x = widened(input, lp_pool.__name__)
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            return narrowed(sign * _max(sign * x.abs(), rank, sliding.view, sliding.is_padded, False), input)
+        view = sliding.view(x**norm_type)
+        total = view.sum(_last(view, rank)) * (math.prod(sliding.kernel) / _counted(x, sliding, True))
+        is_zero = total == 0  # where the root has no finite slope
+        root = where(is_zero, 1, total) ** (1 / norm_type)
+        return narrowed(where(is_zero, 0 if norm_type > 0 else math.inf, root), input)
+
+    return _named(lp_pool, rank)
+
+
+@composite(values=lambda g, places: g.gather(-1, places))
+def _put_back(values: Tensor, places: Tensor, size: int) -> Tensor:
+    """As in PyTorch, each of the values that share a place gets its gradient."""
+    return values.new_zeros(*values.shape[:-1], size).scatter(-1, places, values)
+
+
+def _max_unpool(rank: int) -> Callable[..., Tensor]:
+    def max_unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Zeros, with each element at the place that a max pool's `indices` give."""
+        name = max_unpool.__name__
+        require_images(name, input, rank)
+        require_shape(name, "indices", indices, input.shape)
+        kernel = per_dim(kernel_size, rank, "kernel_size")
+        steps = kernel if stride in (None, (), []) else per_dim(stride, rank, "stride")
+        least = transposed_sizes(input.shape[-rank:], kernel, steps, per_dim(padding, rank, "padding", 0), (1,) * rank)
+        image = least if output_size is None else as_ints((output_size,))
+        image = image[-rank:] if len(image) in (rank + 2, input.ndim) else image
+        if len(image) != rank or any(n < 1 or abs(n - usual) >= step for n, usual, step in zip(image, least, steps)):
+            raise ShapeError(
+                f"{name}: a {input.layout} unpools to {list(least)}, or less than a stride from it, not {list(image)}"
+            )
+        return _put_back(input.flatten(-rank), indices.flatten(-rank), math.prod(image)).unflatten(-1, image)
+
+    return _named(max_unpool, rank)
+
+
+def _fractional_max_pool(rank: int) -> Callable[..., Any]:
+    def fractional_max_pool(
+        input: Tensor,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> Any:
+        """Max pooling at random, nearly even steps (Graham, 2014), to `output_size` or by `output_ratio`."""
+        name = fractional_max_pool.__name__
+        require_images(name, input, rank)
+        lead, image, kernel = input.shape[:-rank], input.shape[-rank:], per_dim(kernel_size, rank, "kernel_size")
+        sizes = _fractional_sizes(name, image, kernel, output_size, output_ratio)
+        phases = widened(input, name).new_zeros(*lead, rank).uniform_() if _random_samples is None else _random_samples
+        phases = phases[: math.prod(lead[:-1])] if phases.ndim == 3 else phases  # there may be some to spare
+        if phases.numel() != math.prod(lead) * rank:
+            raise ShapeError(f"{name}: _random_samples must be (batch, channels, {rank}), not a {phases.layout}")
+        phases = phases.detach().to(phases.dtype.computed).reshape(*lead, rank, 1)
+        places = phases.new_zeros(*lead, 1, 1, dtype=int64)  # (..., window, element), in the flattened image
+        for d, (n, size, count) in enumerate(zip(image, kernel, sizes)):
+            starts = _fractional_starts(phases.select(-2, 1 - d if rank == 2 else d), n - size, count)
+            along = starts.unsqueeze(-1) + arange(size, device=input.device)
+            places = (places[..., None, :, None] * n + along[..., None, :, None, :]).flatten(-2).flatten(-3, -2)
+        peaks, first = input.flatten(-rank).gather(-1, places.flatten(-2)).reshape(places.shape).max(-1)
+        peaks = peaks.unflatten(-1, sizes)
+        return (peaks, places.gather(-1, first.unsqueeze(-1)).reshape(peaks.shape)) if return_indices else peaks
+
+    return _named(fractional_max_pool, rank)
+
+
+def _fractional_sizes(name: str, image: Shape, kernel: Shape, size: Sizes | None, ratio: Any) -> Shape:
+    if (size is None) == (ratio is None):
+        raise ArgumentError(f"{name} takes either output_size or output_ratio")
+    if size is None:
+        ratios = ratio if isinstance(ratio, Sequence) else [ratio] * len(image)
+        if len(ratios) != len(image):
+            raise ArgumentError(f"{name}: output_ratio must be one number or {len(image)}, not {ratio}")
+        size = [int(n * share) for n, share in zip(image, ratios)]
+    sizes = per_dim(size, len(image), f"{name}: the output's size")
+    if any(count + k - 1 > n for count, k, n in zip(sizes, kernel, image)):
+        raise ShapeError(f"{name}: {list(sizes)} windows of {list(kernel)} do not fit in an image {list(image)}")
+    return sizes
+
+
+def _fractional_starts(phase: Tensor, last: int, count: int) -> Tensor:
+    step, window = last / max(count - 1, 1), arange(count, device=phase.device)
+    return where(window == count - 1, last, ((window + phase) * step).long() - (phase * step).long())
+
+
 def _output_sizes(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Shape:
     require_images(name, input, rank)
     if 0 in input.shape[-rank:]:
@@ -234,3 +340,6 @@ max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, (1, 2, 3))
+max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))
+fractional_max_pool2d, fractional_max_pool3d = map(_fractional_max_pool, (2, 3))

@@ -9,6 +9,7 @@ from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
 from autodiff.functions.indexing.reading import index_error
 from autodiff.functions.pointwise import maximum, where
+from autodiff.functions.shapes import triu_indices
 from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -100,3 +101,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm of the difference of each pair of rows, in the order (0, 1), (0, 2) and so on."""
+    if input.ndim != 2 or p < 0:
+        raise ShapeError(f"pdist takes a matrix and a p of at least 0, not a {input.layout} and {p}")
+    x, (first, second) = widened(input, "pdist"), triu_indices(len(input), len(input), 1, device=input.device)
+    return narrowed((x.index_select(0, first) - x.index_select(0, second)).norm(p, 1), input)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autodiff.nn import functional as F
 from autodiff.nn import init
-from autodiff.nn.functional.arguments import require_probability
+from autodiff.nn.functional.arguments import require_images, require_probability
 from autodiff.nn.modules.attention import MultiheadAttention as MultiheadAttention  # where PyTorch has it
 from autodiff.nn.modules.module import Module, settings
 from autodiff.nn.modules.utils import new_parameter
@@ -62,6 +62,18 @@ class LeakyReLU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+
+@settings
+class RReLU(Module):
+    """`functional.rrelu` as a layer."""
+
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    inplace: bool = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
 @settings
@@ -254,6 +266,14 @@ class Softmax(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
+
+
+class Softmax2d(Module):
+    """A softmax over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_images("Softmax2d", input, 2)
+        return F.softmax(input, -3)
 
 
 @settings

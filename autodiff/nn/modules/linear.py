@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from autodiff.nn import functional as F
 from autodiff.nn import init
-from autodiff.nn.functional.arguments import require_shape
+from autodiff.nn.functional.arguments import require_choice, require_shape
+from autodiff.nn.functional.bags import MODES
 from autodiff.nn.functional.vectors import padding_row
 from autodiff.nn.modules.module import Module, settings
 from autodiff.nn.modules.utils import new_parameter
@@ -132,6 +133,65 @@ class Embedding(Module):
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class EmbeddingBag(Module):
+    """`functional.embedding_bag`, with a trained table."""
+
+    _shown = ("num_embeddings", "embedding_dim", "mode")
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        require_choice("EmbeddingBag: mode", mode, MODES)
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        self.max_norm, self.norm_type, self.mode = max_norm, norm_type, mode
+        self.scale_grad_by_freq, self.sparse, self.include_last_offset = scale_grad_by_freq, sparse, include_last_offset
+        shape = (num_embeddings, embedding_dim)
+        require_shape("EmbeddingBag", "the weight", _weight, shape)
+        self.weight = new_parameter(shape, device, dtype) if _weight is None else Parameter(_weight)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A table that holds `embeddings`."""
+        if embeddings.ndim != 2:
+            raise ShapeError(f"EmbeddingBag.from_pretrained takes a matrix, not a {embeddings.layout}")
+        options = (max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings, include_last_offset, padding_idx)
+        return cls(len(embeddings), embeddings.shape[1], *options).requires_grad_(not freeze)
+
+    reset_parameters: Any = Embedding.reset_parameters
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
+        return F.embedding_bag(
+            input, self.weight, offsets, *options, per_sample_weights, self.include_last_offset, self.padding_idx
+        )
 
 
 class Identity(Module):

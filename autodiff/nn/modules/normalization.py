@@ -5,7 +5,7 @@ from __future__ import annotations
 from autodiff.nn import functional as F
 from autodiff.nn import init
 from autodiff.nn.functional.arguments import Sizes
-from autodiff.nn.modules.module import Module
+from autodiff.nn.modules.module import Module, settings
 from autodiff.nn.modules.utils import _single, new_parameter
 from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike
@@ -98,3 +98,16 @@ class GroupNorm(_Affine):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+@settings
+class LocalResponseNorm(Module):
+    """`functional.local_response_norm` as a layer."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

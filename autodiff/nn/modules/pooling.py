@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from autodiff.nn import functional as F
@@ -63,6 +63,43 @@ class _AdaptiveAvgPoolNd(_Pool):
     _arguments = ("output_size",)
 
     output_size: OutputSize
+
+
+@settings
+class _LPPoolNd(_Pool):
+    _arguments = ("norm_type", "kernel_size", "stride", "ceil_mode")
+
+    norm_type: float
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    ceil_mode: bool = False
+
+
+@settings
+class _MaxUnpoolNd(_Pool):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:  # type: ignore[override]
+        return type(self)._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class _FractionalMaxPoolNd(_Pool):
+    _shown = ("kernel_size", "output_size", "output_ratio", "return_indices")
+    _arguments = (*_shown, "_random_samples")
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        self.kernel_size, self.output_size, self.output_ratio = kernel_size, output_size, output_ratio
+        self.return_indices = return_indices
+        self.register_buffer("_random_samples", _random_samples)
 
 
 class MaxPool1d(_MaxPoolNd):
@@ -135,3 +172,51 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """Average pooling of (batch, channels, depth, height, width) to a given size."""
 
     _function = F.adaptive_avg_pool3d
+
+
+class LPPool1d(_LPPoolNd):
+    """The `p`-norm of each window of (batch, channels, length)."""
+
+    _function = F.lp_pool1d
+
+
+class LPPool2d(_LPPoolNd):
+    """The `p`-norm of each window of (batch, channels, height, width)."""
+
+    _function = F.lp_pool2d
+
+
+class LPPool3d(_LPPoolNd):
+    """The `p`-norm of each window of (batch, channels, depth, height, width)."""
+
+    _function = F.lp_pool3d
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts a max pool's results back in their places in (batch, channels, length)."""
+
+    _function = F.max_unpool1d
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts a max pool's results back in their places in (batch, channels, height, width)."""
+
+    _function = F.max_unpool2d
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts a max pool's results back in their places in (batch, channels, depth, height, width)."""
+
+    _function = F.max_unpool3d
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """Max pooling of (batch, channels, height, width) at random steps."""
+
+    _function = F.fractional_max_pool2d
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """Max pooling of (batch, channels, depth, height, width) at random steps."""
+
+    _function = F.fractional_max_pool3d

@@ -99,6 +99,30 @@ class Unfold(Module):
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
+@settings
+class Fold(Module):
+    """`functional.fold` as a layer."""
+
+    output_size: Sizes
+    kernel_size: Sizes
+    dilation: Sizes = 1
+    padding: Sizes = 0
+    stride: Sizes = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+@settings
+class ChannelShuffle(Module):
+    """`functional.channel_shuffle` as a layer."""
+
+    groups: int
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+
 class ConstantPad1d(_ConstantPadNd):
     """Pads the last dimension with `value`."""
 

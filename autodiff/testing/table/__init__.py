@@ -8,6 +8,7 @@ from autodiff.testing.table import (
     pointwise,
     products,
     reductions,
+    sequences,
     shapes,
     solvers,
     windows,
@@ -16,5 +17,5 @@ from autodiff.testing.table.rows import ROWS, Example, Row
 
 __all__ = [
     "ROWS", "Example", "Row", "creation", "indexing", "layers", "losses", "pointwise", "products", "reductions",
-    "shapes", "solvers", "windows",
+    "sequences", "shapes", "solvers", "windows",
 ]  # fmt: skip

@@ -61,6 +61,11 @@ def group_norm(x: Any, groups: int, weight: Any, bias: Any) -> Any:
     return standard(x.reshape(len(x), groups, -1), [2]).reshape(x.shape) * by_channel(weight, x) + by_channel(bias, x)
 
 
+def local_response_norm(x: Any, size: int, alpha: float) -> Any:
+    squares = [(x[:, max(c - size // 2, 0) : c + (size + 1) // 2] ** 2).sum(1) for c in range(x.shape[1])]
+    return x / (1 + alpha / size * np.stack(squares, 1)) ** 0.75
+
+
 def last_dims(d: Draw) -> list[Any]:
     x = d.x(1, 4, 2)
     return [x, shape := tuple(x.shape[-d.pick(1, 2) :]), d.tensor(*shape)]
@@ -87,15 +92,16 @@ def two_batches(d: Draw) -> list[Any]:
 
 
 clipped("relu6", wide(), lambda x: x.clip(0, 6))
-clipped("hardtanh", wide(-2, 1.5), np.clip)
-clipped("leaky_relu", wide(0.25), lambda x, slope: np.where(x > 0, x, slope * x))
-clipped("threshold", wide(0.5, -2), lambda x, limit, value: np.where(x <= limit, value, x))
+clipped("hardtanh hardtanh_", wide(-2, 1.5), np.clip)
+clipped("leaky_relu leaky_relu_", wide(0.25), lambda x, slope: np.where(x > 0, x, slope * x))
+clipped("threshold threshold_", wide(0.5, -2), lambda x, limit, value: np.where(x <= limit, value, x))
 clipped("hardshrink", wide(1.5), lambda x, limit: np.where(abs(x) <= limit, 0, x))
 clipped("softshrink", wide(1.5), lambda x, limit: x - x.clip(-limit, limit))
+clipped("rrelu rrelu_", wide(0.125, 0.375), lambda x, low, high: np.where(x > 0, x, x * (low + high) / 2))
 row("prelu", lambda d: [x := d.x(2, 4, 1), d.tensor(x.shape[1])], lambda x, w: np.where(x > 0, x, by_channel(w, x) * x))
-row("elu", wide(0.5), elu, special=True)
-row("celu", wide(2.0), lambda x, alpha: alpha * elu(x / alpha, 1), special=True)
-row("selu", wide(), lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772), special=True)
+row("elu elu_", wide(0.5), elu, special=True)
+row("celu celu_", wide(2.0), lambda x, alpha: alpha * elu(x / alpha, 1), special=True)
+row("selu selu_", wide(), lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772), special=True)
 row("gelu", lambda d: wide({"approximate": d.pick("none", "tanh")})(d), gelu)
 row("silu", wide(), lambda x: x * sigmoid(x))
 row("mish", wide(), lambda x: x * np.tanh(np.logaddexp(0, x)))
@@ -124,7 +130,13 @@ row(
     lambda d: [*last_dims(d), 1e-3],
     lambda x, s, w, eps: x * w / np.sqrt((x * x).mean((-1, -2)[: len(s)], keepdims=True) + eps),
 )
+row("local_response_norm", lambda d: [d.x(3, 4, 1), d.pick(3, 2, 5), 0.5], local_response_norm)
 row("normalize", lambda d: [x := d.x(1, 4, 1), d.pick(2, 1), d.dim(x), 1e-3], unit)
 row("cosine_similarity", two_batches, lambda x, y: (unit(x) * unit(y)).sum(1))
 row("pairwise_distance", two_batches, lambda x, y: norm(x - y + 1e-6, 2, -1))
+row(
+    "pdist",
+    lambda d: [d.tensor(d.size(2), d.long(1))],
+    lambda x: norm(x[:, None] - x, 2, -1)[np.triu_indices(len(x), 1)],
+)
 row("scaled_dot_product_attention", heads, attention)

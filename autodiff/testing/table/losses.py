@@ -11,6 +11,7 @@ from autodiff.testing.table.drawing import Draw
 from autodiff.testing.table.layers import row, two_batches
 from autodiff.testing.table.pointwise import sigmoid
 from autodiff.testing.table.reductions import log_softmax, norm
+from autodiff.testing.table.rows import FLOATS
 
 
 def reduced(losses: Any, reduction: str, count: Any = None) -> Any:
@@ -78,6 +79,18 @@ def triplet(anchor: Any, near: Any, far: Any) -> Any:
     return np.maximum(norm(anchor - near + 1e-6, 2, -1) - norm(anchor - far + 1e-6, 2, -1) + 1, 0)
 
 
+def listed(d: Draw) -> list[Any]:
+    return [x := d.tensor(d.size(1), d.size(1)), d.index(x.shape[1], *x.shape, low=-1)]
+
+
+def multilabel_margin(x: Any, target: Any) -> Any:
+    def each(scores: Any, labels: list[int]) -> Any:
+        labels = labels[: [*labels, -1].index(-1)]
+        return np.maximum(1 - scores[labels, None] + np.delete(scores, labels), 0).sum() / len(scores)
+
+    return np.array([*map(each, x, target.tolist())])
+
+
 row("nll_loss", classes, nll)
 row(
     "cross_entropy",
@@ -99,3 +112,16 @@ loss("margin_ranking_loss", lambda d: [d.like((a := signed(d))[0]), *a], lambda 
 loss("cosine_embedding_loss", lambda d: [x := d.tensor(d.size(1), 17), d.like(x), signs(d, len(x))], cosine)
 loss("multi_margin_loss", lambda d: labelled(d, 2), multi_margin)
 loss("triplet_margin_loss", lambda d: [*(a := two_batches(d)), d.like(a[0])], triplet)
+loss("triplet_margin_with_distance_loss", lambda d: [*(a := two_batches(d)), d.like(a[0])], triplet)
+loss("multilabel_margin_loss", listed, multilabel_margin)
+loss(
+    "gaussian_nll_loss",
+    lambda d: [*(a := against()(d)), d.like(a[0], low=1)],
+    lambda x, y, var: (np.log(var) + (x - y) ** 2 / var) / 2,
+)
+row(
+    "linear_cross_entropy",
+    lambda d: [d.tensor(n := d.size(1), 3), d.tensor(4, 3), d.index(4, n)],
+    lambda x, weight, target: nll(log_softmax(x @ weight.T, 1), target, None, -100, "mean"),
+    dtypes=FLOATS[:2],  # the logits are rounded to 16 bits, as they are when the two steps are separate
+)

@@ -89,6 +89,12 @@ def resized(d: Draw) -> list[Any]:
     return [images(d, rank), {"size": d.pick(4, 8, 16), "mode": mode}]
 
 
+def aligned(x: Any, size: int) -> Any:
+    for axis, n in list(enumerate(x.shape))[2:]:
+        x = np.apply_along_axis(partial(np.interp, np.linspace(0, n - 1, size), range(n)), axis, x)
+    return x
+
+
 def grid_sample(x: Any, grid: Any, padding_mode: str, align_corners: bool) -> Any:
     """Every pixel counts, with a weight that falls to zero one pixel away."""
     tents = []
@@ -124,6 +130,44 @@ def columns(x: Any, size: int, dilation: int, padding: int, stride: int) -> Any:
     return np.moveaxis(windows(x, size, stride, padding, dilation), 0, 2).reshape(len(x), x.shape[1] * size**2, -1)
 
 
+def patches(d: Draw) -> list[Any]:
+    size, options = d.pick(5, 8), [d.pick(2, 3), d.pick(1, 2), d.pick(0, 1), d.pick(1, 2)]
+    return [d.tensor(*columns(np.zeros((2, d.size(1), size, size)), *options).shape), size, *options]
+
+
+def fold(x: Any, size: int, *options: int) -> Any:
+    """Each element goes to the pixel that `columns` would take it from. Number 0 is the padding."""
+    shape = (len(x), x.shape[1] // options[0] ** 2, size, size)
+    numbers = np.arange(1, np.prod(shape) + 1).reshape(shape)
+    return np.bincount(columns(numbers, *options).ravel(), x.ravel(), numbers.size + 1)[1:].reshape(shape)
+
+
+def unpooled(rank: int, d: Draw) -> list[Any]:
+    x = d.tensor(2, d.size(1), *[d.pick(2, 1, 3) for _ in range(rank)])
+    count = x[0, 0].numel()
+    return [x, d.laid_out(np.resize(d.order(count * 2**rank)[:count], x.shape)), 2]
+
+
+def max_unpool(x: Any, places: Any, size: int) -> Any:
+    result, flat = np.zeros((*x.shape[:2], *(n * size for n in x.shape[2:]))), (*x.shape[:2], -1)
+    np.put_along_axis(result.reshape(flat), places.reshape(flat), x.reshape(flat), 2)
+    return result
+
+
+def fractional(rank: int, d: Draw) -> list[Any]:
+    x = images(d, rank)
+    return [x, 2, 3, {"_random_samples": d.laid_out(np.full((*x.shape[:2], rank), d.pick(0.25, 0.75), np.float32))}]
+
+
+def fractional_max_pool(x: Any, size: int, count: int, _random_samples: Any) -> Any:
+    phase = _random_samples.flat[0]
+    for axis, n in list(enumerate(x.shape))[2:]:
+        step = (n - size) / (count - 1)
+        starts = [int((k + phase) * step) - int(phase * step) for k in range(count - 1)] + [n - size]
+        x = np.stack([x.take(range(start, start + size), axis).max(axis) for start in starts], axis)
+    return x
+
+
 def pixel_shuffle(x: Any, r: int) -> Any:
     result = np.empty((len(x), x.shape[1] // r**2, x.shape[2] * r, x.shape[3] * r))
     for i, j in np.ndindex(r, r):
@@ -145,12 +189,24 @@ for _rank in (1, 2, 3):
     )
     row(f"adaptive_avg_pool{_rank}d", _adaptive, partial(adaptive, np.mean))
     row(f"adaptive_max_pool{_rank}d", _adaptive, partial(adaptive, np.max), special=True, accuracy=Accuracy.EQUAL)
-row("interpolate", resized, interpolate, places=4)
+    row(
+        f"lp_pool{_rank}d",
+        partial(lambda rank, d: [images(d, rank), 2, d.pick(2, 3), d.pick(2, 1)], _rank),
+        lambda x, p, size, stride: (windows(x, size, stride, 0) ** p).sum(0) ** (1 / p),
+    )
+    row(f"max_unpool{_rank}d", partial(unpooled, _rank), max_unpool, special=True, accuracy=Accuracy.BITS)
+for _rank in (2, 3):
+    row(f"fractional_max_pool{_rank}d", partial(fractional, _rank), fractional_max_pool, accuracy=Accuracy.EQUAL)
+row("fold", patches, fold, special=True)
+row("interpolate upsample", resized, interpolate, places=4)
+row("upsample_nearest", lambda d: [images(d, 2), d.pick(4, 16)], partial(interpolate, mode="nearest"))
+row("upsample_bilinear", lambda d: [images(d, 2), d.pick(5, 17)], aligned, places=4)
 row("grid_sample", sampled, grid_sample, places=16)
 row("affine_grid", lambda d: [d.tensor(2, 2, 3), (2, 1, d.size(2), d.long(2)), d.flag()], affine_grid)
 moved = partial(row, special=True, accuracy=Accuracy.BITS)
 moved("pad", bordered, pad)
 moved("unfold", lambda d: [images(d, 2), d.pick(2, 3), d.pick(1, 2), d.pick(0, 1), d.pick(1, 2)], columns)
+moved("channel_shuffle", lambda d: [images(d, 1, 6), 2], lambda x, groups: x[:, [0, 3, 1, 4, 2, 5]])
 moved("pixel_shuffle", lambda d: [images(d, 2, 8, 1), 2], pixel_shuffle)
 moved(
     "pixel_unshuffle",

@@ -55,6 +55,31 @@ def interpolate(
     return input.contiguous()
 
 
+def upsample(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """An older name for `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """An older name for `interpolate` in mode `"nearest"`."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(
+    input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """An older name for `interpolate` in mode `"bilinear"`, with aligned corners."""
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
 def _sizes_and_steps(
     image: Shape, size: Sizes | None, scale_factor: float | Sequence[float] | None, recompute: bool
 ) -> tuple[Shape, list[float]]:

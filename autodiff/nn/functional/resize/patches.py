@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
-from autodiff.functions.shapes import pad_dims
-from autodiff.nn.functional.arguments import Sizes, per_dim, require_images
+from autodiff.autograd.composites import composite
+from autodiff.autograd.rules import overlap_add
+from autodiff.functions.shapes import pad_dim, pad_dims
+from autodiff.nn.functional.arguments import Sizes, per_dim, require_images, widened
 from autodiff.nn.functional.windows import windows
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ShapeError
-from dispatch.layout import Shape
+from dispatch.layout import Shape, layout_of, replaced
 
 
 def _regroup(input: Tensor, split: Shape, order: Shape, joined: Shape) -> Tensor:
@@ -44,3 +46,37 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
         padded, per_dim(kernel_size, 2, "kernel_size"), per_dim(stride, 2, "stride"), per_dim(dilation, 2, "dilation")
     )
     return view.permute(*range(input.ndim - 2), -2, -1, -4, -3).clone().flatten(-5, -3).flatten(-2)
+
+
+@composite()
+def fold(
+    input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """The adjoint of `unfold`: columns put back in an image of `output_size`, and added where they overlap."""
+    image, kernel = per_dim(output_size, 2, "output_size"), per_dim(kernel_size, 2, "kernel_size")
+    gaps, steps = per_dim(dilation, 2, "dilation"), per_dim(stride, 2, "stride")
+    edges = per_dim(padding, 2, "padding", least=0)
+    counts = [
+        (n + 2 * edge - gap * (k - 1) - 1) // step + 1
+        for n, edge, gap, k, step in zip(image, edges, gaps, kernel, steps)
+    ]
+    area = math.prod(kernel)
+    if input.ndim not in (2, 3) or min(counts) < 1 or input.shape[-2] % area or input.shape[-1] != math.prod(counts):
+        raise ShapeError(
+            f"fold: an image {list(image)} has {max(counts[0], 0)} by {max(counts[1], 0)} patches of {area} pixels, so "
+            f"it takes (batch, channels * {area}, patches), not a {input.layout}"
+        )
+    lead = (*input.shape[:-2], input.shape[-2] // area)
+    x = widened(input, "fold").reshape(*lead, *kernel, *counts).movedim((-4, -3), (-2, -1))
+    for d in (1, 0):
+        x, dim = pad_dim(x, x.ndim - 1, 0, 0, between=gaps[d] - 1), len(lead) + d
+        padded = layout_of(replaced(x.shape[:-1], dim, image[d] + 2 * edges[d]), x.dtype, x.device)
+        x = overlap_add(x, padded, dim, x.shape[-1], steps[d]).narrow(dim, edges[d], image[d])
+    return x.to(input.dtype, copy=True).contiguous()
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the `groups` equal stretches of the channels of (batch, channels, ...)."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise ShapeError(f"channel_shuffle takes (batch, a multiple of {groups} channels, ...), not a {input.layout}")
+    return input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2).clone().flatten(1, 2)
