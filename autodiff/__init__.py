@@ -39,7 +39,7 @@ _obey_environment()
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
     "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
-    "kernels", "linalg", "nn", "optim", "serialization", "special", "testing", "train", "utils",
+    "kernels", "linalg", "nn", "optim", "serialization", "sparse", "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
@@ -50,6 +50,11 @@ _LAZY_NAMES = {
     "save": "autodiff.saving",
     "load": "autodiff.saving",
     "load_plan": "autodiff.plans",
+    "sparse_coo": "autodiff.sparse.tensor",
+    "sparse_csr": "autodiff.sparse.tensor",
+    "sparse_coo_tensor": "autodiff.sparse.creation",
+    "sparse_csr_tensor": "autodiff.sparse.creation",
+    "spmm": "autodiff.sparse.functions",
     "autocast": "autodiff.amp",
     "GradScaler": "autodiff.amp",
     "synchronize": "autodiff.runtime",
@@ -100,6 +105,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import nn as nn
     from autodiff import optim as optim
     from autodiff import serialization as serialization
+    from autodiff import sparse as sparse
     from autodiff import special as special
     from autodiff import testing as testing
     from autodiff import train as train
@@ -123,6 +129,11 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff.runtime import use_deterministic_algorithms as use_deterministic_algorithms
     from autodiff.saving import load as load
     from autodiff.saving import save as save
+    from autodiff.sparse.creation import sparse_coo_tensor as sparse_coo_tensor
+    from autodiff.sparse.creation import sparse_csr_tensor as sparse_csr_tensor
+    from autodiff.sparse.functions import spmm as spmm
+    from autodiff.sparse.tensor import sparse_coo as sparse_coo
+    from autodiff.sparse.tensor import sparse_csr as sparse_csr
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from contextlib import ContextDecorator
 from typing import Any
 
 from autodiff import trees
-from autodiff.autograd import no_grad
+from autodiff.autograd import grads, no_grad
 from autodiff.autograd.composites import composite
 from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
@@ -139,7 +139,7 @@ class GradScaler:
         _require(id(optimizer) not in self._finite, "unscale_() has already been called since the last update()")
         by_device = defaultdict(list)
         for p in Optimizer._params(optimizer):  # a wrapper need not be a subclass
-            if (grad := p.grad) is not None:
+            if (grad := grads.elements(p)) is not None:
                 _require(grad.dtype is not float16, "FP16 gradients would underflow; keep the parameters in float32")
                 by_device[grad.device].append(grad)
         flags = [_unscale(gradients, self._scale.to(device)) for device, gradients in by_device.items()]

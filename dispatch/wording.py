@@ -18,4 +18,6 @@ def is_from_torch(value: Any) -> bool:
 
 def conversion_hint(value: Any) -> str:
     """What to do with something that was given in place of a tensor."""
+    if hasattr(type(value), "sparse_dim") and not is_from_torch(value):
+        return "convert it with .to_dense()"
     return "use autodiff.tensor()" + (", or replace a leftover import of torch" if is_from_torch(value) else "")

@@ -11,6 +11,7 @@ from autodiff.autograd import anomaly
 from autodiff.autograd.graph import Leaf, Node, Patch, ResultShare, RuleNode, Zero
 from autodiff.autograd.modes import mode, set_grad_enabled
 from autodiff.autograd.record import apply, context_of
+from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
 from dispatch import execute
@@ -64,13 +65,14 @@ accumulating = threading.RLock()  # threads may run backward into the same leave
 
 def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned: bool = False) -> bool:
     """Add to `tensor.grad`. An `owned` gradient may become `.grad` without a copy; the answer says if it did."""
-    gradient = fit(gradient, tensor.layout)
+    is_sparse = gradient.is_sparse
+    gradient = gradient.to(tensor.device, tensor.dtype) if is_sparse else fit(gradient, tensor.layout)
     with accumulating:
         existing = tensor.grad
-        if existing is not None and create_graph:
+        if existing is not None and (create_graph or existing.is_sparse):
             tensor.grad = existing + gradient
         elif existing is not None:
-            existing.add_(gradient)
+            existing.add_(gradient.to_dense() if is_sparse else gradient)
         elif owned and fills_storage(gradient) and not gradient.storage.refusal:
             tensor.grad = new_tensor(gradient.storage, gradient.layout.dense)
             return True
@@ -164,8 +166,9 @@ def propagate(
     retain_graph: bool | None,
     create_graph: bool,
 ) -> None:
-    """Call `deliver` with the whole gradient of each node in `wanted`, or of each leaf if that is None."""
-    _walk(ancestors(node for node, _ in seeds), seeds, wanted, deliver, retain_graph, create_graph)
+    """Call `deliver` with the whole, dense gradient of each node in `wanted`, or of each leaf if that is None."""
+    nodes = ancestors(node for node, _ in seeds)
+    _walk(nodes, seeds, wanted, lambda node, total: deliver(node, total.to_dense()), retain_graph, create_graph)
 
 
 def _walk(
@@ -248,11 +251,12 @@ def fit(gradient: Tensor, layout: Layout) -> Tensor:
 class _Sums:
     """The shares of each node's gradient that have arrived so far."""
 
-    __slots__ = ("dense", "patches")
+    __slots__ = ("dense", "patches", "sparse")
 
     def __init__(self) -> None:
         self.dense: dict[Node, Any] = {}  # a tensor, or for a joint node {position: tensor}
         self.patches: dict[Node, dict[tuple[int, int, int], Tensor]] = {}
+        self.sparse: dict[Node, Any] = {}  # only leaves get these
 
     def add(self, node: Node, share: Any) -> None:
         if isinstance(share, DispatchTensor):
@@ -261,12 +265,18 @@ class _Sums:
             _add_into(self.dense.setdefault(node, {}), *share)
         elif isinstance(share, Zero):
             self.patches.setdefault(node, {})
+        elif isinstance(share, SparseBase):
+            self.sparse[node] = self.sparse[node] + share if node in self.sparse else share
         else:
             dim, start, gradient = share
             _add_into(self.patches.setdefault(node, {}), (dim, start, gradient.shape[dim]), gradient)
 
     def pop(self, node: Node) -> Any:
         """The whole gradient, or None if no share arrived."""
+        if node in self.sparse:
+            if node not in self.dense and node not in self.patches:
+                return self.sparse.pop(node)
+            self.add(node, self.sparse.pop(node).to_dense())
         if node in self.patches:
             layout = node.layout
             patches = self.patches.pop(node)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Container
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from autodiff.functions.conversion.sparsity import SparseBase
 from dispatch import execute
 from dispatch.errors import ArgumentError
 from dispatch.tensor import DispatchTensor
@@ -27,7 +28,10 @@ class Journal:
 
     def read(self, tensor: Tensor) -> Tensor | None:
         if tensor not in self.written and tensor not in self.found:
-            self.found[tensor] = self._found(stored(tensor))
+            if (grad := stored(tensor)) is not None and grad.is_sparse:
+                _refuse_sparse()
+                return grad
+            self.found[tensor] = self._found(grad)
         if not self._dry:
             return stored(tensor)
         return self.written[tensor] if tensor in self.written else self.found[tensor]
@@ -40,6 +44,10 @@ class Journal:
     def forget_all_but(self, ids: Container[int]) -> None:
         """Let go of the tensors that the call made, and of all that it wrote."""
         self.found, self.written = {x: grad for x, grad in self.found.items() if id(x) in ids}, {}
+
+
+def _refuse_sparse() -> None:
+    execute.refuse_capture("a sparse .grad", "make the embedding with sparse=False, and use Adam")
 
 
 class _Watching(threading.local):
@@ -92,12 +100,15 @@ def read(tensor: Tensor) -> Tensor | None:
 
 def write(tensor: Tensor, grad: Tensor | None) -> None:
     if grad is not None and not (isinstance(grad, DispatchTensor) and grad.layout.dense is tensor.layout.dense):
-        fits = isinstance(grad, DispatchTensor) and all(
+        is_sparse = isinstance(grad, SparseBase) and grad.is_sparse
+        fits = (is_sparse or isinstance(grad, DispatchTensor)) and all(
             getattr(grad, fact) == getattr(tensor, fact) for fact in ("shape", "dtype", "device")
         )
         if not fits:
             given = f"{grad.layout} on {grad.device}" if isinstance(grad, DispatchTensor) else type(grad).__name__
             raise ArgumentError(f".grad must be None or a {tensor.layout} on {tensor.device}, not {given}")
+        if is_sparse:
+            _refuse_sparse()
     if watching.journal is None:
         store(tensor, grad)
     else:
@@ -110,3 +121,12 @@ def zero(tensor: Tensor) -> None:
         if grad.requires_grad:
             tensor.grad = grad = grad.detach()
         grad.zero_()
+
+
+def elements(tensor: Tensor) -> Tensor | None:
+    """The dense tensor that holds each element of a `.grad` once, to be measured or scaled in place."""
+    grad: Any = tensor.grad
+    if grad is None or not grad.is_sparse:
+        return grad
+    tensor.grad = grad = grad.coalesce()
+    return grad.values()

@@ -18,6 +18,7 @@ from autodiff.distributed.collectives import match_rank_zero
 from autodiff.distributed.gradients import average_gradients
 from autodiff.distributed.world import ProcessGroup, init_process_group, is_initialized, job_of, world
 from autodiff.nn.modules.module import Module
+from autodiff.sparse import SparseTensor
 from autodiff.tensor_class import Tensor
 from dispatch import execute, registry
 from dispatch.devices import Device, DeviceLike
@@ -175,7 +176,8 @@ _called: weakref.WeakKeyDictionary[DistributedDataParallel, None] = weakref.Weak
 
 def _marks(parameters: list[Tensor]) -> list[Any]:
     """What changes when a gradient is set or added to."""
-    return [None if (grad := x.grad) is None else (grad.storage, grad.storage.writes) for x in parameters]
+    held: list[Any] = [grad.entries if isinstance(grad := x.grad, SparseTensor) else grad for x in parameters]
+    return [None if x is None else (x.storage, x.storage.writes) for x in held]
 
 
 @contextlib.contextmanager

@@ -51,7 +51,7 @@ class _Buffers:
         def weighted(value: Tensor | None, size: int, dtype: DType) -> Tensor:
             if value is None or not samples:
                 return zeros(size, dtype=dtype, device=self.device)
-            return value.to(self.device, dtype).flatten() * samples
+            return value.to_dense().to(self.device, dtype).flatten() * samples
 
         parts = [[weighted(grads[n], self.parameters[n].numel(), dtype) for n in group] for dtype, group in self.groups]
         dtype = self.groups[-1][0]

@@ -6,7 +6,7 @@ NAMES = """
     H adjoint align_to angle apply_ cdouble cfloat coalesce
     data_ptr float_power gcd histogram i0 imag index_reduce istft lcm ldexp lu map_
     mvlgamma names polygamma put_ refine_names rename
-    share_memory_ stft storage_type to_dense to_sparse untyped_storage
+    share_memory_ stft storage_type untyped_storage
 """.split()  # noqa: SIM905
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from autodiff.autograd.mutation import in_place
 from autodiff.functions import conversion, creation, indexing, linalg, pointwise, reductions, shapes
-from autodiff.functions.conversion import exchange
+from autodiff.functions.conversion import exchange, sparsity
 from autodiff.functions.creation import legacy, sampling
 from autodiff.functions.pointwise.forms import operator
 from dispatch import dtypes
@@ -30,7 +30,7 @@ def _operators(
     operation: P.Primitive | Callable[..., Tensor], update: Callable[..., Tensor]
 ) -> tuple[Operator, Operator, Operator]:
     """The operators for `x + y`, `y + x` and `x += y`."""
-    return operator(operation), operator(operation, reflected=True), operator(update)
+    return operator(operation), operator(operation, reflected=True), operator(update, in_place=True)
 
 
 class Methods(DispatchTensor):
@@ -50,6 +50,8 @@ class Methods(DispatchTensor):
     is_contiguous = conversion.is_contiguous
     detach = conversion.detach
     detach_ = conversion.detach_
+    to_dense, to_sparse = sparsity.to_dense, sparsity.to_sparse
+    to_sparse_coo, to_sparse_csr = sparsity.to_sparse_coo, sparsity.to_sparse_csr
     numpy = conversion.numpy
     item = conversion.item
     tolist = conversion.tolist

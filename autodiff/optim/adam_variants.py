@@ -8,7 +8,7 @@ from typing import Any
 
 from autodiff.functions.pointwise import maximum, where
 from autodiff.optim.adam import Moments, log_of
-from autodiff.optim.built_in import Settings, blend, settings_of, wide
+from autodiff.optim.built_in import Current, Settings, blend, blend_square, settings_of, wide
 from autodiff.tensor_class import Tensor
 
 
@@ -130,3 +130,48 @@ def _window(count: Tensor, settings: Settings) -> Tensor:
     square = x * x
     series = x / 2 - square * (1 / 12 - square * (1 / 720 - square / 30240))
     return offset + 2 * where(x < 0.1, series, 1 - x / x.expm1()) / rate
+
+
+class SparseAdam(Moments):
+    """Adam for sparse gradients. Only the elements that a gradient names move, and only their averages decay."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, settings_of(locals()))
+
+    def update_groups(self, groups: list[tuple[list[Tensor], Current]]) -> None:
+        is_sparse = all(p.grad is None or p.grad.is_sparse for params, _ in groups for p in params)
+        self.require(is_sparse, "a gradient is dense; use Adam for it, or make the Embedding with sparse=True")
+        super().update_groups(groups)
+
+    def update(self, params: list[Tensor], settings: Settings) -> None:
+        number, maximize = settings.number, settings.fixed(lambda s: bool(s["maximize"]))
+        beta1, beta2 = number(lambda s: s["betas"][0]), number(lambda s: s["betas"][1])
+        rest1, rest2 = number(lambda s: 1 - s["betas"][0]), number(lambda s: 1 - s["betas"][1])
+        lr, eps = number(lambda s: s["lr"]), number(lambda s: s["eps"])
+        for count, members in self.count_step(params, settings):
+            step_size = lr * self.correction(1, count, settings).sqrt() / self.correction(0, count, settings)
+            for p in members:
+                sparse: Any = p.grad
+                # An element that is named twice gets its whole gradient at both, and so the same new value.
+                at = tuple(sparse.coordinates)
+                grad = (-sparse if maximize else sparse).to(count.dtype).to_dense()[at]
+                means, squares = self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")
+                mean = blend(beta1, wide(means[at]), rest1, grad)
+                square = blend_square(beta2, wide(squares[at]), rest2, grad)
+                moved = wide(p[at]) - step_size * mean / (square.sqrt() + eps)
+                for target, values in ((means, mean), (squares, square), (p, moved)):
+                    settings.store(target, target.index_put(at, values.to(target.dtype)))
+
+    def _saved(self) -> dict[str, Any]:
+        """PyTorch keeps this optimizer's count as an integer."""
+        saved = super()._saved()
+        for kept in saved["state"].values():
+            kept.update({"step": int(kept["step"])} if "step" in kept else {})
+        return saved

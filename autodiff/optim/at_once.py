@@ -53,6 +53,8 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
                 grad = grads.stored(p)
             if grad is None:
                 signature.append(None)
+            elif grad.is_sparse:
+                return None
             else:
                 signature += p.layout, grad.layout
                 tensors += p, grad

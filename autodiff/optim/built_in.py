@@ -76,7 +76,8 @@ class Settings:
 
         def gradient(p: Tensor) -> Tensor:
             assert p.grad is not None
-            grad = -wide(p.grad) if maximize else wide(p.grad)
+            grad = wide(p.grad.to_dense())
+            grad = -grad if maximize else grad
             return grad if decay is None else plus_scaled(grad, decay, wide(p))
 
         return gradient

@@ -67,7 +67,9 @@ class LBFGS(Optimizer):
             if not losses:
                 losses.append(loss)
             state["func_evals"] += 1
-            return float(loss), cat([(zeros_like(p) if p.grad is None else p.grad).flatten() for p in self._params()])
+            return float(loss), cat(
+                [(zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in self._params()]
+            )
 
         with no_grad():
             self._minimize(evaluate, state, allowed)

@@ -109,6 +109,8 @@ class Description:
         self.leaves.append(tensor)
         if getattr(tensor, "_grad", None) is None or (grad := grads.stored(tensor)) is None:
             self.signature.append(None)
+        elif grad.is_sparse:
+            return None
         else:
             self._operand(grad, DISABLED)
         return () if node.layout is tensor.layout else None

@@ -83,7 +83,7 @@ _REPLAYABLE = (
         for path in (
             "autograd/", "compiler/", "distributions/", "functions/", "kernels/", "nn/", "optim/", "testing/", "cli/",
             "__init__.py", "amp.py", "changes.py", "func.py", "linalg/", "missing.py", "special.py", "structure.py",
-            "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py",
+            "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py", "sparse/",
         )
     ),
 )  # fmt: skip

@@ -6,6 +6,7 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from autodiff.functions.conversion.sparsity import SparseBase
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Category, DType, Scalar
@@ -87,8 +88,8 @@ def fitting(operation: str, value: Any, dtype: DType) -> Scalar:
 
 
 def is_tensor(obj: Any) -> bool:
-    """Whether `obj` is a tensor."""
-    return isinstance(obj, DispatchTensor)
+    """Whether `obj` is a tensor, dense or sparse."""
+    return isinstance(obj, DispatchTensor | SparseBase)
 
 
 def is_floating_point(input: Tensor) -> bool:

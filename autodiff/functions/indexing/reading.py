@@ -77,7 +77,7 @@ def spread_along(index: Tensor, input: Tensor, dim: int) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For each element of `index`, the element of `input` at that position along `dim`."""
     if sparse_grad:
-        raise UnsupportedError("gather: there are no sparse tensors; leave sparse_grad out")
+        raise UnsupportedError("gather: sparse_grad is not supported; leave it out")
     dim = as_dim(dim, input.ndim)
     if isinstance(index, DispatchTensor) and not index.layout.size:
         return input.flatten().narrow(0, 0, 0).reshape(index.shape).clone()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_int, require_floating, require_ndim, require_tensors
 from autodiff.functions.conversion import result_type
+from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.creation import eye
 from autodiff.functions.decorators import keywords, rounded_once, stored
 from autodiff.functions.linalg.aliases import inverse
@@ -29,6 +30,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     if out is not None:
         return stored(matmul(input, other), out)
     if not (isinstance(input, DispatchTensor) and isinstance(other, DispatchTensor) and input.ndim and other.ndim):
+        if isinstance(input, SparseBase) or isinstance(other, SparseBase):
+            return input @ other
         given = " and ".join(str(getattr(x, "layout", type_name(x))) for x in (input, other))
         raise ShapeError(f"matmul: {given} must both be tensors with a dimension; use * for a scalar")
     if other.ndim == 1:
@@ -45,7 +48,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 
 def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
     """A product that does not broadcast."""
-    require_tensors(name, a, b)
+    require_tensors(name, *[x for x in (a, b) if not isinstance(x, SparseBase)])
     if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
         raise ShapeError(
             f"{name} takes tensors of {ranks[0]} and {ranks[1]} dimensions and does not broadcast, "

@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.autograd.record import apply
 from autodiff.functions.conversion.facts import result_type
+from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.decorators import keywords, stored
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -52,13 +53,17 @@ def binary(primitive: P.Primitive, meaning: str) -> Callable[..., Tensor]:
     return _named(function, primitive.name, f"{meaning}, element by element.")
 
 
-def operator(operation: P.Primitive | Callable[..., Tensor], reflected: bool = False) -> Callable[[Any, Any], Tensor]:
+def operator(
+    operation: P.Primitive | Callable[..., Tensor], reflected: bool = False, in_place: bool = False
+) -> Callable[[Any, Any], Tensor]:
     """A binary operator. It leaves a type that it does not know to that type's own operator."""
     direct = isinstance(operation, P.Primitive)  # which saves a call on the hottest path
     function: Any = operation
 
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
+            if in_place and isinstance(other, SparseBase):  # or Python would quietly rebind the name instead
+                return function(self, other.to_dense())
             if not isinstance(other, np.ndarray):
                 return _declined(other)
             other = execute.from_host(other, CPU)

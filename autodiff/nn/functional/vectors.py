@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from autodiff.autograd.composites import composite
-from autodiff.autograd.modes import no_grad
+from autodiff.autograd.graph import Leaf
+from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
@@ -11,6 +12,7 @@ from autodiff.functions.indexing.reading import index_error
 from autodiff.functions.pointwise import maximum, where
 from autodiff.functions.shapes import triu_indices
 from autodiff.nn.functional.arguments import narrowed, widened
+from autodiff.sparse.gradients import tracked_sparsely
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import int32, int64
@@ -39,7 +41,6 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
-@composite()
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -49,9 +50,22 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient."""
-    if sparse or scale_grad_by_freq:
-        raise UnsupportedError("embedding has neither sparse nor scale_grad_by_freq; leave them False")
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
+
+    With `sparse`, a `weight` that is a leaf gets a sparse `.grad`, of only those rows.
+    """
+    if scale_grad_by_freq:
+        raise UnsupportedError("embedding has no scale_grad_by_freq; leave it False")
+    if not (sparse and mode.enabled and weight.requires_grad and isinstance(weight.context.node, Leaf)):
+        return _embedding(input, weight, padding_idx, max_norm, norm_type)
+    rows = _embedding(input, weight.detach(), padding_idx, max_norm, norm_type)
+    return tracked_sparsely(rows, weight, input, None if padding_idx is None else padding_row(padding_idx, len(weight)))
+
+
+@composite()
+def _embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: float | None, norm_type: float
+) -> Tensor:
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, not a {weight.layout}; the indices come first")
     if getattr(input, "dtype", None) not in (int64, int32):  # here, while it has the shape that was passed

@@ -425,7 +425,9 @@ def _undone_on_error(modules: list[Module]) -> Iterator[None]:
     """If the block raises, the modules get back their tensors, and those their values and gradients."""
     held = [(module, name, x) for module in modules for name, x in vars(module).items() if isinstance(x, Tensor)]
     gradients = [(x, x.grad) for _, _, x in held if x.is_leaf and x.grad is not None]
-    values = [(x, x.data) for x in (*(x for _, _, x in held if x.is_leaf), *(grad for _, grad in gradients))]
+    values = [
+        (x, x.data) for x in (*(x for _, _, x in held if x.is_leaf), *(g for _, g in gradients if not g.is_sparse))
+    ]
     try:
         yield
     except BaseException:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from autodiff.autograd import grads
 from autodiff.autograd.composites import composite
 from autodiff.autograd.modes import no_grad
 from autodiff.functions.creation import zeros
@@ -28,7 +29,7 @@ def _listed(tensors: Tensors) -> list[Tensor]:
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:
-    return [grad for parameter in _listed(parameters) if (grad := parameter.grad) is not None]
+    return [grad for parameter in _listed(parameters) if (grad := grads.elements(parameter)) is not None]
 
 
 @composite()

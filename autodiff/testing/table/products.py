@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.functions.shapes import cat, stack
+from autodiff.sparse.creation import sparse_coo_tensor
 from autodiff.testing.table.drawing import Draw
 from autodiff.testing.table.reductions import norm
 from autodiff.testing.table.rows import FLOATS, NUMBERS, Accuracy, rows_of
@@ -71,4 +73,46 @@ floating(
 floating("F.linear", shaped("mk nk n", "bak nk", "k nk n"), lambda x, weight, bias=0: x @ weight.T + bias, biased=True)
 floating(
     "F.bilinear", shaped("ma mb cab c"), lambda x, y, weight, bias: np.einsum("ma,cab,mb->mc", x, weight, y) + bias
+)
+
+
+def sparse_product(d: Draw) -> list[Any]:
+    """Values, their coordinates, which may repeat, the number of rows and a dense factor."""
+    rows, inner, count = d.long(1), d.long(1), d.long()
+    return [d.tensor(count), d.index(rows, count), d.index(inner, count), rows, d.tensor(inner, d.size())]
+
+
+def coo(values: Any, i: Any, j: Any, rows: int, dense: Any, *, make: Callable[..., Any] = sparse_coo_tensor) -> Any:
+    return make(stack([i, j]), values, (rows, len(dense)))
+
+
+def filled(values: Any, i: Any, j: Any, rows: int, dense: Any) -> Any:
+    matrix = np.zeros((rows, len(dense)), values.dtype)
+    np.add.at(matrix, (i, j), values)
+    return matrix
+
+
+sparse = rows_of(NUMBERS, Accuracy.SUMMED, special=False)
+sparse("sparse.mm spmm", sparse_product, lambda *a: filled(*a) @ a[-1], call=lambda f, *a: f(coo(*a), a[-1]))
+sparse(
+    "sparse.addmm",
+    sparse_product,
+    lambda *a: a[-1][0] + filled(*a) @ a[-1],
+    call=lambda f, *a: f(a[-1][0], coo(*a), a[-1]),
+)
+sparse("sparse_coo_tensor", sparse_product, filled, call=lambda f, *a: coo(*a, make=f).to_dense())
+sparse(
+    "sparse_csr_tensor",
+    lambda d: [d.index(1, 1), d.index(4, count := d.long(1)), d.tensor(count)],
+    lambda zero, j, values: filled(values, zero, j, 1, range(4)),
+    call=lambda f, zero, j, values: f(cat([zero, zero + len(j)]), j, values, (1, 4)).to_dense(),
+)
+sparse("sparse.sum", sparse_product, lambda *a: a[0].sum(), call=lambda f, *a: f(coo(*a)), dtypes=FLOATS)
+sparse("Tensor.to_dense", shaped("mk"), lambda x: x)
+sparse(
+    "Tensor.to_sparse Tensor.to_sparse_coo Tensor.to_sparse_csr",
+    shaped("ma"),
+    lambda x: x,
+    call=lambda f, x: f(x).to_dense(),
+    compiles=False,
 )
