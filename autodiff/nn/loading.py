@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd.modes import no_grad
+from autodiff.nn.checks import require_flag
 from autodiff.nn.hooks import Hook, HookHandle
 from autodiff.nn.parameter import Parameter, is_lazy
 from autodiff.nn.state import EXTRA, own_tensors
@@ -57,6 +58,8 @@ def load_state_dict(
         raise ArgumentError(
             f"load_state_dict takes a dict, not {type_name(state_dict)}; read a file with autodiff.load"
         )
+    require_flag("load_state_dict: strict", strict)
+    require_flag("load_state_dict: assign", assign)
     places, metadata = _places(self), getattr(state_dict, "_metadata", {})
     state = state_dict if assign else _unshared(state_dict, places)
     is_customised = any(map(_customises_loading, self.modules()))

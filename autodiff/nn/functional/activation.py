@@ -13,6 +13,7 @@ from autodiff.functions import pointwise
 from autodiff.functions.creation import arange, zeros_like
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.pointwise import maximum, minimum, where
+from autodiff.nn.checks import checks_settings, require_flag, require_number
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import DType
@@ -25,6 +26,7 @@ _TANH_LINEAR, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / mat
 
 def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
     if inplace:
+        require_flag("inplace", inplace)
         return in_place(_activate_copy)(input, function, *settings)
     return _activate_copy(input, function, *settings)
 
@@ -35,7 +37,10 @@ def _activate_copy(input: Tensor, function: Callable[..., Tensor], *settings: An
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
-    return input.relu_() if inplace else pointwise.relu(input)
+    if not inplace:
+        return pointwise.relu(input)
+    require_flag("inplace", inplace)
+    return input.relu_()
 
 
 def relu_(input: Tensor) -> Tensor:
@@ -53,6 +58,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _activate(_leaky_relu, input, inplace, negative_slope)
 
 
+@checks_settings
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
@@ -79,6 +85,7 @@ def _threshold(x: Tensor, limit: float, value: float) -> Tensor:
     return where(x <= limit, value, x)
 
 
+@checks_settings
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`x` above `threshold`, and `value` elsewhere."""
     return _activate(_threshold, input, inplace, threshold, value)
@@ -91,6 +98,8 @@ def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`x`, kept between two limits."""
+    require_number("hardtanh: min_val", min_val)
+    require_number("hardtanh: max_val", max_val)
     if min_val > max_val:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     return _activate(_hardtanh, input, inplace, min_val, max_val)
@@ -132,6 +141,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _activate(_elu, input, inplace, alpha)
 
 
+@checks_settings
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` above zero, and `alpha * (exp(x / alpha) - 1)` below."""
     if alpha == 0:
@@ -210,8 +220,11 @@ def _softplus(x: Tensor, beta: float, limit: float) -> Tensor:
     return where(scaled > limit, x, log1p_exp(scaled) / beta)
 
 
+@checks_settings
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
+    if beta == 0:
+        raise ArgumentError("softplus: beta cannot be 0")
     return _activate_copy(input, _softplus, beta, threshold)
 
 
@@ -241,11 +254,13 @@ def tanhshrink(input: Tensor) -> Tensor:
     return input - input.tanh()
 
 
+@checks_settings
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero within `lambd` of zero, and `x` elsewhere."""
     return where(input.abs() <= lambd, 0, input)
 
 
+@checks_settings
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` moved towards zero by `lambd`, but not past it."""
     if lambd < 0:
@@ -281,8 +296,11 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = 
     return input.to(dtype).log_softmax(_softmax_dim(input, dim))
 
 
+@checks_settings
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
     """A differentiable draw from `softmax(logits)`. With `hard` it is one-hot, with the soft draw's gradient."""
+    if not isinstance(tau, Tensor) and not tau > 0:
+        raise ArgumentError(f"gumbel_softmax: tau must be positive, not {tau}")
     x = widened(logits, "gumbel_softmax")
     uniform = maximum(zeros_like(x).uniform_(), 1e-30)
     soft = ((x - (-uniform.log()).log()) / tau).softmax(dim)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from autodiff.functions.arguments import as_int
+from autodiff.nn.checks import require_number
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Shape
@@ -15,7 +16,10 @@ Sizes = int | Sequence[int]
 
 def per_dim(value: Any, rank: int, name: str, least: int = 1) -> Shape:
     """One integer for each spatial dimension, from one for all or one for each."""
-    sizes = tuple(map(as_int, value)) if isinstance(value, Iterable) else (as_int(value),)
+    try:
+        sizes = tuple(map(as_int, value)) if isinstance(value, Iterable) else (as_int(value),)
+    except DTypeError:
+        raise DTypeError(f"{name} must be one integer or {rank} of them, not {value!r}") from None
     sizes = sizes * rank if len(sizes) == 1 else sizes
     if len(sizes) != rank or min(sizes) < least:
         raise ArgumentError(f"{name} must be one integer or {rank} of them, each at least {least}; got {value!r}")
@@ -42,6 +46,8 @@ def require_shape(operation: str, name: str, tensor: Tensor | None, shape: Seque
 
 
 def require_probability(name: str, p: float) -> None:
+    if type(p) is not float:
+        require_number(name, p)
     if not 0 <= p <= 1:
         raise ArgumentError(f"{name} must be between 0 and 1, not {p}")
 

@@ -9,6 +9,7 @@ from autodiff.autograd.composites import composite
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat, pad_dim
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_shape, widened
 from autodiff.nn.functional.dropouts import dropout
 from autodiff.nn.functional.vectors import linear
@@ -68,6 +69,7 @@ def _shared_heads(x: Tensor, heads: int) -> Tensor:
 
 
 @composite()
+@checks_settings
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -197,6 +199,7 @@ def returned_weights(weights: Tensor, output: Tensor, average: bool) -> Tensor:
     return weights if output.ndim == 3 else weights.select(0, 0)
 
 
+@checks_settings
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

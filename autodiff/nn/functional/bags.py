@@ -7,6 +7,7 @@ from autodiff.functions.arguments import require
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dim
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_choice, require_shape, widened
 from autodiff.nn.functional.vectors import embedding, padding_row
 from autodiff.nn.mistakes import takes_tensors
@@ -17,6 +18,7 @@ MODES = ("sum", "mean", "max")
 
 
 @takes_tensors
+@checks_settings
 def embedding_bag(
     input: Tensor,
     weight: Tensor,

@@ -8,6 +8,7 @@ from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import maximum, where
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape, widened
 from autodiff.nn.functional.loss import Legacy, reduced, reduction_of
@@ -76,6 +77,7 @@ def _likelihood_loss(
 
 @takes_tensors
 @composite()
+@checks_settings
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -92,6 +94,7 @@ def nll_loss(
 
 @takes_tensors
 @composite()
+@checks_settings
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -174,6 +177,7 @@ def binary_cross_entropy_with_logits(
 
 @takes_tensors
 @composite()
+@checks_settings
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -192,10 +196,11 @@ def kl_div(
 
 
 @takes_tensors
+@checks_settings
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
-    p: int = 1,
+    p: float = 1,
     margin: float = 1.0,
     weight: Tensor | None = None,
     size_average: Legacy = None,

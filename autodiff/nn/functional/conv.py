@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from autodiff.autograd.composites import composite
 from autodiff.functions.shapes import pad_dims
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_choice, require_images, require_shape
 from autodiff.nn.functional.windows import Geometry, convolve, convolve_transposed
 from autodiff.tensor_class import Tensor
@@ -75,7 +76,7 @@ def _forward(rank: int) -> Callable[..., Tensor]:
         return _run(convolve, input, weight, bias, Geometry(image, kernel, stride, pairs, dilation, groups))
 
     conv.__name__ = conv.__qualname__ = name
-    return composite()(conv)
+    return composite()(checks_settings(conv))
 
 
 def transposed_sizes(sizes: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:
@@ -114,7 +115,7 @@ def _transposed(rank: int) -> Callable[..., Tensor]:
         return _run(convolve_transposed, pad_dims(input, unseen), weight, bias, geometry)
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = name
-    return composite()(conv_transpose)
+    return composite()(checks_settings(conv_transpose))
 
 
 conv1d, conv2d, conv3d = map(_forward, (1, 2, 3))

@@ -16,6 +16,7 @@ from autodiff.functions.arguments import require
 from autodiff.functions.creation import arange, as_tensor
 from autodiff.functions.pointwise import maximum, where
 from autodiff.functions.shapes import pad_dims, stack
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import widened
 from autodiff.nn.functional.loss import reduced
 from autodiff.nn.mistakes import takes_tensors
@@ -27,6 +28,7 @@ Lengths = Tensor | Sequence[int] | int
 
 
 @takes_tensors
+@checks_settings
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

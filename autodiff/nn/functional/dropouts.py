@@ -6,6 +6,7 @@ from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import assign
 from autodiff.functions.generator import random_bits
 from autodiff.functions.pointwise import where
+from autodiff.nn.checks import require_flag
 from autodiff.nn.functional.arguments import narrowed, require_images, require_probability, widened
 from autodiff.tensor_class import Tensor
 from dispatch.layout import Shape
@@ -21,6 +22,9 @@ def _kept(input: Tensor, p: float, shape: Shape) -> Tensor:
 def _drop(input: Tensor, p: float, training: bool, inplace: bool, shared: int, alpha: bool = False) -> Tensor:
     """The last `shared` dimensions are kept or dropped together."""
     require_probability("the dropout probability", p)
+    if not type(training) is type(inplace) is bool:
+        require_flag("dropout: training", training)
+        require_flag("dropout: inplace", inplace)
     if not training or p == 0:
         return input
     result = _dropped(input, p, shared, alpha)

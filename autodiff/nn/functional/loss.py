@@ -13,6 +13,7 @@ from functools import partial
 from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import require
 from autodiff.functions.pointwise import minimum, where
+from autodiff.nn.checks import checks_settings, require_flag, require_number
 from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_shape, widened
 from autodiff.nn.functional.vectors import pairwise_distance
@@ -31,6 +32,10 @@ def reduction_of(size_average: Legacy, reduce: Legacy, reduction: str) -> str:
     """The reduction that the three arguments mean together."""
     if size_average is None and reduce is None:
         return reduction
+    for name, flag in (("size_average", size_average), ("reduce", reduce)):
+        if flag in ("none", "mean", "sum"):
+            raise ArgumentError(f"{name} is an older flag that comes before reduction; write reduction={flag!r}")
+        require_flag(name, flag)
     return "none" if reduce not in (None, True) else "sum" if size_average not in (None, True) else "mean"
 
 
@@ -106,7 +111,8 @@ def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line after."""
-    if delta <= 0:
+    require_number("huber_loss: delta", delta)
+    if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}")
     errors, dtype = _errors("huber_loss", input, target)
     require_shape("huber_loss", "weight", weight, errors.shape)
@@ -125,7 +131,8 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """The absolute error, rounded off within `beta` of zero."""
-    if beta < 0:
+    require_number("smooth_l1_loss: beta", beta)
+    if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     errors, dtype = _errors("smooth_l1_loss", input, target)
     losses = _huber(errors, beta) / beta if beta else errors.abs()
@@ -133,6 +140,7 @@ def smooth_l1_loss(
 
 
 @takes_tensors
+@checks_settings
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -154,6 +162,7 @@ def poisson_nll_loss(
 
 @takes_tensors
 @composite()
+@checks_settings
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
@@ -187,6 +196,7 @@ def hinge(x: Tensor) -> Tensor:
 
 
 @takes_tensors
+@checks_settings
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -204,6 +214,7 @@ def margin_ranking_loss(
 
 
 @takes_tensors
+@checks_settings
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -228,6 +239,7 @@ def soft_margin_loss(
 
 
 @takes_tensors
+@checks_settings
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -250,6 +262,7 @@ def cosine_embedding_loss(
 
 
 @takes_tensors
+@checks_settings
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -269,6 +282,7 @@ def triplet_margin_loss(
 
 
 @takes_tensors
+@checks_settings
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,

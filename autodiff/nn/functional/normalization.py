@@ -12,6 +12,7 @@ from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import tensor
 from autodiff.functions.shapes import pad_dim
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import float_facts
@@ -133,6 +134,7 @@ def _channel_norm(
 
 
 @composite()
+@checks_settings
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -144,6 +146,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel over the batch. Training updates the running statistics, and evaluation uses them."""
+    if not eps >= 0:
+        raise ArgumentError(f"batch_norm: eps must be at least 0, not {eps}")
     dims, running = (0, *range(2, input.ndim)), (running_mean, running_var)
     return _channel_norm("batch_norm", input, dims, running, weight, bias, training, momentum, eps)
 
@@ -195,6 +199,7 @@ def batch_norm_across_ranks(
 
 
 @composite()
+@checks_settings
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -211,6 +216,7 @@ def instance_norm(
 
 
 @composite()
+@checks_settings
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -223,6 +229,7 @@ def group_norm(
 
 
 @composite()
+@checks_settings
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """`x / (k + alpha * m) ** beta`, where `m` is the mean square over `size` neighbouring channels."""
     if input.ndim < 3 or size < 1:
@@ -244,6 +251,7 @@ def _trailing_dims(name: str, input: Tensor, normalized_shape: Sizes, *affine: T
 
 
 @composite()
+@checks_settings
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -254,6 +262,7 @@ def layer_norm(
 
 
 @composite()
+@checks_settings
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the arithmetic's precision."""
     dims, x = _trailing_dims("rms_norm", input, normalized_shape, weight), widened(input, "rms_norm")

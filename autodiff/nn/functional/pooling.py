@@ -15,6 +15,7 @@ from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import arange, full, tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dims
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_images, require_shape, widened
 from autodiff.nn.functional.conv import transposed_sizes
 from autodiff.nn.functional.windows import windows
@@ -114,7 +115,7 @@ def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], 
 
 def _named(function: Callable[..., Any], rank: int) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
-    return composite()(function)
+    return composite()(checks_settings(function))
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:

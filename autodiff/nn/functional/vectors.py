@@ -11,6 +11,7 @@ from autodiff.functions.indexing import checked
 from autodiff.functions.indexing.reading import index_error
 from autodiff.functions.pointwise import maximum, where
 from autodiff.functions.shapes import triu_indices
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.sparse.gradients import tracked_sparsely
 from autodiff.tensor_class import Tensor
@@ -41,6 +42,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
+@checks_settings
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -87,6 +89,7 @@ def _shorten_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float
     weight[ids] = where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
 
 
+@checks_settings
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension with a 1 at each index. Give `num_classes` inside a compiled function."""
     if tensor.dtype is not int64:
@@ -112,11 +115,13 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return narrowed((a * b).sum(dim), both)
 
 
+@checks_settings
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
 
 
+@checks_settings
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm of the difference of each pair of rows, in the order (0, 1), (0, 2) and so on."""
     if input.ndim != 2 or p < 0:

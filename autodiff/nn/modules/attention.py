@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autodiff.nn import init
+from autodiff.nn.checks import require_flag
 from autodiff.nn.functional.attention import Mask, MultiHead, returned_weights
 from autodiff.nn.modules.linear import Linear
 from autodiff.nn.modules.module import Module
@@ -65,6 +66,10 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
+        if not type(need_weights) is type(average_attn_weights) is type(is_causal) is bool:
+            require_flag("need_weights", need_weights)
+            require_flag("average_attn_weights", average_attn_weights)
+            require_flag("is_causal", is_causal)
         joint = self.in_proj_weight
         heads = MultiHead(
             self.num_heads,

@@ -13,6 +13,7 @@ from autodiff.autograd.modes import no_grad
 from autodiff.functions.arguments import MemoryFormat
 from autodiff.functions.creation import empty_like
 from autodiff.nn import loading, mistakes, state
+from autodiff.nn.checks import checks_settings, require_flag
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
 from autodiff.nn.members import Members
 from autodiff.nn.parameter import Buffer, Parameter, is_lazy
@@ -53,6 +54,11 @@ class Module:
     _hooked = False
     _compiled: Any = None
     _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("autodiff.nn.") and "__init__" in vars(cls):
+            cls.__init__ = checks_settings(cls.__init__)  # type: ignore[method-assign]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if args and isinstance(args[0], Tensor):
@@ -144,6 +150,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained. It is saved if `persistent`."""
+        require_flag("register_buffer: persistent", persistent)
         self._register(self._buffers, name, tensor, Tensor)
         unsaved = self._non_persistent_buffers_set
         (unsaved.discard if persistent else unsaved.add)(name)
@@ -257,6 +264,7 @@ class Module:
 
     def requires_grad_(self, requires_grad: bool = True, *, checkpointing: Checkpointing | None = None) -> Self:
         """Enable or freeze every parameter, and choose its checkpointing strategy."""
+        require_flag("requires_grad", requires_grad)
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad, checkpointing=checkpointing)
         return self
@@ -459,5 +467,6 @@ Layer = TypeVar("Layer", bound=Module)
 def settings(cls: type[Layer]) -> type[Layer]:
     """Give a layer a constructor that only stores its annotated fields, which `repr` then shows."""
     layer: Any = dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
+    layer.__init__ = checks_settings(layer.__init__)
     layer._shown = tuple(field.name for field in dataclasses.fields(layer))
     return layer

@@ -10,8 +10,6 @@ from autodiff.nn.modules.module import Module, settings
 from autodiff.nn.modules.utils import _ntuple
 from autodiff.tensor_class import Tensor
 
-Factors = float | Sequence[float] | None
-
 
 class _PadNd(Module):
     """`padding` is one number for all sides, or (before, after) pairs from the last dimension back."""
@@ -41,7 +39,7 @@ class Upsample(Module):
     """`functional.interpolate` as a layer."""
 
     size: Sizes | None = None
-    scale_factor: Factors = None
+    scale_factor: float | Sequence[float] | None = None
     mode: str = "nearest"
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
@@ -55,14 +53,14 @@ class Upsample(Module):
 class UpsamplingNearest2d(Upsample):
     """`Upsample` in mode `"nearest"`."""
 
-    def __init__(self, size: Sizes | None = None, scale_factor: Factors = None) -> None:
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
         super().__init__(size, scale_factor)
 
 
 class UpsamplingBilinear2d(Upsample):
     """`Upsample` in mode `"bilinear"`, with aligned corners."""
 
-    def __init__(self, size: Sizes | None = None, scale_factor: Factors = None) -> None:
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 

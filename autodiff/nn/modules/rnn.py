@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from autodiff.autograd.composites import composite
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn import functional as F
-from autodiff.nn.functional.arguments import require_choice, require_probability, require_shape
+from autodiff.nn.functional.arguments import require_choice, require_shape
 from autodiff.nn.modules.linear import fill_by_fan_in
 from autodiff.nn.modules.module import Module
 from autodiff.nn.modules.utils import new_parameter
@@ -190,7 +190,9 @@ class RNNBase(_Recurrent):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(mode, input_size, hidden_size, bias, proj_size)
-        require_probability("dropout", dropout)
+        for name, flag in (("bias", bias), ("batch_first", batch_first)):  # in case dropout was meant
+            require_choice(f"{type(self).__name__}: {name}", flag or False, (False, True))
+        bidirectional = bool(bidirectional)
         if num_layers < 1:
             raise ArgumentError(f"num_layers must be at least 1, not {num_layers}")
         self.num_layers, self.batch_first = num_layers, batch_first

@@ -161,7 +161,9 @@ class TransformerEncoder(_Stack):
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        return self._through(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        return self._through(
+            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=is_causal or False
+        )
 
 
 class TransformerDecoder(_Stack):
@@ -188,7 +190,7 @@ class TransformerDecoder(_Stack):
             memory_mask=memory_mask,
             tgt_key_padding_mask=tgt_key_padding_mask,
             memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=bool(tgt_is_causal),
+            tgt_is_causal=tgt_is_causal or False,
             memory_is_causal=memory_is_causal,
         )
 

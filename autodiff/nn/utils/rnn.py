@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.functions.creation import tensor
 from autodiff.functions.shapes import pad_dim, stack
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import require_choice
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -47,6 +48,7 @@ class PackedSequence(_PackedFields):
         return PackedSequence(data, self.batch_sizes, *orders)
 
 
+@checks_settings
 def pad_sequence(
     sequences: Sequence[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
@@ -63,6 +65,7 @@ def pad_sequence(
     return stack(padded, 0 if batch_first else 1)
 
 
+@checks_settings
 def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False
 ) -> list[Tensor]:
@@ -78,6 +81,7 @@ def _on_host(lengths: Tensor | Sequence[int]) -> np.ndarray:
     return execute.to_host(lengths, "packing or unpacking sequences", remedy).astype(np.int64)
 
 
+@checks_settings
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
@@ -97,6 +101,7 @@ def pack_padded_sequence(
     return PackedSequence(data, tensor(np.bincount(times)), *(tensor(o, device=x.device) for o in orders))
 
 
+@checks_settings
 def pad_packed_sequence(
     sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -113,6 +118,7 @@ def pad_packed_sequence(
     return padded.transpose(0, 1) if batch_first else padded, tensor(is_real.sum(0))
 
 
+@checks_settings
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
     """Pack a list of sequences."""
     return pack_padded_sequence(pad_sequence(sequences), [x.shape[0] for x in sequences], False, enforce_sorted)

@@ -16,6 +16,7 @@ from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import tensor
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import stack
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.nn.functional.resize.interpolation import cubic_far, cubic_near
 from autodiff.nn.mistakes import takes_tensors
@@ -24,6 +25,7 @@ from dispatch.errors import DTypeError, ShapeError
 
 
 @takes_tensors
+@checks_settings
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid that applies matrices (batch, 2, 3) or (batch, 3, 4) to an output (batch, channels, *image)."""
     matrices, size = widened(theta, "affine_grid"), as_ints((size,))
@@ -41,6 +43,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 
 @takes_tensors
 @composite()
+@checks_settings
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:

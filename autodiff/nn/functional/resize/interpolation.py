@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.functions.creation import tensor
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional import pooling
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_choice, widened
 from autodiff.tensor_class import Tensor
@@ -23,6 +24,7 @@ Taps = tuple[np.ndarray, np.ndarray]
 """For each output, the places of the inputs that it sums, and their weights."""
 
 
+@checks_settings
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -88,8 +90,10 @@ def _sizes_and_steps(
         raise ArgumentError("interpolate takes either size or scale_factor, and recomputes only a scale_factor")
     if scale_factor is not None:
         factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * len(image)
-        if len(factors) != len(image):
-            raise ArgumentError(f"interpolate: scale_factor must be one number or {len(image)}, not {scale_factor}")
+        if len(factors) != len(image) or not all(0 < factor < math.inf for factor in factors):
+            raise ArgumentError(
+                f"interpolate: scale_factor must be one positive number or {len(image)}, not {scale_factor}"
+            )
         size = [math.floor(n * factor) for n, factor in zip(image, factors)]
     sizes = per_dim(size, len(image), "interpolate: the output's size")
     if scale_factor is None or recompute:

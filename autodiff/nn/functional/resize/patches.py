@@ -7,6 +7,7 @@ import math
 from autodiff.autograd.composites import composite
 from autodiff.autograd.rules import overlap_add
 from autodiff.functions.shapes import pad_dim, pad_dims
+from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_images, widened
 from autodiff.nn.functional.windows import windows
 from autodiff.tensor_class import Tensor
@@ -19,6 +20,7 @@ def _regroup(input: Tensor, split: Shape, order: Shape, joined: Shape) -> Tensor
     return moved.clone().reshape(*input.shape[:-3], *joined)
 
 
+@checks_settings
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C * r * r, H, W) as (..., C, H * r, W * r)."""
     r = upscale_factor
@@ -28,6 +30,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return _regroup(input, (c, r, r, h, w), (1, 4, 2, 5, 3), (c, h * r, w * r))
 
 
+@checks_settings
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """(..., C, H * r, W * r) as (..., C * r * r, H, W)."""
     r = downscale_factor
@@ -75,6 +78,7 @@ def fold(
     return x.to(input.dtype, copy=True).contiguous()
 
 
+@checks_settings
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave the `groups` equal stretches of the channels of (batch, channels, ...)."""
     if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
