@@ -15,15 +15,22 @@ from autodiff.functions.pointwise import (
     erfinv,
     exp2,
     expm1,
+    i0,
+    i0e,
+    i1,
+    i1e,
     inverse_erf,
     lgamma,
     log1p,
     logit,
+    mvlgamma,
+    polygamma,
     round,
     sigmoid,
     sinc,
     where,
     xlogy,
+    zeta,
 )
 from autodiff.functions.pointwise.forms import floating_pair
 from autodiff.functions.reductions import log_softmax, logsumexp, softmax
@@ -33,14 +40,45 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 __all__ = [
-    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_ndtr",
-    "log_softmax", "logit", "logsumexp", "ndtr", "ndtri", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy",
+    "digamma",
+    "entr",
+    "erf",
+    "erfc",
+    "erfcx",
+    "erfinv",
+    "exp2",
+    "expit",
+    "expm1",
+    "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "log1p",
+    "log_ndtr",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "modified_bessel_i0",
+    "modified_bessel_i1",
+    "multigammaln",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "psi",
+    "round",
+    "sinc",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+    "zeta",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
     __getattr__ = explain_missing(__name__)
 
 expit, gammaln, psi = sigmoid, lgamma, digamma
+modified_bessel_i0, modified_bessel_i1, multigammaln = i0, i1, mvlgamma
 
 _ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
 

@@ -184,6 +184,11 @@ class Tensor(Methods):
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
 
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        return self.T
+
     def where(self, condition: Tensor, other: Tensor | float) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
         return pointwise.where(condition, self, other)

@@ -3,10 +3,8 @@
 from dispatch.errors import MissingAttributeError
 
 NAMES = """
-    H adjoint align_to angle apply_ cdouble cfloat coalesce
-    data_ptr float_power gcd histogram i0 imag index_reduce istft lcm ldexp lu map_
-    mvlgamma names polygamma put_ refine_names rename
-    share_memory_ stft storage_type untyped_storage
+    align_to apply_ cdouble cfloat coalesce data_ptr imag istft lu map_ names refine_names rename share_memory_ stft
+    storage_type untyped_storage
 """.split()  # noqa: SIM905
 
 

@@ -13,6 +13,7 @@ from dispatch.devices import CPU, META, Device, DeviceLike, blocks
 from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from dispatch.layout import Layout, Shape
+from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
 
@@ -130,6 +131,11 @@ def as_float(input: Tensor) -> Tensor:
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor(None, input)
     return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
+
+
+def widest_float(device: Device) -> dtypes.DType:
+    """float64, or float32 on a device that lacks it."""
+    return dtypes.float32 if dtypes.float64 in backend_for(device).missing_dtypes else dtypes.float64
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -33,6 +33,11 @@ def _operators(
     return operator(operation), operator(operation, reflected=True), operator(update, in_place=True)
 
 
+def polygamma(self: Tensor, n: int) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    return pointwise.polygamma(n, self)
+
+
 class Methods(DispatchTensor):
     """The methods of `Tensor` that are functions of `autodiff.functions`."""
 
@@ -46,6 +51,7 @@ class Methods(DispatchTensor):
     pin_memory = conversion.pin_memory
     conj, real = conversion.conj, property(conversion.real)
     clone = conversion.clone
+    conj_physical = resolve_conj = resolve_neg = conversion.conj
     contiguous = conversion.contiguous
     is_contiguous = conversion.is_contiguous
     detach = conversion.detach
@@ -115,6 +121,11 @@ class Methods(DispatchTensor):
     tensor_split = shapes.tensor_split
     hsplit = shapes.hsplit
     vsplit = shapes.vsplit
+    dsplit = shapes.dsplit
+    split_with_sizes = shapes.split_with_sizes
+    unsafe_split = shapes.unsafe_split
+    unsafe_chunk = shapes.unsafe_chunk
+    adjoint, mH = shapes.adjoint, property(shapes.adjoint)
     unbind = shapes.unbind
     flip = shapes.flip
     fliplr = shapes.fliplr
@@ -150,6 +161,13 @@ class Methods(DispatchTensor):
     unique_consecutive = indexing.unique_consecutive
     bincount = indexing.bincount
     histc = indexing.histc
+    histogram = indexing.histogram
+    nonzero_static = indexing.nonzero_static
+    select_scatter = indexing.select_scatter
+    slice_scatter = indexing.slice_scatter
+    diagonal_scatter = indexing.diagonal_scatter
+    put, put_ = _both(indexing.put)
+    index_reduce, index_reduce_ = _both(indexing.index_reduce)
     index_put_ = indexing.index_put_
     fill_ = indexing.fill_
     zero_ = indexing.zero_
@@ -326,25 +344,35 @@ class Methods(DispatchTensor):
     clamp_max, clamp_max_ = _both(pointwise.clamp_max)
     nan_to_num, nan_to_num_ = _both(pointwise.nan_to_num)
     positive = pointwise.positive
-    arcsin = pointwise.arcsin
-    arccos = pointwise.arccos
-    arctan = pointwise.arctan
-    arctan2 = pointwise.arctan2
-    arcsinh = pointwise.arcsinh
-    arccosh = pointwise.arccosh
-    arctanh = pointwise.arctanh
+    gcd, gcd_ = _both(pointwise.gcd)
+    lcm, lcm_ = _both(pointwise.lcm)
+    ldexp, ldexp_ = _both(pointwise.ldexp)
+    i0, i0_ = _both(pointwise.i0)
+    mvlgamma, mvlgamma_ = _both(pointwise.mvlgamma)
+    polygamma, polygamma_ = _both(polygamma)
+    float_power = pointwise.float_power
+    frexp = pointwise.frexp
+    angle = pointwise.angle
+    isreal = pointwise.isreal
+    arcsin, arcsin_ = _both(pointwise.arcsin)
+    arccos, arccos_ = _both(pointwise.arccos)
+    arctan, arctan_ = _both(pointwise.arctan)
+    arctan2, arctan2_ = _both(pointwise.arctan2)
+    arcsinh, arcsinh_ = _both(pointwise.arcsinh)
+    arccosh, arccosh_ = _both(pointwise.arccosh)
+    arctanh, arctanh_ = _both(pointwise.arctanh)
     logaddexp = pointwise.logaddexp
     logaddexp2 = pointwise.logaddexp2
-    heaviside = pointwise.heaviside
+    heaviside, heaviside_ = _both(pointwise.heaviside)
     maximum = pointwise.maximum
     minimum = pointwise.minimum
     fmax = pointwise.fmax
     fmin = pointwise.fmin
-    not_equal = pointwise.not_equal
-    less = pointwise.less
-    less_equal = pointwise.less_equal
-    greater = pointwise.greater
-    greater_equal = pointwise.greater_equal
+    not_equal, not_equal_ = _both(pointwise.not_equal)
+    less, less_ = _both(pointwise.less)
+    less_equal, less_equal_ = _both(pointwise.less_equal)
+    greater, greater_ = _both(pointwise.greater)
+    greater_equal, greater_equal_ = _both(pointwise.greater_equal)
     isnan = pointwise.isnan
     isinf = pointwise.isinf
     isposinf = pointwise.isposinf

@@ -68,6 +68,7 @@ def every_exponent(dtype):
     return np.concatenate([high - 2, high - 1, high, high + 1, high + 2]).view(f"i{bits // 8}")
 
 
+@pytest.mark.eager  # plans on the CPU flush denormals
 @pytest.mark.parametrize("towards", [np.inf, -np.inf, 0.0, np.nan])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_nextafter_is_exact(dtype, towards, device):
@@ -76,3 +77,12 @@ def test_nextafter_is_exact(dtype, towards, device):
     got, want = (x.nextafter(x.new_tensor(towards)).cpu().double().numpy() for x in (mine, theirs))
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_frexp_and_ldexp_are_exact(dtype, device):
+    mine = ad.tensor(every_exponent(dtype)).view(getattr(ad, dtype)).to(device)
+    (mantissa, exponent), values = mine.frexp(), mine.cpu().double().numpy()
+    for got, want in zip((mantissa, exponent, mantissa.ldexp(exponent)), (*np.frexp(values), values)):
+        np.testing.assert_array_equal(got.cpu().double().numpy(), want)

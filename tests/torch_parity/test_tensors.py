@@ -81,6 +81,8 @@ RANGES = {
     "special.erfcx": WIDE[WIDE > -5],
     "acosh": 1 + SIZES,
     "lgamma": SIZES,
+    **dict.fromkeys(["special.i0e", "special.i1e"], np.concatenate([WIDE, 5 * SIZES])),
+    **dict.fromkeys(["i0", "special.i1"], 7 * WIDE[np.abs(WIDE) < 13]),
     **dict.fromkeys(["atanh", "erfinv"], np.concatenate([UNIT, -UNIT])),
     "special.ndtri": UNIT,
 }

@@ -96,7 +96,7 @@ def conj(input: Tensor) -> Tensor:
     return input
 
 
-real = conj
+real = conj_physical = resolve_conj = resolve_neg = conj
 
 
 _CHANNELS_LAST = {MemoryFormat.CHANNELS_LAST: (0, 2, 3, 1), MemoryFormat.CHANNELS_LAST_3D: (0, 2, 3, 4, 1)}

@@ -70,6 +70,12 @@ def full(size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     return finished(execute.run(P.full, (fitting("full", fill_value, dtype),), (shape, dtype, device)), options)
 
 
+def scalar_tensor(s: Operand, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, of the default floating dtype unless another is named."""
+    options["dtype"] = options.get("dtype") or dtypes.default_float()
+    return full((), s, **options)
+
+
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
     return full(as_ints(sizes, size), 0.0, **options)

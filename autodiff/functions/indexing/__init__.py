@@ -2,5 +2,6 @@
 
 from autodiff.functions.indexing.counting import *  # noqa: F403
 from autodiff.functions.indexing.reading import *  # noqa: F403
+from autodiff.functions.indexing.replacing import *  # noqa: F403
 from autodiff.functions.indexing.subscripts import *  # noqa: F403
 from autodiff.functions.indexing.writing import *  # noqa: F403

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from autodiff.functions.arguments import require_floating, require_tensors
+from autodiff.functions.arguments import as_int, require_floating, require_tensors
+from autodiff.functions.creation import linspace
 from autodiff.functions.decorators import keywords
+from autodiff.functions.reductions import searchsorted
 from dispatch import dtypes, execute
 from dispatch.dtypes import Category
-from dispatch.errors import ArgumentError, DTypeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
+from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -86,3 +90,43 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         raise ArgumentError(f"histc cannot make {bins} bins from {min} to {max}")
     places = ((x - min) * bins / (max - min)).long().clamp(0, bins - 1)
     return places.new_zeros(bins).index_add(0, places, ((x >= min) & (x <= max)).long()).to(input.dtype)
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
+
+def _edges(x: Tensor, bins: int, ends: Sequence[float] | None) -> Tensor:
+    low, high = ends if ends is not None else (x.min().item(), x.max().item()) if len(x) else (0, 1)
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    if as_int(bins) < 1 or not 0 < high - low < math.inf:
+        raise ArgumentError(f"histogram cannot make {bins} bins from {low} to {high}")
+    return linspace(low, high, bins + 1, dtype=x.dtype, device=x.device)
+
+
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """The count or weight in each bin, and the edges. `bins` is a number of equal ones, or their rising edges."""
+    require_floating("histogram", input)
+    x = input.detach().flatten()
+    if not isinstance(bins, DispatchTensor):
+        edges = _edges(x, bins, range)
+    elif range is None and bins.ndim == 1 and len(bins) > 1:
+        edges = bins.detach().to(x, copy=True)
+    else:
+        raise ArgumentError(f"histogram takes a vector of two or more edges and no range, got a {bins.layout}")
+    if weight is not None and weight.shape != input.shape:
+        raise ShapeError(f"histogram: the weights {weight.layout} must have the shape of {input.layout}")
+    inside = (x >= edges[0]) & (x <= edges[-1])
+    amounts = inside.long() if weight is None else weight.detach().flatten().where(inside, 0)
+    places = searchsorted(edges[1:-1], x, right=True)
+    totals = amounts.new_zeros(len(edges) - 1).index_add(0, places, amounts).to(x.dtype.computed)
+    return Histogram((totals / totals.sum() / edges.diff() if density else totals).to(x.dtype), edges)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, as_ints, require_ndim, require_tensors
+from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
-from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors
+from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors, stack
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU
 from dispatch.dtypes import Category
-from dispatch.errors import DeviceError, DTypeError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import replaced
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
@@ -142,6 +142,20 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return tuple(execute.from_host(along, input.device) for along in np.atleast_1d(mask).nonzero())
     return execute.from_host(np.argwhere(mask), input.device)
+
+
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, and rows of `fill_value` if there are fewer. No value is read."""
+    require_tensors("nonzero_static", input)
+    if as_int(size) < 0:
+        raise ArgumentError(f"nonzero_static: the size cannot be negative, got {size}")
+    if not (input.ndim and input.layout.size):
+        return input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
+    # The position of the element numbered k is the count of those with at most k non-zeros up to themselves.
+    ranks = input.flatten().bool().cumsum(0).clamp_max(size)
+    positions = ranks.new_zeros(size + 1).index_add(0, ranks, ranks.new_ones(ranks.shape)).cumsum(0)[:size]
+    rows = stack(unravel_index(positions, input.shape), 1)
+    return rows.masked_fill((positions == len(ranks)).unsqueeze(1), fill_value)
 
 
 def argwhere(input: Tensor) -> Tensor:

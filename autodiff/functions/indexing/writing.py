@@ -16,11 +16,11 @@ from autodiff.functions.creation import full
 from autodiff.functions.decorators import keywords
 from autodiff.functions.indexing.reading import checked, cropped, require_mask, spread_along
 from autodiff.functions.pointwise import where
-from autodiff.functions.shapes import broadcast_tensors, pad_dims
+from autodiff.functions.shapes import broadcast_tensors, pad_dim, pad_dims
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
-from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -92,6 +92,9 @@ def scattered(input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate
     return apply(P.scatter_add, (input.to(wide), index, source.to(wide)), (dim,)).to(input.dtype)
 
 
+_add, _overwrite = (functools.partial(scattered, accumulate=accumulate) for accumulate in (True, False))
+
+
 def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Operand, combine: Callable[..., Tensor]) -> Tensor:
     """Check a scatter's arguments, and run `combine` on the part of `input` that `index` covers."""
     dim = as_dim(dim, input.ndim)
@@ -124,15 +127,30 @@ def scatter(
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise ArgumentError("scatter takes either src or value")
+    if reduce == "multiply":
+        return _scatter("scatter", input, dim, index, source, _scatter_product)
     if reduce not in (None, "add"):
-        raise UnsupportedError(f"scatter: reduce={reduce!r} is not supported; use 'add', or scatter_reduce")
-    return _scatter("scatter", input, dim, index, source, functools.partial(scattered, accumulate=reduce == "add"))
+        raise ArgumentError(f"scatter: reduce must be 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
+    return _scatter("scatter", input, dim, index, source, _add if reduce else _overwrite)
 
 
 @keywords
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with each element of `src` added at its `index` along `dim`."""
-    return _scatter("scatter_add", input, dim, index, src, functools.partial(scattered, accumulate=True))
+    return _scatter("scatter_add", input, dim, index, src, _add)
+
+
+def _scatter_product(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Sorted by place, the values get running products that start afresh at each place. The last one wins."""
+    (places, order), stride, count = index.sort(dim), 1, index.shape[dim]
+    wide = dtypes.int32 if input.dtype is dtypes.bool else input.dtype.computed
+    products = source.to(wide).gather(dim, order)
+    while stride < count:
+        earlier_places, earlier = (
+            pad_dim(x.narrow(dim, 0, count - stride), dim, stride, 0, value=-1) for x in (places, products)
+        )
+        products, stride = products * where(places == earlier_places, earlier, 1), 2 * stride
+    return (input * scattered(products.new_ones(input.shape), dim, places, products, False)).to(input.dtype)
 
 
 def _scatter_extreme(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, counted: Tensor) -> Tensor:
@@ -174,9 +192,9 @@ def _with_ties(input: Tensor, source: Tensor, best: Tensor, dim: int, index: Ten
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """A copy where the values sent to each place are combined by `"sum"`, `"mean"`, `"amax"` or `"amin"`."""
-    if reduce not in ("sum", "mean", "amax", "amin"):
-        raise UnsupportedError(f"scatter_reduce: reduce={reduce!r} is not supported; use sum, mean, amax or amin")
+    """A copy where the values sent to each place are reduced: `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`."""
+    if reduce not in ("sum", "prod", "mean", "amax", "amin"):
+        raise ArgumentError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
 
     def combine(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
         ones = target.new_ones((), dtype=dtypes.int64).expand(index.shape)
@@ -184,6 +202,8 @@ def scatter_reduce(
         counted = (hits == 0) | include_self
         if reduce in ("amax", "amin"):
             return _scatter_extreme(target, dim, index, source, reduce, counted)
+        if reduce == "prod":
+            return _scatter_product(masked_fill(target, ~counted, 1), dim, index, source)
         total = scattered(masked_fill(target, ~counted, 0), dim, index, source, True)
         if reduce == "sum":
             return total
@@ -194,30 +214,41 @@ def scatter_reduce(
     return _scatter("scatter_reduce", input, dim, index, src, combine)
 
 
-def _write_slices(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+def _write_slices(
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, combine: Callable[..., Tensor]
+) -> Tensor:
     require_ndim(f"{name}'s index", index, 0, 1)
     if not input.ndim:
-        return _write_slices(name, input.reshape(1), dim, index, source, accumulate).reshape(())
+        return _write_slices(name, input.reshape(1), dim, index, source, combine).reshape(())
     dim = as_dim(dim, input.ndim)
     spread = spread_along(checked(index, input.shape[dim], from_end=name == "index_fill"), input, dim)
     if source.ndim and source.shape != spread.shape:
         raise ShapeError(f"{name}: the source must have the shape {list(spread.shape)}, not {list(source.shape)}")
-    return scattered(input, dim, spread, _same_dtype(name, input, source).expand(spread.shape), accumulate)
+    return combine(input, dim, spread, _same_dtype(name, input, source).expand(spread.shape))
 
 
 @keywords
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
     """A copy with the slices of `alpha * source` added at a vector of positions along `dim`."""
-    return _write_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, True)
+    return _write_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, _add)
 
 
 @keywords
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with the slices of `source` written at a vector of positions along `dim`."""
-    return _write_slices("index_copy", input, dim, index, source, False)
+    return _write_slices("index_copy", input, dim, index, source, _overwrite)
 
 
 @keywords
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy with `value` in the slices at a vector of positions along `dim`."""
-    return _write_slices("index_fill", input, dim, index, _one_value("index_fill", input, value), False)
+    return _write_slices("index_fill", input, dim, index, _one_value("index_fill", input, value), _overwrite)
+
+
+@keywords
+def index_reduce(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce` of the slices of `source`, at a vector of positions along `dim`."""
+    combine = functools.partial(scatter_reduce, reduce=reduce, include_self=include_self)
+    return _write_slices("index_reduce", input, dim, index, source, combine)

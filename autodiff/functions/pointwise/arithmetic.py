@@ -13,7 +13,7 @@ from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type
 from autodiff.functions.decorators import floating, keywords, stored
 from autodiff.functions.pointwise.comparison import signbit, where
-from autodiff.functions.pointwise.forms import binary, floating_pair, unary
+from autodiff.functions.pointwise.forms import binary, floating_pair, promoted, unary
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import DType
@@ -241,3 +241,22 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     if isinstance(share, DispatchTensor):
         return where(abs(share) < 0.5, start + span * share, stop - span * (1 - share)).to(dtype)  # type: ignore[operator]
     return (start + span * share if -0.5 < share < 0.5 else stop - span * (1 - share)).to(dtype)
+
+
+@keywords
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor."""
+    if (dtype := result_type(input, other)).category is not dtypes.Category.INTEGER:
+        raise DTypeError(f"gcd and lcm need integers, not {dtype.name}; convert them with .long()")
+    a, b = promoted(input, other)
+    # No value is read, so Euclid's algorithm takes as many steps as it can need: those for Fibonacci numbers.
+    for _ in range(12 * dtype.itemsize + 1):
+        a, b = where(b == 0, a, b), apply(P.fmod, (a, b))
+    return abs(a)
+
+
+@keywords
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple."""
+    divisor = gcd(input, other)
+    return abs(apply(P.floor_divide, (input, divisor)) * other)

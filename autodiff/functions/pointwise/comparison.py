@@ -80,6 +80,12 @@ def isnan(input: Tensor) -> Tensor:
     return ne(input, input)
 
 
+def isreal(input: Tensor) -> Tensor:
+    """Whether each element is real, which all are."""
+    require_tensors("isreal", input)
+    return input.new_ones(input.shape, dtype=dtypes.bool)
+
+
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is positive infinity."""
     require_tensors("isposinf", input)

@@ -148,3 +148,10 @@ def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
     require_tensors("rad2deg", input)
     return input * (180 / math.pi)
+
+
+@floating
+@composite(input=lambda g: g.new_zeros(g.shape))
+def angle(input: Tensor) -> Tensor:
+    """The angle of each element in the complex plane: pi if it is negative, and otherwise 0."""
+    return where(isnan(input), input, (input < 0).to(input.dtype) * math.pi)

@@ -1,18 +1,22 @@
-"""Functions of how floats are represented. They are exact, though made of arithmetic and not of bit operations."""
+"""Functions of how floats are represented. They are made of arithmetic, not of bit operations, so that they fuse."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.arguments import require_floating
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords
+from autodiff.functions.pointwise.arithmetic import pow
 from autodiff.functions.pointwise.comparison import where
-from autodiff.functions.pointwise.forms import promoted
+from autodiff.functions.pointwise.forms import floating_pair, promoted
+from dispatch import dtypes
 from dispatch.errors import DTypeError
 
 if TYPE_CHECKING:
+    from autodiff.functions.arguments import Operand
     from autodiff.tensor_class import Tensor
 
 
@@ -38,3 +42,40 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     if not (dtype := result_type(input, other)).is_floating_point:
         raise DTypeError(f"nextafter needs floating operands, not {dtype.name}; convert them with .float()")
     return _nextafter(*promoted(input, other))
+
+
+def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
+    """`x * 2 ** exponent` in three steps, since the power alone may be out of range where the result is not."""
+    reach = -3 * math.log2(finfo(x.dtype).tiny) - 3
+    exponent = exponent.clamp(-reach, reach)
+    third = (exponent.detach() / 3).trunc()
+    power = 2.0**third
+    return x * 2.0 ** (exponent - 2 * third) * power * power
+
+
+@floating_pair
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    return _scaled(input, other)
+
+
+class Decomposed(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+def frexp(input: Tensor) -> Decomposed:
+    """A mantissa whose size is in [1/2, 1), and an int32 exponent, of which `ldexp` makes `input`."""
+    require_floating("frexp", input)
+    x = input.to(input.dtype.computed)
+    size = x.detach().abs()
+    is_regular = (size > 0) & size.isfinite()
+    estimate = (size.log() / math.log(2)).round()  # the answer is this or one more
+    exponent = where(is_regular, estimate + (_scaled(size, -estimate) >= 1), 0)
+    return Decomposed(_scaled(x, -exponent).to(input.dtype), exponent.int())
+
+
+@keywords
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent` in float64."""
+    return pow(*promoted(input, exponent, dtype=dtypes.float64))

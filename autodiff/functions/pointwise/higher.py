@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.arguments import as_int
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, where
-from autodiff.functions.pointwise.forms import unary
+from autodiff.functions.pointwise.forms import floating_pair, unary
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
+from dispatch.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -26,10 +28,11 @@ erf = unary(P.erf, "error function")
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _PIVOT = 3.75  # (x - _PIVOT) / (x + _PIVOT) takes all x >= 0 to [-1, 1), where a short polynomial fits
 _STIRLING_FROM = 10
+_HIGHEST_POLYGAMMA = 34  # the last factorial that float32 holds
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """By Horner's rule. The constant comes first."""
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
@@ -59,7 +62,7 @@ def _scaled_tail(t: float) -> float:
 
 
 def _erfcx_of_positive(x: Tensor) -> Tensor:
-    return _polynomial(1 - 2 * _PIVOT / (x + _PIVOT), _fitted(_scaled_tail, x.dtype)) / (x + 0.5)
+    return polynomial(1 - 2 * _PIVOT / (x + _PIVOT), _fitted(_scaled_tail, x.dtype)) / (x + 0.5)
 
 
 @floating
@@ -121,8 +124,8 @@ def _lgamma_of_positive(x: Tensor) -> Tensor:
     factors = where(whole == 0, 1 / f, 1)
     for k in range(2, _STIRLING_FROM):
         factors = where(whole > k, factors * (f + k), factors)
-    small = f * _polynomial(2 * f, _fitted(_lgamma_slope, x.dtype)) + factors.log() - where(whole < 2, f.log1p(), 0)
-    series = _polynomial(1 / (x * x), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]) / x
+    small = f * polynomial(2 * f, _fitted(_lgamma_slope, x.dtype)) + factors.log() - where(whole < 2, f.log1p(), 0)
+    series = polynomial(1 / (x * x), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]) / x
     return where(x < _STIRLING_FROM, small, (x - 0.5) * (x.log() - 1) + (math.log(2 * math.pi) - 1) / 2 + series)
 
 
@@ -142,10 +145,62 @@ def digamma(input: Tensor) -> Tensor:
     negative = input < 0
     x = where(negative, 1 - input, input)
     shifted = x + _STIRLING_FROM
-    series = _polynomial(1 / (shifted * shifted), [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
+    series = polynomial(1 / (shifted * shifted), [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
     result = shifted.log() - 0.5 / shifted - series
     for k in range(_STIRLING_FROM - 1, 0, -1):
         result = result - 1 / (x + k)
     offset = where(negative, input - input.round(), 0.25)
     reflection = where(offset == 0, math.nan, math.pi / (math.pi * offset).tan())
     return result - 1 / x - where(negative, reflection, 0)
+
+
+def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
+    """The first terms one by one, and the rest by the Euler-Maclaurin formula."""
+    start = q + _STIRLING_FROM
+    total, factor = start / (s - 1) + 0.5, s / start
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        total = total + factor * (bernoulli / math.factorial(2 * k))
+        factor = factor * ((s + (2 * k - 1)) / start) * ((s + 2 * k) / start)
+    power = start**-s
+    total = where(power == 0, start ** (1 - s) / (s - 1), total * power)  # which avoids 0 * inf
+    for k in reversed(range(_STIRLING_FROM)):
+        total = total + (q + k) ** -s
+    return total
+
+
+def _no_gradient(g: Tensor) -> Tensor:
+    raise UnsupportedError("zeta has no gradient for its exponent; .detach() that")
+
+
+@floating_pair
+@composite(input=_no_gradient, other=lambda g, input, other: -g * input * zeta(input + 1, other))
+def zeta(input: Tensor, other: Tensor) -> Tensor:
+    """The Hurwitz zeta function: the sum of `(other + k) ** -input` over all k from 0."""
+    s, q, fraction = input, other, other - other.floor()
+    direct = _zeta_of_positive(s, where(q > 0, q, fraction))
+    # The terms with a negative base are those from 1 - fraction up to -q, mirrored.
+    mirrored = _zeta_of_positive(s, q.ceil() - q) - _zeta_of_positive(s, 1 - q)
+    reflected = where(s == s.floor(), direct + (1 - 2 * (s % 2)) * mirrored, math.nan)
+    result = where(q > 0, direct, where(fraction == 0, math.inf, reflected))
+    return where(s == 1, math.inf, where(s < 1, math.nan, result))
+
+
+@floating
+def _polygamma(input: Tensor, n: int) -> Tensor:
+    if not 0 <= n <= _HIGHEST_POLYGAMMA:
+        raise ArgumentError(f"polygamma: the order must be from 0 to {_HIGHEST_POLYGAMMA}, got {n}")
+    return (-1.0) ** (n + 1) * math.factorial(n) * zeta(n + 1, input) if n else digamma(input)
+
+
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    return _polygamma(input, as_int(n))
+
+
+@floating
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+    if as_int(p) < 1:
+        raise ArgumentError(f"mvlgamma: p must be at least 1, got {p}")
+    shifted = input.unsqueeze(-1) - input.new_tensor([k / 2 for k in range(p)])
+    return lgamma(shifted).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)

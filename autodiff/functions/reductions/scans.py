@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.record import apply
-from autodiff.functions.arguments import as_dim, require_ndim, require_tensors
+from autodiff.functions.arguments import as_dim, require_ndim, require_tensors, widest_float
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import floating, keywords, rounded_once
 from autodiff.functions.pointwise import logaddexp, where
@@ -17,8 +17,6 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar
 from dispatch.errors import ArgumentError
-from dispatch.layout import replaced
-from dispatch.registry import backend_for
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -61,11 +59,9 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. It only multiplies, so every derivative is right at zeros."""
     require_tensors("cumprod", input)
     dtype = dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64)
-    wide = dtype.computed
     # Each doubling can double the rounding error, so it grows with the length and not with its root.
-    is_long = wide is dtypes.float32 and input.ndim and input.size(dim) > _SCAN_BLOCK
-    if is_long and dtypes.float64 not in backend_for(input.device).missing_dtypes:
-        wide = dtypes.float64
+    is_long = dtype.is_floating_point and input.ndim and input.size(dim) > _SCAN_BLOCK
+    wide = widest_float(input.device) if is_long else dtype.computed
     return _scan(lambda a, b: a * b, input.to(dtype).to(wide), dim, 1).to(dtype)
 
 
@@ -101,7 +97,8 @@ def cummin(input: Tensor, dim: int) -> Selection:
     return _running_extreme(P.minimum, input, dim)
 
 
-def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """All but the last along `dim`, and all but the first."""
     count = max(input.shape[dim] - 1, 0)
     return input.narrow(dim, 0, count), input.narrow(dim, input.shape[dim] - count, count)
 
@@ -117,20 +114,6 @@ def diff(
         raise ArgumentError(f"diff: n cannot be negative, got {n}")
     result = cat([part for part in (prepend, input, append) if part is not None], dim) if n else input.clone()
     for _ in range(n):
-        earlier, later = _neighbours(result, dim)
+        earlier, later = neighbours(result, dim)
         result = later ^ earlier if result.dtype is dtypes.bool else later - earlier
     return result
-
-
-@keywords
-@rounded_once
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
-    """The area under `y` by the trapezoid rule, at the points `x` or at steps of `dx`."""
-    require_ndim("trapezoid", y, 1)
-    earlier, later = _neighbours(y, as_dim(dim, y.ndim))
-    if x is not None and x.ndim == 1:
-        x = x.reshape(replaced([1] * y.ndim, as_dim(dim, y.ndim), -1))
-    return ((earlier + later) * (dx if x is None else diff(x, dim=dim))).sum(dim) / 2
-
-
-trapz = trapezoid

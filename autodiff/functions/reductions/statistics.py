@@ -10,9 +10,11 @@ from autodiff.functions.arguments import (
     Dims,
     as_dim,
     as_float,
+    require,
     require_floating,
     require_ndim,
     require_tensors,
+    widest_float,
 )
 from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.pointwise import where
@@ -160,14 +162,35 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     return input * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
 
 
+def _weights(name: str, weights: Tensor | None, rows: Tensor, floating: bool) -> Tensor:
+    if weights is None:
+        return rows.new_ones(rows.shape[1])
+    require_ndim(f"cov's {name}", weights, 0, 1)
+    if weights.numel() != rows.shape[1] or weights.dtype.is_floating_point != floating:
+        kind = "floats" if floating else "integers"
+        raise ArgumentError(f"cov: {name} must be {rows.shape[1]} {kind}, one for each column, not a {weights.layout}")
+    require(weights >= 0, f"cov: {name} cannot be negative")
+    return weights.to(rows.dtype).flatten()
+
+
 @rounded_once
-def cov(input: Tensor, *, correction: int = 1) -> Tensor:
-    """The covariances of the rows, each of which is a variable."""
-    require_tensors("cov", input)
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariances of the rows, each of which is a variable. Columns may have frequencies and importances."""
     require_ndim("cov", input, 0, 2)
     rows = as_float(input if input.ndim == 2 else input.reshape(1, -1))
-    centred = rows - rows.mean(1, True)
-    return (centred @ centred.mT / max(rows.shape[1] - correction, 0)).squeeze()
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(1, True)
+        return (centred @ centred.mT / max(rows.shape[1] - correction, 0)).squeeze()
+    wide = rows.to(widest_float(rows.device))  # the degrees of freedom cancel when one weight dominates
+    importances = _weights("aweights", aweights, wide, True)
+    weights = _weights("fweights", fweights, wide, False) * importances
+    total = weights.sum()
+    require(total > 0, "cov: the weights add up to zero")
+    centred = wide - (wide * weights).sum(1, True) / total
+    freedom = (total - correction * (weights * importances).sum() / total).clamp_min(0)
+    return (centred * weights @ centred.mT / freedom).squeeze().to(rows.dtype)
 
 
 @rounded_once

@@ -141,6 +141,20 @@ def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly("vsplit", input, indices_or_sections, 0)
 
 
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """The reverse of `dstack`."""
+    require_ndim("dsplit", input, 3)
+    return _split_evenly("dsplit", input, indices_or_sections, 2)
+
+
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into the given sizes."""
+    return split(input, as_ints((split_sizes,)), dim)
+
+
+unsafe_split, unsafe_chunk = split, chunk
+
+
 @keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along a dimension."""

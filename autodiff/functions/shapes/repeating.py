@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -140,3 +141,13 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """Every choice of one element from each vector, as rows."""
     require_tensors("cartesian_prod", *tensors)
     return tensors[0] if len(tensors) == 1 else stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Every choice of `r` elements of a vector, as rows."""
+    require_ndim("combinations", input, 1, 1)
+    if as_int(r) < 0:
+        raise ArgumentError(f"combinations: r cannot be negative, got {r}")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    positions = input.new_tensor(list(choose(range(len(input)), r)), dtype=dtypes.int64).flatten()
+    return input.index_select(0, positions).reshape((len(positions) // r, r) if r else 0)

@@ -155,6 +155,12 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix."""
+    require_ndim("adjoint", input, 0)
+    return transpose(input, -2, -1) if input.ndim else input
+
+
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new places. The others keep their order."""
     require_tensors("movedim", input)

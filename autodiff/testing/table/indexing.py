@@ -77,7 +77,7 @@ def runs(x: Any, return_counts: bool) -> Any:
     return x[starts], np.diff(starts, append=len(x))
 
 
-_COMBINE = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}
+_COMBINE = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
 
 row("gather", gathered, lambda x, dim, index: np.take_along_axis(x, index, dim))
 row("take_along_dim", lambda d: [(g := gathered(d))[0], g[2], g[1]], np.take_along_axis)
@@ -93,6 +93,23 @@ row(
     lambda d: [d.x(2, 2), d.number()],
     lambda x, v: np.where(np.eye(*x.shape), v, x),
     call=on_a_copy,
+)
+row("fill", lambda d: [d.x(), d.number()], np.full_like)
+row("select_scatter", lambda d: [x := d.x(1, 3, 1), d.tensor(*x.shape[1:]), 0, -1], lambda x, y, _, n: written(x, n, y))
+row(
+    "slice_scatter",
+    lambda d: [d.tensor(n := d.long(), 6), d.tensor(n, 2), 1, 1, 5, 2],
+    lambda x, y, *_: written(x, np.s_[:, 1:5:2], y),
+)
+row(
+    "diagonal_scatter",
+    lambda d: [x := d.x(2, 2), d.tensor(min(x.shape))],
+    lambda x, y: written(x, np.diag_indices(len(y)), y),
+)
+row(
+    "nonzero_static",
+    lambda d: [d.x(1), {"size": d.long()}],
+    lambda x, size: np.concatenate([np.argwhere(x), np.full((size, x.ndim), -1)])[:size],
 )
 row("scatter", scattered, scatter)
 row("index_copy", inserted, insert)
@@ -112,6 +129,16 @@ summed(
     lambda x, dim, i, y, how: scatter(x, dim, i, y, _COMBINE[how]),
 )
 summed("index_add", inserted, lambda *args: insert(*args, np.add))  # type: ignore[call-arg]
+summed(
+    "index_reduce",
+    lambda d: [*inserted(d), d.pick(*_COMBINE)],
+    lambda x, dim, i, y, how: insert(x, dim, i, y, _COMBINE[how]),
+)
+summed(
+    "put",
+    lambda d: [x := d.x(least=1), d.index(x.numel(), n := d.size(), low=-x.numel()), d.tensor(n), d.flag()],
+    lambda x, i, y, accumulate: written(x.ravel(), i, y, np.add if accumulate else None).reshape(x.shape),
+)
 summed("index_put", put, lambda x, key, values, accumulate: written(x, key, values, np.add if accumulate else None))
 row(
     "F.embedding",
@@ -133,4 +160,11 @@ counted("unique_consecutive", lambda d: [d.x(1, 1, 1), {"return_counts": True}],
 counted("bincount", lambda d: [d.x(1, 1, low=0)], np.bincount, dtypes=INTEGERS)
 counted(
     "histc", lambda d: [d.x(), 4, -2, 2], lambda x, bins, *ends: np.histogram(x, bins, ends)[0] * 1.0, dtypes=FLOATS[:2]
+)
+counted(
+    "histogram",
+    lambda d: [d.x(), 4, {"range": (-2, 2)}],
+    lambda x, bins, range: [part * 1.0 for part in np.histogram(x, bins, range)],
+    dtypes=FLOATS[:2],
+    compiles=True,
 )

@@ -87,6 +87,21 @@ def digamma(x: Any) -> Any:
     )
 
 
+def zeta(s: Any, q: Any) -> Any:
+    """Of a positive `q`: many terms, and the integral of the rest with its first corrections."""
+    z = q + 200
+    rest = z / (s - 1) + 1 / 2 + s / (12 * z) - s * (s + 1) * (s + 2) / (720 * z**3)
+    return rest * z**-s + sum((q + k) ** -s for k in reversed(range(200)))
+
+
+def bessel(order: int, scaled: bool) -> Callable[[Any], Any]:
+    def reference(x: Any) -> Any:
+        terms = ((x / 2) ** (2 * k + order) / float(math.factorial(k) * math.factorial(k + order)) for k in range(40))
+        return sum(terms) * np.exp(-abs(x) * scaled)
+
+    return reference
+
+
 def xlog(log: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * log(y))
 
@@ -144,7 +159,14 @@ exact("ceil", one(), whole(np.ceil))
 exact("trunc fix", one(), whole(np.trunc))
 exact("round special.round", one(), whole(np.rint))
 exact("copysign", pair, lambda x, y: np.copysign(x, np.where(np.isnan(y), 1, y)), dtypes=FLOATS)
-exact("nextafter", pair, lambda x, y: np.nextafter(x, y), dtypes=FLOATS[1:2], gradient=False)
+# Away from zero, whose neighbours are denormal and may be flushed.
+exact(
+    "nextafter",
+    lambda d: [x := d.x(low=0.3, constant=True), d.beside(x)],
+    np.nextafter,
+    dtypes=FLOATS[1:2],
+    gradient=False,
+)
 exact("where", lambda d: [d.mask(x := d.x()), x, d.pick(d.beside(x), d.number())], np.where, dtypes=ANY)
 exact(
     "nan_to_num",
@@ -240,6 +262,26 @@ close(
 close("special.ndtri", one(0.05, 0.95), ndtri)
 close("lgamma special.gammaln", one(0.1, 9), lgamma, accuracy=Accuracy.SUMMED)
 close("digamma special.digamma special.psi", one(0.1, 9), digamma, special=False, accuracy=Accuracy.SUMMED)
+close("special.zeta", lambda d: [d.pick(2, 1.5, 4), d.x(low=0.3, high=9)], zeta, special=False)
+close("polygamma special.polygamma", lambda d: [2, d.x(low=0.3, high=9)], lambda n, x: -2 * zeta(3, x), special=False)
+close("Tensor.polygamma Tensor.polygamma_", lambda d: [d.x(low=0.3), 1], lambda x, n: zeta(2, x), special=False)
+close(
+    "mvlgamma special.multigammaln",
+    lambda d: [d.x(low=0.7, high=9), 2],
+    lambda x, p: lgamma(x) + lgamma(x - 0.5) + math.log(math.pi) / 2,
+    special=False,
+    accuracy=Accuracy.SUMMED,
+)
+close("i0 special.i0 special.modified_bessel_i0", one(-10, 10), bessel(0, False), special=False)
+close("special.i1 special.modified_bessel_i1", one(-10, 10), bessel(1, False), special=False)
+close("special.i0e", one(-12, 12), bessel(0, True), special=False, places=2)
+close("special.i1e", one(-12, 12), bessel(1, True), special=False, places=2)
+close("ldexp", pair, lambda x, y: x * 2**y, special=False)
+close("float_power", lambda d: [d.x(low=0.2), d.pick(2, -1.5)], np.float_power, dtypes=FLOATS[1:2])
+exact("frexp", one(), np.frexp, dtypes=FLOATS)
+rounded("angle", one(), lambda x: np.where(np.isnan(x), x, np.pi * (x < 0)), dtypes=FLOATS)
+equal("gcd", pair, np.gcd, dtypes=INTEGERS[::-1], special=False)
+equal("lcm", pair, np.lcm, dtypes=INTEGERS[::-1], special=False)
 
 equal("eq Tensor.__eq__", two, np.equal)
 equal("ne not_equal Tensor.__ne__", two, np.not_equal)
@@ -247,7 +289,7 @@ equal("lt less Tensor.__lt__", two, np.less)
 equal("le less_equal Tensor.__le__", two, np.less_equal)
 equal("gt greater Tensor.__gt__", two, np.greater)
 equal("ge greater_equal Tensor.__ge__", two, np.greater_equal)
-for _name in ("isnan", "isinf", "isposinf", "isneginf", "isfinite", "logical_not"):
+for _name in ("isnan", "isinf", "isposinf", "isneginf", "isfinite", "isreal", "logical_not"):
     equal(_name, one(), getattr(np, _name))
 for _name in ("and", "or", "xor"):
     equal(f"logical_{_name}", pair, getattr(np, f"logical_{_name}"))

@@ -212,3 +212,10 @@ equal(
     lambda x, e, right: e.searchsorted(x, "right" if right else "left"),
 )
 equal("isin", lambda d: [d.x(), d.x(1, 1), {"invert": d.flag()}], np.isin)
+finite("cumulative_trapezoid", lambda d: [d.x(1, 3, 1)], lambda y: np.cumsum(y[..., 1:] + y[..., :-1], -1) / 2)
+finite(
+    "gradient",
+    lambda d: [d.x(1, 3, 3), {"spacing": 0.5, "dim": 0, "edge_order": d.pick(1, 2)}],
+    lambda y, spacing, dim, edge_order: np.gradient(y, spacing, axis=dim, edge_order=edge_order),
+    places=4,
+)

@@ -73,7 +73,7 @@ class Row:
         return Example(self, (args, keywords), draw.dtype, draw.result, draw.seed)
 
 
-_NOT_METHODS = {"where", "normal"}  # the methods of these names take other arguments
+_NOT_METHODS = {"where", "normal", "polygamma"}  # the methods of these names take other arguments
 
 
 def function_named(name: str) -> Callable[..., Any]:

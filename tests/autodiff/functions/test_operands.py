@@ -9,8 +9,12 @@ import autodiff as ad
 from autodiff.testing.table import ROWS
 from autodiff.testing.table.rows import function_named
 
+NAMES = [
+    name for name, row in ROWS.items() if name.startswith(("Tensor.", "special.")) or not ("." in name or row.call)
+]
 
-@pytest.mark.parametrize("name", [name for name in ROWS if "." not in name or name.startswith(("Tensor.", "special."))])
+
+@pytest.mark.parametrize("name", NAMES)
 def test_numbers_lists_and_arrays_in_place_of_tensors(name):
     example = ROWS[name].draw(Random(0))
     args, keywords = example.given([x.detach().clone() for x in example.tensors], ad.device("cpu"))
