@@ -143,3 +143,16 @@ def test_sparse_adam_resumes_in_the_other_library(source, target):
     twin.load_state_dict(converted(table.state_dict(), target))
     resumed.load_state_dict(converted(optimizer.state_dict(), target))
     assert_same(train(target, twin, resumed, range(3, 6)), train(source, table, optimizer, range(3, 6)))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_training_sparse_bags(mode, wrap):  # noqa: F811
+    def run(L, wrap):
+        bags = L.nn.EmbeddingBag.from_pretrained(drawn(L, 6, 3), freeze=False, mode=mode, sparse=True, padding_idx=0)
+        optimizer, offsets = L.optim.SparseAdam(bags.parameters(), lr=0.1), L.tensor([0, 1, 1])
+        step = wrap(lambda ids: (optimizer.zero_grad(), bags(ids, offsets).sin().sum().backward(), optimizer.step()))
+        for ids in ([1, 2, 2, 0], [3, 0, 1, 5], [4, 4, 4, 2]):
+            step(L.tensor(ids))
+        return [bags.weight, *parts(bags.weight.grad.coalesce())]
+
+    assert_same(run(ad, wrap), run(torch, plain))
