@@ -10,8 +10,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.testing.samples import on_host
-from dispatch import dtypes, execute
-from tests.autodiff.lazy.test_composites import LENGTHS
+from dispatch import dtypes
 from tests.autodiff.plans import samples
 from tests.autodiff.plans.in_c import BAD_VALUE, CLANG, GCC, OK, STRICT, ZERO_DIVISOR, Exported, command
 from tests.processes import finish, start
@@ -180,7 +179,7 @@ def test_a_bad_name_is_refused(name, tmp_path):
 def test_what_c_cannot_do_is_refused_by_name(tmp_path):
     generator, x = ad.Generator(), ad.ones(2, 2)
     refused = {
-        rf"vendor_lengths at .*{Path(__file__).name}:\d+": lambda x: execute.run(LENGTHS, (x,)),
+        rf"inv at .*{Path(__file__).name}:\d+": lambda x: ad.linalg.inv(x),
         "a generator of its own": lambda x: x + ad.rand(2, generator=generator),
         "can be differentiated": nn.Linear(2, 2),
     }

@@ -10,6 +10,7 @@ from autodiff.testing import properties
 from autodiff.testing.parity import Trial
 from autodiff.testing.references import Expected
 from autodiff.testing.table import ROWS
+from dispatch.primitives.routines import Routine
 from tests.autodiff.plans.in_c import BAD_INDEX, CLANG, GCC, OK, SANITIZED, Exported
 from tests.backends.steps import STEPS, arguments
 from tests.parity.effort import LONG
@@ -42,20 +43,37 @@ def assert_as_in_python(function, inputs, folder, compilers=COMPILERS):
         assert not trial.compare(trial.expected | {f"output {n}": x for n, x in enumerate(outputs)}).problem
 
 
-def copies(examples):
-    return [[x.detach().clone() for x in example.tensors] for example in examples]
+def values(example, tensors):
+    return example.run(tensors, ad.device("cpu"))
+
+
+def gradients(example, tensors):
+    leaves = [x.detach().requires_grad_(like.requires_grad) for x, like in zip(tensors, example.tensors)]
+    if not (outputs := [y for y in trees.tensors(values(example, leaves)) if y.requires_grad]):
+        return []
+    total = sum((y * ad.arange(y.numel()).reshape(y.shape).cos()).sum() for y in outputs)
+    return [x.detach() for x in ad.autograd.grad(total, [x for x in leaves if x.requires_grad], materialize_grads=True)]
+
+
+def together(function, examples):
+    """One function for all the examples, and its arguments."""
+    groups = [[x.detach().clone() for x in example.tensors] for example in examples]
+    return lambda *groups: list(map(function, examples, groups)), groups
+
+
+def is_exportable(function, example):
+    """A vendor's routine is refused, and a result that is not a tensor is left out."""
+    alone, groups = together(function, [example])
+    primitives = [node.call.primitive for node in ad.capture(alone, *groups).nodes if node.call]
+    return not any(isinstance(x, Routine) for x in primitives) and all(map(ad.is_tensor, *alone(*groups)))
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_values(shard, tmp_path):
-    rows = [row for row in rows_of(shard) if not row.random]
-    examples = [x for row in rows for x in properties.examples_of(row, 6 if LONG else 3)[1:]]
-    examples = [x for x in examples if all(map(ad.is_tensor, x.run(*copies([x]), ad.device("cpu"))))]
-
-    def together(*groups):
-        return [example.run(tensors, ad.device("cpu")) for example, tensors in zip(examples, groups)]
-
-    for outputs in map(iter, outputs_in_c(together, copies(examples), tmp_path, compilers_of(shard))):
+    drawn = [x for row in rows_of(shard) if not row.random for x in properties.examples_of(row, 6 if LONG else 3)[1:]]
+    examples = [x for x in drawn if is_exportable(values, x)]
+    assert len(examples) > len(drawn) / 2
+    for outputs in map(iter, outputs_in_c(*together(values, examples), tmp_path, compilers_of(shard))):
         for example in examples:
             expected = Expected(example)
             assert not expected.compare([next(outputs) for _ in expected.answers]).problem, example
@@ -63,29 +81,15 @@ def test_values(shard, tmp_path):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_gradients(shard, tmp_path):
-    examples = [x for row in rows_of(shard) for x in properties.examples_of(row, 1) if properties.differentiable(x)]
-
-    def gradients(example, tensors):
-        leaves = [x.detach().requires_grad_(like.requires_grad) for x, like in zip(tensors, example.tensors)]
-        outputs = [y for y in trees.tensors(example.run(leaves, ad.device("cpu"))) if y.requires_grad]
-        total = sum((y * ad.arange(y.numel()).reshape(y.shape).cos()).sum() for y in outputs)
-        return (
-            ad.autograd.grad(total, [x for x in leaves if x.requires_grad], materialize_grads=True) if outputs else []
-        )
-
-    def together(*groups):
-        return [x.detach() for x in trees.tensors(list(map(gradients, examples, groups)))]
-
-    assert_as_in_python(together, copies(examples), tmp_path, compilers_of(shard + 1))
+    drawn = [x for row in rows_of(shard) for x in properties.examples_of(row, 1) if properties.differentiable(x)]
+    examples = [x for x in drawn if is_exportable(gradients, x)]
+    assert len(examples) > len(drawn) / 2
+    assert_as_in_python(*together(gradients, examples), tmp_path, compilers_of(shard + 1))
 
 
 def test_random_draws(tmp_path):
     examples = [x for row in ROWS.values() if row.random and row.compiles for x in properties.examples_of(row, 1)]
-
-    def together(*groups):
-        return [example.run(tensors, ad.device("cpu")) for example, tensors in zip(examples, groups)]
-
-    assert_as_in_python(together, copies(examples), tmp_path)
+    assert_as_in_python(*together(values, examples), tmp_path)
 
 
 @pytest.mark.parametrize("step", STEPS)
