@@ -142,3 +142,16 @@ def test_ctc_of_a_long_sequence_is_accurate_in_float32():
     )
     for got, want in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(got.detach().numpy(), want.detach().numpy(), 1e-6, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x: (F.relu6(x), F.hardtanh(x, -2.5, 1.5), F.threshold(x, 1, -7), F.threshold(x, -1.5, 2.5)),
+        lambda F, x: (F.poisson_nll_loss(x, x.abs()), F.margin_ranking_loss(x, x.flip(0), x.sign(), 0.5)),
+        lambda F, x: (F.cosine_embedding_loss(x, x.flip(0), x[:, 0].sign()), F.triplet_margin_loss(x, -x, x.flip(0))),
+    ],
+)
+def test_integer_inputs(function):
+    for got, want in zip(*(function(T.nn.functional, T.arange(-8, 8).reshape(4, 4)) for T in (ad, torch)), strict=True):
+        np.testing.assert_allclose(got.numpy(), want.numpy(), 1e-6, strict=True)

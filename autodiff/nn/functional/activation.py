@@ -16,7 +16,7 @@ from autodiff.functions.pointwise import maximum, minimum, where
 from autodiff.nn.checks import checks_settings, require_flag, require_number
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.tensor_class import Tensor
-from dispatch.dtypes import DType
+from dispatch.dtypes import Category, DType
 from dispatch.errors import ArgumentError, ShapeError
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -32,6 +32,11 @@ def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *se
 
 
 def _activate_copy(input: Tensor, function: Callable[..., Tensor], *settings: Any) -> Tensor:
+    if function in (_threshold, _hardtanh) and input.dtype.category is Category.INTEGER:  # these only select
+        low, high = input.dtype.limits
+        if not all(low <= setting <= high for setting in settings):
+            raise ArgumentError(f"{list(settings)} are outside the range of a {input.layout}; convert it with .float()")
+        return function(input, *map(int, settings))
     return narrowed(function(widened(input, function.__name__.strip("_")), *settings), input)
 
 

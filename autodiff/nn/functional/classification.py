@@ -212,7 +212,8 @@ def multi_margin_loss(
     require_choice(f"{name}: p", p, (1, 2))
     if input.ndim > 2:
         raise ShapeError(f"{name} takes scores (batch, classes), not a {input.layout}")
-    x, dim = widened(input, name), _class_dim(name, input, weight)
+    x = widened(input if input.ndim else input.unsqueeze(0), name)
+    dim = _class_dim(name, x, weight)
     labels = _labels(name, x, target, dim)
     shortfall = (margin - x.gather(dim, labels) + x).relu() ** p
     if weight is not None:

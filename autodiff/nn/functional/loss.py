@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from autodiff.autograd.composites import composite
-from autodiff.functions.arguments import require
+from autodiff.functions.arguments import as_float, require
 from autodiff.functions.pointwise import minimum, where
 from autodiff.nn.checks import checks_settings, require_flag, require_number
 from autodiff.nn.functional.activation import log1p_exp
@@ -152,6 +152,7 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The negative log likelihood of counts. `full` adds Stirling's estimate of `log(target!)`."""
+    input = as_float(input)
     x = widened(input, "poisson_nll_loss")
     losses = x.exp() - target * x if log_input else x - target * (x + eps).log()
     if full:
@@ -209,6 +210,7 @@ def margin_ranking_loss(
     """How far `input1` is from beating `input2` by `margin`, or the reverse where `target` is -1."""
     if not input1.ndim == input2.ndim == target.ndim:
         raise ShapeError(f"margin_ranking_loss: {input1.layout}, {input2.layout} and {target.layout} need one shape")
+    input1 = as_float(input1)
     losses = hinge(margin - target * (widened(input1, "margin_ranking_loss") - input2))
     return reduced(losses, reduction_of(size_average, reduce, reduction), input1.dtype)
 
@@ -255,7 +257,8 @@ def cosine_embedding_loss(
             "cosine_embedding_loss takes inputs (batch, features) and a target (batch), "
             f"not {input1.layout}, {input2.layout} and {target.layout}"
         )
-    a, b = widened(input1, "cosine_embedding_loss"), widened(input2, "cosine_embedding_loss")
+    input1 = as_float(input1)
+    a, b = widened(input1, "cosine_embedding_loss"), widened(as_float(input2), "cosine_embedding_loss")
     cosine = (a * b).sum(-1) / (((a**2).sum(-1) + 1e-12) * ((b**2).sum(-1) + 1e-12)).sqrt()
     losses = where(target == 1, 1 - cosine, 0) + where(target == -1, hinge(cosine - margin), 0)
     return reduced(losses, reduction_of(size_average, reduce, reduction), input1.dtype)
@@ -276,7 +279,8 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far `anchor` is from being nearer to `positive` than to `negative` by `margin`."""
-    a, near, far = (widened(x, "triplet_margin_loss") for x in (anchor, positive, negative))
+    anchor = as_float(anchor)
+    a, near, far = (widened(as_float(x), "triplet_margin_loss") for x in (anchor, positive, negative))
     losses = _triplet("triplet_margin_loss", a, near, far, partial(pairwise_distance, p=p, eps=eps), margin, swap)
     return reduced(losses, reduction_of(size_average, reduce, reduction), anchor.dtype)
 

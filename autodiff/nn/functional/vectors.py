@@ -17,7 +17,7 @@ from autodiff.sparse.gradients import tracked_sparsely
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import int32, int64
-from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError
 
 
 @composite()
@@ -54,10 +54,14 @@ def embedding(
 ) -> Tensor:
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
 
+    `scale_grad_by_freq` gives a row the mean of its gradients, in place of their sum.
     With `sparse`, a `weight` that is a leaf gets a sparse `.grad`, of only those rows.
     """
     if scale_grad_by_freq:
-        raise UnsupportedError("embedding has no scale_grad_by_freq; leave it False")
+        rows = embedding(input, weight, padding_idx, max_norm, norm_type, sparse=sparse)
+        ids = input.to(rows.device).flatten()
+        counts = ids.new_zeros(len(weight)).index_add(0, ids, ids.new_ones(len(ids))).index_select(0, ids)
+        return _shared_gradient(rows, counts.reshape(*input.shape, 1))
     if not (sparse and mode.enabled and weight.requires_grad and isinstance(weight.context.node, Leaf)):
         return _embedding(input, weight, padding_idx, max_norm, norm_type)
     rows = _embedding(input, weight.detach(), padding_idx, max_norm, norm_type)
@@ -80,6 +84,11 @@ def _embedding(
         is_padding = ids.to(weight.device) == padding_row(padding_idx, weight.shape[0])
         rows = where(is_padding.unsqueeze(1), rows.detach(), rows)
     return rows.reshape(*input.shape, weight.shape[1])
+
+
+@composite(rows=lambda g, counts: g / counts)
+def _shared_gradient(rows: Tensor, counts: Tensor) -> Tensor:
+    return rows.clone()
 
 
 @no_grad()

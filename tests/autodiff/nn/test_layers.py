@@ -209,7 +209,6 @@ MISTAKES = [
     (lambda: nn.Embedding(3, 2)(ad.tensor([3])), IndexError, "out of range"),
     (lambda: nn.Embedding(3, 2)(ad.tensor([-1])), IndexError, "out of range"),
     (lambda: nn.Embedding(3, 2)(X), RuntimeError, "long"),
-    (lambda: nn.Embedding(3, 2, scale_grad_by_freq=True)(X.long()), NotImplementedError, "scale_grad"),
     (lambda: F.cross_entropy(X, ad.tensor([0, 3])), IndexError, "out of range"),
     (lambda: F.cross_entropy(X, ad.tensor([0, -1])), IndexError, "out of range"),
     (lambda: F.cross_entropy(X, ad.tensor([0])), ValueError, r"shape \[2\]"),

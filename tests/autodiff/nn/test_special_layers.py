@@ -74,6 +74,26 @@ def test_rrelu_draws_a_slope_for_each_element():
     assert x.grad.equal(-y) and 0.2 <= x.grad.min() < 0.21 and 0.59 < x.grad.max() <= 0.6
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_sparse_bag_has_the_dense_one_s_gradient_and_trains_only_its_rows(mode, device):
+    table, ids = ad.randn(5, 2, device=device), ad.tensor([3, 1, 3, 0, 1], device=device)
+    dense, sparse = (
+        nn.EmbeddingBag.from_pretrained(table.clone(), False, mode=mode, sparse=kind, padding_idx=0)
+        for kind in (False, True)
+    )
+    for bag in (dense, sparse):
+        bag(ids, ints(ids, 0, 2)).square().sum().backward()
+    assert_close(sparse.weight.grad.to_dense(), dense.weight.grad)
+    ad.optim.SparseAdam(sparse.parameters()).step()
+    assert sparse.weight[::2].equal(table[::2]) and not sparse.weight.equal(table)
+
+
+def test_a_row_that_is_looked_up_twice_can_take_the_mean_of_its_gradients():
+    bag = nn.EmbeddingBag(2, 1, mode="sum", scale_grad_by_freq=True)
+    bag(ad.tensor([[0, 1], [1, 1]])).backward(ad.tensor([[1.0], [4.0]]))
+    assert bag.weight.grad.tolist() == [[1], [3]]
+
+
 def test_a_pretrained_bag_is_frozen():
     bag = nn.EmbeddingBag.from_pretrained(ad.eye(2), mode="sum")
     assert bag(ad.tensor([[1, 1, 0]])).tolist() == [[1, 2]] and not bag.weight.requires_grad
@@ -97,6 +117,7 @@ MISTAKES = [
     (lambda: F.embedding_bag(IDS, X[0], ad.tensor([0, 2, 1])), "never fall"),
     (lambda: F.embedding_bag(IDS, X[0], ad.tensor([0, 4])), "within the 3"),
     (lambda: F.embedding_bag(IDS, X[0], IDS, per_sample_weights=X[0, 0]), "mode='sum'"),
+    (lambda: F.hardtanh(X.byte()), "outside the range"),
     (lambda: F.fold(X, 3, 2), "2 by 2 patches of 4 pixels"),
     (lambda: F.max_unpool1d(X, X.long() * 6, 2), "out of range"),
     (lambda: F.max_unpool1d(X, X.long(), 2, output_size=[8]), r"unpools to \[6\]"),
