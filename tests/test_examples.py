@@ -68,6 +68,11 @@ def test_pinn_nears_the_exact_solution(run):
     assert float(run("pinn.py", "--steps", "100").split()[-1]) < 0.05
 
 
+def test_the_gaussian_process_finds_the_noise_and_covers_the_truth(run):
+    *_, noise, error, covered = map(float, re.findall(r"\d+\.\d+", run("gaussian_process.py")))
+    assert 0.15 < noise < 0.25 and error < 0.1 and covered > 0.8
+
+
 def test_a_kernel_backend_in_one_file_agrees_with_the_cpu():
     device_of("opencl")
     from examples.kernel_backend import SmallBackend

@@ -72,7 +72,7 @@ def test_mixed_precision_keeps_float32_and_warns_once(monkeypatch):
 
 @pytest.mark.parametrize(
     "path",
-    ["optim.Absent", "optim.lr_scheduler.AbsentLR", "cuda.Stream", "distributions.Gamma", "utils.tensorboard"],
+    ["optim.Absent", "optim.lr_scheduler.AbsentLR", "cuda.Stream", "distributions.Absent", "utils.tensorboard"],
 )
 def test_a_missing_name_points_to_the_docs(path):
     module, _, name = f"autodiff.{path}".rpartition(".")
