@@ -1,7 +1,4 @@
-"""Recurrent layers and their cells.
-
-The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
-"""
+"""Recurrent layers and their cells."""
 
 from __future__ import annotations
 
@@ -14,6 +11,7 @@ from autodiff.nn import functional as F
 from autodiff.nn.functional.arguments import require_choice, require_shape
 from autodiff.nn.modules.linear import fill_by_fan_in
 from autodiff.nn.modules.module import Module
+from autodiff.nn.modules.rnn.recurrence import State, Weights, _recurrent_cell, _recurrent_layers
 from autodiff.nn.modules.utils import new_parameter
 from autodiff.nn.utils.rnn import PackedSequence, _on_host
 from autodiff.tensor_class import Tensor
@@ -22,90 +20,8 @@ from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Shape
 
-State = tuple[Tensor, ...]
-"""`(h,)`, or `(h, c)` for an LSTM."""
-
-Weights = list[Any]
-"""Those of one layer in one direction, in the order of `_WEIGHT_NAMES`. Any but the first two may be None."""
-
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
-
-
-class _Recurrence(NamedTuple):
-    """One layer in one direction. The matrices are already transposed."""
-
-    mode: str
-    from_input: Tensor
-    from_hidden: Tensor
-    input_bias: Tensor | None
-    hidden_bias: Tensor | None  # only a GRU has one, since its reset gate scales it
-    projection: Tensor | None
-
-    @classmethod
-    def of(cls, mode: str, weights: Weights) -> _Recurrence:
-        weight_ih, weight_hh, bias_ih, bias_hh, weight_hr = weights
-        if bias_ih is not None and mode != "GRU":
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        return cls(mode, weight_ih.mT, weight_hh.mT, bias_ih, bias_hh, None if weight_hr is None else weight_hr.mT)
-
-    def project(self, inputs: Tensor) -> Tensor:
-        return _biased(inputs @ self.from_input, self.input_bias)
-
-    def step(self, projected: Tensor, state: State) -> State:
-        hidden, size = _biased(state[0] @ self.from_hidden, self.hidden_bias), state[-1].shape[1]
-        if self.mode == "GRU":
-            (reset_x, update_x, new_x), (reset_h, update_h, new_h) = projected.split(size, 1), hidden.split(size, 1)
-            new = (new_x + (reset_x + reset_h).sigmoid() * new_h).tanh()
-            return (new + (update_x + update_h).sigmoid() * (state[0] - new),)
-        gates = projected + hidden
-        if self.mode != "LSTM":
-            return (gates.tanh() if self.mode == "RNN_TANH" else gates.relu(),)
-        enter, forget, new, leave = gates.split(size, 1)
-        c = forget.sigmoid() * state[1] + enter.sigmoid() * new.tanh()
-        h = leave.sigmoid() * c.tanh()
-        return (h if self.projection is None else h @ self.projection, c)
-
-    def run(self, inputs: Tensor, batch_sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
-        """Every step's output and the last state. `inputs` is time-major, or packed if there are `batch_sizes`."""
-        projected, outputs = self.project(inputs), []
-        steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
-        for x in reversed(steps) if backwards else steps:
-            running = x.shape[0]
-            if running == state[0].shape[0]:
-                state = stepped = self.step(x, state)
-            else:  # the shorter sequences wait
-                stepped = self.step(x, tuple(part[:running] for part in state))
-                state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
-            outputs.append(stepped[0])
-        return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
-
-
-@composite()
-def _recurrent_layers(
-    x: Tensor, batch_sizes: list[int] | None, initial: State, mode: str, layers: list[list[Weights]], dropout: float
-) -> tuple[Tensor, ...]:
-    """The last layer's outputs, followed by the parts of the final state. A layer has weights for each direction."""
-    finals: list[State] = []
-    for depth, directions in enumerate(layers):
-        x, outputs = F.dropout(x, dropout) if depth else x, []
-        for backwards, weights in enumerate(directions):
-            state = tuple(part.select(0, len(finals)) for part in initial)
-            output, state = _Recurrence.of(mode, weights).run(x, batch_sizes, state, bool(backwards))
-            outputs.append(output)
-            finals.append(state)
-        x = cat(outputs, -1) if len(outputs) > 1 else outputs[0]
-    return x, *(stack(parts) for parts in zip(*finals))
-
-
-@composite()
-def _recurrent_cell(x: Tensor, state: State, mode: str, weights: Weights) -> State:
-    recurrence = _Recurrence.of(mode, weights)
-    return recurrence.step(recurrence.project(x), state)
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + bias
 
 
 def _mode_of(nonlinearity: str) -> str:
