@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from autodiff.autograd.composites import composite
-from autodiff.functions.shapes import cat, stack
-from autodiff.nn import functional as F
 from autodiff.nn.functional.arguments import require_choice, require_shape
 from autodiff.nn.modules.linear import fill_by_fan_in
 from autodiff.nn.modules.module import Module
