@@ -233,3 +233,18 @@ def test_a_wrong_build_does_not_compile(tmp_path):
     (tmp_path / "net.h").write_text(header)
     with pytest.raises(AssertionError, match="different exports"):
         command("gcc", "-c", "net.c", cwd=tmp_path)
+
+
+def test_a_kernels_name_and_what_it_prints_stay_text(tmp_path):
+    def shows(x: ad.kernels.In, out: ad.kernels.Out):
+        ad.kernels.debug_print(label, ad.kernels.load(x, 0))
+        ad.kernels.store(out, 0, 0)
+
+    label = shows.__name__ = shows.__qualname__ = '*/ "%n\n??/ $name NAME sqrt( {'
+    kernel = ad.kernel(dtypes=[ad.int64], grid=1)(shows)
+    exported = Exported(ad.compile(lambda x: kernel(x)).plan(ad.tensor([0])), tmp_path)
+    for compiler in (GCC, CLANG):
+        exported.build(compiler)
+        assert command(tmp_path / "main", input=b"!" + np.int64(2**40).tobytes()).startswith(
+            f"{label}[0] = {2**40}\n".encode()
+        )
