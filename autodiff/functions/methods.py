@@ -249,6 +249,9 @@ class Methods(DispatchTensor):
     cholesky_inverse = linalg.cholesky_inverse
     qr = linalg.qr
     svd = linalg.svd
+    lu = linalg.lu
+    lu_solve = linalg.lu_solve
+    triangular_solve = linalg.triangular_solve
     addmm, addmm_ = _both(linalg.addmm)
     addmv, addmv_ = _both(linalg.addmv)
     addr, addr_ = _both(linalg.addr)

@@ -63,7 +63,7 @@ __all__ = [
     "addmv", "addr", "baddbmm", "addbmm", "einsum", "tensordot", "cdist",
     # Solvers and factorisations
     "inverse", "pinverse", "det", "slogdet", "logdet", "matrix_exp", "cholesky", "cholesky_solve", "cholesky_inverse",
-    "qr", "svd", "lu_unpack",
+    "qr", "svd", "lu", "lu_solve", "lu_unpack", "triangular_solve",
     # Functions of each element
     "neg", "negative", "abs", "absolute", "floor", "ceil", "trunc", "fix", "round", "frac", "sqrt", "rsqrt",
     "reciprocal", "square", "sign", "sgn", "copysign", "add", "sub", "subtract", "mul", "multiply", "div", "divide",

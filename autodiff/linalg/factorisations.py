@@ -132,6 +132,14 @@ def lu(A: Tensor, *, pivot: bool = True) -> PLU:
     return lu_unpack(*_factored("lu", A, pivot, checks=False))
 
 
+def lu_with_info(A: Tensor, pivot: bool, get_infos: bool) -> tuple[Tensor, ...]:
+    LU, pivots = _factored("lu", A, pivot, checks=not get_infos)
+    if not get_infos:
+        return LU, pivots
+    sound = ((LU.diagonal(0, -2, -1) == 0).cumsum(-1) == 0).sum(-1)  # how many steps precede the first zero pivot
+    return LU, pivots, (sound + 1).masked_fill(sound == pivots.shape[-1], 0).to(dtypes.int32)
+
+
 def lu_unpack(LU: Tensor, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> PLU:
     require_matrices("lu_unpack", LU)
     L, U = _triangles(LU) if unpack_data else (LU.new_empty(0), LU.new_empty(0))

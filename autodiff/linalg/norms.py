@@ -49,7 +49,7 @@ def matrix_norm(
 def _spectral_norm(x: Tensor, ord: float | str, dim: Sequence[int], keepdim: bool) -> Tensor:
     first, second = as_dims(dim, x.ndim)
     S = svdvals(x.movedim((first, second), (-2, -1)))
-    result = S[..., :1].sum(-1) if ord == 2 else S.sum(-1) if ord == "nuc" else S.amin(-1)
+    result = S.amin(-1) if ord == -2 else S.amax(-1) if ord == 2 and S.shape[-1] else S.sum(-1)
     return result.unsqueeze(first).unsqueeze(second) if keepdim else result
 
 

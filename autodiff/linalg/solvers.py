@@ -31,6 +31,13 @@ class Attempt(NamedTuple):
     info: Tensor
 
 
+class TriangularSolution(NamedTuple):
+    """A solution, and a copy of the matrix."""
+
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
 def _broadcast(operation: str, solver: Callable[[Tensor, Tensor], Tensor], A: Tensor, B: Tensor) -> Tensor:
     """Right sides that share a matrix become its columns, so that it is factored once and its gradient stays small."""
     if A.shape[:-2] == B.shape[:-2]:
@@ -83,6 +90,12 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
     return _broadcast("solve_triangular", lambda a, b: _substitute(a, b, bool(upper), bool(unitriangular)), A, B)
 
 
+def triangular_solve(B: Tensor, A: Tensor, upper: bool, transpose: bool, unit: bool) -> TriangularSolution:
+    require_square("triangular_solve", A)
+    X = solve_triangular(A.mT if transpose else A, B, upper=bool(upper) != bool(transpose), unitriangular=unit)
+    return TriangularSolution(X, A.expand(*X.shape[:-2], *A.shape[-2:]).clone())
+
+
 def _inverse(a: Tensor, operation: str) -> Tensor:
     return apply(lapack.inv, (a,), (operation,))
 
@@ -119,7 +132,7 @@ def slogdet(A: Tensor) -> SignedLog:
     """The sign of each determinant and the logarithm of its size, which does not overflow."""
     require_square("slogdet", A)
     sign, size = apply(lapack.slogdet, (A,)).unbind(-1)
-    return SignedLog(sign.detach().clone(), size.clone())
+    return SignedLog(sign.clone(), size.clone())
 
 
 def _by_cholesky(g: Tensor, out: Tensor) -> Tensor:

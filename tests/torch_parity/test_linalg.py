@@ -28,6 +28,8 @@ CASES = """
     L.lu(A) | L.lu(tall) | L.lu(wide) | L.lu_factor(A) | T.lu_unpack(*L.lu_factor(tall), unpack_pivots=False)
     L.lu_solve(*L.lu_factor(A), B) | L.lu_solve(*L.lu_factor(A), B, adjoint=True)
     L.lu_solve(*L.lu_factor(A), B.mT, left=False)
+    T.lu(A) | B.lu_solve(*A.lu()) | T.lu(wide.detach().tril(-1), get_infos=True)[2] | T.lu(A, get_infos=True)
+    T.triangular_solve(B, A.detach()) | T.triangular_solve(B, A, False, True, True).solution
     L.eigvalsh(A) | L.eigvalsh(A, 'U') | squares(L.eigh(A)) | squares(L.eigh(A, 'U')) | L.eigh(A).eigenvalues
     L.svdvals(tall) | squares(L.svd(A)) | squares(L.svd(tall, False)) | squares(L.svd(wide, False)) | L.svd(tall).S
     squares(T.svd(wide)) | T.svd(tall, compute_uv=False)

@@ -10,7 +10,7 @@ from autodiff.functions.decorators import keywords
 
 if TYPE_CHECKING:
     from autodiff.linalg.factorisations import PLU, QR
-    from autodiff.linalg.solvers import SignedLog
+    from autodiff.linalg.solvers import SignedLog, TriangularSolution
     from autodiff.linalg.spectral import SVDWithV
     from autodiff.tensor_class import Tensor
 
@@ -79,6 +79,26 @@ def qr(input: Tensor, some: bool = True) -> QR:
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SVDWithV:
     """`linalg.svd`, with V in place of its transpose, and full matrices unless `some`."""
     return _linalg().spectral.svd_with_v(input, some, compute_uv)
+
+
+@keywords
+def triangular_solve(
+    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> TriangularSolution:
+    """`linalg.solve_triangular` with the right side first, and a copy of `A`."""
+    return _linalg().solvers.triangular_solve(input, A, upper, transpose, unitriangular)
+
+
+@keywords
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`. With `get_infos` it does not raise, and also gives 0 or the first step with a zero pivot."""
+    return _linalg().factorisations.lu_with_info(A, pivot, get_infos)
+
+
+@keywords
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """`linalg.lu_solve`, with the right side first."""
+    return _linalg().lu_solve(LU_data, LU_pivots, input)
 
 
 @keywords

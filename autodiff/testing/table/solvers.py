@@ -91,9 +91,11 @@ row("cholesky_solve", lambda d: system(d)[::-1], lambda B, L: la.solve(product_o
 row("cholesky_inverse", square, lambda L: la.inv(product_of_factor(L)))
 row("qr linalg.qr", rectangular, lambda A: list(la.qr(A)))
 row("linalg.lu", rectangular, unpacked)
-row("linalg.lu_factor", rectangular, eliminated)
+row("lu linalg.lu_factor", rectangular, eliminated)
 row("lu_unpack", rectangular, unpacked, call=lambda f, A: f(*ad.linalg.lu_factor(A)))
 row("linalg.lu_solve", system, la.solve, call=lambda f, A, B: f(*ad.linalg.lu_factor(A), B))
+row("lu_solve", system, la.solve, call=lambda f, A, B: f(B, *ad.linalg.lu_factor(A)))
+row("triangular_solve", system, lambda A, B: la.solve(np.triu(A), B), call=lambda f, A, B: f(B, A).solution)
 row("linalg.eigvalsh", square, **symmetric(la.eigvalsh))
 row(
     "linalg.eigh",

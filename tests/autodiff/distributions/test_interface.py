@@ -198,6 +198,32 @@ def test_the_most_specific_divergence_is_used_even_by_a_compiled_function(monkey
     assert divergence(ad.tensor(2.0)).item() == 7
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: kl_divergence(D.Beta(x.exp(), 2), D.Beta(1, 1)) + D.Poisson(x.exp()).sample(),
+        lambda x: (p := D.TransformedDistribution(Normal(x, 1), D.TanhTransform(1))).log_prob(p.rsample()),
+        lambda x: D.Dirichlet(ad.ones(4)).expand((2,)).log_prob(D.biject_to(constraints.simplex)(x)),
+        lambda x: D.MultivariateNormal(x, x.exp().diag()).rsample() + ad.linalg.eigh(x.outer(x)).eigenvalues,
+    ],
+)
+def test_a_step_is_replayed(loss):
+    x = ad.nn.Parameter(ad.zeros(3))
+    optimizer = ad.optim.SGD([x], lr=0.01)
+
+    @ad.compile
+    def step():
+        optimizer.zero_grad()
+        loss(x).sum().backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step()
+    with ad.profile() as profile:
+        step()
+    assert profile.events and profile.lazy.fused_operations == profile.lazy.unfused_operations == 0
+
+
 def test_a_compiled_function_sees_a_new_parameter_of_a_prior_that_it_expands():
     first, second = ad.zeros(3), ad.ones(3)
     prior = D.Independent(Normal(first, 1), 1)

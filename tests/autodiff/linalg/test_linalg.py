@@ -75,6 +75,18 @@ def test_a_failed_step_changes_nothing_even_if_the_factor_is_unused(mode, device
     assert weight.tolist() == [-2] * 3
 
 
+def test_an_error_in_a_backward_pass_names_the_batch_element(mode, device):
+    @mode
+    def slope(A):
+        A = A.detach().requires_grad_()
+        A.logdet().sum().backward()
+        return A.grad
+
+    assert [slope(batch_with(2, device))[1, 2, 2, 2].item() for _ in range(3)] == [0.5] * 3
+    with pytest.raises(linalg.LinAlgError, match=r"log-determinant: batch element \(1, 2\) is singular"):
+        slope(batch_with(0, device)).tolist()
+
+
 def test_a_function_may_handle_the_error(mode, device):
     @mode
     def factor(A):
@@ -213,7 +225,6 @@ def test_only_lu_and_the_exponential_need_scipy(monkeypatch):
         (lambda: linalg.pinv(ad.eye(2), 0.1, atol=1), "either rcond"),
         (lambda: linalg.lstsq(ad.eye(2), ad.eye(2), driver="qr"), "driver must be"),
         (lambda: linalg.matrix_norm(ad.eye(2), 3), "order 3"),
-        (lambda: ad.zeros(2, 2, requires_grad=True).logdet().backward(), "log-determinant: the matrix is singular"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
