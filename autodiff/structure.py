@@ -14,15 +14,16 @@ from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
-from dispatch.dtypes import DType
+from dispatch.dtypes import ALL, DType
 from dispatch.layout import Size
 
 BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Size, DType, Device, enum.Enum, np.generic, frozenset)
+_DTYPE_NAMES = frozenset(dtype.name for dtype in ALL)
 
 
 def is_array(value: Any) -> bool:
     """Whether it is a NumPy array that a tensor can hold."""
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUMmc"
+    return isinstance(value, np.ndarray) and value.dtype.name in _DTYPE_NAMES
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:

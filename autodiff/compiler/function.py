@@ -111,12 +111,20 @@ class CompiledFunction:
                     self._budget.replayed(signature, found.bound.replay.plan, found.replays)
                     self._kept[found] = self._kept.pop(found)
                 return result
-            other = self._under_way.get(signature)
-            if captures := other is None and (self._budget.allows(signature) or setting == "check"):
-                self._under_way[signature] = threading.Event()
-        if other is not None and other.wait(_PATIENCE):
-            return self(*args, **kwargs)
-        return (self._capture if captures else self._run_lazily)(signature, args, kwargs)
+            run = self._without_replay(signature, must_capture=setting == "check")
+        return run(signature, args, kwargs)
+
+    def _without_replay(self, signature: Any, must_capture: bool) -> Callable[[Any, Any, Any], Any]:
+        """How to run a call that no specialisation fits. The lock is held, so one thread at a time captures."""
+        if (capture := self._under_way.get(signature)) is not None:
+            return functools.partial(self._wait_for, capture)
+        if not (self._budget.allows(signature) or must_capture):
+            return self._run_lazily
+        self._under_way[signature] = threading.Event()
+        return self._capture
+
+    def _wait_for(self, capture: threading.Event, signature: Any, args: Any, kwargs: Any) -> Any:
+        return self(*args, **kwargs) if capture.wait(_PATIENCE) else self._run_lazily(signature, args, kwargs)
 
     def explain(self) -> str:
         """Whether calls are replayed or lazy, with the line or the object that decided, and the remedy."""

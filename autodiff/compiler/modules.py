@@ -21,12 +21,23 @@ class _Unregistered:
 
 def compiled_module(module: Module, numpy_arguments: str | None = None) -> Module:
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
-    compiled = CompiledFunction(module, numpy_arguments)
+    twin: Module = object.__new__(_compiled_class(module, CompiledFunction(module, numpy_arguments)))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return twin
+
+
+def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
+    numpy_arguments = compiled._numpy_arguments
+
+    def change_class(twin: Module, cls: type[Module]) -> None:
+        module.__class__ = cls
+        vars(object)["__class__"].__set__(twin, _compiled_class(module, compiled))
 
     class Compiled(_Unregistered, type(module), metaclass=_forwarding(type(module))):  # type: ignore[misc, metaclass]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)
+        __class__ = property(lambda self: type(module), change_class)
 
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:
             return type(module)(*args, **kwargs)  # `type(model)(...)` is another model
@@ -53,9 +64,7 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
             type.__setattr__(Compiled, name, staticmethod(getattr(compiled, name)))
     for name in ("__name__", "__qualname__"):
         type.__setattr__(Compiled, name, type(module).__name__)
-    twin: Module = object.__new__(Compiled)
-    object.__setattr__(twin, "__dict__", vars(module))
-    return twin
+    return Compiled
 
 
 def _forwarded(module: Module, slot: str) -> property:

@@ -7,7 +7,7 @@ import functools
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
-from types import CellType, MemberDescriptorType
+from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from autodiff.compiler.guards import kinds
@@ -15,6 +15,7 @@ from autodiff.compiler.guards.check import MISSING, Extent, Place, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
 _FEW = 8
+_DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
 
 
@@ -47,6 +48,8 @@ def cell(label: str, closure: CellType) -> Place:
 
 
 def attribute(label: str, owner: Any, name: str) -> Place:
+    if name in _DESCRIPTIONS and isinstance(owner, type | FunctionType):
+        return Place(label, partial(getattr, owner, name), partial(setattr, owner, name))
     if isinstance(owner, type):
         read, write = partial(vars(owner).get, name, MISSING), partial(_set_on_class, owner, name)
         return Place(label, read, write, ("{}[{}]", vars(owner), name))
@@ -63,6 +66,11 @@ def identity(label: str, owner: Any) -> list[Place]:
         return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__")]
     names = ["__class__"] + ["__dict__"] * hasattr(owner, "__dict__")
     return [field(label, owner, name) for name in names]
+
+
+def fields(owner: Any) -> frozenset[str]:
+    """The attributes that it keeps outside its `__dict__`."""
+    return _DESCRIPTIONS if isinstance(owner, type | FunctionType) else slots(owner)
 
 
 def slots(owner: Any) -> frozenset[str]:

@@ -87,7 +87,7 @@ class Reach:
         self._ran: dict[int, CodeType] = {}
         self._defined: set[int] = set()  # code that is nested in the user's that ran
         self._waiting: dict[int, list[FunctionType]] = defaultdict(list)  # by their code, which has not run
-        self._holders: dict[int, list[tuple[_Scope, str]]] = defaultdict(list)  # the classes that define such code
+        self._deferred: dict[int, list[Callable[[], Any]]] = defaultdict(list)  # guards that matter only if it runs
         self._variables: set[tuple[int, str]] = set()
         self._line = ""
         self.handler: str | None = None  # a line of code that has run, and that may handle an exception
@@ -129,8 +129,8 @@ class Reach:
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
             return
         self._ran[id(code)] = code
-        for scope, name in self._holders.pop(id(code), ()):
-            self._attribute(scope, name)
+        for guard in self._deferred.pop(id(code), ()):
+            guard()
         for function in self._waiting.pop(id(code), ()):
             self._open(function)
         self._search()
@@ -265,18 +265,25 @@ class Reach:
         self._spell(self._attributes, vars(cls).get("__match_args__", ()))
         for name, member in list(vars(cls).items()):  # Python or the project may call any of these without naming it
             for function in _functions_in(member):
-                if id(function.__code__) in self._ran:
-                    self._attribute(scope, name)
-                else:
-                    self._holders[id(function.__code__)].append((scope, name))
-                    self._unvisited.append((label, function))
+                self._when_it_runs(function, partial(self._attribute, scope, name))
+                self._unvisited.append((label, function))
 
     def _own_class(self, cls: type) -> None:
         """Its code is trusted, but users may patch it, or flip a switch that it keeps."""
         scope = self._scope(cls.__name__, cls, is_ours=False)
         self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
-        for name in [name for name, value in vars(cls).items() if type(value) is bool]:
-            self._attribute(scope, name)
+        for name, value in list(vars(cls).items()):
+            if type(value) is bool:
+                self._attribute(scope, name)
+            elif name.startswith("__") and type(value) is FunctionType:  # an operator is called without being named
+                place = places.attribute(f"{cls.__name__}.{name}", cls, name)
+                self._when_it_runs(value, partial(self.guards.add_place, place))
+
+    def _when_it_runs(self, function: FunctionType, guard: Callable[[], Any]) -> None:
+        if id(function.__code__) in self._ran:
+            guard()
+        else:
+            self._deferred[id(function.__code__)].append(guard)
 
     def _instance(self, label: str, value: Any) -> None:
         kind = type(value)
@@ -326,7 +333,7 @@ class Reach:
         """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
-        present = names & (members.keys() | places.slots(owner))
+        present = names & (members.keys() | places.fields(owner))
         for name in sorted(present | (names & self._attributes if _is_users(owner) else set())):
             if self._may_be_read(scope, name, members.get(name, MISSING)):
                 self._attribute(scope, name)
@@ -389,7 +396,7 @@ def _owner(cls: type, name: str) -> str:
 
 def _is_users(owner: Any) -> bool:
     """Whether code may ask it for an attribute that is absent now, and that someone will add."""
-    return isinstance(owner, ModuleType) and not kinds.is_own_module(owner.__name__)
+    return isinstance(owner, ModuleType) and not any(map(kinds.is_own_module, (owner.__name__, type(owner).__module__)))
 
 
 def _functions_in(member: Any) -> list[FunctionType]:

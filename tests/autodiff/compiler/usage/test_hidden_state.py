@@ -16,7 +16,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
-from tests.autodiff.compiler.twins import as_eager, assert_replayed
+from tests.autodiff.compiler.twins import as_eager, assert_replayed, settle
 from tests.processes import finish, start
 
 X = ad.tensor([1.0, 2.0])
@@ -277,3 +277,47 @@ def test_the_watcher_leaves_once_a_call_is_lazy():
         return gc.isenabled(), sys.gettrace()
 
     assert ad.compile(lambda x: (x.sum().item(), probe())[1])(X) == probe()
+
+
+@pytest.mark.parametrize(("name", "use"), [("__matmul__", lambda x: x @ x), ("__len__", lambda x: x * len(x))])
+@as_eager
+def test_patching_an_operator(compile, name, use, monkeypatch):
+    original = getattr(ad.Tensor, name)
+    with monkeypatch.context() as patch:
+        patch.setattr(ad.Tensor, name, original)
+        step = compile(use)
+        yield from settle(step, X)
+        patch.setattr(ad.Tensor, name, lambda *operands: 2 * original(*operands))
+        yield step(X)
+
+
+@pytest.mark.parametrize("name", ["__name__", "__qualname__", "__doc__", "__module__"])
+@pytest.mark.parametrize("make", [lambda: lambda: None, lambda: type("Named", (), {})])
+@as_eager
+def test_renaming_a_function_or_a_class(compile, name, make):
+    named = make()
+    named.__doc__ = "doc"
+    step = compile(lambda x: x * len(named.__name__ + named.__qualname__ + named.__doc__ + named.__module__))
+    yield from settle(step, X)
+    setattr(named, name, "something much longer than any of those names was at first, so as to be told apart")
+    yield step(X)
+
+
+@as_eager
+def test_changing_the_class_of_a_compiled_module(compile):
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = compile(nn.Linear(2, 2).requires_grad_(False))
+    yield from settle(model, X)
+    model.__class__ = Doubled
+    yield model(X), model.__class__ is Doubled, isinstance(model, Doubled)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint64, np.complex64])
+@as_eager
+def test_an_array_that_no_tensor_can_hold_stays_an_array(compile, dtype):
+    step = compile(lambda x, counts: x * ad.from_numpy(abs(counts).astype(np.float32)))
+    for n in range(4):
+        yield step(X, np.array([n, 3], dtype))
