@@ -77,5 +77,6 @@ $(VENV)/.apart: $(VENV)/.dev Makefile
 	$(PIP) --target $(VENV)/apart/wasmtime wasmtime
 	$(PIP) --target $(VENV)/apart/numpy "numpy==$(shell sed -n 's/^ *numpy>=//p' setup.cfg)"
 	$(PIP) --target $(VENV)/apart/nvrtc12 nvidia-cuda-nvrtc-cu12
+	$(PIP) --target $(VENV)/apart/libraries --no-deps torchvision==0.29.1 timm==1.0.32 einops==0.8.2 torchdiffeq==0.2.5
 	$(if $(INTEL),$(PIP) --prefix $(VENV)/apart/intel --ignore-installed $(INTEL))
 	@touch $@

@@ -21,6 +21,7 @@ from autodiff.autograd import (
     no_grad,
     set_grad_enabled,
 )
+from autodiff.compat.imports import install as _install_import_hooks
 from autodiff.functions import generator as random
 from autodiff.functions import public as _public
 from autodiff.lazy_mode import is_lazy, lazy, lazy_report, set_lazy
@@ -35,14 +36,17 @@ from autodiff.functions.public import *  # noqa: F403
 __version__ = "0.1.0"
 
 _obey_environment()
+_install_import_hooks()
 
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
     "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
-    "kernels", "linalg", "nn", "optim", "serialization", "sparse", "special", "testing", "train", "utils",
+    "hub", "jit", "kernels", "linalg", "nn", "onnx", "optim", "serialization", "sparse", "special", "testing", "train",
+    "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
+    "as_torch": "autodiff.compat.alias",
     "compile": "autodiff.compiler",
     "capture": "autodiff.compiler",
     "kernel": "autodiff.kernels",
@@ -103,6 +107,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import kernels as kernels
     from autodiff import linalg as linalg
     from autodiff import nn as nn
+    from autodiff import onnx as onnx
     from autodiff import optim as optim
     from autodiff import serialization as serialization
     from autodiff import sparse as sparse
@@ -112,6 +117,9 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import utils as utils
     from autodiff.amp import GradScaler as GradScaler
     from autodiff.amp import autocast as autocast
+    from autodiff.compat.alias import as_torch as as_torch
+    from autodiff.compat.overlays import hub as hub
+    from autodiff.compat.overlays import jit as jit
     from autodiff.compiler import capture as capture
     from autodiff.compiler import compile as compile
     from autodiff.kernels import RawKernel as RawKernel

@@ -14,7 +14,7 @@ from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
 from dispatch import dtypes, execute
-from dispatch.devices import CPU, META, DeviceLike, Kind
+from dispatch.devices import CPU, META, Device, DeviceLike
 from dispatch.errors import DTypeError, IndexingError
 from dispatch.layout import Shape, Size
 from dispatch.tensor import Checkpointing, Disabled, Enabled, use_tensor_class
@@ -162,8 +162,8 @@ class Tensor(Methods):
 
     @property
     def is_cuda(self) -> bool:
-        """Whether this tensor is on a CUDA device."""
-        return self.device.type == Kind.CUDA
+        """Whether this tensor is on a CUDA device, or on what `autodiff run` has put in its place."""
+        return self.device.type == Device("cuda").type
 
     @property
     def is_meta(self) -> bool:

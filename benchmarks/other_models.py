@@ -114,7 +114,12 @@ def batches(name):
     return [(x, rng.integers(0, classes, labels)) for x in inputs]
 
 
-def build(T, name, device, **optimizer_options):
+def network(T, name, device):
     model = MODELS[name][0](T, device)
     workloads.start(T, model, device)
+    return model
+
+
+def build(T, name, device, **optimizer_options):
+    model = network(T, name, device)
     return workloads.classifying(T, model), T.optim.Adam(model.parameters(), workloads.ADAM_LR, **optimizer_options)

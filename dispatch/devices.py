@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
@@ -36,6 +37,7 @@ class Device:
 
     __slots__ = ("index", "type")
     _known: dict[tuple[str, int], Device] = {}
+    _cuda_means: Callable[[int | None], Device] | None = None
     type: str
     index: int
 
@@ -46,10 +48,18 @@ class Device:
         match = re.fullmatch(r"([a-z][a-z0-9_]*)(?::(\d+))?", name if index is None else f"{name}:{index}")
         if match is None:
             raise DeviceError(f"{type!r} does not name a device; write one like 'cpu', 'cuda' or 'opencl:1'")
+        # `Device(Kind.CUDA, index)` is how the project itself names a real card.
+        if match[1] == "cuda" and cls._cuda_means and (type is not Kind.CUDA or index is None):
+            return cls._cuda_means(int(match[2]) if match[2] else None)
         device = object.__new__(cls)
         device.type = Kind(match[1]) if match[1] in list(Kind) else match[1]
         device.index = int(match[2] or 0)
         return cls._known.setdefault((device.type, device.index), device)
+
+    @classmethod
+    def _stand_in_for_cuda(cls, meaning: Callable[[int | None], Device] | None) -> None:
+        """Let `meaning`, which is given the index if one is named, say what "cuda" is. `autodiff run` does this."""
+        cls._cuda_means = meaning
 
     def __str__(self) -> str:
         return str(self.type) if self is CPU or self is META else f"{self.type}:{self.index}"

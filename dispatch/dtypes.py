@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.errors import DTypeError
+from dispatch.errors import DTypeError, UnsupportedDTypeError
 
 Scalar = builtins.bool | int | float
 
@@ -99,7 +99,8 @@ def as_dtype(value: Any) -> DType:
     try:
         return _BY_NAME[value if value in _BY_NAME else np.dtype(value).name]
     except (KeyError, TypeError):
-        raise DTypeError(f"{value!r} is not a supported dtype; use one of {', '.join(_BY_NAME)}") from None
+        known = ", ".join(_BY_NAME)
+        raise UnsupportedDTypeError(f"{value!r} is not a supported dtype; use one of {known}") from None
 
 
 def of_scalar(scalar_type: type) -> DType:

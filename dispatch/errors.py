@@ -41,6 +41,10 @@ class UnsupportedError(AutodiffError, NotImplementedError):
     """A refusal: the device or the project lacks this dtype, operation or option."""
 
 
+class UnsupportedDTypeError(DTypeError, UnsupportedError):
+    """A value names none of the project's dtypes."""
+
+
 class OutOfMemoryError(AutodiffError, RuntimeError, MemoryError):
     """A device cannot hold a tensor."""
 
@@ -63,6 +67,10 @@ class KernelDefinitionError(AutodiffError, TypeError, RuntimeError):
 
 class MissingAttributeError(AutodiffError, AttributeError):
     """A module, a tensor or a layer has nothing by this name."""
+
+
+class UnsupportedAttributeError(MissingAttributeError, UnsupportedError):
+    """PyTorch has this name, and this project does not."""
 
 
 class MemberNameError(AutodiffError, KeyError):

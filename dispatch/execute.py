@@ -252,7 +252,10 @@ def forget_defaults() -> None:
 def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:
     """A disabled tensor that shares `tensor`'s storage. No backend is involved."""
     layout, shift = primitive.restride(tensor.layout, attrs)
-    return new_tensor(tensor.storage, layout, tensor.offset + shift if layout.size else 0)
+    result = new_tensor(tensor.storage, layout, tensor.offset + shift if layout.size else 0)
+    if active.capture is not None:
+        active.capture.viewed(primitive, tensor, attrs, result)
+    return result
 
 
 def copy(tensor: DispatchTensor, dtype: DType | None = None) -> Any:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import autodiff
-from autodiff.cli import devices, parity, train
+from autodiff.cli import devices, parity, run, train
 from dispatch.errors import AutodiffError
 
-SUBCOMMANDS = [train, devices, parity]
+SUBCOMMANDS = [run, train, devices, parity]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments) or 0
-    except (AutodiffError, OSError) as error:
+    except (AutodiffError, OSError, ImportError) as error:
         print(f"autodiff: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -23,6 +23,7 @@ from dispatch.registry import backend_for
 
 BATCH, TEST_BATCH, LEARNING_RATE = 64, 500, 3e-3
 WEIGHTS, CURVE = "model.safetensors", "loss.png"
+EXPORTS = {"onnx": ["model.onnx"], "c": ["model.c", "model.h"]}
 NAMED = {"digits": datasets.digits, "fashion-mnist": datasets.fashion_mnist}
 
 
@@ -39,6 +40,7 @@ def add_parser(subparsers: Any) -> None:
     add("--batch-size", type=_positive, default=BATCH, metavar="N", help=f"for each rank; default: {BATCH}")
     add("--out", metavar="DIR", help="a folder for the weights, metrics, loss curve and checkpoint")
     add("--resume", action="store_true", help="go on from the checkpoint in --out, if there is one")
+    add("--export", type=_formats, default=(), metavar="F", help="onnx, c or onnx,c: also write the model so in --out")
     add("--json", action="store_true", help="end with the result as one line of JSON")
     parser.set_defaults(run=run)
 
@@ -49,10 +51,20 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _formats(text: str) -> list[str]:
+    if not set(formats := [name.strip().lower() for name in text.split(",")]) <= EXPORTS.keys():
+        raise argparse.ArgumentTypeError(f"expected onnx, c or onnx,c, got {text!r}")
+    return formats
+
+
 def run(arguments: argparse.Namespace) -> None:
     """Train and report. The time counts compiling, training and testing, but not reading the data."""
     if arguments.resume and arguments.out is None:
         raise ArgumentError("--resume needs --out, the folder of the run to go on with")
+    if arguments.export and arguments.out is None:
+        raise ArgumentError("--export needs --out, the folder to write to")
+    if "onnx" in arguments.export:
+        ad.onnx._exporter()  # a missing package is better found before training than after
     rank, ranks = ad.distributed.get_rank(), ad.distributed.get_world_size()
     device, data = _device(arguments.device), _load(arguments.data)
     count, height, width = data.train.images.shape
@@ -76,6 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
         ad.save({name: x.cpu() for name, x in model.state_dict().items()}, arguments.out / WEIGHTS)
         if can_plot():
             history.plot(arguments.out / CURVE)
+        _export(model, data, arguments.out, arguments.export)
     print(f"Accuracy {accuracy:.2%} on {len(data.test.labels):,} held-out images, in {seconds:.1f} s")
     if arguments.json:
         print(json.dumps({"device": str(device), "test_accuracy": accuracy, "seconds": round(seconds, 3)}))
@@ -84,8 +97,25 @@ def run(arguments: argparse.Namespace) -> None:
 def _remove_earlier_results(out: Path) -> None:
     """They would pass for this run's if it were cut short. Until it saves, the earlier checkpoint has those weights."""
     if (out / LAST).is_file():
-        for name in (WEIGHTS, CURVE):
+        for name in (WEIGHTS, CURVE, *(name for names in EXPORTS.values() for name in names)):
             (out / name).unlink(missing_ok=True)
+
+
+def _export(model: nn.Module, data: datasets.ImageSet, out: Path, formats: list[str]) -> None:
+    """Both take pixels as floats on the data's own scale, such as 0 to 255, so no caller has to know the divisor."""
+    model, brightest = model.cpu().eval(), _brightest(data)
+    model.register_forward_pre_hook(lambda _, images: images[0] / brightest)
+    image = ad.tensor(data.test.images[:1, None], ad.float32)
+    if "onnx" in formats:
+        names: Any = {"input_names": ["images"], "output_names": ["scores"], "dynamic_axes": {"images": {0: "batch"}}}
+        ad.onnx.export(model, image, out / "model.onnx", **names)
+    if "c" in formats:
+        with ad.no_grad():
+            ad.compile(model).plan(image).export_c(out, "model")
+
+
+def _brightest(data: datasets.ImageSet) -> int:
+    return int(data.train.images.max()) or 1
 
 
 def _device(names: str | None) -> ad.device:
@@ -135,7 +165,7 @@ def _fit(model: nn.Module, data: datasets.ImageSet, device: ad.device, arguments
     """All images stay on the device as bytes, the held-out ones last. A compiled step gathers and scales its batch."""
     images = ad.tensor(np.concatenate([part.images for part in data])[:, None], device=device)
     labels = ad.tensor(np.concatenate([part.labels for part in data]), ad.int64, device)
-    count, brightest = len(data.train.labels), int(data.train.images.max()) or 1
+    count, brightest = len(data.train.labels), _brightest(data)
     batches = _Shuffled(count, arguments.batch_size, device)
     held_out = ad.arange(count, len(labels))[ad.distributed.get_rank() :: batches.ranks].to(device)
     epochs = arguments.epochs or (10 if arguments.data == "digits" else 3)

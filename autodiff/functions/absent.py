@@ -1,6 +1,6 @@
 """Well-known methods of PyTorch's tensors that these lack, so that asking for one explains itself."""
 
-from dispatch.errors import MissingAttributeError
+from dispatch.errors import UnsupportedAttributeError
 
 NAMES = """
     align_to apply_ cdouble cfloat coalesce data_ptr imag istft map_ names refine_names rename share_memory_ stft
@@ -17,6 +17,6 @@ class Absent:
     def __get__(self, tensor: object, owner: type) -> "Absent":
         if tensor is None:  # tools that walk a class expect every name in it to answer
             return self
-        raise MissingAttributeError(
+        raise UnsupportedAttributeError(
             f"PyTorch's Tensor.{self.name} is not supported; docs/pytorch.md lists the parts of PyTorch that are"
         )

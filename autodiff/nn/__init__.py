@@ -1,5 +1,7 @@
 """Modules, layers and losses."""
 
+from importlib import import_module as _import_module
+
 from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn import attention, common_types, functional, init, modules, parameter, utils
 from autodiff.nn.modules import *  # noqa: F403
@@ -9,4 +11,9 @@ __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter
 __all__ += ["attention", "common_types", "functional", "init", "modules", "parameter", "utils"]
 __all__ += modules.__all__
 
-__getattr__ = _explain_missing(__name__)
+
+def __getattr__(name: str) -> object:
+    if name in ("parallel", "DataParallel"):  # imported on first use
+        parallel = _import_module(f"{__name__}.parallel")
+        return parallel if name == "parallel" else parallel.DataParallel
+    return _explain_missing(__name__)(name)

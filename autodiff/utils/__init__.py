@@ -1,4 +1,4 @@
-"""Data loading and checkpointing, where PyTorch keeps them. Each is imported on first use."""
+"""Data loading, checkpointing and logging, where PyTorch keeps them. Each is imported on first use."""
 
 import importlib
 from typing import Any
@@ -7,6 +7,6 @@ from autodiff.missing import explain_missing
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("checkpoint", "data"):
+    if name in ("checkpoint", "data", "tensorboard"):
         return importlib.import_module(f"{__name__}.{name}")
     return explain_missing(__name__)(name)

@@ -124,6 +124,13 @@ class Capture:
             computed(call, [self.use(x) if isinstance(x, DispatchTensor) else x for x in operands], self.user_line())
         )
 
+    def call_composite(self, composite: Any, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A graph holds a composite's primitives. An exporter may have an operator for the whole."""
+        return body(*args, **kwargs)
+
+    def viewed(self, view: P.View, tensor: DispatchTensor, attrs: tuple[Any, ...], result: DispatchTensor) -> None:
+        """A graph needs only a view's strides. An exporter may need to know how it was made."""
+
     def record_varying(self, primitive: P.Primitive, operands: Sequence[Any]) -> Any:
         """Record an elementwise primitive, with each varying float fed at the precision that a constant would have."""
         call = primitive.check(tuple(x.layout if isinstance(x, DispatchTensor) else x.__class__ for x in operands), ())

@@ -1,5 +1,6 @@
 """The examples' models against those of `transformers`, on published weights. It downloads 400 MB."""
 
+import json
 import os
 import re
 
@@ -9,6 +10,9 @@ import safetensors.torch
 import torch
 
 import autodiff as ad
+from autodiff.testing import make_tensor
+from tests.autodiff.onnx.running import assert_agrees, exported
+from tests.autodiff.onnx.test_models import gpt2_scores
 from tests.autodiff.train.test_pretrained_examples import example
 
 pytestmark = pytest.mark.skipif(os.environ.get("AUTODIFF_TEST_PROFILE") != "long", reason="needs the long profile")
@@ -55,3 +59,16 @@ def test_resnet(transformers, device):
         expected = theirs.eval()(torch.tensor(images)).logits
         actual = ad.compile(ours)(ad.tensor(images, device=device))
     np.testing.assert_allclose(actual.numpy(force=True), expected, rtol=0, atol=1e-3)
+
+
+def test_gpt2_in_onnxruntime():
+    file_of, network = (example("gpt2_generate.py")[name] for name in ("file_of", "GPT2"))
+    config, weights = json.loads(file_of(GPT2, "config.json").read_text()), ad.load(file_of(GPT2, "model.safetensors"))
+    theirs, ours = gpt2_scores(network(config, weights, 16), [464, 46371, 28356, 19092, 379, 17577])
+    np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-3)
+
+
+def test_resnet_in_onnxruntime():
+    model = example("resnet_finetune.py")["load"](RESNET).eval()
+    proto = exported(model, ad.zeros(1, 3, 224, 224), input_names=["x"], dynamic_axes={"x": [0]})
+    assert_agrees(proto, model, make_tensor((3, 3, 224, 224)), tolerance=1e-3)

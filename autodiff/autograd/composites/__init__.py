@@ -34,7 +34,9 @@ def composite(
 
         @functools.wraps(decomposition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not active.lazy or active.capture is not None:
+            if active.capture is not None:
+                return active.capture.call_composite(call, function, args, kwargs)
+            if not active.lazy:
                 return function(*args, **kwargs)
             result = call_lazily(function, args, kwargs)
             return function(*args, **kwargs) if result is RUN_PARTS else result

@@ -81,7 +81,7 @@ def cuda(
 ) -> Tensor:
     """This tensor on a CUDA device: the one named, the one it is on, or the first."""
     target = Device(device) if device is not None else self.device if self.is_cuda else Device("cuda")
-    if target.type != "cuda":
+    if target.type != Device("cuda").type:
         raise DeviceError(f".cuda() cannot move a tensor to {target}; use .to('{target}')")
     return to(self, target, memory_format=memory_format)
 

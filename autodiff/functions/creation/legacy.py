@@ -11,7 +11,7 @@ import numpy as np
 from autodiff.functions.creation.filled import zeros
 from autodiff.functions.creation.from_data import tensor
 from dispatch import dtypes
-from dispatch.devices import CPU, DeviceLike
+from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import DType
 from dispatch.errors import DTypeError
 from dispatch.layout import Size
@@ -48,7 +48,10 @@ class TensorType(type):
         return constructed(args, cls.dtype, cls.kind if device is None else device)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, DispatchTensor) and (value.dtype, value.device.type) == (cls.dtype, cls.kind)
+        return isinstance(value, DispatchTensor) and (value.dtype, value.device.type) == (
+            cls.dtype,
+            Device(cls.kind).type,
+        )
 
 
 @functools.cache

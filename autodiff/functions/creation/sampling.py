@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import assign
 from autodiff.autograd.record import apply
 from autodiff.functions.arguments import (
@@ -47,6 +48,7 @@ def _check_floating(dtype: DType) -> None:
         raise DTypeError(f"this draw needs a floating dtype, not {dtype.name}; use randint for integers")
 
 
+@composite()
 def _uniform(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:
     """In [0, 1), with only as many bits as the dtype holds, so that none rounds up to 1."""
     _check_floating(dtype)
@@ -61,6 +63,7 @@ def _open_uniform(like: Tensor, generator: Generator | None) -> Tensor:
     return _uniform(like.shape, dtype, like.device, generator).clamp_min(2.0 ** -(_PRECISION[dtype] + 1))
 
 
+@composite()
 def _normal(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:
     """By the Box-Muller transform, in the computed dtype."""
     radius, turn = _uniform((2, *shape), dtype.computed, device, generator).unbind()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, require_ndim, require_tensors, widest_float
 from autodiff.functions.creation import positions
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _SCAN_BLOCK = 256
 
 
+@composite()
 def _cumsum(input: Tensor, dim: int) -> Tensor:
     length = input.shape[dim]
     if length <= 4 * _SCAN_BLOCK:

@@ -111,9 +111,13 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @keywords
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def tensor_split(
+    input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, indices: Any = None, sections: int | None = None
+) -> tuple[Tensor, ...]:
     """Views cut at the given positions, or so many of nearly one size."""
-    length, cuts = _length("tensor_split", input, dim), indices_or_sections
+    if len(given := [x for x in (indices_or_sections, indices, sections) if x is not None]) != 1:
+        raise ArgumentError("tensor_split takes either the positions to cut at or a number of sections")
+    length, cuts = _length("tensor_split", input, dim), given[0]
     cuts = cuts.tolist() if hasattr(cuts, "tolist") else cuts
     if isinstance(cuts, tuple | list):
         spans = [range(length)[start:stop] for start, stop in itertools.pairwise([0, *cuts, length])]

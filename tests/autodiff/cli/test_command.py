@@ -4,12 +4,26 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+import onnxruntime
 import pytest
 
 import autodiff as ad
 from autodiff.cli import main, train
 from autodiff.train.history import can_plot
 from tests.autodiff.datasets.files import write_folder
+
+CLASSIFIER = """
+#include <stdio.h>
+#include "model.h"
+static model_model model;
+int main(void) {
+    float image[model_INPUT0_SIZE], scores[model_OUTPUT0_SIZE];
+    model_reset(&model);
+    while (fread(image, sizeof image, 1, stdin) && model_run(&model, image, scores) == model_OK)
+        fwrite(scores, sizeof scores, 1, stdout);
+}
+"""
 
 
 def trained(capsys, *arguments):
@@ -26,6 +40,21 @@ def test_digits_reach_97_percent(device, capsys):
 def test_a_folder_of_images_that_are_not_square(tmp_path, capsys):
     write_folder(tmp_path, zipped=True, size=(5, 9))
     assert trained(capsys, tmp_path, "--device", "cpu", "--epochs", 30)["test_accuracy"] == 1
+
+
+def test_exports_classify_as_the_trained_model_did(tmp_path, capsys):
+    result = trained(capsys, "--device", "cpu", "--epochs", 2, "--out", tmp_path, "--export", "onnx,c")
+    images, labels = ad.datasets.digits().test
+    pixels = images[:, None].astype(np.float32)
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["scores"], {"images": pixels})
+    assert (scores.argmax(1) == labels).mean() == pytest.approx(result["test_accuracy"])
+    (tmp_path / "main.c").write_text(CLASSIFIER)
+    subprocess.run(["cc", "-O1", "main.c", "model.c", "-lm"], cwd=tmp_path, check=True)
+    written = subprocess.run([tmp_path / "a.out"], input=pixels.tobytes(), capture_output=True, check=True).stdout
+    np.testing.assert_allclose(np.frombuffer(written, np.float32).reshape(scores.shape), scores, atol=1e-4)
+
+    trained(capsys, "--device", "cpu", "--epochs", 1, "--out", tmp_path)
+    assert [path.name for path in tmp_path.glob("model.*")] == ["model.safetensors"]
 
 
 def test_the_seed_fixes_the_result(capsys):

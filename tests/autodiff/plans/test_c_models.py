@@ -12,18 +12,16 @@ from tests.autodiff.plans.in_c import BAD_INDEX, CLANG, GCC, OK, SANITIZED, Expo
 COMPILERS = [GCC, CLANG, SANITIZED]
 
 
-def benchmark(name, monkeypatch):
+def benchmark(name):
     """Its model, its training step, and two batches."""
-    models, start = [], workloads.start
-    monkeypatch.setattr(workloads, "start", lambda T, model, device: start(T, models.append(model) or model, device))
     loss_of, optimizer = workloads.build(ad, name, "cpu")
     batches = [[ad.tensor(array) for array in pair] for pair in workloads.batches(name, 2)]
-    return models[0], samples.step_of(loss_of, optimizer), batches
+    return workloads.network(ad, name, "cpu"), samples.step_of(loss_of, optimizer), batches
 
 
 @pytest.mark.parametrize("name", workloads.NAMES)
-def test_a_benchmarks_forward_pass(name, tmp_path, monkeypatch):
-    model, _, [(example, _), (fresh, _)] = benchmark(name, monkeypatch)
+def test_a_benchmarks_forward_pass(name, tmp_path):
+    model, _, [(example, _), (fresh, _)] = benchmark(name)
     with ad.no_grad():
         exported, expected = Exported(ad.compile(model.eval()).plan(example), tmp_path), model(fresh).numpy()
     for compiler in COMPILERS:
@@ -32,8 +30,8 @@ def test_a_benchmarks_forward_pass(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", workloads.NAMES)
-def test_a_benchmarks_training_step(name, tmp_path, monkeypatch):
-    _, step, (first, second) = benchmark(name, monkeypatch)
+def test_a_benchmarks_training_step(name, tmp_path):
+    _, step, (first, second) = benchmark(name)
     exported, batches = Exported(step.plan(*first), tmp_path), [first, first, second]
     expected = [step.__wrapped__(*batch).item() for batch in batches]
     for compiler in COMPILERS:

@@ -1,0 +1,15 @@
+"""Of `torch.export`, only the names for dynamic axes, which `onnx.export` takes."""
+
+from __future__ import annotations
+
+__all__ = ["Dim"]
+
+
+class Dim:
+    """The exporter finds for itself which sizes a model takes, so the bounds are only hints."""
+
+    AUTO = DYNAMIC = ""
+    STATIC = None
+
+    def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
+        self.__name__ = name

@@ -1,0 +1,209 @@
+"""Runs a model on stand-ins, and builds the ONNX values of its results.
+
+A plan's graph reads storages through strides, which ONNX lacks. So here each view is remembered by how it was made, and
+is made again from its storage's new value after a write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff import trees
+from autodiff.export.onnx import values as V
+from autodiff.export.onnx.layers import FORMS
+from autodiff.export.onnx.primitives import of_primitive, of_view
+from autodiff.export.onnx.values import NoForm, Site, Value
+from autodiff.nn import Module
+from dispatch import execute
+from dispatch import primitives as P
+from dispatch.dtypes import float32
+from dispatch.errors import UnsupportedError
+from dispatch.graph.capture import OWN_CODE, Capture
+from dispatch.layout import Layout
+from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
+
+Shown = tuple[Storage, Layout, int]
+
+
+class Tracer(Capture):
+    def __init__(self, opset: int, module_names: dict[int, str]) -> None:
+        super().__init__(decomposes=True)
+        self.opset, self.module_names = opset, module_names
+        self.wholes: dict[Storage, Value] = {}
+        self.written: list[Storage] = []  # the real ones
+        self.shown: dict[Storage, dict[Shown, Value]] = {}  # each view's value, until the storage is written
+        self.views: dict[Shown, tuple[Shown, P.View, tuple[Any, ...]]] = {}
+
+    def site(self) -> Site:
+        """The innermost module, the user's innermost line, and the function of ours that this line called."""
+        frame: Any = sys._getframe(1)
+        module = line = operation = ""
+        while frame and not (module and line):
+            code = frame.f_code
+            if code is Module.__call__.__code__:
+                module = module or self.module_names.get(id(frame.f_locals["self"]), "")
+            elif not line and not code.co_filename.startswith((*OWN_CODE, contextlib.__file__)):
+                line = f"{code.co_filename}:{frame.f_lineno}"
+            elif not line and "<" not in code.co_qualname and "export" not in frame.f_globals["__name__"].split("."):
+                operation = code.co_qualname if code.co_name == "forward" else code.co_name
+            frame = frame.f_back
+        return Site(module, line, operation)
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        token = V.setting.set(V.Setting(self.opset, self.site()))
+        try:
+            yield
+        finally:
+            V.setting.reset(token)
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise UnsupportedError(f"{self.user_line()}: the model has no ONNX form, since {reason}")
+
+    # Tensors and their values
+
+    def holding(self, value: Value, layout: Layout) -> Any:
+        storage = CapturedStorage(layout)
+        self.wholes[storage] = value.shaped(layout.shape)
+        return new_tensor(storage, layout)
+
+    def value_of(self, tensor: DispatchTensor) -> Value:
+        return self._value(shown_by(tensor))
+
+    def _value(self, shown: Shown) -> Value:
+        known = self.shown.setdefault(shown[0], {})
+        if shown not in known:
+            known[shown] = self._derived(shown, self._value, self.wholes.get(shown[0]))
+        return known[shown]
+
+    def _derived(self, shown: Shown, of_parent: Callable[[Shown], Value], whole: Value | None) -> Value:
+        storage, layout, _ = shown
+        if shown in self.views:
+            parent, view, attrs = self.views[shown]
+            return _formed(view.name, layout, lambda: of_view(view, of_parent(parent), attrs))
+        if whole is None:
+            _ = storage.buffer  # raises if it belongs to another capture
+            return Value(V.WEIGHT, layout.dtype, data=shown, known_shape=tuple(layout.shape))
+        return whole.reshape(layout.shape) if fills_storage(new_tensor(*shown)) else _strided(whole, shown)
+
+    # What a capture is told
+
+    def argument(self, layout: Layout) -> Any:
+        with self.building():
+            return self.holding(Value(V.INPUT, layout.dtype, data=len(self.wholes)), layout)
+
+    def constant(self, array: np.ndarray, layout: Layout) -> Any:
+        with self.building():
+            return self.holding(V.constant(array.copy(), layout.dtype), layout)
+
+    def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
+        with self.building():
+            inputs = [self.value_of(x) if isinstance(x, DispatchTensor) else x for x in operands]
+            value = _formed(call.primitive.name, call.result, lambda: of_primitive(call, inputs), inputs)
+            return self.holding(value, call.result)
+
+    def viewed(self, view: P.View, tensor: DispatchTensor, attrs: tuple[Any, ...], result: DispatchTensor) -> None:
+        with self.building():
+            self.value_of(tensor)
+            if shown_by(result) not in self.shown[tensor.storage]:
+                self.views.setdefault(shown_by(result), (shown_by(tensor), view, attrs))
+                self.value_of(result)
+
+    def call_composite(self, composite: Any, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if composite in FORMS:
+            bound = inspect.signature(composite).bind(*args, **kwargs)
+            bound.apply_defaults()
+            with self.building(), contextlib.suppress(NoForm):
+                result = _dry_result(body, bound.args)
+                operands = trees.mapped(lambda x: self.value_of(x) if isinstance(x, DispatchTensor) else x, bound.args)
+                pairs = list(zip(trees.leaves(FORMS[composite](*operands)), trees.leaves(result), strict=True))
+                if all(value.dtype is tensor.dtype for value, tensor in pairs):
+                    return trees.filled(result, [self.holding(value, tensor.layout.dense) for value, tensor in pairs])
+        return body(*args, **kwargs)
+
+    def take_as_input(self, storage: Storage) -> None:
+        """ONNX has no state, so a real storage that the model writes goes in and comes out like an argument."""
+        self._writes_before[storage] = storage.writes, storage.data_writes
+        self.wholes[storage] = self.wholes[self.argument(storage.layout).storage]
+        self.written.append(storage)
+
+    def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
+        if (storage := target.storage) not in self.wholes:
+            self.take_as_input(storage)
+        with self.building():
+            self.wholes[storage] = _formed("a write", storage.layout, lambda: self._written(target, source))
+        self.shown.pop(storage, None)
+
+    def _written(self, target: DispatchTensor, source: DispatchTensor) -> Value:
+        """A part of a storage is found by taking the same view of its elements' positions."""
+        whole, new = target.storage.layout, self.value_of(source)
+        if fills_storage(target):
+            return new.reshape(whole.shape)
+        numbered = V.arange(whole.size).reshape(whole.shape)
+
+        def positions(shown: Shown) -> Value:
+            return self._derived(shown, positions, numbered)
+
+        old, index = self.wholes[target.storage].reshape([whole.size]), positions(shown_by(target))
+        flat = [x.reshape([target.layout.size]) for x in (index, new)]
+        return V.op("ScatterElements", old, *flat).reshape(whole.shape)
+
+    def rebinds(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
+        if not isinstance(tensor.storage, CapturedStorage):
+            self.refuse(f"it sets the .data of a {tensor.layout} that outlives the call; write to it with .copy_()")
+        return False
+
+    def feed(self, read: Callable[[], Any], layout: Layout) -> Any:
+        return self.constant(np.asarray(read()), layout)
+
+    def draw(self, *request: Any) -> tuple[int, int]:
+        """Any key will do, since the bits have no form and only a composite's form can stand in for them."""
+        return 0, 0
+
+
+def _dry_result(body: Callable[..., Any], args: Any) -> Any:
+    """A composite's body checks the arguments and gives the shapes. No form stands in for one that writes."""
+    capture = Capture(decomposes=True)
+    stand_ins = trees.mapped(lambda x: capture.argument(x.layout.dense) if isinstance(x, DispatchTensor) else x, args)
+    with execute.capturing(capture):
+        result = body(*stand_ins)
+    if capture.graph([]).updates:
+        raise NoForm
+    return result
+
+
+def _formed(name: str, layout: Layout, form: Callable[[], Value], operands: Sequence[Any] = ()) -> Value:
+    """A missing form is an error only if a result turns out to need it."""
+    try:
+        if not layout.size:  # runtimes mishandle empty tensors in many operators
+            return (
+                V.op("ConstantOfShape", V.constant(layout.shape), dtype=float32).to(layout.dtype).shaped(layout.shape)
+            )
+        return form().shaped(layout.shape)
+    except NoForm as missing:
+        inputs = tuple(x for x in operands if isinstance(x, Value))  # so that the first that is missing is named
+        return Value(V.MISSING, layout.dtype, inputs, data=(name, str(missing))).shaped(layout.shape)
+
+
+def _strided(whole: Value, shown: Shown) -> Value:
+    """A view that was made from strides alone."""
+    _, layout, offset = shown
+    positions = V.constant(offset)
+    for size, stride in zip(layout.shape, layout.strides):
+        positions = V.op("Unsqueeze", positions, axes=[-1]) + V.arange(size) * stride
+    return V.op("Gather", whole.reshape([-1]), positions).shaped(layout.shape)
+
+
+def require_forms(outputs: list[Value]) -> None:
+    for value in V.needed_for(outputs):
+        if value.kind == V.MISSING:
+            (primitive, reason), (module, line, operation) = value.data, value.site
+            name = primitive if operation in ("", primitive) else f"{operation}, which needs {primitive},"
+            where = f" in {module}" if module else ""
+            raise UnsupportedError(f"{line}: {name}{where} has no ONNX form" + (f": {reason}" if reason else ""))
