@@ -12,6 +12,7 @@ import torch
 import autodiff as ad
 from dispatch import dtypes
 from tests.autodiff.saving.test_torch_format import negate, written
+from tests.processes import finish, start
 from tests.torch_parity.test_checkpoints import written as written_by_pytorch
 
 ZIPPED = pytest.mark.parametrize("zipped", [True, False])
@@ -212,3 +213,12 @@ def test_layers_that_were_declared_safe_stand_for_pytorchs():
     with ad.serialization.safe_globals([ad.nn.Sequential, ad.nn.Linear, ad.nn.Tanh]):
         twin = ad.load(written_by_pytorch(layer), weights_only=True)
     np.testing.assert_allclose(result(ad, twin, [(3, 2)]), result(torch, layer, [(3, 2)]), atol=1e-6)
+
+
+def test_what_a_script_saves_under_run_opens_in_pytorch(device, tmp_path):
+    (script := tmp_path / "save.py").write_text(
+        "import torch; torch.save([torch.ones(1).cuda(), torch.__version__], __file__ + '.pt')"
+    )
+    finish(start(f"from autodiff.cli import main; main({['run', '--device', str(device), str(script)]})"))
+    x, version = torch.load(f"{script}.pt", "cpu" if device.type == "cuda" else None, weights_only=True)
+    assert x.tolist() == [1] and type(version) is str

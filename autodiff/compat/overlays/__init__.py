@@ -20,7 +20,12 @@ _MODULES = {
     "torch.utils.model_zoo": "overlays.hub",
     "torch.version": "overlays.version",
 }
-_WHOLE_MODULES = {"torch.nn.parallel": "parallel", "torch.utils.tensorboard": "tensorboard"}
+_WHOLE_MODULES = {
+    **dict.fromkeys(
+        ("torch.nn.parallel", "torch.nn.parallel.data_parallel", "torch.nn.parallel.distributed"), "parallel"
+    ),
+    **dict.fromkeys(("torch.utils.tensorboard", "torch.utils.tensorboard.writer"), "tensorboard"),
+}
 
 
 def of(name: str) -> list[Any]:
@@ -28,6 +33,8 @@ def of(name: str) -> list[Any]:
     if name in _WHOLE_MODULES:
         return [importlib.import_module(f"autodiff.compat.{_WHOLE_MODULES[name]}")]
     found = [INERT[name]] if name in INERT else []
+    if name == "torch.nn":
+        found.append({"DataParallel": of("torch.nn.parallel")[0].DataParallel})
     if name in _MODULES:
         module = importlib.import_module(f"autodiff.compat.{_MODULES[name]}")
         found.append({member: getattr(module, member) for member in module.__all__})

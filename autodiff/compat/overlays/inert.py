@@ -9,9 +9,10 @@ from __future__ import annotations
 import contextlib
 import typing
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
-from autodiff import compiler
+from autodiff import compiler, distributed
 from autodiff.compat import subclasses
 from autodiff.nn import init
 from dispatch.devices import Device
@@ -85,6 +86,11 @@ INERT: dict[str, dict[str, Any]] = {
     "torch.compiler": _TRACING_HINTS,
     "torch.cuda.amp": _MIXED_PRECISION,
     "torch.cuda.nvtx": {**_each(nothing, "range_push range_pop mark"), "range": block},
+    "torch.distributed": {  # MPI serves each backend
+        **_each(distributed.is_available, "is_gloo_available is_mpi_available is_nccl_available"),
+        "Backend": SimpleNamespace(GLOO="gloo", MPI="mpi", NCCL="nccl"),
+    },
+    "torch.distributed.elastic.multiprocessing.errors": {"record": unchanged},  # a rank prints its own traceback
     "torch.fx": {"wrap": lambda function_or_name: function_or_name},
     "torch.fx._symbolic_trace": _each(never, "is_fx_tracing is_fx_symbolic_tracing"),
     "torch.jit.annotations": {name: getattr(typing, name) for name in ("Any", "Dict", "List", "Optional", "Tuple")},
