@@ -48,6 +48,7 @@ _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
     "as_torch": "autodiff.compat.alias",
     "compile": "autodiff.compiler",
+    "vmap": "autodiff.func",
     "capture": "autodiff.compiler",
     "kernel": "autodiff.kernels",
     "RawKernel": "autodiff.kernels",
@@ -122,6 +123,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff.compat.overlays import jit as jit
     from autodiff.compiler import capture as capture
     from autodiff.compiler import compile as compile
+    from autodiff.func import vmap as vmap
     from autodiff.kernels import RawKernel as RawKernel
     from autodiff.kernels import kernel as kernel
     from autodiff.plans import load_plan as load_plan

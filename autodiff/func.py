@@ -9,12 +9,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autodiff import trees
+from autodiff.autograd.batching import vmap
 from autodiff.autograd.functional.linear import Derivative, or_zeros
 from autodiff.functions.creation import ones_like
+from autodiff.functions.shapes import stack
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
 
-__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp"]
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 
 Argnums = int | tuple[int, ...]
 Transformed = Callable[..., Any]
@@ -92,10 +105,12 @@ def jvp(
     return (output, pushed, aux) if has_aux else (output, pushed)
 
 
-def _jacobian(operation: str, func: Transformed, argnums: Argnums, has_aux: bool, forward: bool) -> Transformed:
+def _jacobian(
+    operation: str, func: Transformed, argnums: Argnums, has_aux: bool, forward: bool, chunk_size: int | None = None
+) -> Transformed:
     def transformed(*args: Any, **kwargs: Any) -> Any:
         derivative, nesting = _by_arguments(operation, func, argnums, has_aux, args, kwargs)
-        rows = derivative.dense(derivative.jacobian(forward=forward))
+        rows = derivative.dense(derivative.jacobian(forward=forward, chunk_size=chunk_size))
         blocks = trees.filled(derivative.output, [trees.filled(nesting, row) for row in rows])
         return (blocks, derivative.released(derivative.aux)) if has_aux else blocks
 
@@ -105,12 +120,14 @@ def _jacobian(operation: str, func: Transformed, argnums: Argnums, has_aux: bool
 def jacrev(
     func: Transformed, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Transformed:
-    """A function that gives the Jacobian, by one backward pass for each output element. `chunk_size` is a hint."""
-    return _jacobian("jacrev", func, argnums, has_aux, forward=False)
+    """A function that gives the Jacobian, by a backward pass under `vmap`, `chunk_size` rows at a time."""
+    return _jacobian("jacrev", func, argnums, has_aux, False, chunk_size)
 
 
-def jacfwd(func: Transformed, argnums: Argnums = 0, has_aux: bool = False) -> Transformed:
-    """A function that gives the Jacobian, by one pass for each input element."""
+def jacfwd(func: Transformed, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Transformed:
+    """A function that gives the Jacobian, by a forward pass under `vmap`. Every input element sees the same draws."""
+    if randomness not in ("error", "same"):
+        raise ArgumentError(f"jacfwd runs the function once, so its randomness cannot be {randomness!r}; use 'same'")
     return _jacobian("jacfwd", func, argnums, has_aux, forward=True)
 
 
@@ -155,6 +172,22 @@ def functional_call(
         for path in values:
             members, name = places[path]
             members[name] = originals[path]
+
+
+def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of modules of one class, each stacked, for `functional_call` under `vmap`."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise ArgumentError("stack_module_state needs one or more modules, all of one class and in one mode")
+
+    def stacked(members: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        if any(found.keys() != members[0].keys() for found in members):
+            raise ArgumentError("stack_module_state: the modules must have the same parameters and buffers")
+        return {
+            name: stack([found[name].detach() for found in members]).requires_grad_(first.requires_grad)
+            for name, first in members[0].items()
+        }
+
+    return stacked([dict(x.named_parameters()) for x in models]), stacked([dict(x.named_buffers()) for x in models])
 
 
 def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

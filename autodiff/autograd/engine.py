@@ -37,6 +37,7 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    _refuse_under_vmap()
     wanted = None if inputs is None else {_node_of(x, "an input"): x for x in listed(inputs)}
     if wanted is not None and not wanted:
         raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
@@ -53,7 +54,12 @@ def backward(
             if accumulate_grad(tensor, gradient, create_graph, owned):
                 claimed.add(gradient.storage)
 
-    _walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph)
+    walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph)
+
+
+def _refuse_under_vmap() -> None:
+    if execute.active.capture is not None and execute.active.capture.is_mapping:
+        raise UnsupportedError("under vmap, a backward pass cannot fill a .grad; use func.grad or autograd.grad")
 
 
 def _is_private(node: Node) -> bool:
@@ -65,6 +71,7 @@ accumulating = threading.RLock()  # threads may run backward into the same leave
 
 def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned: bool = False) -> bool:
     """Add to `tensor.grad`. An `owned` gradient may become `.grad` without a copy; the answer says if it did."""
+    _refuse_under_vmap()
     is_sparse = gradient.is_sparse
     gradient = gradient.to(tensor.device, tensor.dtype) if is_sparse else fit(gradient, tensor.layout)
     with accumulating:
@@ -96,7 +103,10 @@ def grad(
     if not only_inputs:
         raise GradientError("grad: only_inputs=False is not supported; call backward() to fill .grad")
     if is_grads_batched:
-        raise UnsupportedError("grad: is_grads_batched is not supported; loop over the batch, or use func.jacrev")
+        from autodiff.autograd.batching import vmap  # which imports this module
+
+        options = retain_graph, create_graph, True, allow_unused, False, materialize_grads
+        return vmap(lambda seeds: grad(outputs, inputs, seeds, *options))(_seeds_of_a_batch(grad_outputs))
     if materialize_grads and allow_unused is False:
         raise ArgumentError("grad: materialize_grads=True gives zeros for unused inputs, so leave allow_unused out")
     tensors = listed(inputs)
@@ -111,6 +121,13 @@ def grad(
         elif node not in found and not allow_unused:
             raise GradientError(f"grad: the outputs do not depend on input {position}; pass allow_unused=True for None")
     return tuple(found.get(node) for node in nodes)
+
+
+def _seeds_of_a_batch(given: Seeds) -> list[Tensor]:
+    seeds = listed(given)
+    if any(x is None for x in seeds):
+        raise ArgumentError("grad: with is_grads_batched, each output needs a batch of gradients in grad_outputs")
+    return seeds
 
 
 def listed(tensors: Any) -> list[Any]:
@@ -168,21 +185,23 @@ def propagate(
 ) -> None:
     """Call `deliver` with the whole, dense gradient of each node in `wanted`, or of each leaf if that is None."""
     nodes = ancestors(node for node, _ in seeds)
-    _walk(nodes, seeds, wanted, lambda node, total: deliver(node, total.to_dense()), retain_graph, create_graph)
+    walk(nodes, seeds, wanted, lambda node, total: deliver(node, total.to_dense()), retain_graph, create_graph)
 
 
-def _walk(
+def walk(
     nodes: list[Node],
     seeds: list[tuple[Node, Tensor]],
     wanted: Any,
     deliver: Callable[[Node, Tensor], None],
     retain_graph: bool | None,
     create_graph: bool,
+    sums: Sums | None = None,
 ) -> None:
+    """What arrives for a node that is not among `nodes` stays in `sums`."""
     useful = None if wanted is None else _leading_to(wanted, nodes)
     keep = create_graph if retain_graph is None else retain_graph
     checked = anomaly.enabled
-    sums = _Sums()
+    sums = sums or Sums()
     with set_grad_enabled(create_graph):
         for node, gradient in seeds:
             if useful is None or node in useful:
@@ -208,9 +227,9 @@ def _walk(
 
 
 def _leading_to(wanted: Any, nodes: list[Node]) -> set[Node]:
-    useful: set[Node] = set()
+    useful: set[Node] = set(wanted)
     for node in nodes:
-        if node in wanted or not useful.isdisjoint(node.parents):
+        if not useful.isdisjoint(node.parents):
             useful.add(node)
     return useful
 
@@ -248,7 +267,7 @@ def fit(gradient: Tensor, layout: Layout) -> Tensor:
     return gradient
 
 
-class _Sums:
+class Sums:
     """The shares of each node's gradient that have arrived so far."""
 
     __slots__ = ("dense", "patches", "sparse")

@@ -73,6 +73,7 @@ class Function:
     forward: Any
     backward: Any
     setup_context: Any = None
+    generate_vmap_rule = False  # under `vmap`, `forward` and `backward` see one example, whatever this says
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"a Function is not called through an instance; use {type(self).__name__}.apply(...)")

@@ -15,6 +15,7 @@ from autodiff import autograd, trees
 from autodiff.functions.creation import tensor
 from autodiff.functions.generator import get_rng_state, manual_seed, set_rng_state
 from autodiff.tensor_class import Tensor
+from autodiff.testing.batching import check_vmapped
 from autodiff.testing.closeness import Difference, is_float
 from autodiff.testing.parity import Trial
 from autodiff.testing.references import Expected, evaluated, operands
@@ -201,6 +202,8 @@ def check_row(row: Row, device: Device, count: int, seed: int = 0, compiled: int
             if differentiable(example):
                 check_finite_differences(example)
                 worst = max(worst, check_gradients(example, device))
+            if row.compiles and not row.random:
+                worst = max(worst, check_vmapped(example, device))
             accepted.append(example)
         except UnsupportedError as refusal:
             check_values(example, CPU)  # only a device may refuse: the project's own refusal is a fault in the row

@@ -64,6 +64,7 @@ class Capture:
     user_line = staticmethod(user_line)
     keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
+    is_mapping = False  # whether it is `vmap`'s, which runs each primitive at once
     is_real = False  # whether the graph is going to run, in place of the call
 
     class Key(functools.partial[int]):

@@ -27,6 +27,10 @@ _BLOCK = 32  # the largest triangle that is solved whole
 _SINGULAR = "is singular; for a least-squares answer use lstsq or pinv"
 
 
+class _Lapack(HostRoutine):
+    takes_batches = True
+
+
 def _failure(operation: str, element: Any, problem: str) -> LinAlgError:
     index = [int(n) for n in element]
     subject = f"batch element {index[0] if len(index) == 1 else tuple(index)}" if index else "the matrix"
@@ -136,9 +140,9 @@ def _inv(a: Array, operation: str) -> Array:
     return _nan_unless_finite(lambda finite: _located(operation, _SINGULAR, np.linalg.inv, finite), a)
 
 
-solve = HostRoutine("solve", "a b", "", _like_second, _solve, raises=True)
-solve_triangular = HostRoutine("solve_triangular", "a b", "upper unit", _like_second, _solve_triangular, raises=True)
-inv = HostRoutine("inv", "a", "operation", _like, _inv, raises=True)
+solve = _Lapack("solve", "a b", "", _like_second, _solve, raises=True)
+solve_triangular = _Lapack("solve_triangular", "a b", "upper unit", _like_second, _solve_triangular, raises=True)
+inv = _Lapack("inv", "a", "operation", _like, _inv, raises=True)
 
 
 # Determinants
@@ -153,11 +157,11 @@ def _cofactors(a: Array) -> Array:
     return np.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :]) @ vh
 
 
-det = HostRoutine("det", "a", "", lambda a: Result(a.shape[:-2], a.dtype), np.linalg.det)
-slogdet = HostRoutine(
+det = _Lapack("det", "a", "", lambda a: Result(a.shape[:-2], a.dtype), np.linalg.det)
+slogdet = _Lapack(
     "slogdet", "a", "", lambda a: Result((*a.shape[:-2], 2), a.dtype), lambda a: np.stack(np.linalg.slogdet(a), -1)
 )
-cofactors = HostRoutine("cofactors", "a", "", _like, functools.partial(_nan_unless_finite, _cofactors))
+cofactors = _Lapack("cofactors", "a", "", _like, functools.partial(_nan_unless_finite, _cofactors))
 """The gradient of the determinant, which a singular matrix has too."""
 
 
@@ -199,8 +203,8 @@ def _cholesky(a: Array) -> Array:
     return factor
 
 
-cholesky = HostRoutine("cholesky", "a", "", _like, _cholesky, raises=True)
-partial_cholesky = HostRoutine("partial_cholesky", "a", "", _like, _partial_cholesky)
+cholesky = _Lapack("cholesky", "a", "", _like, _cholesky, raises=True)
+partial_cholesky = _Lapack("partial_cholesky", "a", "", _like, _partial_cholesky)
 
 
 # LU
@@ -230,8 +234,8 @@ def _row_order(pivots: Array, rows: int) -> Array:
     return order.reshape(*pivots.shape[:-1], rows)
 
 
-lu = HostRoutine("lu", "a", "checks", _needs_scipy("an LU factorisation", _packing(lu_shapes)), _lu, raises=True)
-row_order = HostRoutine(
+lu = _Lapack("lu", "a", "checks", _needs_scipy("an LU factorisation", _packing(lu_shapes)), _lu, raises=True)
+row_order = _Lapack(
     "row_order", "a", "rows", lambda a, rows: Result((*a.shape[:-1], rows), dtypes.int64), _row_order, raises=True
 )
 """The rows of a matrix in the order that its pivots leave them in."""
@@ -266,12 +270,12 @@ def _spectrum(a: Layout) -> Result:
     return Result((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
 
 
-qr = HostRoutine("qr", "a", "complete", _packing(qr_shapes), _qr)
-svd = HostRoutine("svd", "a", "full", _packing(svd_shapes), _svd, raises=True)
-svdvals = HostRoutine("svdvals", "a", "", _spectrum, lambda a: _iterated("svdvals", np.linalg.svdvals, a), raises=True)
+qr = _Lapack("qr", "a", "complete", _packing(qr_shapes), _qr)
+svd = _Lapack("svd", "a", "full", _packing(svd_shapes), _svd, raises=True)
+svdvals = _Lapack("svdvals", "a", "", _spectrum, lambda a: _iterated("svdvals", np.linalg.svdvals, a), raises=True)
 
 # These two read the lower triangle.
-eigh = HostRoutine(
+eigh = _Lapack(
     "eigh",
     "a",
     "",
@@ -279,11 +283,11 @@ eigh = HostRoutine(
     lambda a: _packed(a, _iterated("eigh", np.linalg.eigh, np.tril(a))),
     raises=True,
 )
-eigvalsh = HostRoutine(
+eigvalsh = _Lapack(
     "eigvalsh", "a", "", _spectrum, lambda a: _iterated("eigvalsh", np.linalg.eigvalsh, np.tril(a)), raises=True
 )
 
-matrix_exp = HostRoutine(
+matrix_exp = _Lapack(
     "matrix_exp",
     "a",
     "",

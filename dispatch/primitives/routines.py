@@ -23,6 +23,8 @@ class Routine(Primitive):
     `function(xp, *arrays, *attrs)` gives a new array, where `xp` is the backend's array module: NumPy or CuPy.
     """
 
+    takes_batches = False  # whether a new first dimension of every operand gives one of the result, as `vmap` wants
+
     def __init__(
         self, name: str, operands: str, attrs: str, rule: Callable[..., Result], function: Callable[..., Any]
     ) -> None:

@@ -75,6 +75,16 @@ def test_an_operation_on_the_cpu(name):
     seeded(4)(given(strategies.examples(name))(check))()
 
 
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_operations_under_vmap(device, shard):
+    """Those that draw are tested apart, and those that do not compile have shapes that depend on values."""
+    everything = LONG or is_gpu(device) or device is CPU
+    for row in [ROWS[name] for name in (list(ROWS) if everything else SAMPLE)[shard::SHARDS]]:
+        for example in properties.examples_of(row, 40 if LONG else 4 if everything else 1):
+            if row.compiles and not row.random:
+                properties.check_vmapped(example, device)
+
+
 def accepted(examples, device):
     """Only the modest GPU may refuse, and only float64."""
     return [x for x in examples if device.type != "modest" or ad.float64 not in (x.dtype, x.result)]

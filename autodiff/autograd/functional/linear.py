@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autodiff import trees
 from autodiff.autograd import engine
+from autodiff.autograd.batching import vmap
+from autodiff.autograd.batching.gradients import Entry, finished
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.modes import inference_mode, mode, set_grad_enabled
 from autodiff.autograd.record import context_of
 from autodiff.functions.creation import arange, zeros, zeros_like
 from autodiff.functions.shapes import stack
-from dispatch.errors import ArgumentError, DTypeError, ShapeError
+from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dispatch.tensor import DispatchTensor, Enabled
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_finished: weakref.WeakSet[Node] = weakref.WeakSet()
-"""The stand-ins of functions that have returned. No enclosing computation can differentiate by them."""
+_ELEMENTS_AT_ONCE = 1 << 25  # a Jacobian's passes run together, as many as make this many elements
 
 
 class Derivative:
@@ -48,7 +49,7 @@ class Derivative:
                 x.context.node for x in self.inputs
             ]  # now, since the function may write to its inputs
             answer = function(*self.arguments)
-        _finished.update(self._nodes)
+        finished.update(self._nodes)
         if has_aux and not (isinstance(answer, tuple) and len(answer) == 2):
             raise ArgumentError(f"{operation}: with has_aux=True the function must return (output, aux)")
         self.output: Any = answer[0] if has_aux else answer
@@ -71,7 +72,7 @@ class Derivative:
 
     def _reaches_outside(self, answer: Any) -> bool:
         roots = [node for x in trees.tensors(answer) if (node := context_of(x).node) is not None]
-        return any(isinstance(node, Leaf) and node not in _finished for node in engine.ancestors(roots))
+        return any(isinstance(node, Leaf | Entry) and node not in finished for node in engine.ancestors(roots))
 
     def released(self, tree: Any) -> Any:
         """Values that the function returned, without a graph that nothing could use."""
@@ -115,19 +116,28 @@ class Derivative:
 
         return push
 
-    def jacobian(self, create_graph: bool | None = None, *, forward: bool = False) -> list[list[Tensor | None]]:
+    def jacobian(
+        self, create_graph: bool | None = None, *, forward: bool = False, chunk_size: int | None = None
+    ) -> list[list[Tensor | None]]:
         """For each output and input, a block with the output's shape and then the input's. None stands for zero."""
         product, sources = (self.pusher(), self.inputs) if forward else (self.pull, self.outputs)
-        lines = [[product(unit, create_graph) for unit in _units(sources, i)] for i in range(len(sources))]
+        chunk_size = chunk_size or max(_ELEMENTS_AT_ONCE // self._graph_size(), 1)
 
         def block(i: int, j: int) -> Tensor | None:
-            parts: list[Any] = [line[i] for line in lines[j]] if forward else [line[j] for line in lines[i]]
-            if not parts or any(part is None for part in parts):
-                return None
-            return stack(parts, -1 if forward else 0).reshape(self._block_shape(i, j))
+            found = lines[j][i] if forward else lines[i][j]
+            return None if found is None else found.movedim(0, -forward).reshape(self._block_shape(i, j))
 
         with set_grad_enabled(mode.enabled or bool(create_graph)):
+            lines = [
+                _of_units(partial(product, create_graph=create_graph), sources, i, chunk_size)
+                for i in range(len(sources))
+            ]
             return [[block(i, j) for j in range(len(self.inputs))] for i in range(len(self.outputs))]
+
+    def _graph_size(self) -> int:
+        """About how many elements one pass makes."""
+        roots = [node for x in self.outputs if (node := context_of(x).node) is not None]
+        return 1 + sum(node.layout.size for node in engine.ancestors(roots))
 
     def _block_shape(self, i: int, j: int) -> tuple[int, ...]:
         return (*self.outputs[i].shape, *self.inputs[j].shape)
@@ -147,12 +157,19 @@ def or_zeros(found: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Ten
     return [zeros_like(x) if value is None else value for value, x in zip(found, like)]
 
 
-def _units(tensors: Sequence[Tensor], chosen: int) -> Any:
-    """For each element of one tensor, the vector that is 1 there and 0 everywhere else."""
+def _of_units(product: Callable[..., Any], tensors: Sequence[Tensor], chosen: int, chunk_size: int) -> list[Any]:
+    """The stacked products with each vector that is 1 at an element of one tensor, and 0 everywhere else."""
     x = tensors[chosen]
-    places = arange(x.layout.size, device=x.device).reshape(x.shape)
-    for place in range(x.layout.size):
-        yield [(places == place).to(x.dtype) if other == chosen else None for other in range(len(tensors))]
+    places = arange(x.layout.size, device=x.device)
+
+    def of_unit(place: Tensor) -> Any:
+        unit = (places == place).reshape(x.shape).to(x.dtype)
+        return product([unit if other == chosen else None for other in range(len(tensors))])
+
+    try:
+        return vmap(of_unit, randomness="same", chunk_size=chunk_size)(places)
+    except UnsupportedError:  # a user's backward pass that reads values, as through NumPy, takes one vector at a time
+        return [None if parts[0] is None else stack(parts) for parts in zip(*map(of_unit, places))]
 
 
 def _gradients(

@@ -105,7 +105,8 @@ class LiveCapture(Capture):
         """Run what has been captured, and go on lazily."""
         if not self.is_over:
             self.obstacle = obstacle
-            self.run()
+            with execute.capturing(None):  # a `vmap` inside the call goes on afterwards
+                self.run()
             for feed in self.feeds.values():  # the rest of the call may hold some of their numbers
                 set_raw_buffer(feed.storage, self._uploaded(feed))
                 feed.storage.layout, feed.storage.__class__ = self.values[feed.storage].layout, Storage

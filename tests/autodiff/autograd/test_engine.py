@@ -96,7 +96,7 @@ def test_unused_inputs():
         (lambda x: grad(x.sum(), []), "cannot be empty"),
         (lambda x: grad(x.sum(), [3]), "must be a tensor"),
         (lambda x: grad(x.sum(), x, [None, None]), "2 gradients for 1 outputs"),
-        (lambda x: grad(x, x, ad.ones(4, 2), is_grads_batched=True), "is_grads_batched"),
+        (lambda x: grad(x, x, is_grads_batched=True), "is_grads_batched"),
         (lambda x: (x * 2).requires_grad_(False), "only a leaf"),
         (lambda x: ad.arange(2).requires_grad_(), "only floating"),
         (lambda x: x.requires_grad_(checkpointing="all"), "'balanced'"),
