@@ -20,7 +20,7 @@ from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, E
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_resting: dict[int, tuple[Leaf, object]] = {}
+resting: dict[int, tuple[Leaf, object]] = {}
 """By id, the old nodes of frozen leaves that have hooks, each with a weak reference that clears its entry."""
 
 
@@ -152,7 +152,7 @@ def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointin
         if not isinstance(context.node, Leaf):
             raise GradientError("only a leaf can be disabled; use .detach() for a result that needs no gradient")
         if context.node.hooks:
-            _resting[id(tensor)] = context.node, weakref.ref(tensor, functools.partial(_resting.pop, id(tensor)))
+            resting[id(tensor)] = context.node, weakref.ref(tensor, functools.partial(resting.pop, id(tensor)))
         tensor.context = DISABLED
     elif not tensor.dtype.is_floating_point:
         raise DTypeError(f"only floating tensors can require grad, not a {tensor.layout}; convert it with .float()")
@@ -160,8 +160,9 @@ def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointin
         tensor.context = Enabled(context.node, checkpointing or "none")
     else:
         leaf = Leaf(tensor)
-        if id(tensor) in _resting:
-            leaf.hooks = _resting.pop(id(tensor))[0].hooks
+        if id(tensor) in resting:
+            execute.refuse_capture("unfreezing a tensor that has a hook", "remove the hook")
+            leaf.hooks = resting.pop(id(tensor))[0].hooks
         tensor.context, tensor.origin = Enabled(leaf, checkpointing or "none"), None
 
 
@@ -175,13 +176,14 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
         return  # `p.data -= x` has already written
     if execute.active.capture is not None and execute.active.capture.rebinds(tensor, values):
         return
-    if tensor.grad_fn is not None and values.shape != tensor.shape:
+    reshapes = values.shape != tensor.shape
+    if tensor.grad_fn is not None and reshapes:
         raise GradientError(f"a {tensor.layout} with a history cannot take a {values.layout} as .data; .detach() it")
     moves = values.device is not tensor.device or values.dtype is not tensor.dtype
     tensor.storage, tensor.layout, tensor.offset, tensor.origin = values.storage, values.layout, values.offset, None
     if isinstance(node := tensor.context.node, Leaf):
         node.layout = values.layout
-    if (grad := grads.stored(tensor)) is not None:
-        grads.store(tensor, grad.to(values.device, values.dtype) if grad.shape == values.shape else None)
+    if (moves or reshapes) and (grad := grads.read(tensor)) is not None:
+        grads.write(tensor, grad.to(values.device, values.dtype) if grad.shape == values.shape else None)
     if moves:
         changes.bump()

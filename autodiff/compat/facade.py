@@ -10,6 +10,7 @@ from typing import Any
 from autodiff.compat import overlays
 from autodiff.compat.unsupported import placeholder
 from autodiff.missing.pytorch import INHERITED, SUBMODULE, names_in
+from dispatch import execute
 from dispatch.errors import MissingAttributeError
 
 _ABSENT = object()
@@ -64,6 +65,7 @@ class Facade(ModuleType):
             return [x for x in dir(self) if not x.startswith("_")]
         for source in sources_of(self.__name__):
             if not isinstance(source, dict | ModuleType) and not name.startswith("__") and hasattr(source, name):
+                execute.refuse_capture(f"reading {self.__name__}.{name}", "read it outside")
                 return getattr(source, name)  # a switch, whose value may change
         vars(self)[name] = found = self._find(name)
         return found
@@ -90,6 +92,7 @@ class Facade(ModuleType):
         if not name.startswith("__") and not isinstance(value, Facade):
             for source in sources_of(self.__name__):
                 if not isinstance(source, dict | ModuleType):
+                    execute.refuse_capture(f"setting {self.__name__}.{name}", "set it outside")
                     return setattr(source, name, value)
                 if isinstance(source, ModuleType) and name in vars(source):
                     setattr(source, name, value)

@@ -27,13 +27,16 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
 
 
 def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
-    numpy_arguments = compiled._numpy_arguments
+    numpy_arguments, base = compiled._numpy_arguments, type(module)
 
     def change_class(twin: Module, cls: type[Module]) -> None:
         module.__class__ = cls
-        vars(object)["__class__"].__set__(twin, _compiled_class(module, compiled))
+        successor = _compiled_class(module, compiled)
+        for name in vars(Compiled).keys() - vars(successor).keys():  # what `torch.compile` has added
+            type.__setattr__(successor, name, vars(Compiled)[name])
+        vars(object)["__class__"].__set__(twin, successor)
 
-    class Compiled(_Unregistered, type(module), metaclass=_forwarding(type(module))):  # type: ignore[misc, metaclass]
+    class Compiled(_Unregistered, base, metaclass=_forwarding(base)):  # type: ignore[misc, metaclass, valid-type]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)
@@ -52,7 +55,10 @@ def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
             return hash(module)
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-            return compiled(*args, **kwargs)
+            result = compiled(*args, **kwargs)
+            if type(module) is not base:  # a lazy layer has become an ordinary one
+                change_class(self, type(module))
+            return result
 
         def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
             return compiled_module, (module, numpy_arguments)

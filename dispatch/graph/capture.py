@@ -81,7 +81,7 @@ class Capture:
         self.feeds: dict[tuple[DType, Device], Feed] = {}
         self.draws: dict[Any, Draws] = {}
         self.assumptions: dict[Callable[[], Any], Any] = {}
-        self._writes_before: dict[Storage, tuple[int, int]] = {}
+        self.writes_before: dict[Storage, tuple[int, int]] = {}
         self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
         self.row_major_arguments: set[int] = set()  # positions of those whose strides decide what is read or written
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
@@ -104,7 +104,7 @@ class Capture:
         if (node := self.values.get(storage)) is None:
             _ = storage.buffer  # raises if it belongs to another capture
             node = self.values[storage] = self.state[storage] = Node(storage.layout, source=Source.STATE)
-            self._writes_before[storage] = storage.writes, storage.data_writes
+            self.writes_before[storage] = storage.writes, storage.data_writes
             self.nodes.append(node)
         return node
 
@@ -240,7 +240,7 @@ class Capture:
     def restore(self) -> None:
         """Undo what recording did to real tensors. Call it once nothing more is to be recorded."""
         self.settle()
-        for storage, writes in self._writes_before.items():
+        for storage, writes in self.writes_before.items():
             storage.writes, storage.data_writes = writes
 
     def graph(self, results: Sequence[Node], kept: Sequence[Node] = ()) -> Graph:

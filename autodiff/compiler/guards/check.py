@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any, NamedTuple
 
+from autodiff.autograd.graph import DataAlias
+from autodiff.autograd.record import alias_of
+
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 
 
@@ -41,6 +44,7 @@ class _Facts(NamedTuple):
     storage: Any
     layout: Any
     offset: int
+    alias: DataAlias | None
     strategy: str | None
     is_plain_leaf: bool
 
@@ -48,7 +52,7 @@ class _Facts(NamedTuple):
     def of(cls, tensor: Any) -> _Facts:
         context = tensor.autodiff
         is_plain_leaf = tensor.is_leaf and not (context.enabled and context.node.hooks)
-        return cls(tensor.storage, tensor.layout, tensor.offset, context.checkpointing, is_plain_leaf)
+        return cls(tensor.storage, tensor.layout, tensor.offset, alias_of(tensor), context.checkpointing, is_plain_leaf)
 
 
 class Guards:
@@ -56,6 +60,7 @@ class Guards:
         self._places: list[tuple[Place, Any]] = []
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
+        self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
 
     def add_place(self, place: Place) -> Any:
@@ -68,7 +73,9 @@ class Guards:
         self.size += 1 + len(extent.items or ())
 
     def add_tensor(self, label: str, tensor: Any) -> None:
-        self._facts.append((label, tensor, _Facts.of(tensor)))
+        self._facts.append((label, tensor, facts := _Facts.of(tensor)))
+        if facts.alias is not None:
+            self.aliases.setdefault(facts.alias, facts.alias.writes)
 
     @property
     def tensors(self) -> dict[Any, str]:
@@ -143,7 +150,7 @@ class Guards:
             if not same(place.read(), value):
                 place.write(value)
         for _, tensor, facts in self._facts:
-            if _Facts.of(tensor)[3:] != facts[3:]:
+            if _Facts.of(tensor)[4:] != facts[4:]:
                 tensor.detach_().requires_grad_(facts.strategy is not None, checkpointing=facts.strategy)
 
 

@@ -120,6 +120,14 @@ def is_own_module(name: Any) -> bool:
     return isinstance(name, str) and name.partition(".")[0] in ("autodiff", "backends", "dispatch")
 
 
+def is_own_definition(function: Any) -> bool:
+    """Whether one of the project's modules defines it. A decorator borrows the name even of a layer's bound method."""
+    if type(function) is not types.FunctionType or "<locals>" in function.__qualname__:
+        return False
+    wrapped = vars(function).get("__wrapped__")
+    return is_own_module(function.__module__) and (wrapped is None or is_own_definition(wrapped))
+
+
 def is_own(filename: str) -> bool:
     return filename.startswith(OWN_CODE)
 
@@ -133,10 +141,12 @@ def reads_layers(own_filename: str) -> bool:
     return not own_filename.startswith(_ENGINE)
 
 
-def is_infrastructure(filename: str) -> bool:
-    """Whether it is the standard library or a dependency, which the project's own code calls."""
-    if filename.startswith("<"):
-        return True
+def is_infrastructure(frame: types.FrameType) -> bool:
+    """Whether it runs the standard library or a dependency, which the project's own code calls."""
+    if (filename := frame.f_code.co_filename).startswith("<"):  # generated, or else typed in at a prompt
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_library = package in sys.stdlib_module_names or package in _DEPENDENCIES or is_own_module(package)
+        return is_library or filename.startswith("<frozen ") or package.startswith("namedtuple_")
     paths = [path for name in _DEPENDENCIES for path in getattr(sys.modules.get(name), "__path__", ())]
     is_standard = filename.startswith(_STANDARD) and "-packages" not in filename
     return is_standard or filename.startswith(tuple(os.path.join(path, "") for path in paths))

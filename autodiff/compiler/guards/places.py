@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
@@ -94,6 +94,11 @@ def attribute_count(label: str, owner: Any) -> Extent:
             attribute(label, owner, name).write(MISSING)
 
     return Extent(label, members, None, restore, names=frozenset(known))
+
+
+def own_items(label: str, container: Collection[Any]) -> Extent:
+    """A list's items or a dict's keys, where the project keeps them. A dry run need not restore those."""
+    return Extent(label, container, list(container), lambda: None)
 
 
 def _base(container: Any) -> Any:

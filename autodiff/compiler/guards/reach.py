@@ -16,7 +16,7 @@ import functools
 import itertools
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 from types import (
     BuiltinMethodType,
@@ -31,7 +31,8 @@ from types import (
 )
 from typing import Any
 
-from autodiff.autograd import anomaly
+from autodiff.autograd import anomaly, mutation
+from autodiff.autograd.composites.backward import backward, observers
 from autodiff.compiler.guards import kinds, places
 from autodiff.compiler.guards.check import MISSING, Guards, Place
 from autodiff.compiler.guards.names import names_in, nested
@@ -41,6 +42,7 @@ from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, settings
+from dispatch.devices import Device
 from dispatch.fusion import providers
 
 MOST_GUARDS = 50_000
@@ -63,6 +65,12 @@ _SETTINGS = {
     anomaly: "enabled",
     providers: "_registered",
 }
+
+# Hooks that the project keeps for itself, each after the function that would find one.
+_HOOKS: tuple[tuple[Callable[..., Any], str, Collection[Any]], ...] = (
+    (mutation.set_requires_grad, "the hooks of frozen tensors", mutation.resting),
+    (backward, "what goes around a backward pass", observers),
+)
 
 
 class _Scope:
@@ -97,6 +105,9 @@ class Reach:
         for module, names in _SETTINGS.items():
             for name in names.split():
                 self.guards.add_place(places.entry(f"the setting {name.strip('_')}", vars(module), name))
+        self._guard(places.attribute('the meaning of "cuda"', Device, "_cuda_means"))
+        for reader, label, container in _HOOKS:
+            self._when_it_runs(reader, partial(self.guards.add_extent, places.own_items(label, container)))
         self._unvisited += (roots := [*roots, ("Tensor", Tensor)])
         self._search()
         self.objects.update((id(x), x) for _, x in roots)  # a signature may name even a constant by its id
@@ -115,6 +126,8 @@ class Reach:
     def enter(self, frame: FrameType) -> None:
         """A function is about to run."""
         code = frame.f_code
+        if code.co_name == "__getattr__" and kinds.is_own(code.co_filename):
+            self._absent(frame.f_locals[code.co_varnames[code.co_argcount - 1]])
         if id(code) in self._ran:
             return
         if kinds.is_own(code.co_filename):
@@ -124,7 +137,7 @@ class Reach:
         elif id(code) in self._waiting or id(code) in self._defined:
             self._enter_users(frame)
         else:
-            if not (kinds.is_infrastructure(code.co_filename) or kinds.serves_the_engine(frame)):
+            if not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
                 self._line = f"{code.co_filename}:{code.co_firstlineno}"
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
             return
@@ -134,6 +147,12 @@ class Reach:
         for function in self._waiting.pop(id(code), ()):
             self._open(function)
         self._search()
+
+    def _absent(self, name: str) -> None:
+        """A module of ours may be about to import a name. That is then a change, so the next call follows the name."""
+        for scope in self._scopes:
+            if isinstance(scope.owner, ModuleType) and name not in vars(scope.owner):
+                self._attribute(scope, name)
 
     def _enter_own(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -183,7 +202,7 @@ class Reach:
             return
         if kinds.is_own(code.co_filename):
             # One that a module defines never changes. Any other may have closed over the user's objects.
-            if not kinds.is_own_module(function.__module__) or "<locals>" in function.__qualname__:
+            if not kinds.is_own_definition(function):
                 self._scope(label, function, is_ours=False)
                 self._closure(function)
             return
@@ -273,13 +292,13 @@ class Reach:
         scope = self._scope(cls.__name__, cls, is_ours=False)
         self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
         for name, value in list(vars(cls).items()):
-            if type(value) is bool:
+            if type(value) in kinds.IMMUTABLE and not name.startswith("__"):
                 self._attribute(scope, name)
             elif name.startswith("__") and type(value) is FunctionType:  # an operator is called without being named
                 place = places.attribute(f"{cls.__name__}.{name}", cls, name)
                 self._when_it_runs(value, partial(self.guards.add_place, place))
 
-    def _when_it_runs(self, function: FunctionType, guard: Callable[[], Any]) -> None:
+    def _when_it_runs(self, function: Callable[..., Any], guard: Callable[[], Any]) -> None:
         if id(function.__code__) in self._ran:
             guard()
         else:
@@ -322,7 +341,7 @@ class Reach:
     def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
         self._scopes.append(scope := _Scope(label, owner, is_ours))
         if not isinstance(owner, ModuleType):
-            for place in () if isinstance(owner, FunctionType | Tensor) else places.identity(label, owner):
+            for place in () if isinstance(owner, FunctionType) else places.identity(label, owner):
                 self.guards.add_place(place)
             if hasattr(owner, "__dict__"):
                 self.guards.add_extent(places.attribute_count(label, owner))

@@ -45,6 +45,8 @@ class Arguments:
             description: Any = value.layout
             if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
                 description = description, value.is_leaf, has_hooks(value), value.context.checkpointing
+            if value.origin is not None and value.origin.alias is not None:
+                description = description, ".data"  # whose writes are counted apart
             for earlier in tensors:
                 if earlier.storage is value.storage:
                     description = self._shared(value, description)

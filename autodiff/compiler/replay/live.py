@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.autograd import grads
+from autodiff.autograd.record import alias_of
 from autodiff.compiler.guards.watching import unwatched
 from autodiff.compiler.replay.arguments import Span
 from autodiff.tensor_class import Tensor
@@ -96,6 +97,8 @@ class LiveCapture(Capture):
     def _found_grad(self, grad: Tensor | None) -> Tensor | None:
         if grad is not None and grad.storage in self.arguments:
             self.refuse("a .grad that shares memory with an argument cannot be passed to a plan")
+        if grad is not None and alias_of(grad) is not None:
+            self.refuse("a .grad is another tensor's .data; assign its .detach()")
         return grad
 
     def refuse(self, reason: str) -> None:

@@ -21,6 +21,7 @@ from autodiff.compiler.guards.watching import watching
 from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_plain_container, position_of, spans_of
 from autodiff.compiler.replay.live import LiveCapture
 from autodiff.compiler.replay.specialisation import Specialisation
+from autodiff.compiler.replay.versions import Versions, counts_of
 from autodiff.functions.generator import default_generator
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -64,6 +65,7 @@ class Recording:
         self._function, self._args, self._kwargs = function, args, kwargs
         self._arguments, self._signature = self._described()
         self._spans = spans_of(self._arguments.tensors)
+        self._counts = [(x, counts_of(x)) for x in self._arguments.tensors]
         self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings)
         self._reach = Reach(self._capture.give_up, self._capture.arguments)
         self._outputs: list[Storage] = []
@@ -134,7 +136,8 @@ class Recording:
         if stray:
             self.outcome = Obstacle(stray)
         elif replays:
-            self.outcome = Specialisation(self._reach, capture, bound, self._spans, make, gradients)
+            versions = Versions(capture.writes_before, self._reach.guards.aliases, self._counts)
+            self.outcome = Specialisation(self._reach, capture, bound, self._spans, versions, make, gradients)
 
     def _maker(self, value: Any) -> Maker:
         """A replay gives back what existed before, and makes anew what the call made."""

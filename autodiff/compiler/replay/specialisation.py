@@ -11,6 +11,7 @@ from autodiff.compiler.guards.reach import Reach
 from autodiff.compiler.replay.arguments import Arguments, Span
 from autodiff.compiler.replay.live import LiveCapture, spanned
 from autodiff.compiler.replay.numbers import Numbers
+from autodiff.compiler.replay.versions import Versions, counts_of
 from autodiff.tensor_class import Tensor
 from dispatch.errors import KernelError
 from dispatch.plan.binding import Bound
@@ -27,6 +28,7 @@ class Specialisation:
         capture: LiveCapture,
         bound: Bound,
         spans: list[Span],
+        versions: Versions,
         make: Callable[[list[Tensor], list[Any]], Any],
         gradients: dict[Tensor, Tensor | None],
     ) -> None:
@@ -34,7 +36,7 @@ class Specialisation:
         self._reached, self._spans, self._make = reach.objects, spans, make
         self.numbers = Numbers(capture, reach.groups)
         self._storages = {*capture.state, *(x.storage for x in self.guards.tensors)}
-        self._written = bound.written_state
+        self._written, self._versions = bound.written_state, versions
         self._found = [
             (x, None if grad is None else (grad, shown_by(grad))) for x, grad in capture.journal.found.items()
         ]
@@ -105,11 +107,12 @@ class Specialisation:
             results = self._replay(buffers)
         except KernelError as error:
             results = self._recover(error, buffers)
-        for storage in self._written:
-            storage.writes += 1
+        if self._written:
+            self._versions.count_state()
         if bound.written_arguments:
-            views = views or spanned(self._spans, given)
+            views, before = views or spanned(self._spans, given), list(map(counts_of, given))
             write_back(bound.written_arguments, views, passed or views)
+            self._versions.count_arguments(given, before)
         if not self._lease.intact:
             for tensor, lent in self._lent:
                 grads.store(tensor, lent)

@@ -129,7 +129,7 @@ class Tracer(Capture):
 
     def take_as_input(self, storage: Storage) -> None:
         """ONNX has no state, so a real storage that the model writes goes in and comes out like an argument."""
-        self._writes_before[storage] = storage.writes, storage.data_writes
+        self.writes_before[storage] = storage.writes, storage.data_writes
         self.wholes[storage] = self.wholes[self.argument(storage.layout).storage]
         self.written.append(storage)
 
