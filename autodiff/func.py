@@ -10,6 +10,7 @@ from typing import Any
 
 from autodiff import trees
 from autodiff.autograd.batching import vmap
+from autodiff.autograd.batching.scanning import scan
 from autodiff.autograd.functional.linear import Derivative, or_zeros
 from autodiff.functions.creation import ones_like
 from autodiff.functions.shapes import stack
@@ -24,6 +25,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "scan",
     "stack_module_state",
     "vjp",
     "vmap",

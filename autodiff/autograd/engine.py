@@ -37,7 +37,7 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
-    _refuse_under_vmap()
+    _refuse_in_a_transform()
     wanted = None if inputs is None else {_node_of(x, "an input"): x for x in listed(inputs)}
     if wanted is not None and not wanted:
         raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
@@ -57,9 +57,11 @@ def backward(
     walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph)
 
 
-def _refuse_under_vmap() -> None:
-    if execute.active.capture is not None and execute.active.capture.is_mapping:
-        raise UnsupportedError("under vmap, a backward pass cannot fill a .grad; use func.grad or autograd.grad")
+def _refuse_in_a_transform() -> None:
+    if execute.active.capture is not None and execute.active.capture.is_transform:
+        raise UnsupportedError(
+            "under vmap or scan, a backward pass cannot fill a .grad; use func.grad or autograd.grad"
+        )
 
 
 def _is_private(node: Node) -> bool:
@@ -71,7 +73,7 @@ accumulating = threading.RLock()  # threads may run backward into the same leave
 
 def accumulate_grad(tensor: Tensor, gradient: Tensor, create_graph: bool, owned: bool = False) -> bool:
     """Add to `tensor.grad`. An `owned` gradient may become `.grad` without a copy; the answer says if it did."""
-    _refuse_under_vmap()
+    _refuse_in_a_transform()
     is_sparse = gradient.is_sparse
     gradient = gradient.to(tensor.device, tensor.dtype) if is_sparse else fit(gradient, tensor.layout)
     with accumulating:

@@ -18,6 +18,7 @@ from dispatch.fusion.providers import Provider, providers
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Node, Source
 from dispatch.graph.simplify import simplify
+from dispatch.plan.loops import without_loops
 from dispatch.plan.plan import Plan
 from dispatch.tensor import Storage
 
@@ -62,7 +63,7 @@ def saveable(plan: Plan, run: Any, lock: Any) -> SaveablePlan:
 
 
 def _contents(run: Any) -> Contents:
-    capture, graph = run.capture, simplify(replace(run.graph, kept=[]))
+    capture, graph = run.capture, simplify(without_loops(replace(run.graph, kept=[])))
     state, homes = dict(capture.state), [*capture.arguments, *run.outputs]
 
     def slot(leaf: Any) -> Any:

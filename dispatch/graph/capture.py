@@ -64,6 +64,8 @@ class Capture:
     user_line = staticmethod(user_line)
     keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
+    blocks_per_draw = 1  # under `vmap`, each example may take its own part of a generator's stream
+    is_transform = False  # whether it is `vmap`'s or `scan`'s, whose tensors must not outlive it
     is_mapping = False  # whether it is `vmap`'s, which runs each primitive at once
     is_real = False  # whether the graph is going to run, in place of the call
 

@@ -1,7 +1,8 @@
 """`vmap`: a function of one example, run for a batch of them in each operation.
 
 `level` takes each primitive as it runs, `storages` hides the examples' dimension, `rules` has each primitive's batched
-form, and `gradients` joins the call to the graph outside.
+form, and `gradients` joins the call to the graph outside. `scanning` and `steps` do the same for `scan`, whose
+examples come one after another.
 """
 
 from __future__ import annotations

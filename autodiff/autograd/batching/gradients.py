@@ -28,12 +28,12 @@ finished: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class Entry(Node):
-    """Stands inside for one example of a tensor, whose own node is `outer`."""
+    """Under `vmap`, one example of a tensor whose own node is `outer`. Under `scan`, an input of the step."""
 
     __slots__ = ("level", "outer")
 
-    def __init__(self, level: Level, example: Tensor, outer: Node) -> None:
-        super().__init__("vmap's argument", example.layout, ())
+    def __init__(self, level: object, example: Tensor, outer: Node | None = None) -> None:
+        super().__init__("argument", example.layout, ())
         self.level, self.outer = level, outer
 
 
@@ -48,7 +48,7 @@ def taken_in(level: Level, batch: Tensor) -> Tensor:
 def given_out(level: Level, examples: Sequence[Tensor], roots: Sequence[Node | None]) -> list[Tensor]:
     """All examples of each tensor, as functions of what lies outside. `roots` are the tensors' nodes."""
     results = [level.stacked(x) if level.is_batched(x) else execute.copy(level.stacked(x)) for x in examples]
-    inside, border = _split(level, [root for root in roots if root])
+    inside, border = split(level.first_order, [root for root in roots if root])
     if border:
         joint = _Mapped(level, roots, inside, border)
         for position, (result, root) in enumerate(zip(results, roots)):
@@ -61,12 +61,13 @@ def roots_of(examples: Sequence[Tensor]) -> list[Node | None]:
     return [context_of(x).node for x in examples]
 
 
-def _split(level: Level, roots: list[Node]) -> tuple[list[Node], list[Node]]:
+def split(first_order: int, roots: list[Node]) -> tuple[list[Node], list[Node]]:
     """The nodes that the roots depend on: those inside, oldest first, and those at which the inner graph ends."""
     inside, border, seen, pending = [], [], set(roots), list(set(roots))
     while pending:
         node = pending.pop()
-        if node.order < level.first_order or isinstance(node, Entry) or (isinstance(node, Leaf) and _is_shared(node)):
+        made = node.parents[0] if isinstance(node, ResultNode) else node  # a backward pass may make one anew
+        if made.order < first_order or isinstance(node, Entry) or (isinstance(node, Leaf) and _is_shared(node)):
             border.append(node)
         else:
             inside.append(node)

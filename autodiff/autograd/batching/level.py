@@ -23,6 +23,7 @@ from dispatch.errors import UnsupportedError
 from dispatch.execute import active
 from dispatch.graph.capture import Capture, user_line
 from dispatch.layout import Layout, layout_of
+from dispatch.plan import loops
 from dispatch.tensor import DispatchTensor, new_tensor
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Level(Capture):
-    is_mapping = True
+    is_mapping = is_transform = True
 
     def __init__(self, size: int, randomness: str) -> None:
         super().__init__(decomposes=True)
@@ -166,6 +167,35 @@ class Level(Capture):
         blocks *= self.size if self.randomness == "different" else 1
         with self.outside():
             return advance(blocks) if self._outer is None else self._outer.draw(advance, blocks, dtype, device)
+
+    @property
+    def blocks_per_draw(self) -> int:  # type: ignore[override]
+        return (self.size if self.randomness == "different" else 1) * (
+            self._outer.blocks_per_draw if self._outer else 1
+        )
+
+    def run_loop(self, loop: loops.Loop, operands: Sequence[Any]) -> list[Any]:
+        """One loop, whose step is mapped. Any carry may come to differ between examples, so all are taken to."""
+        flags = [n < loop.carries or self.is_batched(x) for n, x in enumerate(operands)]
+
+        def step(batches: list[Any]) -> list[Any]:
+            level = Level(self.size, self.randomness)
+            with level.entered():
+                results = loop.step([level.mapped(x) if flag else x for x, flag in zip(batches, flags)])
+            return [level.stacked(x) for x in results]
+
+        with self.outside():
+            values = [self.stacked(x) if flag else self.unmapped(x) for x, flag in zip(operands, flags)]
+            carries, sequences, constants = loop.parts(values)
+            sequences = [x.transpose(0, 1) if flag else x for x, flag in zip(sequences, flags[loop.carries :])]
+            slices = [layout_of(x.shape[1:], x.dtype, x.device) for x in sequences]
+            graph = loops.captured(
+                step, [*(x.layout.dense for x in carries), *slices, *(x.layout.dense for x in constants)]
+            )
+            mapped = loops.Loop.of(graph, loop.carries, loop.sequences, loop.length, loop.reverse)
+            results = loops.run(mapped, [*carries, *sequences, *constants])
+            results[loop.carries :] = [y.transpose(0, 1).contiguous() for y in results[loop.carries :]]
+        return [self._result(y, layout, True) for y, layout in zip(results, loop.results())]
 
     # The rest is the enclosing level's business
 
