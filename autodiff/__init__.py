@@ -40,9 +40,9 @@ _install_import_hooks()
 
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
-    "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "fusion",
-    "hub", "jit", "kernels", "linalg", "nn", "onnx", "optim", "serialization", "sparse", "special", "testing", "train",
-    "utils",
+    "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func",
+    "fusion", "hub", "jit", "kernels", "linalg", "nn", "onnx", "optim", "serialization", "sparse", "special",
+    "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
@@ -60,6 +60,13 @@ _LAZY_NAMES = {
     "sparse_coo_tensor": "autodiff.sparse.creation",
     "sparse_csr_tensor": "autodiff.sparse.creation",
     "spmm": "autodiff.sparse.functions",
+    "stft": "autodiff.fft.short_time",
+    "istft": "autodiff.fft.short_time",
+    "bartlett_window": "autodiff.fft.windows",
+    "blackman_window": "autodiff.fft.windows",
+    "hamming_window": "autodiff.fft.windows",
+    "hann_window": "autodiff.fft.windows",
+    "kaiser_window": "autodiff.fft.windows",
     "autocast": "autodiff.amp",
     "GradScaler": "autodiff.amp",
     "synchronize": "autodiff.runtime",
@@ -103,6 +110,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import datasets as datasets
     from autodiff import distributed as distributed
     from autodiff import distributions as distributions
+    from autodiff import fft as fft
     from autodiff import func as func
     from autodiff import fusion as fusion
     from autodiff import kernels as kernels
@@ -123,6 +131,13 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff.compat.overlays import jit as jit
     from autodiff.compiler import capture as capture
     from autodiff.compiler import compile as compile
+    from autodiff.fft.short_time import istft as istft
+    from autodiff.fft.short_time import stft as stft
+    from autodiff.fft.windows import bartlett_window as bartlett_window
+    from autodiff.fft.windows import blackman_window as blackman_window
+    from autodiff.fft.windows import hamming_window as hamming_window
+    from autodiff.fft.windows import hann_window as hann_window
+    from autodiff.fft.windows import kaiser_window as kaiser_window
     from autodiff.func import vmap as vmap
     from autodiff.kernels import RawKernel as RawKernel
     from autodiff.kernels import kernel as kernel

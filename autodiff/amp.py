@@ -11,6 +11,7 @@ from typing import Any
 from autodiff import trees
 from autodiff.autograd import grads, no_grad
 from autodiff.autograd.composites import composite
+from autodiff.complex import unpaired
 from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import stack
@@ -69,7 +70,7 @@ def _all(flags: list[Tensor]) -> Tensor:
 def _unscale(gradients: list[Tensor], scale: Tensor) -> Tensor:
     """Divide gradients in place. Gives whether they are then all finite."""
     inverse = 1 / scale
-    return _all([grad.copy_(wide(grad) * inverse).isfinite().all() for grad in gradients])
+    return _all([unpaired(grad).copy_(wide(grad) * inverse).isfinite().all() for grad in gradients])
 
 
 @composite()

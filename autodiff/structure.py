@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.complex import is_plain_complex
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -27,7 +28,9 @@ def is_array(value: Any) -> bool:
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:
-    """The contents of a tuple, list, dict, slice or dataclass. One that holds a model is never taken apart."""
+    """The contents of a tuple, list, dict, slice, dataclass or complex tensor, unless it holds a model."""
+    if is_plain_complex(value):
+        return {"pairs": value.pairs}
     if isinstance(value, dict):
         return value
     if isinstance(value, tuple | list) and not isinstance(value, Size):

@@ -187,7 +187,7 @@ class Tensor(Methods):
     @property
     def H(self) -> Tensor:
         """The conjugate transpose of a matrix."""
-        return self.T
+        return self.T.conj()
 
     def where(self, condition: Tensor, other: Tensor | float) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
@@ -213,6 +213,9 @@ class Tensor(Methods):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -1,4 +1,4 @@
-"""The ten dtypes, and how they combine."""
+"""The ten dtypes that devices hold, the two complex ones that are pairs of those, and how they combine."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ class Category(IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+    COMPLEX = 3
 
 
 class DType:
     """An element type. There is one instance of each, so compare them with `is` or `==`."""
 
-    __slots__ = ("category", "is_floating_point", "itemsize", "name", "numpy")
-    is_complex = False
+    __slots__ = ("category", "is_complex", "is_floating_point", "itemsize", "name", "numpy")
 
     def __init__(self, numpy_type: Any, category: Category) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy_type)
@@ -32,6 +32,16 @@ class DType:
         self.itemsize = self.numpy.itemsize
         self.category = category
         self.is_floating_point = category is Category.FLOAT
+        self.is_complex = category is Category.COMPLEX
+
+    def to_real(self) -> DType:
+        """The dtype of a complex number's parts. Any other dtype gives itself."""
+        return self if not self.is_complex else float32 if self is complex64 else float64
+
+    def to_complex(self) -> DType:
+        """The complex dtype that holds this one. Integers give that of the default floating dtype."""
+        parts = self.to_real() if self.category >= Category.FLOAT else _default_float
+        return complex128 if parts is float64 else complex64
 
     @property
     def computed(self) -> DType:
@@ -59,6 +69,7 @@ class _BFloat16(DType):
 
     def __init__(self) -> None:
         self.name, self.itemsize, self.category, self.is_floating_point = "bfloat16", 2, Category.FLOAT, True
+        self.is_complex = False
 
     def __getattr__(self, name: str) -> Any:
         if name != "numpy":
@@ -74,8 +85,9 @@ uint8, int8, int16, int32, int64 = (DType(name, Category.INTEGER) for name in ("
 float16, float32, float64 = (DType(name, Category.FLOAT) for name in ("f2", "f4", "f8"))
 bfloat16: DType = _BFloat16()
 ALL = (bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+complex64, complex128 = (DType(name, Category.COMPLEX) for name in ("c8", "c16"))  # no `Layout` has these
 
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NAME = {dtype.name: dtype for dtype in (*ALL, complex64, complex128)}
 _default_float = float32
 
 
@@ -112,6 +124,8 @@ def promote(a: DType, b: DType) -> DType:
     """The smallest dtype of the higher category that holds both."""
     if a is b:
         return a
+    if a.is_complex or b.is_complex:
+        return promote(a.to_real(), b.to_real()).to_complex()
     if a.category != b.category:
         return a if a.category > b.category else b
     if {a, b} == {uint8, int8}:
@@ -131,7 +145,7 @@ def promote_ranked(ranked: Iterable[tuple[int, DType]]) -> DType:
         if other_rank == rank:
             result = promote(result, other)
         elif other.category > result.category:
-            rank, result = other_rank, other
+            rank, result = other_rank, result.to_complex() if other.is_complex and result.is_floating_point else other
     return result
 
 

@@ -45,6 +45,10 @@ class UnsupportedDTypeError(DTypeError, UnsupportedError):
     """A value names none of the project's dtypes."""
 
 
+class ComplexError(UnsupportedDTypeError):
+    """Code for real numbers has met a complex tensor, dtype or number."""
+
+
 class OutOfMemoryError(AutodiffError, RuntimeError, MemoryError):
     """A device cannot hold a tensor."""
 

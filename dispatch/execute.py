@@ -24,7 +24,7 @@ from dispatch.primitives.routines import Routine, detour
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
 from dispatch.transfer import route_between
-from dispatch.wording import conversion_hint, type_name
+from dispatch.wording import conversion_hint, not_for_complex, type_name
 
 if TYPE_CHECKING:
     from dispatch.graph.capture import Capture
@@ -232,6 +232,8 @@ def as_number(value: Any, operation: str) -> dtypes.Scalar:
         return int(value)
     if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and dtypes.is_bfloat16(value)):
         return float(value)
+    if isinstance(value, numbers.Complex):
+        raise not_for_complex(operation)
     raise DTypeError(f"{operation}: expected a tensor or a number, got {type_name(value)}; {conversion_hint(value)}")
 
 

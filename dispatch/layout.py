@@ -11,6 +11,7 @@ from typing import Any
 from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.errors import OutOfMemoryError, ShapeError
+from dispatch.wording import not_for_complex
 
 Shape = tuple[int, ...]
 _MOST_BYTES = 2**48
@@ -44,6 +45,8 @@ class Layout:
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         if len(shape) > _MOST_DIMS:
             raise ShapeError(f"a tensor can have at most {_MOST_DIMS} dimensions, not {len(shape)}")
+        if dtype.is_complex:
+            raise not_for_complex()
         self.shape = Size(shape)
         self.dtype = dtype
         self.device = device

@@ -1,6 +1,19 @@
 """How an error names a value of the wrong type, and what it suggests."""
 
+import re
+import sys
 from typing import Any
+
+from dispatch.errors import ComplexError
+
+# The modules whose formulas may hold only for real numbers.
+_MATHEMATICS = tuple(
+    f"autodiff.{name}"
+    for name in (
+        "amp", "compat", "distributed", "distributions", "func", "kernels", "linalg", "nn.functional", "nn.init",
+        "nn.utils", "optim", "sparse", "special",
+    )
+)  # fmt: skip
 
 
 def type_name(value: Any) -> str:
@@ -21,3 +34,19 @@ def conversion_hint(value: Any) -> str:
     if hasattr(type(value), "sparse_dim") and not is_from_torch(value):
         return "convert it with .to_dense()"
     return "use autodiff.tensor()" + (", or replace a leftover import of torch" if is_from_torch(value) else "")
+
+
+def called_function() -> str | None:
+    """The library's outermost named function among those that the user's code is waiting for."""
+    name, frame = None, sys._getframe(1)
+    while (module := frame.f_globals.get("__name__", "")).startswith(("autodiff.", "dispatch.")) and frame.f_back:
+        code, frame = frame.f_code, frame.f_back
+        if module.startswith(_MATHEMATICS) and not re.search(r"(^|\.)[_<]", code.co_qualname):
+            name = code.co_qualname
+    return name
+
+
+def not_for_complex(operation: str = "this operation") -> ComplexError:
+    """The error of real code. It names the function that the user called, or else `operation`."""
+    name = called_function() or operation
+    return ComplexError(f"{name} does not take complex numbers; work on .real, .imag, .abs() or view_as_real()")

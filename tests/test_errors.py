@@ -65,6 +65,7 @@ PROVOKED = {
     "DeviceError": (lambda _: ad.device("GPU 0"), "like 'cpu'"),
     "DeviceUnavailableError": (lambda _: ad.ones(1, device="cpu:1"), "no such index"),
     "UnsupportedError": (lambda _: ad.nn.Module()(1), "define one"),
+    "ComplexError": (lambda _: ad.tensor([1j]).floor(), r"floor.*\.real"),
     "OutOfMemoryError": (lambda _: ad.empty(10**9, 10**9), r"float32.*\[1000000000, 1000000000\]"),
     "GradientError": (backward_twice, "exp.*retain_graph=True"),
     "CaptureError": (lambda _: ad.capture(lambda x: x.item(), ad.ones(1)), r"test_errors\.py:\d+.*outside"),

@@ -73,6 +73,10 @@ def test_the_gaussian_process_finds_the_noise_and_covers_the_truth(run):
     assert 0.15 < noise < 0.25 and error < 0.1 and covered > 0.8
 
 
+def test_the_fourier_operator_carries_over_to_a_finer_grid(run):
+    assert float(run("fourier_operator.py", "--steps", "150").split()[-1]) < 0.1
+
+
 def test_a_kernel_backend_in_one_file_agrees_with_the_cpu():
     device_of("opencl")
     from examples.kernel_backend import SmallBackend

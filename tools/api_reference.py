@@ -16,7 +16,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 PACKAGES = ("autodiff", "backends", "dispatch")
 SUBMODULES = """
     accelerator amp autograd autograd.functional cuda datasets distributed distributions distributions.constraints
-    func fusion kernels linalg
+    fft func fusion kernels linalg
     nn nn.attention nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.rnn
     optim optim.lr_scheduler optim.swa_utils serialization sparse special testing train
     utils.checkpoint utils.data

@@ -12,6 +12,7 @@ from autodiff.autograd import anomaly, balanced, mutation
 from autodiff.autograd.graph import JointNode, Node, ResultNode, Saved, freed
 from autodiff.autograd.modes import mode, no_grad
 from autodiff.autograd.record import context_of, strategy_of
+from autodiff.complex import Paired, paired_if, unpaired
 from autodiff.functions.creation import zeros
 from dispatch import execute
 from dispatch.errors import DTypeError, GradientError, UnsupportedError
@@ -31,6 +32,7 @@ class FunctionCtx:
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
+        self._saved_complex: list[bool] = []
         self._node: weakref.ref[_FunctionNode] | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
@@ -41,22 +43,22 @@ class FunctionCtx:
                     f"save_for_backward takes tensors or None, but argument {position} is a {type(x).__name__}; "
                     "set it as an attribute of ctx"
                 )
-        self._to_save = tensors
+        self._to_save, self._saved_complex = tuple(map(unpaired, tensors)), _are_complex(tensors)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         node = self._node() if self._node else None
         if node is None:
             raise GradientError("ctx.saved_tensors can be read only in backward")
-        return node.restored()
+        return tuple(map(paired_if, self._saved_complex, node.restored()))
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that `forward` changed in place. It must also return them."""
-        self._dirty = tensors
+        self._dirty = tuple(map(unpaired, tensors))
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         """Declare the outputs that have no gradient."""
-        self._constant = tensors
+        self._constant = tuple(map(unpaired, tensors))
 
     def set_materialize_grads(self, value: bool) -> None:
         """With False, `backward` gets None instead of zeros for an output that was not used."""
@@ -82,7 +84,7 @@ class Function:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record it if an input is enabled."""
         inputs = _bound(cls, args, kwargs)
-        contexts = [context_of(x) if isinstance(x, DispatchTensor) else None for x in inputs]
+        contexts = [context_of(unpaired(x)) if isinstance(x, DispatchTensor) else None for x in inputs]
         enabled = {position: context for position, context in enumerate(contexts) if isinstance(context, Enabled)}
         ctx = FunctionCtx(tuple(position in enabled for position in range(len(inputs))))
         with no_grad():
@@ -93,9 +95,12 @@ class Function:
                 cls.setup_context(ctx, inputs, output)
         outputs = output if isinstance(output, tuple) else (output,)
         if enabled and mode.enabled:
-            results = _FunctionNode(cls, ctx, inputs, enabled).adopt(inputs, outputs, list(enabled.values()))
+            node, reals = _FunctionNode(cls, ctx, inputs, enabled), list(map(unpaired, outputs))
+            node.complex_outputs = _are_complex(outputs)
+            tracked = node.adopt(list(map(unpaired, inputs)), reals, list(enabled.values()))
+            results = [x if y is unpaired(x) else paired_if(isinstance(x, Paired), y) for x, y in zip(outputs, tracked)]
         else:
-            results = [x.detach() if _is_enabled(x) and not _among(x, ctx._dirty) else x for x in outputs]
+            results = [x.detach() if _is_enabled(x) and not _among(unpaired(x), ctx._dirty) else x for x in outputs]
         return getattr(output, "_make", tuple)(results) if isinstance(output, tuple) else results[0]
 
 
@@ -114,7 +119,11 @@ def _bound(function: type[Function], args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def _is_enabled(value: Any) -> bool:
-    return isinstance(value, DispatchTensor) and context_of(value).enabled
+    return isinstance(value, DispatchTensor) and context_of(unpaired(value)).enabled
+
+
+def _are_complex(values: Sequence[Any]) -> list[bool]:
+    return [isinstance(x, Paired) for x in values]
 
 
 def _among(value: Any, values: Sequence[Any]) -> bool:
@@ -126,12 +135,15 @@ def _layouts(values: Sequence[Any]) -> list[Layout | None]:
 
 
 class _FunctionNode(JointNode):
-    __slots__ = ("ctx", "function", "inputs", "kept", "outputs", "positions", "results")
+    """The graph holds only real tensors, so it has the pairs of the complex ones that the user's code sees."""
+
+    complex_outputs: list[bool]
+    __slots__ = ("complex_outputs", "ctx", "function", "inputs", "kept", "outputs", "positions", "results")
 
     def __init__(
         self, function: type[Function], ctx: FunctionCtx, inputs: Sequence[Any], enabled: dict[int, Enabled]
     ) -> None:
-        super().__init__(function.__name__, inputs[min(enabled)].layout, [x.node for x in enabled.values()])
+        super().__init__(function.__name__, unpaired(inputs[min(enabled)]).layout, [x.node for x in enabled.values()])
         self.function, self.ctx, self.inputs, self.positions = function, ctx, _layouts(inputs), list(enabled)
         self.outputs: list[Layout | None] = []
         self.kept: list[tuple[Saved | None, int | None]] | None = []  # each with its position, if it is an output
@@ -212,7 +224,7 @@ class _FunctionNode(JointNode):
             else gradient.get(position)
             for position, layout in enumerate(self.outputs)
         ]
-        answer = self.function.backward(self.ctx, *arguments)
+        answer = self.function.backward(self.ctx, *map(paired_if, self.complex_outputs, arguments))
         shares = answer if isinstance(answer, tuple) else (answer,)
         if len(shares) < len(self.inputs) or any(extra is not None for extra in shares[len(self.inputs) :]):
             raise GradientError(
@@ -222,7 +234,7 @@ class _FunctionNode(JointNode):
         for position, share in enumerate(shares[: len(self.inputs)]):
             if share is not None:
                 self._check(position, share)
-        chosen = [shares[position] for position in self.positions]
+        chosen = [unpaired(shares[position]) for position in self.positions]
         if mode.transposing and any(map(_is_enabled, arguments)):
             self._check_traced([share for share, is_needed in zip(chosen, needed) if is_needed and share is not None])
         return chosen
@@ -233,7 +245,8 @@ class _FunctionNode(JointNode):
             raise GradientError(f"{gave} gradient for input {position}, which is not a tensor; return None for it")
         if not isinstance(share, DispatchTensor):
             raise GradientError(f"{gave} {type(share).__name__} for input {position}; return a tensor or None")
-        if position in self.positions and not mutation.expands_to(layout.shape, share.shape):
+        fits = mutation.expands_to(layout.shape, share.shape) and layout.dtype.is_complex == share.dtype.is_complex
+        if position in self.positions and not fits:
             raise GradientError(f"{gave} {share.layout} as the gradient of input {position}, which is a {layout}")
 
     def _check_traced(self, shares: Sequence[Tensor]) -> None:

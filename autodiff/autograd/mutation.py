@@ -12,8 +12,9 @@ from autodiff.autograd import grads
 from autodiff.autograd.graph import Leaf, Rule, RuleNode, Zero
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import Origin, context_of, enable, origin_of, pass_on_retained
+from autodiff.complex import Paired, complex_form
 from dispatch import execute
-from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError, GradientError, ShapeError
 from dispatch.layout import Layout, Shape
 from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, shown_by
 
@@ -28,7 +29,10 @@ def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
     """Write `value` over `target`. In the graph, the write gives `target`'s base a new node."""
     if value.layout.shape != target.layout.shape:
         _check_fits(target, value, operation)
-    alias = target.origin and target.origin.alias
+    try:
+        alias = target.origin and target.origin.alias
+    except ComplexError:
+        return complex_form("assign", target, value, operation)
     if mode.enabled and target.dtype.is_floating_point and (_base_of(target).requires_grad or value.requires_grad):
         check_writable(target, operation)
         written = context_of(value)
@@ -170,6 +174,8 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
     """Make `tensor` show another tensor's storage, keeping its identity, as `tensor.data = values` does."""
     if not isinstance(values, DispatchTensor):
         raise DTypeError(f".data must be a tensor, not {type(values).__name__}")
+    if isinstance(tensor, Paired) and isinstance(values, Paired):
+        return rebind(tensor.pairs, values.pairs)
     if tensor.requires_grad and not values.dtype.is_floating_point:
         raise DTypeError(f"a tensor that requires grad cannot hold a {values.layout}")
     if shown_by(values) == shown_by(tensor):

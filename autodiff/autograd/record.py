@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autodiff.autograd import anomaly, balanced
 from autodiff.autograd.graph import DataAlias, Node, Rule, RuleNode, Saved
 from autodiff.autograd.modes import inference_mode, mode
+from autodiff.complex import complex_form
 from dispatch import execute
 from dispatch import primitives as P
+from dispatch.errors import ComplexError
 from dispatch.layout import Layout
 from dispatch.primitives import Primitive, View
 from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, new_tensor
@@ -111,7 +113,10 @@ def gradient(primitive: Primitive | View, **rules: Callable[..., Any]) -> None:
 
 def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Tensor:
     """Run a primitive, and record it if an operand is enabled."""
-    result: Tensor = execute.run(primitive, operands, attrs)
+    try:
+        result: Tensor = execute.run(primitive, operands, attrs)
+    except ComplexError:
+        return complex_form(primitive, *operands, *attrs)
     if mode.enabled:
         for x in operands:
             if isinstance(x, DispatchTensor) and (x.context is not DISABLED or x.origin is not None):
@@ -176,7 +181,10 @@ def origin_of(tensor: DispatchTensor) -> Origin | None:
 
 def apply_view(view: View, tensor: Tensor, attrs: tuple[Any, ...] = ()) -> Tensor:
     """Make a view that remembers its base, and record it if the operand is enabled."""
-    result: Tensor = execute.view(view, tensor, attrs)
+    try:
+        result: Tensor = execute.view(view, tensor, attrs)
+    except ComplexError:
+        return complex_form(view, tensor, *attrs)
     if tensor.origin is None or (origin := origin_of(tensor)) is None:
         base, steps, tracked = tensor, ((), view, attrs), True
     else:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from autodiff import trees
 from autodiff.autograd import is_grad_enabled
 from autodiff.autograd.composites.backward import observers
+from autodiff.complex import unpaired
 from autodiff.distributed.collectives import match_rank_zero
 from autodiff.distributed.gradients import average_gradients
 from autodiff.distributed.world import ProcessGroup, init_process_group, is_initialized, job_of, world
@@ -177,7 +178,7 @@ _called: weakref.WeakKeyDictionary[DistributedDataParallel, None] = weakref.Weak
 def _marks(parameters: list[Tensor]) -> list[Any]:
     """What changes when a gradient is set or added to."""
     held: list[Any] = [grad.entries if isinstance(grad := x.grad, SparseTensor) else grad for x in parameters]
-    return [None if x is None else (x.storage, x.storage.writes) for x in held]
+    return [None if x is None else (x.storage, x.storage.writes) for x in map(unpaired, held)]
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from dispatch.errors import UnsupportedAttributeError
 
 NAMES = """
-    align_to apply_ cdouble cfloat coalesce data_ptr imag istft map_ names refine_names rename share_memory_ stft
+    align_to apply_ coalesce data_ptr map_ names refine_names rename share_memory_
     storage_type untyped_storage
 """.split()  # noqa: SIM905
 

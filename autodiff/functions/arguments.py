@@ -15,7 +15,7 @@ from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from dispatch.layout import Layout, Shape
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor
-from dispatch.wording import conversion_hint, type_name
+from dispatch.wording import conversion_hint, not_for_complex, type_name
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Dims = int | Sequence[int] | None
 
+_FLOAT = dtypes.Category.FLOAT
 _default_device = CPU
 
 
@@ -127,10 +128,10 @@ def require_tensors(operation: str, *values: Any) -> None:
 
 
 def as_float(input: Tensor) -> Tensor:
-    """A floating tensor as it is, and any other in the default floating dtype."""
+    """A floating or complex tensor as it is, and any other in the default floating dtype."""
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor(None, input)
-    return input if input.dtype.is_floating_point else input.to(dtypes.default_float())
+    return input if input.dtype.category >= _FLOAT else input.to(dtypes.default_float())
 
 
 def widest_float(device: Device) -> dtypes.DType:
@@ -160,6 +161,8 @@ def require_floating(operation: str, input: Tensor) -> None:
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor(operation, input)
     if not input.dtype.is_floating_point:
+        if input.dtype.is_complex:
+            raise not_for_complex(operation)
         raise DTypeError(f"{operation} needs a floating tensor, not a {input.layout}; convert it with .float()")
 
 

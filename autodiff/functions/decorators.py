@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from autodiff.autograd.modes import mode
+from autodiff.complex import complex_form, has_complex_form
 from autodiff.functions.arguments import as_float, not_a_tensor
-from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError, GradientError, ShapeError
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import not_for_complex
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -26,6 +28,8 @@ def floating(function: Function) -> Function:
     @functools.wraps(function)
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         x = as_float(input)
+        if x.dtype.is_complex:
+            return complex_form(function.__name__, x, *args, **kwargs)
         result: Tensor = function(x.to(x.dtype.computed), *args, **kwargs)
         return result.to(x.dtype)
 
@@ -52,11 +56,12 @@ def rounded_once(function: Function) -> Function:
 def keywords(function: Function) -> Function:
     """Let a function take `out`, and NumPy's `axis` and `keepdims` for `dim` and `keepdim`.
 
-    An argument that turns out not to be a tensor is reported as such.
+    An argument that turns out not to be a tensor is reported as such, and a complex one goes to the complex form.
     """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        out, renamed = None, kwargs
         try:
             if not kwargs:
                 return function(*args)
@@ -65,6 +70,10 @@ def keywords(function: Function) -> Function:
             if len(renamed) != len(kwargs):
                 raise ArgumentError(f"{function.__name__}: {', '.join(kwargs)} name one argument twice")
             return stored(function(*args, **renamed), out)
+        except ComplexError:
+            if not has_complex_form(function.__name__):
+                raise not_for_complex(function.__name__) from None
+            return stored(complex_form(function.__name__, *args, **renamed), out)
         except AttributeError as error:  # finding this out afterwards costs a good call nothing
             was_given = any(x is error.obj for x in (*args, *kwargs.values()))
             if was_given and not isinstance(error.obj, DispatchTensor) and _is_of_tensors(error.name):

@@ -38,6 +38,16 @@ def polygamma(self: Tensor, n: int) -> Tensor:
     return pointwise.polygamma(n, self)
 
 
+def _short_time(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        from autodiff.fft import short_time  # which imports this module
+
+        return getattr(short_time, name)(self, *args, **kwargs)
+
+    method.__doc__ = f"`autodiff.{name}` of this tensor."
+    return method
+
+
 class Methods(DispatchTensor):
     """The methods of `Tensor` that are functions of `autodiff.functions`."""
 
@@ -49,9 +59,10 @@ class Methods(DispatchTensor):
     cpu = conversion.cpu
     cuda = conversion.cuda
     pin_memory = conversion.pin_memory
-    conj, real = conversion.conj, property(conversion.real)
+    conj, real, imag = conversion.conj, property(conversion.real), property(conversion.imag_of)
     clone = conversion.clone
-    conj_physical = resolve_conj = resolve_neg = conversion.conj
+    conj_physical, conj_physical_ = _both(conversion.conj_physical)
+    resolve_conj = resolve_neg = conversion.resolve_conj
     contiguous = conversion.contiguous
     is_contiguous = conversion.is_contiguous
     detach = conversion.detach
@@ -74,6 +85,8 @@ class Methods(DispatchTensor):
     bfloat16 = conversion.caster(dtypes.bfloat16)
     float = conversion.caster(dtypes.float32)
     double = conversion.caster(dtypes.float64)
+    cfloat = conversion.caster(dtypes.complex64)
+    cdouble = conversion.caster(dtypes.complex128)
 
     # New tensors and random draws
     new_empty = creation.new_empty
@@ -257,6 +270,7 @@ class Methods(DispatchTensor):
     addr, addr_ = _both(linalg.addr)
     baddbmm, baddbmm_ = _both(linalg.baddbmm)
     addbmm, addbmm_ = _both(linalg.addbmm)
+    stft, istft = _short_time("stft"), _short_time("istft")
 
     # Functions of each element
     neg, neg_ = _both(pointwise.neg)

@@ -39,6 +39,7 @@ __all__ = [
     "result_type", "can_cast", "set_printoptions", "contiguous_format", "preserve_format", "channels_last",
     "conj", "real", "from_dlpack", "to_dlpack", "channels_last_3d", "strided", "is_signed", "is_nonzero",
     "is_same_size", "_assert", "conj_physical", "resolve_conj", "resolve_neg",
+    "complex", "polar", "imag", "view_as_real", "view_as_complex",
     # Shapes
     "reshape", "flatten", "ravel", "unflatten", "permute", "swapdims", "swapaxes", "movedim", "moveaxis",
     "broadcast_to", "narrow", "select", "split", "chunk", "tensor_split", "hsplit", "vsplit", "unbind", "flip",

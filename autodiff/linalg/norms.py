@@ -100,8 +100,8 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 @keywords
 @rounded_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """The inner products along `dim`."""
-    return (x * y).sum(dim)
+    """The inner products along `dim`, with `x` conjugated."""
+    return (x.conj() * y).sum(dim)
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:

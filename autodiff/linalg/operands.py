@@ -13,11 +13,14 @@ from dispatch import dtypes, execute
 from dispatch.errors import DeviceError, DTypeError, ShapeError
 from dispatch.layout import Shape
 from dispatch.primitives import Primitive
+from dispatch.wording import not_for_complex
 
 
 def require_matrices(operation: str, A: Tensor) -> None:
     require_tensors(operation, A)
     require_ndim(operation, A, 2)
+    if A.is_complex():
+        raise not_for_complex(operation)
     if A.dtype not in (dtypes.float32, dtypes.float64):
         raise DTypeError(f"{operation} needs float32 or float64, not a {A.layout}; convert it with .float()")
 

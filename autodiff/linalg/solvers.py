@@ -188,6 +188,7 @@ def _by_exponential(g: Tensor, a: Tensor) -> Tensor:
 gradient(lapack.matrix_exp, a=_by_exponential)
 
 
+@keywords
 def matrix_exp(A: Tensor) -> Tensor:
     """The exponential of each matrix. It needs SciPy."""
     require_square("matrix_exp", A)

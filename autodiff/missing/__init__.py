@@ -38,4 +38,6 @@ def _nearest(name: str, names: list[str]) -> str | None:
     import difflib  # here, to keep `import autodiff` quick
 
     by_lower = {known.lower(): known for known in names}
-    return next((by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, 1, 0.75)), None)
+    matches = difflib.get_close_matches(name.lower(), by_lower, 2, 0.75)
+    matches.sort(key=lambda match: sorted(match) != sorted(name.lower()))  # swapped letters are the likeliest slip
+    return by_lower[matches[0]] if matches else None

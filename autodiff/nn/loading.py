@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd.modes import no_grad
+from autodiff.complex import unpaired
 from autodiff.nn.checks import require_flag
 from autodiff.nn.hooks import Hook, HookHandle
 from autodiff.nn.parameter import Parameter, is_lazy
@@ -186,13 +187,15 @@ def _fitting(
 def _misfit(key: str, target: Tensor, value: Tensor, assign: bool) -> str | None:
     if is_lazy(value):
         return None if is_lazy(target) else f"{key!r} has no values: it comes from a lazy layer that was never called"
-    if assign and target.requires_grad and not value.dtype.is_floating_point:
+    if assign and target.requires_grad and not unpaired(value).dtype.is_floating_point:
         return f"{key!r} is {value.dtype.name}, which cannot require grad"
+    if not assign and value.is_complex() and not target.is_complex():
+        return f"{key!r} is {value.dtype.name}, and the module's is real; make the module with a complex dtype"
     if is_lazy(target):
         return None
     if value.shape != target.shape and (target.shape, value.shape) != ((), (1,)):
         return f"size mismatch for {key}: the state dict has {list(value.shape)} and the module {list(target.shape)}"
-    if not assign and not _is_writable(target):
+    if not assign and not _is_writable(unpaired(target)):
         return f"the module's {key!r} is a view that cannot be written to; register a .clone() of it"
     return None
 
@@ -226,9 +229,9 @@ def _places(root: Module) -> list[_Place]:
 
 def _unshared(state: Mapping[str, Any], places: list[_Place]) -> dict[str, Any]:
     """A value may be one of the module's own tensors under another key, which an earlier copy would overwrite."""
-    written = {id(place.tensor.storage) for place in places if not is_lazy(place.tensor)}
+    written = {id(unpaired(place.tensor).storage) for place in places if not is_lazy(place.tensor)}
     return {
-        key: value.detach().clone() if isinstance(value, Tensor) and id(value.storage) in written else value
+        key: value.detach().clone() if isinstance(value, Tensor) and id(unpaired(value).storage) in written else value
         for key, value in state.items()
     }
 

@@ -7,11 +7,12 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
+from autodiff.complex import complex_form
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, DTypeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError
 from dispatch.tensor import DISABLED, Checkpointing
 from dispatch.wording import conversion_hint, type_name
 
@@ -24,7 +25,10 @@ class _Registered(Tensor):
         if not isinstance(data, Tensor):
             raise DTypeError(f"{cls.__name__} takes a tensor, not {type_name(data)}; {conversion_hint(data)}")
         self = object.__new__(cls)
-        self.storage, self.layout, self.offset = data.storage, data.layout, data.offset
+        try:
+            self.storage, self.layout, self.offset = data.storage, data.layout, data.offset
+        except ComplexError:
+            return complex_form("adopt", cls, data)
         self.context, self.origin = DISABLED, None
         return self
 

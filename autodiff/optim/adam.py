@@ -76,6 +76,13 @@ class Adam(Moments):
     ) -> None:
         super().__init__(params, settings_of(locals()))
 
+    def check_settings(self, group: dict[str, Any]) -> None:
+        super().check_settings(group)
+        lr, first, second = (isinstance(x, Tensor) for x in (group["lr"], *group["betas"]))
+        self.require(first == second, "betas must be two numbers or two tensors")
+        is_refused = (lr or first) and group["foreach"] and not group["capturable"]
+        self.require(not is_refused, "as in PyTorch, foreach=True with a tensor for lr or betas needs capturable=True")
+
     def update(self, params: list[Tensor], settings: Settings) -> None:
         (gradient, shrunk), moments = self.decay(settings), self.moments(settings)
         amsgrad = settings.fixed(lambda s: bool(s["amsgrad"]))

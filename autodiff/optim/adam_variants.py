@@ -135,6 +135,8 @@ def _window(count: Tensor, settings: Settings) -> Tensor:
 class SparseAdam(Moments):
     """Adam for sparse gradients. Only the elements that a gradient names move, and only their averages decay."""
 
+    _is_elementwise = False
+
     def __init__(
         self,
         params: Iterable[Any],

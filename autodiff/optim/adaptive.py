@@ -170,6 +170,8 @@ class Rprop(BuiltInOptimizer):
 class Adafactor(BuiltInOptimizer):
     """Keeps a matrix's mean squares only by row and by column, and steps in proportion to the parameter's size."""
 
+    _is_elementwise = False
+
     def __init__(
         self,
         params: Iterable[Any],

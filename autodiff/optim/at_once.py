@@ -14,6 +14,7 @@ from autodiff.autograd import grads
 from autodiff.autograd.composites import cache
 from autodiff.tensor_class import Tensor
 from dispatch import execute
+from dispatch.errors import ComplexError
 from dispatch.graph.composite import Decomposition, NotComposite
 from dispatch.tensor import Storage
 
@@ -27,7 +28,11 @@ def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     first = next((p for group in groups for p in group["params"]), None)
     if first is None or (trace := execute.active.traces[first.layout.device]).skipping:
         return False
-    if (described := _described(optimizer, groups)) is None:
+    try:
+        described = _described(optimizer, groups)
+    except ComplexError:
+        return False
+    if described is None:
         return False
     signature, tensors = described
     if (found := cache.known(signature, groups)) is None:

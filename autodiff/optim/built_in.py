@@ -10,6 +10,7 @@ from typing import Any
 from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
+from autodiff.complex import Paired, unpaired
 from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.optim.at_once import step_at_once
@@ -44,11 +45,12 @@ class Settings:
     def __init__(self, current: Current, like: Tensor, condition: Tensor | None, holders: Counter[int]) -> None:
         self.current = current  # gives the settings as a plain dict, which a compiled step does not watch
         self.holders = holders  # how many parameters, of all groups, share the count with each id
-        self._like = like
+        self._like = unpaired(like)
         self._condition = None if condition is None else condition.to(like.device)
 
     def store(self, target: Tensor, value: Tensor) -> Tensor:
         """Write `value` to a parameter or its state, unless the step is skipped. Gives it back unrounded."""
+        target = unpaired(target)
         target.copy_(value if self._condition is None else where(self._condition, value, target))
         return value
 
@@ -84,7 +86,12 @@ class Settings:
 
 
 def wide(x: Tensor) -> Tensor:
-    """A tensor in the dtype that it is computed in: in float16, `eps` and small squares would be zero."""
+    """A tensor in the dtype that it is computed in: in float16, `eps` and small squares would be zero.
+
+    A complex one is given as its pairs, so each part is stepped as a parameter of its own.
+    """
+    if isinstance(x, Paired):
+        return x.pairs
     dtype = x.layout.dtype
     return x if dtype.itemsize > 2 else x.to(dtype.computed)
 
@@ -108,11 +115,14 @@ class BuiltInOptimizer(Optimizer):
     """Steps each group's parameters in batches of one device and dtype, which share their settings."""
 
     _condition: Tensor | None = None  # see `step_if`
+    _is_elementwise = True  # if so, it can step complex parameters
 
     def check_settings(self, group: dict[str, Any]) -> None:
         for name in _NEVER_NEGATIVE:
             if name in self.defaults and not isinstance(self.defaults[name], tuple | list):
                 self.require(group[name] >= 0, f"{name} must be 0 or more, got {group[name]}")
+        if not self._is_elementwise and any(p.is_complex() for p in group["params"]):
+            raise UnsupportedError(f"{type(self).__name__} does not take complex parameters; use Adam for those")
         if group.get("differentiable"):
             raise UnsupportedError(f"{type(self).__name__}: differentiable=True is not supported; see docs/optim.md")
 
@@ -169,6 +179,8 @@ class BuiltInOptimizer(Optimizer):
             with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
                 dtype = float32 if name in self._scalars else p.dtype
                 state[name] = full(self.shape_of(p, name), start, dtype=dtype, device=p.device)
+                if dtype.is_complex:
+                    state[name].imag.fill_(start)
         return state[name]
 
     def shape_of(self, p: Tensor, name: str) -> Shape:
@@ -189,7 +201,7 @@ class BuiltInOptimizer(Optimizer):
         for count, members in sharing.items():
             if not isinstance(count, Tensor) or settings.holders[id(count)] > len(members):
                 count = self._new_count(count, members)
-            counts.append((settings.store(count, count + 1).to(params[0].dtype.computed), members))
+            counts.append((settings.store(count, count + 1).to(params[0].dtype.to_real().computed), members))
         return counts
 
     def _new_count(self, start: Tensor | float, members: list[Tensor]) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from autodiff.autograd import enable_grad, no_grad
+from autodiff.complex import unpaired
 from autodiff.functions.creation import zeros_like
 from autodiff.functions.shapes import cat
 from autodiff.optim.built_in import settings_of
@@ -68,12 +69,15 @@ class LBFGS(Optimizer):
                 losses.append(loss)
             state["func_evals"] += 1
             return float(loss), cat(
-                [(zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in self._params()]
+                [(zeros_like(p) if p.grad is None else p.grad.to_dense()).flatten() for p in self._reals()]
             )
 
         with no_grad():
             self._minimize(evaluate, state, allowed)
         return losses[0]
+
+    def _reals(self) -> list[Tensor]:
+        return list(map(unpaired, self._params()))
 
     def _minimize(self, evaluate: Callable[[], tuple[float, Tensor]], state: dict[str, Any], allowed: int) -> None:
         settings = self.param_groups[0]
@@ -93,7 +97,7 @@ class LBFGS(Optimizer):
                 t, loss, _, grad = self._search(evaluate, start, direction, t, allowed - state["func_evals"])
                 state["t"] = t
             else:
-                self._place(self._params(), direction, t)
+                self._place(self._reals(), direction, t)
                 if remaining:
                     loss, grad = evaluate()
             if state["func_evals"] >= allowed or t * _largest(direction) <= least or abs(loss - start.loss) < least:
@@ -122,7 +126,7 @@ class LBFGS(Optimizer):
     def _search(
         self, evaluate: Callable[[], tuple[float, Tensor]], start: Point, direction: Tensor, t: float, budget: int
     ) -> Point:
-        origin = [p.clone() for p in self._params()]
+        origin = [p.clone() for p in self._reals()]
 
         def probe(t: float) -> Point:
             self._place(origin, direction, t)
@@ -136,5 +140,5 @@ class LBFGS(Optimizer):
     def _place(self, origin: list[Tensor], direction: Tensor, t: float) -> None:
         """Set the parameters to `origin + t * direction`."""
         pieces = direction.split([p.numel() for p in origin])
-        for p, start, piece in zip(self._params(), origin, pieces):
+        for p, start, piece in zip(self._reals(), origin, pieces):
             p.copy_(start + t * piece.reshape(p.shape))

@@ -15,6 +15,8 @@ from dispatch.dtypes import bfloat16
 class Muon(BuiltInOptimizer):
     """Steps each matrix along its momentum, with all singular values brought near 1. It takes only matrices."""
 
+    _is_elementwise = False
+
     def __init__(
         self,
         params: Iterable[Any],

@@ -65,6 +65,8 @@ class Optimizer:
         params = [group["params"]] if isinstance(group["params"], Tensor) else self._in_order(group["params"])
         if params and all(isinstance(p, tuple) for p in params):
             group["param_names"], params = map(list, zip(*params))
+        if self.param_groups and ("param_names" in group) != ("param_names" in self.param_groups[0]):
+            raise ArgumentError(f"{type(self).__name__}: either every group names its parameters, or none does")
         self._check_new(params)
         group["params"] = params
         self.check_settings(group)
@@ -277,7 +279,7 @@ def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
 def _copied_for(p: Tensor, value: Any, scalars: tuple[str, ...], key: str | None = None) -> Any:
     """A copy of a parameter's state, on its device and, `scalars` aside, in its dtype."""
     if isinstance(value, Tensor):
-        dtype = p.dtype if value.dtype.is_floating_point else value.dtype
+        dtype = p.dtype if value.is_complex() else p.dtype.to_real() if value.is_floating_point() else value.dtype
         with execute.capturing(None):
             return value.detach().to(p.device, float32 if key in scalars else dtype, copy=True)
     if isinstance(value, dict):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from autodiff.autograd import no_grad
+from autodiff.complex import unpaired
 from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import where
 from autodiff.nn.modules.batchnorm import _BatchNorm
@@ -131,7 +132,7 @@ class AveragedModel(Module):
 
 
 def _paired(averages: Iterable[Tensor], news: Iterable[Tensor]) -> Pairs:
-    ours, theirs = list(averages), list(news)
+    ours, theirs = list(map(unpaired, averages)), list(map(unpaired, news))
     if [x.shape for x in ours] != [x.shape for x in theirs]:
         raise ShapeError("update_parameters: this model's tensors have other shapes than those of the averaged one")
     return [(average.detach(), new.detach().to(average.device)) for average, new in zip(ours, theirs)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from autodiff import structure
+from autodiff.complex import Paired
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.settings import traced
@@ -57,9 +58,15 @@ def saveable(plan: Plan, run: Any, lock: Any) -> SaveablePlan:
             raise refusal("it draws from a generator of its own; use the default one", action)
         if run.unsaveable:
             raise refusal(run.unsaveable, action)
+        if _holds_complex((run.args, run.kwargs, run.result)):
+            raise refusal("it takes or returns a complex tensor; pass and return its view_as_real()", action)
         return _contents(run)
 
     return SaveablePlan(plan, providers(), contents, lock)
+
+
+def _holds_complex(value: Any) -> bool:
+    return isinstance(value, Paired) or any(map(_holds_complex, (structure.children_of(value) or {}).values()))
 
 
 def _contents(run: Any) -> Contents:

@@ -17,7 +17,14 @@ from autodiff.saving.placing import MapLocationFailed, placer
 from autodiff.saving.pytorch.trusting import Trust
 from autodiff.saving.rebuilding import rebuilt
 from dispatch import execute
-from dispatch.errors import ArgumentError, DeviceUnavailableError, DTypeError, FileFormatError, UnsupportedError
+from dispatch.errors import (
+    ArgumentError,
+    DeviceUnavailableError,
+    DTypeError,
+    FileFormatError,
+    UnsupportedDTypeError,
+    UnsupportedError,
+)
 
 __all__ = ["load", "save"]
 
@@ -128,7 +135,7 @@ def _loaded(read: Callable[[], bytes], name: str, map_location: Any, trust: Trus
         return rebuilt(metadata, arrays, place)
     except MapLocationFailed as failure:
         users_error = failure.error
-    except FileFormatError as error:
+    except (FileFormatError, UnsupportedDTypeError) as error:
         raise FileFormatError(f"cannot load {name}: {error}") from None
     except (DeviceUnavailableError, MemoryError, UnsupportedError):  # the file is sound, but the device is not fit
         raise

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.complex import unpaired
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving import container
 from autodiff.saving.plain import FACTORIES, FORMS, Form
@@ -37,7 +38,7 @@ def flattened(value: Any) -> tuple[dict[str, str], dict[str, Any]]:
     metadata = {"format": "pt", VERSION: str(writer.format), TREE: tree}  # other libraries look for "pt"
     if not container.fits(writer.values, metadata):
         name = writer.add(np.frombuffer(tree.encode(), np.uint8), (TREE,))
-        metadata = {"format": "pt", VERSION: "2", TREE_TENSOR: name}
+        metadata = {"format": "pt", VERSION: str(max(writer.format, 2)), TREE_TENSOR: name}
     return metadata, writer.values
 
 
@@ -97,12 +98,14 @@ class _Writer:
 
     def _tensor(self, tensor: Tensor, path: Keys) -> dict[str, Any]:
         """A tied tensor is stored under each of its names, so that other readers find them all."""
-        name = self.add(tensor, path)
-        view = (tensor.storage, tensor.offset, tensor.shape, tensor.stride(), tensor.dtype)
+        name = self.add(real := unpaired(tensor), path)
+        view = (real.storage, real.offset, real.shape, real.stride(), real.dtype)
+        self.format = 3 if tensor.is_complex() else self.format
         first = self._first.setdefault(view, name)
         facts = {
             "tensor": name,
             "device": str(tensor.device),
+            "complex": tensor.is_complex(),
             "tied": first != name and first,
             "checkpointing": tensor.autodiff.checkpointing,
             "parameter": isinstance(tensor, Parameter),

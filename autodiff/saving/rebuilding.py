@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.functions.conversion import view_as_complex
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving.placing import Placer
 from autodiff.saving.plain import CONTAINERS, FORMS
 from autodiff.tensor_class import Tensor
 from dispatch.errors import FileFormatError
 
-FORMAT = 2
+FORMAT = 3
 VERSION, TREE, TREE_TENSOR = "autodiff.format", "autodiff.tree", "autodiff.tree_tensor"
 
 
@@ -68,6 +69,7 @@ class _Reader:
         if name not in self._placed:
             self._placed[name] = self._place(self._arrays[name], node["device"])
         tensor = self._placed[name].detach()
+        tensor = view_as_complex(tensor) if node.get("complex") else tensor
         if node.get("parameter"):
             tensor = Parameter(tensor, requires_grad=False)
         elif "buffer" in node:

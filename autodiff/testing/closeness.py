@@ -15,6 +15,7 @@ from dispatch import dtypes
 from dispatch.errors import ArgumentError
 
 _TOLERANCES = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+_TOLERANCES |= {"complex64": _TOLERANCES["float32"], "complex128": _TOLERANCES["float64"]}
 
 
 class Difference(NamedTuple):
@@ -34,6 +35,7 @@ def epsilon(dtype: np.dtype[Any]) -> float:
 
 def magnitude(array: np.ndarray) -> np.ndarray:
     """Absolute values in float64, with 0 for those that are not finite."""
+    array = np.abs(array) if array.dtype.kind == "c" else array
     return np.abs(np.nan_to_num(array.astype(np.float64), nan=0, posinf=0, neginf=0))
 
 
@@ -43,7 +45,8 @@ def difference(actual: np.ndarray, expected: np.ndarray, allowed: Any = 0, equal
     if actual.shape != expected.shape:
         return Difference(np.inf, f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
     if is_float(actual) or is_float(expected):
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        wide = complex if "c" in (actual.dtype.kind, expected.dtype.kind) else float
+        actual, expected = actual.astype(wide), expected.astype(wide)
         same, error = (actual == expected) | (equal_nan & np.isnan(actual) & np.isnan(expected)), abs(actual - expected)
     else:  # the larger less the smaller is exact in uint64, where float64 would lose an integer's last bits
         high, low = (np.asarray(pick(actual, expected)).astype(np.uint64) for pick in (np.maximum, np.minimum))
@@ -58,6 +61,12 @@ def difference(actual: np.ndarray, expected: np.ndarray, allowed: Any = 0, equal
         f"{actual[at].item()!r} and should be {expected[at].item()!r} "
         f"within {np.broadcast_to(allowed, shares.shape)[at]:.3g}",
     )
+
+
+def _array(value: Any) -> np.ndarray:
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    return value.numpy(force=True) if value.is_complex() else on_host(value)
 
 
 def assert_close(
@@ -80,7 +89,7 @@ def assert_close(
             return None if x is y else f"got {x!r}, not {y!r}"
         if check_device and isinstance(x, Tensor) and isinstance(y, Tensor) and x.device is not y.device:
             return f"the device is {x.device}, not {y.device}; pass check_device=False to compare across devices"
-        a, b = (on_host(z) if isinstance(z, Tensor) else np.asarray(z) for z in (x, y))
+        a, b = (_array(z) for z in (x, y))
         kinds = [dtypes.as_dtype(z.dtype).name for z in (a, b)]
         if check_dtype and hasattr(x, "dtype") and hasattr(y, "dtype") and a.dtype != b.dtype:
             return f"the dtype is {kinds[0]}, not {kinds[1]}"

@@ -11,7 +11,7 @@ from autodiff import trees
 from autodiff.autograd import graph
 from autodiff.autograd.graph import Leaf, Node, Saved
 from autodiff.autograd.modes import inference_mode, mode
-from autodiff.autograd.record import context_of
+from autodiff.complex import unpaired
 from autodiff.functions.generator import default_generator
 from dispatch import execute
 from dispatch.errors import ArgumentError, GradientError, UnsupportedError
@@ -83,7 +83,7 @@ class _Block:
     def __init__(self, call: Callable[[], Any], inputs: list[Any], preserve_rng_state: bool) -> None:
         self.call = call
         self.random_state = (default_generator.key, default_generator.counter) if preserve_rng_state else None
-        self.watched = [Saved(x, None) for x in inputs]
+        self.watched = [Saved(unpaired(x), None) for x in inputs]
         self.fresh: dict[int, Saved] = {}
 
     def replace(self, saved: list[Saved], leaves: set[Leaf]) -> None:
@@ -119,7 +119,7 @@ def _traced(call: Callable[[], Any]) -> tuple[Any, list[Saved], set[Leaf]]:
     """The call's output, what its operations saved, in order, and the older leaves that they used."""
     start = graph.next_order()
     output = call()
-    pending = [node for x in trees.tensors(output) if (node := context_of(x).node) is not None]
+    pending = [node for x in trees.tensors(output) if (node := x.autodiff.node) is not None]
     seen: set[Node] = set()
     while pending:
         if (node := pending.pop()) not in seen:

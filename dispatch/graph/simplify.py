@@ -8,10 +8,11 @@ from typing import Any
 
 from dispatch import primitives as P
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
+from dispatch.layout import Layout, layout_of
 
 
 def simplify(graph: Graph) -> Graph:
-    return without_dead_nodes(_shared(without_dead_nodes(graph)))
+    return without_dead_nodes(_shared(_unstacked(without_dead_nodes(graph))))
 
 
 def _kept(node: Node, nodes: list[Node]) -> Node:
@@ -38,6 +39,41 @@ def is_copy(node: Node) -> bool:
         and node.call.primitive is P.cast
         and node.inputs[0].node.layout.dtype is node.layout.dtype
     )
+
+
+def _unstacked(graph: Graph) -> Graph:
+    """What reads one of the tensors in a `stack(tensors, -1)` reads that tensor, so the stack does not stop fusion."""
+
+    def bypass(node: Node, nodes: list[Node]) -> Node:
+        if (call := node.call) and (isinstance(call.primitive, P.Elementwise) or call.primitive in (P.cast, P.concat)):
+            inputs, operands = list(node.inputs), list(call.operands)
+            for position, _, layout in node.uses():
+                if found := _stacked_part(inputs[position], layout, nodes):
+                    inputs[position], operands[position] = found
+            if operands != list(call.operands) or inputs != list(node.inputs):
+                node = replace(node, call=replace(call, operands=tuple(operands), launch=None), inputs=tuple(inputs))
+        return _kept(node, nodes)
+
+    return rewritten(graph, bypass) if any(map(_is_stack, graph.nodes)) else graph
+
+
+def _is_stack(node: Node) -> bool:
+    if node.call is None or node.call.primitive is not P.concat or node.call.attrs != (node.layout.ndim - 1,):
+        return False
+    return len(node.inputs) > 1 and all(x.shape[-1] == 1 and x.dtype is node.layout.dtype for _, _, x in node.uses())
+
+
+def _stacked_part(use: Use, layout: Layout, nodes: list[Node]) -> tuple[Use, Layout] | None:
+    """The same elements as a view of one part, if they all lie in one."""
+    stack, count = use.node, len(use.node.inputs)
+    if not (layout.size and _is_stack(stack)) or any(n > 1 and s % count for n, s in zip(layout.shape, layout.strides)):
+        return None
+    start, position = divmod(use.offset, count)
+    part, shown = stack.inputs[position], stack.call.layout(position)  # type: ignore[union-attr]
+    if not shown.contiguous:
+        part = Use(_kept(computed(P.cast.check((shown,), (shown.dtype,)), [part], stack.line), nodes))
+    strides = tuple(stride // count for stride in layout.strides)
+    return Use(part.node, part.offset + start), layout_of(layout.shape, layout.dtype, layout.device, strides)
 
 
 def _shared(graph: Graph) -> Graph:

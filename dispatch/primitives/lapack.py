@@ -19,6 +19,7 @@ from dispatch import dtypes
 from dispatch.errors import ArgumentError, LinAlgError
 from dispatch.layout import Layout, Shape
 from dispatch.primitives.base import Result
+from dispatch.primitives.fourier import as_complex, as_pairs
 from dispatch.primitives.routines import HostRoutine
 
 Array = np.ndarray[Any, Any]
@@ -286,6 +287,20 @@ eigh = _Lapack(
 eigvalsh = _Lapack(
     "eigvalsh", "a", "", _spectrum, lambda a: _iterated("eigvalsh", np.linalg.eigvalsh, np.tril(a)), raises=True
 )
+
+
+def _eig(a: Array, is_complex: bool) -> Array:
+    values, vectors = _iterated("eig", np.linalg.eig, as_complex(a) if is_complex else a)
+    return as_pairs(np.concatenate([values[..., None, :], vectors], -2).astype(complex))
+
+
+def _eig_rule(a: Layout, is_complex: bool) -> Result:
+    *batch, m, n = a.shape[:-1] if is_complex else a.shape
+    return Result((*batch, m + 1, n, 2), a.dtype)
+
+
+eig = _Lapack("eig", "a", "is_complex", _eig_rule, _eig, raises=True)
+"""Each eigenvalue above its eigenvector, as pairs of real and imaginary parts. So is `a`, if it `is_complex`."""
 
 matrix_exp = _Lapack(
     "matrix_exp",

@@ -111,7 +111,6 @@ class Settings:
         (Settings, "Settings.*replace that value"),
         (lambda: torch.ones(1).as_subclass(Wrapped), "Wrapped.*replace that value"),
         (lambda: torch.eye(2).to_sparse(), "to_dense"),
-        (lambda: torch.ones(1, dtype=torch.complex64), "view_as_real"),
         (lambda: torch.ones(1).to(torch.float8_e5m2), r"float\(\)"),
         (lambda: torch.ones(1, device="meta"), "meta device"),
     ],

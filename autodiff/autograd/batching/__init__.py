@@ -15,6 +15,7 @@ from autodiff import trees
 from autodiff.autograd import mutation
 from autodiff.autograd.batching.gradients import given_out, roots_of, taken_in
 from autodiff.autograd.batching.level import Level
+from autodiff.complex import Paired, paired_if, unpaired
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.functions.shapes import cat
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
@@ -93,6 +94,20 @@ def _size_of(batches: dict[int, Tensor]) -> int:
 
 
 def _mapped(function: Callable[[Any], Any], batches: dict[int, Tensor], out_dims: Any, randomness: str) -> Any:
+    """Complex arguments and results go in and out as their pairs."""
+    are_complex: list[bool] = []
+
+    def on_reals(examples: dict[int, Tensor]) -> Any:
+        answer = function({n: paired_if(isinstance(batches[n], Paired), x) for n, x in examples.items()})
+        are_complex.extend(isinstance(x, Paired) for x in trees.leaves(answer))
+        return trees.mapped(unpaired, answer)
+
+    answer = _mapped_reals(on_reals, {n: unpaired(x) for n, x in batches.items()}, out_dims, randomness)
+    leaves = map(paired_if, are_complex, trees.leaves(answer))
+    return trees.filled(answer, map(_placed, leaves, _dims_for(answer, out_dims, "out_dims")))
+
+
+def _mapped_reals(function: Callable[[Any], Any], batches: dict[int, Tensor], out_dims: Any, randomness: str) -> Any:
     level = Level(_size_of(batches), randomness)
     examples = {n: taken_in(level, x) for n, x in batches.items()}
     contexts = {n: x.context for n, x in examples.items()}
@@ -108,7 +123,7 @@ def _mapped(function: Callable[[Any], Any], batches: dict[int, Tensor], out_dims
         mutation.check_writable(batches[n], "vmap")
         mutation.record_write(batches[n], result.context, "vmap")
     for n, result in zip(stacked, _apart(results, batches)):
-        leaves[n] = _placed(result, dims[n])
+        leaves[n] = result
     return trees.filled(answer, leaves)
 
 
@@ -133,9 +148,9 @@ def _apart(results: list[Tensor], batches: dict[int, Tensor]) -> list[Tensor]:
     return apart
 
 
-def _placed(result: Tensor, dim: int | None) -> Tensor:
-    if dim is None:
-        return result[0]
+def _placed(result: Any, dim: int | None) -> Any:
+    if result is None or dim is None:
+        return result[0] if isinstance(result, DispatchTensor) else result  # type: ignore[index]
     if not -result.ndim <= dim < result.ndim:
         raise ShapeError(f"vmap: out_dims={dim} is out of range for results that stack to a {result.layout}")
     return result.movedim(0, dim) if dim else result

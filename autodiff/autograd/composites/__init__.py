@@ -14,6 +14,7 @@ from typing import Any
 from autodiff.autograd.composites.calls import RUN_PARTS, call_lazily
 from autodiff.autograd.composites.own_rules import with_gradient, with_implementation
 from autodiff.autograd.modes import Function
+from dispatch.errors import ComplexError
 from dispatch.execute import active
 
 
@@ -38,7 +39,10 @@ def composite(
                 return active.capture.call_composite(call, function, args, kwargs)
             if not active.lazy:
                 return function(*args, **kwargs)
-            result = call_lazily(function, args, kwargs)
+            try:
+                result = call_lazily(function, args, kwargs)
+            except ComplexError:
+                result = RUN_PARTS
             return function(*args, **kwargs) if result is RUN_PARTS else result
 
         return call

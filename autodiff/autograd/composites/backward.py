@@ -21,6 +21,7 @@ from autodiff.autograd.composites.calls import Returned
 from autodiff.autograd.composites.graphs import Description, Twin
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
+from autodiff.complex import Paired, complex_form, paired_if, unpaired
 from dispatch import execute
 from dispatch.execute import active
 from dispatch.graph.composite import Decomposition
@@ -41,6 +42,9 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    if inputs is not None:
+        inputs = list(map(unpaired, engine.listed(inputs)))
+    tensors, grad_tensors = _as_real(tensors, grad_tensors)
     if mode.has_compiled_graph and active.capture is None:
         mode.has_compiled_graph = False
         with execute.laziness(True):
@@ -71,16 +75,28 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. Only `retain_grad` fills a `.grad`."""
+    (outputs, grad_outputs), inputs = _as_real(outputs, grad_outputs), engine.listed(inputs)
+    options = only_inputs, allow_unused, is_grads_batched, materialize_grads
+    if any(isinstance(x, Paired) for x in inputs):
+        slopes = grad(outputs, list(map(unpaired, inputs)), grad_outputs, retain_graph, create_graph, *options)
+        return tuple(paired_if(isinstance(x, Paired), g) for x, g in zip(inputs, slopes))
     keep = create_graph if retain_graph is None else retain_graph
     if mode.passes is not None and not keep:
         outputs = _noted(outputs, mode.passes)
     if active.lazy and active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
-        outputs, inputs = engine.listed(outputs), engine.listed(inputs)
+        outputs = engine.listed(outputs)
         grad_outputs = [None] * len(outputs) if grad_outputs is None else engine.listed(grad_outputs)
         if found := _differentiate_at_once(Description(outputs, grad_outputs, create_graph), inputs, keep):
             return found
-    options = only_inputs, allow_unused, is_grads_batched, materialize_grads
     return engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, *options)
+
+
+def _as_real(outputs: Any, seeds: Any) -> tuple[Any, Any]:
+    """The graph holds only real tensors, so a complex output and its gradient enter it as their pairs."""
+    if isinstance(outputs, DispatchTensor) and not isinstance(outputs, Paired):
+        return outputs, seeds
+    outputs = engine.listed(outputs)
+    return complex_form("seeds", outputs, seeds) if any(isinstance(x, Paired) for x in outputs) else (outputs, seeds)
 
 
 def _observed(run: Callable[[], None], keep: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import Gradient
 from dispatch import execute
+from dispatch.errors import ComplexError
 from dispatch.fusion.providers import are_built_in
 from dispatch.tensor import DispatchTensor
 
@@ -33,10 +34,13 @@ def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]], extras: li
         finally:
             mode.enabled = True
         result = returned[0] if extras else returned
-        for x in arguments:
-            if isinstance(x, DispatchTensor) and x.storage is result.storage:
-                result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
-        result.origin = None
+        try:
+            for x in arguments:
+                if isinstance(x, DispatchTensor) and x.storage is result.storage:
+                    result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
+            result.origin = None
+        except ComplexError:
+            return forward(*arguments)  # the rules are for real numbers, so its parts are recorded instead
         if result.layout.dtype.is_floating_point:
             gradient = cheap if mode.products == products else costly
             gradient.track(result, (*arguments, *returned[1:]) if extras else arguments)

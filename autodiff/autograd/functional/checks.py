@@ -10,6 +10,7 @@ import numpy as np
 
 from autodiff import trees
 from autodiff.autograd import engine
+from autodiff.complex import Paired, paired_if, unpaired
 from autodiff.functions.creation import tensor
 from dispatch import dtypes, execute
 from dispatch.errors import ArgumentError, GradientError
@@ -24,19 +25,19 @@ class GradcheckError(GradientError):
 
 
 class _Subject:
-    """A function of those inputs that require grad, which gives the floating outputs."""
+    """A function of those inputs that require grad, which gives the floating outputs. Pairs stand for complex ones."""
 
     def __init__(self, operation: str, func: Callable[..., Any], inputs: Any) -> None:
         self.func, self.inputs = func, list(inputs) if isinstance(inputs, tuple | list) else [inputs]
         self.positions = [i for i, x in enumerate(self.inputs) if isinstance(x, DispatchTensor) and x.autodiff.enabled]
-        self.varied: list[Tensor] = [self.inputs[i] for i in self.positions]
+        self.varied: list[Tensor] = [unpaired(self.inputs[i]) for i in self.positions]
         if not self.varied:
             raise ArgumentError(f"{operation}: no input requires grad; call requires_grad_() on those to check")
 
     def __call__(self, *varied: Tensor) -> list[Tensor]:
-        given = dict(zip(self.positions, varied))
+        given = {i: paired_if(isinstance(self.inputs[i], Paired), x) for i, x in zip(self.positions, varied)}
         answer = self.func(*[given.get(i, x) for i, x in enumerate(self.inputs)])
-        return [x for x in trees.tensors(answer) if x.dtype.is_floating_point]
+        return [x for x in map(unpaired, trees.tensors(answer)) if x.dtype.is_floating_point]
 
 
 def gradcheck(
@@ -80,7 +81,7 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
         ys, seeds = [y for y, _ in pairs], [vector for _, vector in pairs]
         return list(engine.grad(ys, varied, seeds, create_graph=True, materialize_grads=True))
 
-    return gradcheck(pulled, [*subject.varied, *trees.leaves(grad_outputs)], **options)
+    return gradcheck(pulled, [*subject.varied, *map(unpaired, trees.leaves(grad_outputs))], **options)
 
 
 def _first_problem(subject: _Subject, eps: float, atol: float, rtol: float, nondet_tol: float) -> str | None:

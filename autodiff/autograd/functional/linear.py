@@ -13,10 +13,12 @@ from autodiff.autograd.batching.gradients import Entry, finished
 from autodiff.autograd.graph import Leaf, Node
 from autodiff.autograd.modes import inference_mode, mode, set_grad_enabled
 from autodiff.autograd.record import context_of
+from autodiff.complex import Paired
 from autodiff.functions.creation import arange, zeros, zeros_like
 from autodiff.functions.shapes import stack
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dispatch.tensor import DispatchTensor, Enabled
+from dispatch.wording import not_for_complex
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -58,10 +60,14 @@ class Derivative:
         for x in self.outputs:
             if not isinstance(x, DispatchTensor):
                 raise DTypeError(f"{operation}: the function must return tensors, not {type(x).__name__}")
+            if x.dtype.is_complex:
+                raise not_for_complex(operation)
         self.tracked = outer and (bool(create_graph) or self._reaches_outside(answer))
 
     def _stand_in(self, x: Any, outer: bool) -> Tensor:
         """A tensor with a node of its own, so that other uses of `x` count as constants."""
+        if isinstance(x, Paired):
+            raise not_for_complex(self.operation)
         if not isinstance(x, DispatchTensor) or not x.dtype.is_floating_point:
             given = x.layout if isinstance(x, DispatchTensor) else type(x).__name__
             raise DTypeError(f"{self.operation}: can differentiate only by floating tensors, not by a {given}")

@@ -36,6 +36,7 @@ from autodiff.autograd.composites.backward import backward, observers
 from autodiff.compiler.guards import kinds, places
 from autodiff.compiler.guards.check import MISSING, Guards, Place
 from autodiff.compiler.guards.names import names_in, nested
+from autodiff.complex import Paired, unpaired
 from autodiff.functions import arguments
 from autodiff.nn import functional
 from autodiff.nn.modules.module import Module
@@ -115,7 +116,7 @@ class Reach:
     def tensor_names(self) -> dict[Tensor, str]:
         """How each tensor was reached. A parameter that was first found in an optimizer is named by its layer."""
         layers = [scope for scope in reversed(self._scopes) if isinstance(scope.owner, Module)]
-        by_layer = {id(x): f"{at.label}.{name}" for at in layers for name, x in at.owner._parameters.items()}
+        by_layer = {id(unpaired(x)): f"{at.label}.{name}" for at in layers for name, x in at.owner._parameters.items()}
         return {
             x: by_layer.get(id(x), label) if label.startswith(_IN_OPTIMIZER) else label
             for x, label in self.guards.tensors.items()
@@ -263,14 +264,20 @@ class Reach:
             self._instance(label, value)
 
     def _tensor(self, label: str, tensor: Tensor) -> None:
+        if isinstance(tensor, Paired):  # which holds the same real tensor all its life
+            self._unvisited.append((label, tensor.pairs))
+        else:
+            self._values(label, tensor)
+        if hasattr(tensor, "__dict__"):
+            self._scope(label, tensor, is_ours=False)
+        self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
+
+    def _values(self, label: str, tensor: Tensor) -> None:
         self.guards.add_tensor(label, tensor)
         if not tensor.is_leaf or (tensor.context.node and tensor.context.node.hooks):
             self._obstacle(f"{label} has a history or a hook, which a replay would not reach; .detach() it")
         if tensor.storage in (self._given or ()):
             self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")
-        if hasattr(tensor, "__dict__"):
-            self._scope(label, tensor, is_ours=False)
-        self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
 
     def _class(self, label: str, cls: type) -> None:
         if kinds.is_own_module(cls.__module__) and not issubclass(cls, Module | Optimizer):

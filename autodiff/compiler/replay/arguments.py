@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff import structure
+from autodiff.complex import is_plain_complex
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
 from dispatch.dtypes import DType
@@ -91,7 +92,8 @@ def _contents(value: Any) -> dict[Any, Any] | None:
     kind = type(value)
     is_named_tuple = isinstance(value, tuple) and not hasattr(value, "__dict__")
     is_record = dataclasses.is_dataclass(kind) and not isinstance(value, dict | list | tuple)
-    return structure.children_of(value) if kind in (dict, slice) or is_named_tuple or is_record else None
+    is_plain = kind in (dict, slice) or is_named_tuple or is_record or is_plain_complex(value)
+    return structure.children_of(value) if is_plain else None
 
 
 def is_plain_container(value: Any) -> bool:

@@ -10,8 +10,8 @@ from dispatch import dtypes
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, AutodiffError
 
-BFLOAT = 4
-_CATEGORIES = {0: "int", 1: "uint", 2: "float", BFLOAT: "bfloat", 5: "complex", 6: "bool"}
+BFLOAT, COMPLEX = 4, 5
+_CATEGORIES = {0: "int", 1: "uint", 2: "float", BFLOAT: "bfloat", COMPLEX: "complex", 6: "bool"}
 READ_ONLY, IS_COPIED = 1, 2
 # A capsule keeps the address of its name, so these must outlive it.
 _USED_NAMES = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}

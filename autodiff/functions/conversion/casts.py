@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from autodiff.autograd.composites import composite
 from autodiff.autograd.mutation import set_requires_grad
 from autodiff.autograd.record import alias_of, aliased, apply, apply_view
+from autodiff.complex import complex_form
 from autodiff.functions.arguments import MemoryFormat, not_a_tensor
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import DType, as_dtype
-from dispatch.errors import DeviceError, DTypeError, ShapeError
+from dispatch.errors import ComplexError, DeviceError, DTypeError, ShapeError
 from dispatch.layout import Shape
 from dispatch.tensor import DISABLED, DispatchTensor, new_tensor
 
@@ -46,7 +47,10 @@ def to(
     if dtype is not have.dtype and (dtype.itemsize <= have.dtype.itemsize or target is have.device):
         result = apply(P.cast, (result,), (dtype,))  # narrow first: the target may lack the wider dtype
     if target is not have.device:
-        result = _move(result, target)
+        try:
+            result = _move(result, target)
+        except ComplexError:
+            result = complex_form("move", result, target)
     if result.layout.dtype is not dtype or (copy and result is self):
         result = apply(P.cast, (result,), (dtype,))
     return result if memory_format is None else in_format(result, memory_format)
@@ -91,14 +95,6 @@ def pin_memory(self: Tensor) -> Tensor:
     return self
 
 
-def conj(input: Tensor) -> Tensor:
-    """`input` itself, since every tensor is real."""
-    return input
-
-
-real = conj_physical = resolve_conj = resolve_neg = conj
-
-
 _CHANNELS_LAST = {MemoryFormat.CHANNELS_LAST: (0, 2, 3, 1), MemoryFormat.CHANNELS_LAST_3D: (0, 2, 3, 4, 1)}
 
 
@@ -111,7 +107,7 @@ def _channels_last_order(memory_format: MemoryFormat) -> Shape | None:
 def in_format(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     """`input` if its memory is in this order, and otherwise a copy whose memory is."""
     if (order := _channels_last_order(memory_format)) is None:
-        return input if memory_format is MemoryFormat.PRESERVE else contiguous(input)
+        return input if memory_format is MemoryFormat.PRESERVE else input.contiguous()
     if input.ndim != len(order):
         raise ShapeError(f"{memory_format.value} needs a tensor of {len(order)} dimensions, not a {input.layout}")
     result = input
@@ -152,7 +148,10 @@ def detach(input: Tensor) -> Tensor:
     """A disabled tensor that shares this one's storage."""
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor("detach", input)
-    result: Tensor = new_tensor(input.storage, input.layout, input.offset)
+    try:
+        result: Tensor = new_tensor(input.storage, input.layout, input.offset)
+    except ComplexError:
+        return complex_form("detach", input)
     return result if input.origin is None else aliased(result, alias_of(input))
 
 

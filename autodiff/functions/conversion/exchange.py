@@ -14,6 +14,7 @@ import numpy as np
 
 from autodiff.functions.conversion import capsules
 from autodiff.functions.conversion.capsules import ExchangeError
+from autodiff.functions.conversion.complexes import view_as_complex
 from autodiff.functions.conversion.host import on_loan
 from dispatch import dtypes, execute, registry
 from dispatch.backend import Backend
@@ -81,7 +82,7 @@ def dlpack(
 
 def to_dlpack(tensor: Tensor) -> Any:
     """A DLPack capsule that shares a tensor's memory. Most libraries take the tensor itself."""
-    return dlpack(tensor)
+    return tensor.__dlpack__()
 
 
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
@@ -111,7 +112,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool
         return tensor
     if copy is False:
         raise ExchangeError(f"from_dlpack: this {tensor.layout} can only be copied to {target}, and copy is False")
-    return execute.copy(tensor) if target is tensor.device else execute.move(tensor, target)
+    return tensor.to(target, copy=True)
 
 
 def _capsule(source: Any) -> Any:
@@ -160,6 +161,9 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
     dtype, backend = capsules.dtype_of(described), _backend(described.device_type, described.device_index)
     shape = tuple(described.shape[n] for n in range(described.ndim))
     strides = tuple(described.strides[: len(shape)]) if described.strides else row_major(shape)
+    if is_complex := dtype.is_complex:
+        dtype, shape, strides = dtype.to_real(), (*shape, 2), (*(2 * stride for stride in strides), 1)
+    finished = view_as_complex if is_complex else lambda tensor: tensor
     address = (described.data or 0) + described.byte_offset
     if address % dtype.itemsize:
         raise ExchangeError(f"from_dlpack: the memory is not aligned for {dtype.name}; copy the array first")
@@ -167,7 +171,7 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
 
     layout = layout_of(shape, dtype, backend.device, strides)
     if not layout.size:
-        return new_tensor(Storage(backend.allocate(layout.dense), layout.dense), layout.dense), True
+        return finished(new_tensor(Storage(backend.allocate(layout.dense), layout.dense), layout.dense)), True
     reaches = [(n - 1) * stride for n, stride in zip(shape, strides)]
     before, span = -sum(reach for reach in reaches if reach < 0), 1 + sum(map(abs, reaches))
     interface = {"version": 3, "shape": (span * dtype.itemsize,), "typestr": "|u1"}
@@ -177,4 +181,4 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
     buffer = backend.adopt(array.view(dtype.numpy) if backend.dlpack_type == _HOST else array)
     storage = Storage(buffer, layout_of((span,), dtype, backend.device), loans=1)
     tensor = new_tensor(storage, layout.dense if layout.contiguous else layout, before)
-    return tensor, not before and not managed.flags & capsules.READ_ONLY
+    return finished(tensor), not before and not managed.flags & capsules.READ_ONLY

@@ -6,11 +6,12 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from autodiff.complex import complex_form
 from autodiff.functions.conversion.sparsity import SparseBase
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Category, DType, Scalar
-from dispatch.errors import ArgumentError, DTypeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class finfo:
     """The range and precision of a floating dtype, by default the default one."""
 
     def __init__(self, type: DType | None = None) -> None:
-        dtype = dtypes.as_dtype(type or dtypes.default_float())
+        dtype = dtypes.as_dtype(type or dtypes.default_float()).to_real()
         if not dtype.is_floating_point:
             raise DTypeError(f"finfo needs a floating dtype, not {dtype.name}; use iinfo")
         facts = dtypes.float_facts(dtype)
@@ -66,7 +67,10 @@ def can_cast(from_: DType, to: DType) -> bool:
 
 def result_type(*operands: Operand) -> DType:
     """The dtype that an elementwise operation brings these operands to."""
-    return P.common_dtype(*map(_as_checked, operands))
+    try:
+        return P.common_dtype(*map(_as_checked, operands))
+    except ComplexError:
+        return complex_form("result_type", *operands)
 
 
 def _as_checked(x: Operand) -> P.Operand:
@@ -98,7 +102,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 def is_complex(input: Tensor) -> bool:
-    """Whether a tensor's dtype is a complex one, which none is."""
+    """Whether a tensor's dtype is a complex one."""
     return input.dtype.is_complex
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from autodiff.autograd.modes import is_grad_enabled
 from autodiff.autograd.record import apply_view
+from autodiff.complex import Paired, complex_form
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device
+from dispatch.dtypes import Category
 from dispatch.errors import DTypeError, GradientError, ShapeError
 from dispatch.lazy.pending import Loan
 from dispatch.registry import backend_for
@@ -68,16 +70,19 @@ def tolist(self: Tensor) -> Any:
 
 def as_index(self: Tensor) -> int:
     """What Python calls to use a tensor as an index or a size."""
-    if self.dtype.is_floating_point or self.layout.size != 1:
+    if self.dtype.category > Category.INTEGER or self.layout.size != 1:
         raise DTypeError(f"only an integer tensor of one element can stand for an integer, not a {self.layout}")
     return int(item(self))
 
 
 def adopt(cls: type[Tensor], values: Tensor, checkpointing: Checkpointing | None = None) -> Tensor:
     """A leaf of any tensor class that shares `values`' storage, enabled if `checkpointing` is given."""
-    result = object.__new__(cls)
-    result.storage, result.layout, result.offset = values.storage, values.layout, values.offset
-    result.context, result.origin = DISABLED, None
+    if isinstance(values, Paired):
+        result = complex_form("adopt", cls, values)
+    else:
+        result = object.__new__(cls)
+        result.storage, result.layout, result.offset = values.storage, values.layout, values.offset
+        result.context, result.origin = DISABLED, None
     return result.requires_grad_(checkpointing=checkpointing) if checkpointing else result
 
 

@@ -66,9 +66,19 @@ def _float_format(array: np.ndarray) -> Callable[[Any], str]:
     return lambda value: format(value, spec)
 
 
+def _shown_complex(tensor: Tensor) -> tuple[np.ndarray, Callable[[Any], str]]:
+    array = _shown(tensor.real).astype(complex)
+    array.imag = _shown(tensor.imag)
+    first, second = _float_format(array.real), _float_format(array.imag)
+    return array, lambda value: f"{first(value.real)}+{second(value.imag)}j".replace("+-", "-")
+
+
 def _body(tensor: Tensor) -> str:
-    array = _shown(tensor.detach())
-    text = _float_format(array) if tensor.dtype.is_floating_point else str
+    if tensor.dtype.is_complex:
+        array, text = _shown_complex(tensor.detach())
+    else:
+        array = _shown(tensor.detach())
+        text = _float_format(array) if tensor.dtype.is_floating_point else str
     width = max((len(text(value)) for value in array.flat), default=0)
     return np.array2string(
         array,
@@ -86,7 +96,8 @@ def describe(self: Tensor) -> str:
     if self.kind == Kind.CAPTURE or execute.is_dry_run():
         return f"{_PREFIX}{self.layout})"
     has_values = self.layout.size and not self.is_meta
-    implied = (dtypes.default_float(), dtypes.int64, dtypes.bool) if has_values else (dtypes.default_float(),)
+    default = dtypes.default_float()
+    implied = (default, default.to_complex(), dtypes.int64, dtypes.bool) if has_values else (default,)
     notes = [
         self.device is not CPU and f"device='{self.device}'",
         (self.is_meta or (not has_values and self.ndim > 1)) and f"size={tuple(self.shape)}",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from autodiff.complex import complex_form
 from autodiff.functions.arguments import MemoryFormat, as_device, as_ints, require_tensors, strided
 from autodiff.functions.conversion.casts import in_format
 from autodiff.functions.conversion.facts import fitting
@@ -12,7 +13,7 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import DTypeError, UnsupportedError
+from dispatch.errors import ComplexError, DTypeError, UnsupportedError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -66,8 +67,11 @@ def full(size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
             options, dtypes.default_float() if fill_value.dtype.is_floating_point else fill_value.dtype
         )
         return finished(fill_value.detach().reshape(()).to(device, dtype).expand(shape).clone(), options)
-    dtype, device = placement(options, dtypes.of_scalar(type(execute.as_number(fill_value, "full"))))
-    return finished(execute.run(P.full, (fitting("full", fill_value, dtype),), (shape, dtype, device)), options)
+    try:
+        dtype, device = placement(options, dtypes.of_scalar(type(execute.as_number(fill_value, "full"))))
+        return finished(execute.run(P.full, (fitting("full", fill_value, dtype),), (shape, dtype, device)), options)
+    except ComplexError:
+        return complex_form("full", shape, fill_value, options)
 
 
 def scalar_tensor(s: Operand, **options: Unpack[Options]) -> Tensor:

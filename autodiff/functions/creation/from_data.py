@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from autodiff.complex import complex_form
 from autodiff.functions.arguments import as_device, as_int
 from autodiff.functions.conversion.exchange import from_dlpack
 from autodiff.functions.conversion.facts import fitting
@@ -19,9 +20,10 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.dtypes import Category, DType
-from dispatch.errors import ArgumentError, DTypeError, ShapeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError, ShapeError
 from dispatch.layout import Layout, Shape, layout_of
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
+from dispatch.wording import not_for_complex
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -72,8 +74,10 @@ def _numeric(data: Any) -> np.ndarray:
         raise ShapeError(f"tensor: the arrays in the data differ in shape ({error})") from None
     if array.dtype == object and array.ndim:  # as from a data frame with columns of several types
         array = np.array(array.tolist())
+    if array.dtype.kind == "c":
+        raise not_for_complex("tensor")
     if array.dtype.kind not in "biuf" and not dtypes.is_bfloat16(array):
-        raise DTypeError(f"tensor: expected real numbers within 64 bits, got {type(data).__name__} of {array.dtype}")
+        raise DTypeError(f"tensor: expected numbers within 64 bits, got {type(data).__name__} of {array.dtype}")
     return array
 
 
@@ -118,13 +122,16 @@ def tensor(
     if _is_foreign(type(data)):
         data = from_dlpack(data)
     dtype, source = None if dtype is None else dtypes.as_dtype(dtype), data
-    if isinstance(data, DispatchTensor):
-        result = source.detach().to(device, dtype, copy=True)
-    elif _is_sequence(type(data)) or type(data) in _PYTHON_TYPES:
-        result = _from_sequences(data, dtype, as_device(device))
-    else:
-        array = _numeric(data)
-        result = _uploaded(array, dtype or dtypes.as_dtype(array.dtype), as_device(device))
+    try:
+        if isinstance(data, DispatchTensor):
+            result = source.detach().to(device, dtype, copy=True)
+        elif _is_sequence(type(data)) or type(data) in _PYTHON_TYPES:
+            result = _from_sequences(data, dtype, as_device(device))
+        else:
+            array = _numeric(data)
+            result = _uploaded(array, dtype or dtypes.as_dtype(array.dtype), as_device(device))
+    except ComplexError:
+        result = complex_form("tensor", data, dtype, device)
     return result.requires_grad_() if requires_grad else result
 
 
@@ -160,6 +167,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
         return ndarray  # a compiled function is given its NumPy arguments as tensors
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not a {type(ndarray).__name__}; use autodiff.tensor()")
+    if ndarray.dtype.kind == "c":
+        return complex_form("from_numpy", ndarray)
     layout = _shared_layout(ndarray)
     if layout is None:
         return tensor(ndarray, device=CPU)

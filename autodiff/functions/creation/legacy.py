@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 _NAMES = dict(zip(dtypes.ALL, ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")))
+_NAMES |= {dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble"}
 
 
 def constructed(args: Sequence[Any], dtype: DType, device: DeviceLike | None) -> Tensor:

@@ -41,7 +41,8 @@ def _number(value: Operand, operation: str) -> Scalar:
 def _from_float64(values: np.ndarray, dtype: DType, device: Device) -> Tensor:
     """Fractional steps are taken on the host, so that every device rounds once, whether or not it has float64."""
     with np.errstate(all="ignore"):
-        return execute.from_host(dtypes.convert(values, dtype), device)
+        real: Tensor = execute.from_host(dtypes.convert(values, dtype.to_real()), device)
+    return real.to(dtype)
 
 
 def arange(start: Operand = 0, end: Operand | None = None, step: Operand = 1, **options: Unpack[Options]) -> Tensor:

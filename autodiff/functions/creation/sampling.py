@@ -18,6 +18,7 @@ from autodiff.functions.arguments import (
     require_ndim,
     require_tensors,
 )
+from autodiff.functions.conversion.complexes import view_as_complex
 from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation.filled import Options, finished, like, placement
 from autodiff.functions.generator import Generator, random_bits
@@ -30,6 +31,7 @@ from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DTypeError
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import not_for_complex
 
 if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand
@@ -44,6 +46,8 @@ def _long_bits(shape: Shape, device: Device, generator: Generator | None) -> Ten
 
 
 def _check_floating(dtype: DType) -> None:
+    if dtype.is_complex:
+        raise not_for_complex()
     if not dtype.is_floating_point:
         raise DTypeError(f"this draw needs a floating dtype, not {dtype.name}; use randint for integers")
 
@@ -51,6 +55,8 @@ def _check_floating(dtype: DType) -> None:
 @composite()
 def _uniform(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:
     """In [0, 1), with only as many bits as the dtype holds, so that none rounds up to 1."""
+    if dtype.is_complex:
+        return view_as_complex(_uniform((*shape, 2), dtype.to_real(), device, generator))
     _check_floating(dtype)
     bits = _PRECISION[dtype]
     words = (_long_bits if bits > 31 else random_bits)(shape, device, generator)
@@ -59,13 +65,15 @@ def _uniform(shape: Shape, dtype: DType, device: Device, generator: Generator | 
 
 def _open_uniform(like: Tensor, generator: Generator | None) -> Tensor:
     """In (0, 1), for functions that are infinite at either end, and in the computed dtype."""
-    dtype = like.dtype.computed
+    _check_floating(dtype := like.dtype.computed)
     return _uniform(like.shape, dtype, like.device, generator).clamp_min(2.0 ** -(_PRECISION[dtype] + 1))
 
 
 @composite()
 def _normal(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:
     """By the Box-Muller transform, in the computed dtype."""
+    if dtype.is_complex:  # the two parts share a variance of 1
+        return view_as_complex(_normal((*shape, 2), dtype.to_real(), device, generator) * math.sqrt(0.5))
     radius, turn = _uniform((2, *shape), dtype.computed, device, generator).unbind()
     return (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()
 

@@ -42,7 +42,7 @@ def _index_tensor(item: Any, device: Device) -> Tensor:
     found: Any = index
     if isinstance(item, list | tuple | range) and found is not None and not found.numel():
         return found.long()
-    if found is None or found.dtype.is_floating_point:
+    if found is None or found.dtype.category > Category.INTEGER:
         given = getattr(item, "layout", type(item).__name__)
         raise IndexingError(f"cannot index by a {given}; use integers, slices, None, ..., or integer or bool tensors")
     if found.dtype is dtypes.uint8 and found.ndim:

@@ -56,7 +56,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor("masked_fill", input)
     require_mask("masked_fill", mask)
-    if isinstance(value, DispatchTensor):
+    if isinstance(value, DispatchTensor) or input.dtype.is_complex:
         return where(mask, _one_value("masked_fill", input, value), input)
     number = fitting("masked_fill", value, input.dtype)
     if input.dtype.is_floating_point:

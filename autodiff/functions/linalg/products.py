@@ -79,7 +79,10 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return _strict("dot", input, tensor, (1, 1))
 
 
-vdot = dot
+def vdot(input: Tensor, tensor: Tensor) -> Tensor:
+    """`dot`, with the first vector conjugated."""
+    require_tensors("vdot", input)
+    return _strict("vdot", input.conj(), tensor, (1, 1))
 
 
 def inner(input: Tensor, other: Tensor) -> Tensor:
@@ -105,7 +108,7 @@ def _added(input: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tenso
     """With `beta` 0 the input is left out, NaNs and all. As in PyTorch, integers get whole factors."""
     if product.dtype is dtypes.bool:
         return (input.expand_as(product) * bool(beta)) + product * bool(alpha)
-    if not product.dtype.is_floating_point:
+    if product.dtype.category is dtypes.Category.INTEGER:
         beta, alpha = int(beta), int(alpha)
     scaled, base = product if alpha == 1 else product * alpha, input.expand_as(product)
     return scaled.add(base, alpha=beta) if beta else scaled + base.masked_fill(base.new_ones((), dtype=dtypes.bool), 0)
@@ -131,7 +134,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: 
     """`beta * input + alpha * outer(vec1, vec2)`."""
     product = outer(vec1, vec2)
     product = product.to(result_type(input, product))
-    if not product.dtype.is_floating_point and (isinstance(beta, float) or isinstance(alpha, float)):
+    if product.dtype.category < dtypes.Category.FLOAT and (isinstance(beta, float) or isinstance(alpha, float)):
         raise DTypeError(f"addr: beta={beta} and alpha={alpha} cannot scale a {product.layout}; use .float()")
     return _added(input, product, beta, alpha)
 

@@ -6,8 +6,11 @@ import builtins
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
+from autodiff.complex import complex_form
 from autodiff.functions.arguments import require_floating, require_tensors
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type
@@ -154,6 +157,8 @@ def square(input: Tensor) -> Tensor:
     return _square(input.long() if input.dtype is dtypes.bool else input)
 
 
+_NOT_REAL = (DispatchTensor, complex, np.complexfloating)
+
 # The common powers, without the cost of the general one.
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: clone,
@@ -167,11 +172,11 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`."""
-    if isinstance(input, DispatchTensor) and not isinstance(exponent, DispatchTensor) and not execute.varies(exponent):
+    if isinstance(input, DispatchTensor) and not isinstance(exponent, _NOT_REAL) and not execute.varies(exponent):
         exponent = execute.as_number(exponent, "pow")
         if input.dtype.is_floating_point and exponent in _POWERS:
             return stored(_POWERS[exponent](input), out)
-        if not input.dtype.is_floating_point and isinstance(exponent, int) and exponent < 0:
+        if input.dtype.category < dtypes.Category.FLOAT and isinstance(exponent, int) and exponent < 0:
             raise ArgumentError(f"pow: a {input.layout} cannot take the power {exponent}; convert it with .float()")
     return stored(apply(P.pow, (input, exponent)), out)
 
@@ -187,7 +192,10 @@ def sign(input: Tensor) -> Tensor:
     return input.clone() if input.dtype is dtypes.bool else _sign(input)
 
 
-sgn = sign
+def sgn(input: Tensor) -> Tensor:
+    """`sign`, or of a complex number the one of size 1 in its direction."""
+    require_tensors("sgn", input)
+    return complex_form("sgn", input) if input.dtype.is_complex else sign(input)
 
 
 @floating_pair
@@ -226,7 +234,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
 @keywords
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    if not result_type(tensor1, tensor2).is_floating_point:
+    if result_type(tensor1, tensor2).category < dtypes.Category.FLOAT:
         raise DTypeError(f"addcdiv cannot divide a {tensor1.layout} by a {tensor2.layout}; convert one with .float()")
     dtype, (x, a, b) = _widened(input, tensor1, tensor2)
     return (x + _scaled(x, a, value) / b).to(dtype)

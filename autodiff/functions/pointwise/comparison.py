@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd.composites import composite
 from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_float, require_tensors
+from autodiff.functions.conversion.complexes import view_as_complex, view_as_real
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise.forms import binary, promoted
@@ -81,9 +82,9 @@ def isnan(input: Tensor) -> Tensor:
 
 
 def isreal(input: Tensor) -> Tensor:
-    """Whether each element is real, which all are."""
+    """Whether each element is real."""
     require_tensors("isreal", input)
-    return input.new_ones(input.shape, dtype=dtypes.bool)
+    return input.imag == 0 if input.dtype.is_complex else input.new_ones(input.shape, dtype=dtypes.bool)
 
 
 def isposinf(input: Tensor) -> Tensor:
@@ -101,12 +102,16 @@ def isneginf(input: Tensor) -> Tensor:
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
     require_tensors("isinf", input)
+    if input.dtype.is_complex:
+        return isinf(input.real) | isinf(input.imag)
     return isposinf(input.detach().abs() if input.dtype.is_floating_point else input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     require_tensors("isfinite", input)
+    if input.dtype.is_complex:
+        return isfinite(input.real) & isfinite(input.imag)
     return input.detach().abs() < math.inf if input.dtype.is_floating_point else eq(input, input)
 
 
@@ -222,6 +227,8 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN, and the infinities, which by default become the dtype's finite extremes."""
     require_tensors("nan_to_num", input)
+    if input.dtype.is_complex:
+        return view_as_complex(nan_to_num(view_as_real(input), nan, posinf, neginf))
     if not input.dtype.is_floating_point:
         return input.clone()
     greatest = finfo(input.dtype).max

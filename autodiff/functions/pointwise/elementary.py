@@ -153,5 +153,5 @@ def rad2deg(input: Tensor) -> Tensor:
 @floating
 @composite(input=lambda g: g.new_zeros(g.shape))
 def angle(input: Tensor) -> Tensor:
-    """The angle of each element in the complex plane: pi if it is negative, and otherwise 0."""
+    """The angle of each element in the complex plane. For a real one it is pi if that is negative, and else 0."""
     return where(isnan(input), input, (input < 0).to(input.dtype) * math.pi)

@@ -13,7 +13,7 @@ from autodiff.autograd.record import apply
 from autodiff.functions.conversion.facts import result_type
 from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.decorators import keywords, stored
-from dispatch import dtypes, execute
+from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import CPU
 from dispatch.dtypes import DType
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand
     from autodiff.tensor_class import Tensor
 
-_OPERANDS = (DispatchTensor, float, int, np.generic, numbers.Real)
+_OPERANDS = (DispatchTensor, float, int, np.generic, numbers.Complex)
 
 
 def _named(function: Any, name: str, doc: str) -> Any:
@@ -66,7 +66,7 @@ def operator(
                 return function(self, other.to_dense())
             if not isinstance(other, np.ndarray):
                 return _declined(other)
-            other = execute.from_host(other, CPU)
+            other = self.new_tensor(other, dtype=other.dtype, device=CPU)
         operands = (other, self) if reflected else (self, other)
         return apply(function, operands) if direct else function(*operands)
 

@@ -60,7 +60,7 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, 
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. It only multiplies, so every derivative is right at zeros."""
     require_tensors("cumprod", input)
-    dtype = dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64)
+    dtype = dtype or (input.dtype if input.dtype.category >= dtypes.Category.FLOAT else dtypes.int64)
     # Each doubling can double the rounding error, so it grows with the length and not with its root.
     is_long = dtype.is_floating_point and input.ndim and input.size(dim) > _SCAN_BLOCK
     wide = widest_float(input.device) if is_long else dtype.computed

@@ -71,7 +71,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The average."""
     dtype = dtypes.as_dtype(dtype or input.dtype)
-    if not dtype.is_floating_point:
+    if dtype.category < dtypes.Category.FLOAT:
         raise DTypeError(f"mean needs a floating tensor, not a {input.layout}; convert it with .float()")
     return (reduce(P.sum, input.to(dtype.computed), dim, keepdim) / count_along(input, dim)).to(dtype)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd.mutation import rebind
 from autodiff.autograd.record import apply_view
+from autodiff.complex import complex_form
 from autodiff.functions.arguments import (
     Dims,
     as_dim,
@@ -25,7 +26,7 @@ from dispatch import execute, layout
 from dispatch import primitives as P
 from dispatch.devices import Kind
 from dispatch.dtypes import DType, as_dtype
-from dispatch.errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
+from dispatch.errors import ArgumentError, ComplexError, IndexingError, ShapeError, UnsupportedError
 from dispatch.layout import Layout, Shape, Size, layout_of
 from dispatch.tensor import DispatchTensor
 
@@ -54,7 +55,10 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
     """A view in another shape if the strides allow one, else a copy."""
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor("reshape", input)
-    attrs, viewable = _reshaping(input.layout, as_ints(sizes, shape))
+    try:
+        attrs, viewable = _reshaping(input.layout, as_ints(sizes, shape))
+    except ComplexError:
+        return complex_form("reshape", input, _resolved(input.layout, as_ints(sizes, shape)))
     source = input if viewable else input.clone()
     if execute.active.capture is not None:
         execute.active.capture.reshaped(input, source)
@@ -76,7 +80,7 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DT
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     """`view` in the shape of `other`."""
     require_tensors("view_as", other)
-    return view(self, other.shape)
+    return self.view(other.shape)
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
@@ -105,7 +109,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several."""
     require_ndim("unflatten", input, 1)
     dim, shape = as_dim(dim, input.ndim), input.shape
-    parts = _resolved(layout_of((shape[dim],), input.dtype, input.device), as_ints((sizes,)))
+    parts = _resolved(layout_of((shape[dim],), input.dtype.to_real(), input.device), as_ints((sizes,)))
     return reshape(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
 
 
@@ -158,7 +162,7 @@ def t(input: Tensor) -> Tensor:
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix."""
     require_ndim("adjoint", input, 0)
-    return transpose(input, -2, -1) if input.ndim else input
+    return (transpose(input, -2, -1) if input.ndim else input).conj()
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:

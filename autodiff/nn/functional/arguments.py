@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from autodiff.functions.arguments import as_int
+from autodiff.functions.arguments import as_int, require_floating
 from autodiff.nn.checks import require_number
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
@@ -56,7 +56,7 @@ def widened(input: Tensor, operation: str) -> Tensor:
     """A floating tensor in the dtype that arithmetic uses."""
     dtype = input.layout.dtype
     if not dtype.is_floating_point:
-        raise DTypeError(f"{operation} needs a floating tensor, not a {input.layout}; convert it with .float()")
+        require_floating(operation, input)
     return input if dtype.itemsize > 2 else input.to(dtype.computed)
 
 

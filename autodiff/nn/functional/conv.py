@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from autodiff.autograd.composites import composite
+from autodiff.complex import complex_form
 from autodiff.functions.shapes import pad_dims
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_choice, require_images, require_shape
@@ -44,6 +46,7 @@ def _check_operands(name: str, rank: int, input: Tensor, weight: Tensor, groups:
 
 def _run(core: Callable[..., Tensor], input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     rank, batched = len(geometry.kernel), input.ndim == weight.ndim
+    core = partial(complex_form, "bilinear map", core) if input.layout.dtype.is_complex else core
     result = core(input if batched else input.unsqueeze(0), weight, geometry)
     if bias is not None:
         require_shape(f"conv{rank}d", "the bias", bias, result.shape[1:2])

@@ -306,6 +306,10 @@ class Module:
             return self.to(device.device, device.dtype)
         if isinstance(device, DType):
             device, dtype = None, device
+        if dtype is not None and dtypes.as_dtype(dtype).is_complex:
+            if any(x.is_floating_point() for x in (*self.parameters(), *self.buffers())):
+                raise DTypeError(f"Module.to cannot make real tensors complex; make the layers with dtype={dtype}")
+            return self._apply(lambda x: x.to(device, dtype if x.is_complex() else None))
         if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"Module.to takes a floating dtype, not {dtype}")
         # For weights, channels last is only a hint about speed, and the kernels are written for row-major ones.

@@ -34,7 +34,7 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
 
 @composite()
 def _total_norm(tensors: list[Tensor], order: float) -> Tensor:
-    parts = [x.to(x.dtype.computed) for x in tensors if x.numel()]
+    parts = [x.abs() if x.is_complex() else x.to(x.dtype.computed) for x in tensors if x.numel()]
     if not parts:
         return zeros(())
     norms = [(x * x).sum() if order == 2 else x.norm(order) for x in parts]

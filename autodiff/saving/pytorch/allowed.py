@@ -33,11 +33,12 @@ def _path(flavour: type[PurePath], *parts: str) -> PurePath:
     return Path(*parts) if isinstance(Path(), flavour) else flavour(*parts)
 
 
-_STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double"  # in the order of `dtypes.ALL`
-STORAGE_NAMES = {dtype: f"torch.{name}Storage" for name, dtype in zip(_STORAGES.split(), dtypes.ALL)}
+_STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble"
+_DTYPES = (*dtypes.ALL, dtypes.complex64, dtypes.complex128)  # in the same order
+STORAGE_NAMES = {dtype: f"torch.{name}Storage" for name, dtype in zip(_STORAGES.split(), _DTYPES)}
 CONSTANTS: dict[str, Any] = {
     **{name: dtype for dtype, name in STORAGE_NAMES.items()},
-    **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
+    **{f"torch.{dtype.name}": dtype for dtype in _DTYPES},
     **_by_name(*FACTORIES.values(), np.ndarray, *(np.dtype(code).type for code in "?bhilqBHILQefd")),
     "torch.storage.UntypedStorage": dtypes.uint8,
     "torch.Tensor": None,
@@ -84,7 +85,6 @@ _REMEDIES = {
     "torch._utils._rebuild_qtensor": "save a quantized tensor's dequantize()",
     "torch._utils._rebuild_meta": "give values to the tensors on the meta device",
     "torch._utils._rebuild_tensor_v3": "convert 8-bit floats with float(), and wide unsigned integers with long()",
-    "torch.Complex": "save a complex tensor's torch.view_as_real()",
 }
 
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.complex import unpaired
+from autodiff.functions.conversion import view_as_complex
 from autodiff.nn.hooks import Hook
 from autodiff.nn.modules.module import Module
 from autodiff.nn.parameter import Buffer, Parameter
@@ -117,6 +119,8 @@ class _Pickler(_PythonPickler):
 
     def _tensor(self, tensor: Tensor) -> Any:
         kind, attributes = type(tensor), dict(getattr(tensor, "__dict__", {}))
+        if tensor.is_complex():
+            kind = kind.__bases__[0] if hasattr(tensor, "__dict__") else Tensor
         if kind is Parameter:
             arguments = tensor.detach(), tensor.requires_grad, _no_hooks()
             if attributes:
@@ -131,16 +135,26 @@ class _Pickler(_PythonPickler):
             attributes |= {"_is_buffer": True} if kind is Buffer else {}
             kind = Tensor
         rebuild = _name("torch._utils._rebuild_tensor_v2")
-        view = self._stored(tensor), tensor.offset, tuple(tensor.shape), tuple(tensor.layout.strides)
-        facts = *view, tensor.requires_grad, _no_hooks()
+        facts = *self._view(tensor), tensor.requires_grad, _no_hooks()
         if kind is Tensor and not attributes:
             return rebuild, facts
         return _name("torch._tensor._rebuild_from_type_v2"), (rebuild, kind, facts, attributes)
 
-    def _stored(self, tensor: Tensor) -> _Stored:
-        storage, dtype = tensor.storage, tensor.dtype
+    def _view(self, tensor: Tensor) -> tuple[Any, ...]:
+        if not tensor.is_complex():
+            return self._stored(tensor, tensor.dtype), tensor.offset, tuple(tensor.shape), tuple(tensor.layout.strides)
+        pairs = unpaired(tensor).detach()
+        if pairs.stride(-1) != 1 or any(n % 2 for n in (pairs.offset, *pairs.stride()[:-1])):
+            pairs = pairs.clone()  # PyTorch counts whole complex numbers
+        strides = tuple(n // 2 for n in pairs.stride()[:-1])
+        return self._stored(pairs, tensor.dtype), pairs.offset // 2, tuple(tensor.shape), strides
+
+    def _stored(self, tensor: Tensor, dtype: DType) -> _Stored:
+        storage = tensor.storage
         if (storage, dtype) not in self.storages:
-            whole = new_tensor(storage, layout_of((storage.layout.nbytes // dtype.itemsize,), dtype, tensor.device))
+            shape = (storage.layout.nbytes // dtype.itemsize, *(2,) * dtype.is_complex)
+            whole = new_tensor(storage, layout_of(shape, tensor.dtype, tensor.device))
+            whole = view_as_complex(whole) if dtype.is_complex else whole
             self.storages[storage, dtype] = _Stored(storage_key(len(self.storages), tensor.device), whole)
         return self.storages[storage, dtype]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from autodiff.functions.conversion import adopt
+from autodiff.complex import unpaired
+from autodiff.functions.conversion import adopt, view_as_complex
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving.plain import with_attributes
 from autodiff.tensor_class import Tensor
@@ -29,6 +30,8 @@ def view(whole: Tensor, offset: int, shape: Any, strides: Any) -> Tensor:
         return whole.new_empty(shape)
     if offset + sum((n - 1) * stride for n, stride in zip(shape, strides)) >= whole.numel():
         raise FileFormatError("it is damaged: a tensor reaches outside its storage")
+    if whole.is_complex():
+        return view_as_complex(view(unpaired(whole), 2 * offset, (*shape, 2), (*(2 * n for n in strides), 1)))
     layout = layout_of(tuple(shape), whole.dtype, whole.device, tuple(strides))
     return new_tensor(whole.storage, layout, whole.offset + offset)
 
@@ -36,12 +39,13 @@ def view(whole: Tensor, offset: int, shape: Any, strides: Any) -> Tensor:
 def tensor(
     whole: Tensor, offset: int, shape: Any, strides: Any, requires_grad: bool, hooks: Any, flags: Any = None
 ) -> Tensor:
-    """The flags are operations that PyTorch had put off. Conjugating changes no real number."""
-    pending = {name for name, is_set in (flags or {}).items() if is_set} - {"conj"}
-    if unknown := pending - {"neg"}:
+    """The flags are operations that PyTorch had put off."""
+    pending = {name for name, is_set in (flags or {}).items() if is_set}
+    if unknown := pending - {"conj", "neg"}:
         raise FileFormatError(f"a tensor has the unknown flag {min(unknown)!r}; in PyTorch, save its clone()")
     values = view(whole, offset, shape, strides)
-    return (-values if pending else values).requires_grad_(requires_grad)
+    values = values.conj() if "conj" in pending else values
+    return (-values if "neg" in pending else values).requires_grad_(requires_grad)
 
 
 def parameter(data: Tensor, requires_grad: bool, hooks: Any, attributes: Any = None) -> Parameter:

@@ -11,11 +11,12 @@ from autodiff.testing.table import (
     sequences,
     shapes,
     solvers,
+    spectra,
     windows,
 )
 from autodiff.testing.table.rows import ROWS, Example, Row
 
 __all__ = [
     "ROWS", "Example", "Row", "creation", "indexing", "layers", "losses", "pointwise", "products", "reductions",
-    "sequences", "shapes", "solvers", "windows",
+    "sequences", "shapes", "solvers", "spectra", "windows",
 ]  # fmt: skip

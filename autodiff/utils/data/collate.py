@@ -28,7 +28,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         arrays = [_as_array(sample) for sample in batch]
         _require_equal([array.shape for array in arrays], "shapes")
         return tensor(np.stack(arrays))
-    if isinstance(first, int | float):
+    if isinstance(first, int | float | complex):
         return tensor(np.array(batch))
     if isinstance(first, Mapping):
         return _like(first, {key: default_collate([sample[key] for sample in batch]) for key in first})

@@ -74,7 +74,7 @@ def test_pandas_and_other_sequences():
     assert ad.tensor(frame).tolist() == [[1.5, 1, 3], [2, 0, 4]]
     assert ad.tensor(frame["a"], dtype=ad.float32).tolist() == [1.5, 2]
     assert ad.tensor(collections.deque([1.5])).dtype is ad.float32
-    with pytest.raises(ad.DTypeError, match="real numbers"):
+    with pytest.raises(ad.DTypeError, match="expected numbers"):
         ad.tensor(pd.Series(["a"]))
 
 

@@ -170,7 +170,7 @@ def test_a_wrapper_may_skip_the_base_constructor():
 def test_groups_names_and_zeroing():
     model = ad.nn.Linear(2, 1)
     optimizer = optim.SGD(model.named_parameters(), lr=0.5)
-    optimizer.add_param_group({"params": ad.zeros(1, requires_grad=True), "momentum": 0.9, "label": "extra"})
+    optimizer.add_param_group({"params": [("z", ad.zeros(1, requires_grad=True))], "momentum": 0.9, "label": "extra"})
     first, second = optimizer.state_dict()["param_groups"]
     assert first["param_names"] == ["weight", "bias"]
     assert (second["params"], second["lr"], second["momentum"], second["label"]) == ([2], 0.5, 0.9, "extra")
@@ -247,3 +247,19 @@ def test_the_line_search_backs_away_from_nan():
     x = ad.tensor([0.3], dtype=ad.float64, requires_grad=True)
     minimize(lambda x: (10 * x - x.log()).sum(), x, line_search_fn="strong_wolfe")
     assert x.item() == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_group_names_its_parameters_or_none_does(order):
+    first, second = [{"params": [("a", ad.ones(1))]}, {"params": [ad.ones(1)]}][::order]
+    optimizer = ad.optim.SGD([first])
+    with pytest.raises(ad.ArgumentError, match="every group names"):
+        optimizer.add_param_group(second)
+    assert len(optimizer.param_groups) == 1
+
+
+def test_adam_refuses_the_tensor_settings_that_pytorch_does():
+    with pytest.raises(ad.ArgumentError, match="two numbers or two tensors"):
+        ad.optim.AdamW([ad.ones(1)], betas=(0.9, ad.tensor(0.99)))
+    with pytest.raises(ad.ArgumentError, match="capturable"):
+        ad.optim.Adam([ad.ones(1)], lr=ad.tensor(0.1), foreach=True)

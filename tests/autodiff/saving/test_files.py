@@ -218,7 +218,7 @@ def with_header(header):
         (bz2.compress(saved(1)), r"bz2\.open"),
         (lzma.compress(saved(1)), r"lzma\.open"),
         (tarfile.TarInfo("model.pt").tobuf() + bytes(1024), "tar archive.*unpack"),
-        (with_header({"__metadata__": {"autodiff.format": "3"}}), "format 3, which is newer"),
+        (with_header({"__metadata__": {"autodiff.format": "4"}}), "format 4, which is newer"),
         (with_header({"__metadata__": {"autodiff.format": "1", "autodiff.tree": '{"array": "x"}'}}), "damaged"),
         (with_header({"x": {"dtype": "C64", "shape": [0], "data_offsets": [0, 0]}}), "C64"),
         (safetensors.numpy.save({"x": np.ones(1, "u4")}), "'x' has the dtype uint32"),

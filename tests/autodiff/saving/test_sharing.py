@@ -93,8 +93,8 @@ def test_any_device_copies_to_and_from_the_host_on_request(device):
 def test_refusals():
     with pytest.raises(BufferError, match="detach"):
         np.from_dlpack(ad.ones(1, requires_grad=True))
-    with pytest.raises(ad.DTypeError, match="complex64"):
-        ad.from_dlpack(np.ones(1, np.complex64))
+    with pytest.raises(ad.DTypeError, match="uint32"):
+        ad.from_dlpack(np.ones(1, np.uint32))
     with pytest.raises(ad.DTypeError, match="no __dlpack__"):
         ad.from_dlpack([1])
     with pytest.raises(ad.CaptureError, match="share it outside"):

@@ -28,7 +28,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         else:
             x = _cropped(_continued(x, dim, max(before, 0), max(after, 0), mode), dim, before, after)
     x = pad_dims(x, tuple(edges), value or 0)
-    return x.clone() if x.storage is input.storage else x
+    return x.clone() if x.real.storage is input.real.storage else x
 
 
 def _cropped(x: Tensor, dim: int, before: int, after: int) -> Tensor:
