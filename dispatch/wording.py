@@ -10,7 +10,7 @@ from dispatch.errors import ComplexError
 _MATHEMATICS = tuple(
     f"autodiff.{name}"
     for name in (
-        "amp", "compat", "distributed", "distributions", "func", "kernels", "linalg", "nn.functional", "nn.init",
+        "amp", "compat", "distributed", "distributions", "functions", "kernels", "linalg", "nn.functional", "nn.init",
         "nn.utils", "optim", "sparse", "special",
     )
 )  # fmt: skip
@@ -36,17 +36,17 @@ def conversion_hint(value: Any) -> str:
     return "use autodiff.tensor()" + (", or replace a leftover import of torch" if is_from_torch(value) else "")
 
 
-def called_function() -> str | None:
-    """The library's outermost named function among those that the user's code is waiting for."""
+def called_function(modules: str | tuple[str, ...] = _MATHEMATICS) -> str | None:
+    """The outermost public function of these modules, among those that the user's code is waiting for."""
     name, frame = None, sys._getframe(1)
     while (module := frame.f_globals.get("__name__", "")).startswith(("autodiff.", "dispatch.")) and frame.f_back:
         code, frame = frame.f_code, frame.f_back
-        if module.startswith(_MATHEMATICS) and not re.search(r"(^|\.)[_<]", code.co_qualname):
+        if module.startswith(modules) and not re.search(r"(^|\.)[_<]", code.co_qualname):
             name = code.co_qualname
     return name
 
 
-def not_for_complex(operation: str = "this operation") -> ComplexError:
+def not_for_complex(operation: str | None = None) -> ComplexError:
     """The error of real code. It names the function that the user called, or else `operation`."""
-    name = called_function() or operation
+    name = called_function() or operation or called_function("autodiff.") or "this operation"
     return ComplexError(f"{name} does not take complex numbers; work on .real, .imag, .abs() or view_as_real()")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.autograd.modes import no_grad
+from autodiff.complex import unpaired
 from autodiff.distributed.world import ProcessGroup, job_of, require_rank, world
 from autodiff.functions.creation import from_numpy
 from autodiff.saving import load, save
@@ -85,6 +86,9 @@ def all_reduce(
     """Replace a tensor, on every rank, with the sum or another combination of all the ranks' values."""
     if not isinstance(op, ReduceOp):
         raise ArgumentError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}")
+    if tensor.is_complex() and op not in (ReduceOp.SUM, ReduceOp.AVG):
+        raise DTypeError(f"all_reduce: a {tensor.layout} can only be summed or averaged")
+    tensor = unpaired(tensor)
     if op is ReduceOp.AVG and not tensor.is_floating_point():
         raise DTypeError(f"all_reduce: cannot average a {tensor.layout}; convert it with .float()")
     job = job_of(group)
@@ -119,6 +123,7 @@ def broadcast(tensor: Tensor, src: int = 0, group: ProcessGroup | None = None, a
 @no_grad()
 def match_rank_zero(tensors: Sequence[Tensor], what: str) -> None:
     """Give tensors rank 0's values. One that has them is not written, since a backward pass may have saved it."""
+    tensors = list(map(unpaired, tensors))
     job, shapes = world(), zlib.crc32(" ".join(str(x.layout.dense) for x in tensors).encode())
     job.meet(f"sharing {len(tensors)} {what}, whose shapes have the checksum {shapes:08x}")
     for tensor in tensors if job.size > 1 else ():

@@ -8,6 +8,7 @@ from typing import Any
 from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.compiler import compile as compiled
+from autodiff.complex import unpaired
 from autodiff.distributed.collectives import reduce_array
 from autodiff.distributed.world import world
 from autodiff.functions.creation import from_numpy, tensor, zeros
@@ -29,6 +30,7 @@ class _Buffers:
     """
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
+        parameters = list(map(unpaired, parameters))
         if not parameters:
             raise ArgumentError("there are no gradients to average, since no parameter requires grad")
         self.parameters, self.device = parameters, parameters[0].device

@@ -6,13 +6,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from autodiff.complex import unpaired
 from autodiff.tensor_class import Tensor
 from dispatch.errors import GradientError
 
 
 def non_finite(weights: Mapping[str, Any]) -> dict[str, int]:
     """How many elements of each floating tensor are NaN or infinite. A mask may hold some from the start."""
-    floating = {name: x for name, x in weights.items() if isinstance(x, Tensor) and x.is_floating_point()}
+    floating = {name: x for name, x in weights.items() if isinstance(x, Tensor) and unpaired(x).is_floating_point()}
     return {name: x.numel() - int(x.isfinite().sum().item()) for name, x in floating.items()}
 
 

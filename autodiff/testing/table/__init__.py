@@ -8,7 +8,6 @@ from autodiff.testing.table import (
     pointwise,
     products,
     reductions,
-    sequences,
     shapes,
     solvers,
     spectra,
@@ -18,5 +17,5 @@ from autodiff.testing.table.rows import ROWS, Example, Row
 
 __all__ = [
     "ROWS", "Example", "Row", "creation", "indexing", "layers", "losses", "pointwise", "products", "reductions",
-    "sequences", "shapes", "solvers", "spectra", "windows",
+    "shapes", "solvers", "spectra", "windows",
 ]  # fmt: skip

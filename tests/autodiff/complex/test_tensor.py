@@ -39,6 +39,8 @@ REFUSED = {
     "copy_": lambda z: ad.zeros(2, 2).copy_(z),
     "full": lambda z: ad.full((2,), 1j, dtype=ad.float32),
     "tensor": lambda z: ad.tensor([1j], dtype=ad.float32),
+    "scan": lambda z: ad.func.scan(lambda carry, x: (carry * x, x), z[0], z),
+    "jacrev": lambda z: ad.func.jacrev(ad.exp)(z),
     "Adafactor": lambda z: ad.optim.Adafactor([z.detach()]),
 }
 
@@ -221,3 +223,16 @@ def test_vmap_maps_over_complex_tensors_and_transforms():
     z = numbers(3, 4, requires_grad=True)
     results = ad.vmap(function, 1, -1)(z), function(z.T).T
     assert_close(*([y, *ad.autograd.grad(y.abs().sum(), z)] for y in results))
+
+
+def test_functional_call_takes_complex_weights():
+    layer, weights, z = nn.Linear(3, 1, bias=False, dtype=ad.cfloat), {"weight": numbers(1, 3)}, numbers(3)
+    assert_close(ad.func.functional_call(layer, weights, z), weights["weight"] @ z)
+
+
+def test_collectives_keep_imaginary_parts():
+    z = nn.Parameter(ad.tensor([0.5 + 2j]))
+    ad.distributed.all_reduce(z, ad.distributed.ReduceOp.AVG)
+    z.imag.sum().backward()
+    ad.distributed.average_gradients([z], 4)
+    assert (z.item(), z.grad.item()) == (0.5 + 2j, 1j)
