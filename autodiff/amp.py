@@ -16,6 +16,7 @@ from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import stack
 from autodiff.missing import explain_missing
+from autodiff.nn.parameter import refuse_members
 from autodiff.optim.built_in import BuiltInOptimizer, wide
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -138,6 +139,7 @@ class GradScaler:
         _require(self._has_scaled, "nothing has been scaled; call scaler.scale(loss).backward() first")
         _require(id(optimizer) not in self._stepped, "unscale_() is being called after step(); call update() first")
         _require(id(optimizer) not in self._finite, "unscale_() has already been called since the last update()")
+        refuse_members(Optimizer._params(optimizer), "GradScaler", "skip a step if one overflows", "use bfloat16")
         by_device = defaultdict(list)
         for p in Optimizer._params(optimizer):  # a wrapper need not be a subclass
             if (grad := grads.elements(p)) is not None:

@@ -113,6 +113,8 @@ class DataParallelStep:
         samples: Callable[[Any], float] = samples_in,
         compile: bool = True,
     ) -> None:
+        backward = self._backward
+
         def buffers() -> _Buffers:
             return _Buffers([p for group in optimizer.param_groups for p in group["params"] if p.requires_grad])
 
@@ -120,7 +122,7 @@ class DataParallelStep:
             optimizer.zero_grad()
             with enable_grad():
                 loss = loss_of(batch)
-                loss.backward()
+                backward(loss)
             return loss.detach()
 
         def update(loss: Tensor, count: Any) -> Tensor:
@@ -148,6 +150,10 @@ class DataParallelStep:
         )
         self._alone, self._find_buffers = world().size == 1, buffers
         self._buffers, self._sizes = buffers(), list[Any]()
+
+    @staticmethod
+    def _backward(loss: Tensor) -> None:
+        loss.backward()
 
     def __call__(self, batch: Any) -> Tensor:
         """Take one step, and give the mean loss over all ranks' samples. A rank that has no batch passes None."""

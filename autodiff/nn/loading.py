@@ -17,7 +17,7 @@ from autodiff.autograd.modes import no_grad
 from autodiff.complex import unpaired
 from autodiff.nn.checks import require_flag
 from autodiff.nn.hooks import Hook, HookHandle
-from autodiff.nn.parameter import Parameter, is_lazy
+from autodiff.nn.parameter import Parameter, StackedParameter, is_lazy
 from autodiff.nn.state import EXTRA, own_tensors
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
@@ -214,7 +214,8 @@ def _copy(target: Any, value: Tensor) -> None:
 def _in_place_of(old: Tensor, value: Tensor) -> Tensor:
     if not isinstance(old, Parameter):
         return value
-    new = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
+    kind = StackedParameter if isinstance(old, StackedParameter) else Parameter
+    new = value if isinstance(value, kind) else kind(value, requires_grad=False)
     return new.requires_grad_(old.requires_grad, checkpointing=old.autodiff.checkpointing)
 
 

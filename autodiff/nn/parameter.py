@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from autodiff.complex import complex_form
@@ -12,7 +12,7 @@ from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ArgumentError, ComplexError, DTypeError
+from dispatch.errors import ArgumentError, ComplexError, DTypeError, UnsupportedError
 from dispatch.tensor import DISABLED, Checkpointing
 from dispatch.wording import conversion_hint, type_name
 
@@ -61,6 +61,21 @@ class Parameter(_Registered):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class StackedParameter(Parameter):
+    """A parameter of an `Ensemble`, with the members first. Optimizers and clipping keep those apart."""
+
+
+def members_of(parameter: Any) -> int | None:
+    """How many members a parameter holds, or None for an ordinary one."""
+    return parameter.shape[0] if isinstance(parameter, StackedParameter) else None
+
+
+def refuse_members(parameters: Iterable[Any], who: str, what: str, remedy: str) -> None:
+    """For work that would tie the members of an `Ensemble` to each other."""
+    if any(map(members_of, parameters)):
+        raise UnsupportedError(f"{who} would make all members of an Ensemble {what}; {remedy}")
 
 
 class Buffer(_Registered):

@@ -7,7 +7,17 @@ from typing import Any
 
 from autodiff.functions.conversion import finfo
 from autodiff.functions.pointwise import where
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, plus_scaled, settings_of, wide
+from autodiff.nn.parameter import members_of
+from autodiff.optim.built_in import (
+    BuiltInOptimizer,
+    Settings,
+    blend,
+    blend_square,
+    own_shape,
+    plus_scaled,
+    settings_of,
+    wide,
+)
 from autodiff.tensor_class import Tensor
 from dispatch.layout import Shape, replaced
 
@@ -171,6 +181,7 @@ class Adafactor(BuiltInOptimizer):
     """Keeps a matrix's mean squares only by row and by column, and steps in proportion to the parameter's size."""
 
     _is_elementwise = False
+    _pairs = ("eps",)
 
     def __init__(
         self,
@@ -195,7 +206,7 @@ class Adafactor(BuiltInOptimizer):
         self.require(group["d"] >= 1, f"d must be 1 or more, got {group['d']}")
 
     def shape_of(self, p: Tensor, name: str) -> Shape:
-        if name in ("row_var", "col_var") and p.ndim > 1:
+        if name in ("row_var", "col_var") and len(own_shape(p)) > 1:
             return replaced(p.shape, p.ndim - (1 if name == "row_var" else 2), 1)
         return super().shape_of(p, name)
 
@@ -214,7 +225,7 @@ class Adafactor(BuiltInOptimizer):
             for p in members:
                 grad = gradient(p)
                 direction = grad / self._mean_square(p, grad * grad, weight, floor, settings).sqrt().clamp_min(floor)
-                size = _rms(wide(p)).clamp_min(least_size) * rate / (_rms(direction) / d).clamp_min(1)
+                size = _rms(wide(p), p).clamp_min(least_size) * rate / (_rms(direction, p) / d).clamp_min(1)
                 settings.store(p, wide(p) * shrink - size * direction)
 
     def _mean_square(self, p: Tensor, square: Tensor, weight: Tensor, floor: Any, settings: Settings) -> Tensor:
@@ -224,11 +235,14 @@ class Adafactor(BuiltInOptimizer):
             kept = self.slot(p, name)
             return settings.store(kept, blend(1 - weight, wide(kept), weight, new))
 
-        if p.ndim < 2:
+        if len(own_shape(p)) < 2:
             return running("variance", square)
         rows, columns = running("row_var", square.mean(-1, True)), running("col_var", square.mean(-2, True))
         return rows * columns / rows.mean(-2, True).clamp_min(floor)
 
 
-def _rms(x: Tensor) -> Tensor:
-    return (x * x).mean().sqrt()
+def _rms(x: Tensor, p: Tensor) -> Tensor:
+    """Over all of `x`, or over each member's part if `p` is stacked."""
+    if members_of(p) is None:
+        return (x * x).mean().sqrt()
+    return (x * x).mean(tuple(range(1, x.ndim)), True).sqrt() if x.ndim > 1 else x.abs()

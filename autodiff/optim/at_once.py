@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import grads
 from autodiff.autograd.composites import cache
+from autodiff.nn.parameter import StackedParameter
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ComplexError
@@ -58,7 +59,7 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
                 grad = grads.stored(p)
             if grad is None:
                 signature.append(None)
-            elif grad.is_sparse:
+            elif grad.is_sparse or isinstance(p, StackedParameter):
                 return None
             else:
                 signature += p.layout, grad.layout

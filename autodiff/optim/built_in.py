@@ -11,10 +11,13 @@ from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.autograd.formulas import formula
 from autodiff.complex import Paired, unpaired
-from autodiff.functions.creation import full
+from autodiff.functions.creation import full, tensor
 from autodiff.functions.pointwise import where
+from autodiff.nn.parameter import members_of
+from autodiff.optim import per_member
 from autodiff.optim.at_once import step_at_once
 from autodiff.optim.optimizer import Optimizer
+from autodiff.optim.per_member import PerMember
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32
@@ -37,6 +40,17 @@ class Flags:
 
     def __call__(self) -> tuple[bool, ...]:
         return tuple(map(bool, self._pick(self._current())))
+
+
+class _Spread(Flags):
+    """Reads whether they have a value for each member."""
+
+    def __init__(self, current: Current, names: tuple[str, ...]) -> None:
+        self._current, self._names = current, names
+
+    def __call__(self) -> tuple[bool, ...]:
+        group = self._current()
+        return tuple(per_member.is_several(group.get(name)) for name in self._names)
 
 
 class Settings:
@@ -68,9 +82,9 @@ class Settings:
         current = self.current
         return execute.assume(lambda: read(current()))
 
-    def first_rate(self) -> float:
+    def first_rate(self) -> Any:
         """The rate now, for state that starts from it. A step that makes state is not the one that is replayed."""
-        return float(self.current()["lr"])
+        return per_member.as_rate(self.current()["lr"])
 
     def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:
         """A function from a parameter to the gradient to descend, weight decay included."""
@@ -83,6 +97,41 @@ class Settings:
             return grad if decay is None else plus_scaled(grad, decay, wide(p))
 
         return gradient
+
+
+class MemberSettings(Settings):
+    """For an `Ensemble`'s parameters of one rank. A number that differs between members is a tensor that broadcasts."""
+
+    def __init__(self, current: Current, like: Tensor, condition: Tensor | None, holders: Counter[int]) -> None:
+        def checked() -> dict[str, Any]:  # a list may be assigned to a group at any time
+            group = current()
+            return group | per_member.converted(group | {"params": [like]}, per_member.SETTINGS)
+
+        super().__init__(checked, like, condition, holders)
+        execute.assume(_Spread(current, per_member.SETTINGS))
+
+    def number(self, read: Read) -> Any:
+        current, like = self.current, self._like
+        if not isinstance(read(current()), PerMember):
+            return super().number(read)
+        vector = per_member.runtime_vector(lambda: read(current()).tolist(), like.dtype.computed, like.device)
+        return vector.view(across_members(like))
+
+
+def across_members(p: Tensor) -> Shape:
+    """The shape of one number for each member, which broadcasts against a stacked parameter."""
+    return (p.shape[0], *[1] * (p.ndim - 1))
+
+
+def own_shape(p: Tensor) -> Shape:
+    """A parameter's shape in one model."""
+    return p.shape if members_of(p) is None else p.shape[1:]
+
+
+def _kind(p: Tensor) -> tuple[Any, ...]:
+    """Parameters of one kind can share their settings' numbers."""
+    members = members_of(p)
+    return p.device, p.dtype, members and (members, p.ndim)
 
 
 def wide(x: Tensor) -> Tensor:
@@ -116,10 +165,15 @@ class BuiltInOptimizer(Optimizer):
 
     _condition: Tensor | None = None  # see `step_if`
     _is_elementwise = True  # if so, it can step complex parameters
+    _pairs: tuple[str, ...] = ()  # the settings that are one number in other optimizers, and two in this
+
+    def _per_member(self, group: dict[str, Any]) -> dict[str, Any]:
+        return per_member.converted(group)
 
     def check_settings(self, group: dict[str, Any]) -> None:
         for name in _NEVER_NEGATIVE:
-            if name in self.defaults and not isinstance(self.defaults[name], tuple | list):
+            if name in self.defaults and name not in self._pairs:
+                self.require(not per_member.is_several(group[name]), f"{name} must be one number, got {group[name]}")
                 self.require(group[name] >= 0, f"{name} must be 0 or more, got {group[name]}")
         if not self._is_elementwise and any(p.is_complex() for p in group["params"]):
             raise UnsupportedError(f"{type(self).__name__} does not take complex parameters; use Adam for those")
@@ -157,7 +211,8 @@ class BuiltInOptimizer(Optimizer):
         holders = Counter(map(id, counts))
         for params, current in groups:
             for batch in self._batches(params, current):
-                self.update(batch, Settings(current, batch[0], self._condition, holders))
+                kind = Settings if members_of(batch[0]) is None else MemberSettings
+                self.update(batch, kind(current, batch[0], self._condition, holders))
 
     def _batches(self, params: list[Tensor], current: Current) -> list[list[Tensor]]:
         batches = defaultdict(list)
@@ -165,22 +220,26 @@ class BuiltInOptimizer(Optimizer):
             execute.refuse_capture("a setting that is a tensor", "use a number, which a replay follows")
         for p in params:
             if p.grad is not None:
-                batches[p.device, p.dtype].append(p)
+                batches[_kind(p)].append(p)
         return list(batches.values())
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         """Do the arithmetic of one batch. Every write goes through `settings.store`."""
         raise NotImplementedError
 
-    def slot(self, p: Tensor, name: str, start: float = 0.0) -> Tensor:
+    def slot(self, p: Tensor, name: str, start: float | PerMember = 0.0) -> Tensor:
         """A tensor of state, which is made when it is first needed."""
         state = self.state[p]
         if state.get(name) is None:
             with execute.capturing(None):  # state is made outside the graph, so the first call is like every other
                 dtype = float32 if name in self._scalars else p.dtype
-                state[name] = full(self.shape_of(p, name), start, dtype=dtype, device=p.device)
-                if dtype.is_complex:
-                    state[name].imag.fill_(start)
+                if isinstance(start, PerMember):
+                    starts = tensor(start.tolist(), dtype, p.device).view(across_members(p))
+                    state[name] = starts.expand(self.shape_of(p, name)).contiguous()
+                else:
+                    state[name] = full(self.shape_of(p, name), start, dtype=dtype, device=p.device)
+                    if dtype.is_complex:
+                        state[name].imag.fill_(start)
         return state[name]
 
     def shape_of(self, p: Tensor, name: str) -> Shape:
@@ -227,7 +286,7 @@ class BuiltInOptimizer(Optimizer):
         with execute.capturing(None):
             for p in params:
                 if (count := self._state.get(p, {}).get("step")) is not None:
-                    equal[count.item() if isinstance(count, Tensor) else count, p.device, p.dtype].append(p)
+                    equal[count.item() if isinstance(count, Tensor) else count, _kind(p)].append(p)
         for (value, *_), members in equal.items():
             self._new_count(value, members)
 

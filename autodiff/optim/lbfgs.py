@@ -9,6 +9,7 @@ from autodiff.autograd import enable_grad, no_grad
 from autodiff.complex import unpaired
 from autodiff.functions.creation import zeros_like
 from autodiff.functions.shapes import cat
+from autodiff.nn.parameter import refuse_members
 from autodiff.optim.built_in import settings_of
 from autodiff.optim.line_search import LineSearch, Point
 from autodiff.optim.optimizer import Optimizer
@@ -45,6 +46,7 @@ class LBFGS(Optimizer):
         super().__init__(params, settings_of(locals()))
 
     def check_settings(self, group: dict[str, Any]) -> None:
+        refuse_members(group["params"], "LBFGS", "search along one direction", "use another optimizer")
         if self.param_groups:
             raise ArgumentError("LBFGS: all parameters form one vector, so they must be in one group")
         if not (group["lr"] >= 0 and group["history_size"] > 0):

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from autodiff.functions.linalg import addmm
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, settings_of, wide
+from autodiff.functions.linalg import addmm, baddbmm
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, own_shape, settings_of, wide
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import bfloat16
 
@@ -39,7 +39,9 @@ class Muon(BuiltInOptimizer):
         self.require(steps in range(100), f"ns_steps must be an integer from 0 to 99, got {steps}")
         self.require(len(coefficients) == 3, f"ns_coefficients must be three numbers, got {coefficients}")
         for p in group["params"]:
-            self.require(p.ndim == 2, f"a {p.layout} is not a matrix; give it to another optimizer, such as AdamW")
+            self.require(
+                len(own_shape(p)) == 2, f"a {p.layout} is not a matrix; give it to another optimizer, such as AdamW"
+            )
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         number, store = settings.number, settings.store
@@ -55,18 +57,19 @@ class Muon(BuiltInOptimizer):
             if nesterov:
                 direction = blend(momentum, direction, rest, grad)
             direction = _orthogonalised(direction, coefficients, steps, eps).to(grad.dtype)
-            store(p, wide(p) * shrink - lr * _rate_factor(rule, *p.shape) * direction)
+            store(p, wide(p) * shrink - lr * _rate_factor(rule, *own_shape(p)) * direction)
 
 
 def _orthogonalised(matrix: Tensor, coefficients: list[float], steps: int, eps: Any) -> Tensor:
     """The algorithm is defined in bfloat16, since it needs the singular values only roughly."""
     a, b, c = coefficients
-    is_tall = matrix.shape[0] > matrix.shape[1]  # the Gram matrix is taken along the shorter side
+    is_tall = matrix.shape[-2] > matrix.shape[-1]  # the Gram matrix is taken along the shorter side
     x = (matrix.mT if is_tall else matrix).to(bfloat16)
-    x = (wide(x) / wide(x.norm()).clamp_min(eps)).to(bfloat16)
+    add, norm = (addmm, x.norm()) if x.ndim == 2 else (baddbmm, x.norm(dim=(1, 2), keepdim=True))  # of an Ensemble
+    x = (wide(x) / wide(norm).clamp_min(eps)).to(bfloat16)
     for _ in range(steps):
         gram = x @ x.mT
-        x = addmm(x, addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = add(x, add(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if is_tall else x
 
 

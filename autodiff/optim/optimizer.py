@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from autodiff import changes
 from autodiff.autograd import grads
 from autodiff.autograd.hooks import Hooks, RemovableHandle
-from autodiff.optim import hooks
+from autodiff.optim import hooks, per_member
 from autodiff.optim.hooks import Hook
 from autodiff.tensor_class import Tensor
 from dispatch import execute
@@ -69,12 +69,18 @@ class Optimizer:
             raise ArgumentError(f"{type(self).__name__}: either every group names its parameters, or none does")
         self._check_new(params)
         group["params"] = params
-        self.check_settings(group)
+        group |= self._per_member(group)
+        for settings in per_member.each_member(group):
+            self.check_settings(settings)
         self.param_groups.append(group)
         self._placed.update({p: p.layout for p in params})
 
     def check_settings(self, group: dict[str, Any]) -> None:
         """Raise if a new group's settings are out of range. The base class accepts any."""
+
+    def _per_member(self, group: dict[str, Any]) -> dict[str, Any]:
+        """The settings that have a value for each member of an `Ensemble`. Only built-in optimizers know of those."""
+        return {}
 
     def _in_order(self, params: Iterable[Any]) -> list[Any]:
         if isinstance(params, set | frozenset):
@@ -203,6 +209,7 @@ class Optimizer:
             if isinstance(kept.get("step"), Tensor):
                 kept["step"] = kept["step"].to("cpu", copy=True)  # parameters may share one count
         groups = [{**group, "params": [position[p] for p in group["params"]]} for group in self.param_groups]
+        groups = [{name: per_member.plain(value) for name, value in group.items()} for group in groups]
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -226,6 +233,8 @@ class Optimizer:
                 state[owners[key]] = self._restored(owners[key], kept)
             else:
                 state[key] = copy.deepcopy(kept)
+        for group, settings in zip(self.param_groups, saved):
+            settings |= self._per_member({**self.defaults, **settings, "params": group["params"]})
         for group, settings in zip(self.param_groups, saved):
             merged = {**self.defaults, **settings, "params": group["params"]}
             if "param_names" in group:

@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from autodiff.functions.pointwise import where
-from autodiff.optim.built_in import BuiltInOptimizer, Settings, plus_scaled, settings_of, wide
+from autodiff.nn.parameter import members_of
+from autodiff.optim.built_in import BuiltInOptimizer, Settings, across_members, plus_scaled, settings_of, wide
+from autodiff.optim.per_member import is_on
 from autodiff.tensor_class import Tensor
+from dispatch.layout import Shape
 
 
 class SGD(BuiltInOptimizer):
@@ -56,7 +59,7 @@ class SGD(BuiltInOptimizer):
         for p in params:
             if self.state[p].get("momentum_buffer") is not None:
                 self.state[p].setdefault("step", 1)  # it was loaded, or began without dampening
-        damped = settings.number(lambda s: 1 - s["dampening"])
+        damped = settings.number(lambda s: 1 - s["dampening"] * is_on(s["momentum"]))  # a member may have none
         shares = {}
         for count, members in self.count_step(params, settings):
             shares.update(dict.fromkeys(members, where(count > 1, damped, count)))
@@ -88,6 +91,9 @@ class ASGD(BuiltInOptimizer):
         capturable: bool = False,
     ) -> None:
         super().__init__(params, settings_of(locals()))
+
+    def shape_of(self, p: Tensor, name: str) -> Shape:
+        return across_members(p) if name == "eta" and members_of(p) else super().shape_of(p, name)
 
     def update(self, params: list[Tensor], settings: Settings) -> None:
         number, store = settings.number, settings.store

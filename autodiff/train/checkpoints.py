@@ -73,7 +73,7 @@ class Folder:
                 if not self.holds_this_run:
                     self._remove_earlier_run()
                 if not state["step"]:
-                    self._save_epoch(history, state["model"])
+                    self._save_epoch(history, state)
         self.holds_this_run = True
 
     def _remove_earlier_run(self) -> None:
@@ -82,7 +82,9 @@ class Folder:
             if path.is_file():
                 path.resolve().unlink()  # a link stays, and is written through
 
-    def _save_epoch(self, history: History, weights: dict[str, Any]) -> None:
-        if history.best_epoch == len(history):
-            save(weights, self.path / BEST)
+    def _save_epoch(self, history: History, state: dict[str, Any]) -> None:
+        if "best" in state:  # of each member of an Ensemble
+            save(state["best"], self.path / BEST)
+        elif history.best_epoch == len(history):
+            save(state["model"], self.path / BEST)
         history.to_csv(self.path / METRICS)

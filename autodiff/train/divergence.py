@@ -18,7 +18,9 @@ def non_finite(weights: Mapping[str, Any]) -> dict[str, int]:
 
 
 def had_diverged(saved: dict[str, Any]) -> bool:
-    """Release 0.1 went on saving after a NaN loss."""
+    """Release 0.1 went on saving after a NaN loss. So does an Ensemble, for as long as it has a finite member."""
+    if "best" in saved:
+        return False
     losses = [saved["totals"][0].item(), *(row["loss"] for row in saved["history"]["rows"][-1:])]
     return any(map(math.isnan, losses)) and any(non_finite(saved["model"]).values())
 

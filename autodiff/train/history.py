@@ -22,15 +22,19 @@ def can_plot() -> bool:
 
 @dataclass
 class History:
-    """A row for each epoch. `history["val_loss"]` is a column, and a notebook shows the whole as curves."""
+    """A row for each epoch. `history["val_loss"]` is a column, and a notebook shows the whole as curves.
 
-    rows: list[dict[str, float]] = field(default_factory=list)
-    best_epoch: int | None = None
+    For an `Ensemble`, the best epoch and each loss and metric are lists, with an entry for each member.
+    """
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: Any = None
     stopped_early: bool = False
 
-    def __getitem__(self, name: str) -> list[float]:
+    def __getitem__(self, name: str) -> list[Any]:
         known = any(name in row for row in self.rows)  # a run may be resumed with other metrics
-        return [row.get(name, math.nan) if known else row[name] for row in self.rows]
+        absent = [math.nan] * len(self.best_epoch) if isinstance(self.best_epoch, list) else math.nan
+        return [row.get(name, absent) if known else row[name] for row in self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,12 +43,25 @@ class History:
         """The names of the columns, so that `dict(history)` has them all."""
         return list(dict.fromkeys(name for row in self.rows for name in row))
 
+    def members(self) -> list[History]:
+        """The history of each member of an `Ensemble`, or else this one alone."""
+        if not isinstance(self.best_epoch, list):
+            return [self]
+
+        def rows(n: int) -> list[dict[str, Any]]:
+            return [{name: x[n] if isinstance(x, list) else x for name, x in row.items()} for row in self.rows]
+
+        return [History(rows(n), best, self.stopped_early) for n, best in enumerate(self.best_epoch)]
+
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows under a line of their names."""
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self.keys())
+        """Write the rows under a line of their names. An `Ensemble` has a row for each member and epoch."""
+        text, names, rows = io.StringIO(), self.keys(), self.rows
+        if isinstance(self.best_epoch, list):
+            names = ["member", *names]
+            rows = [{"member": n, **row} for n, each in enumerate(self.members()) for row in each.rows]
+        writer = csv.DictWriter(text, names)
         writer.writeheader()
-        writer.writerows(self.rows)
+        writer.writerows(rows)
         with replacing(path) as file:
             file.write(text.getvalue().encode())
 
@@ -60,7 +77,7 @@ class History:
         for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels):
             for name, label, color in ((panel, "training", "C0"), (f"val_{panel}", "validation", "C1")):
                 if name in names:
-                    axes.plot(self["epoch"], self[name], ".-", label=label, color=color)
+                    axes.plot(self["epoch"], self[name], ".-", color=color)[0].set_label(label)
                     axes.legend()
             axes.set(xlabel="epoch", ylabel=panel)
             axes.locator_params("x", integer=True)

@@ -14,14 +14,16 @@ from typing import Any, Literal
 from autodiff.distributed.launchers import warn_if_unconnected
 from autodiff.distributed.sampler import DistributedSampler
 from autodiff.distributed.world import world
+from autodiff.nn.ensemble import Ensemble
 from autodiff.nn.modules.module import Module
 from autodiff.optim.lr_scheduler import ReduceLROnPlateau
 from autodiff.optim.optimizer import Optimizer
 from autodiff.train.checkpoints import Folder, located
 from autodiff.train.history import History
+from autodiff.train.members import EnsembleRun, check_ensemble
 from autodiff.train.randomness import parts_of
 from autodiff.train.recipe import Recipe
-from autodiff.train.run import Run, require
+from autodiff.train.run import Run, require, shown
 from autodiff.train.steps import Measure, Steps
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
 
@@ -53,6 +55,8 @@ def fit(
 
     `docs/training.md` describes the options. Under `mpiexec` the ranks train together.
     """
+    if isinstance(model, Ensemble):
+        check_ensemble(model, optimizer)
     steps = Steps(model, loss, optimizer, metrics or {}, prepare, max_grad_norm, compile)
     names = ["loss", *(steps.names if val_loader is not None else ())]
     monitor = monitor or ("loss" if val_loader is None else "val_loss")
@@ -75,7 +79,8 @@ def fit(
     folder = None if out is None else Folder(located(out, resume), dict(config or {}))
     goal = f"monitor={monitor!r} and mode={mode!r}"
     recipe = Recipe(model, optimizer, scheduler, schedule_every, train_loader)
-    run = Run(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal, recipe)
+    kind = EnsembleRun if isinstance(model, Ensemble) else Run
+    run = kind(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal, recipe)
     run.start(folder.last() if folder and resume else None)
     history = run.history
     # The patience may differ from the saved run's. An epoch that was begun is finished in any case.
@@ -90,7 +95,7 @@ def fit(
             row = run.train_epoch(bar, scheduler if schedule_every == "step" else None, checkpoint_every)
             set_mode(False)
             row |= {} if val_loader is None else steps.validate(val_loader)
-            run.shown = {name: f"{row[name]:.4g}" for name in names}
+            run.shown = {name: shown(row[name]) for name in names}
             bar.set_postfix(run.shown, refresh=False)
             history.rows.append({**row, "seconds": round(time.perf_counter() - run.started, 3)})
             _judge(history, monitor, mode, patience)
@@ -104,14 +109,22 @@ def fit(
 
 def _judge(history: History, monitor: str, mode: str, patience: int | None) -> None:
     """A tie is no improvement, and neither is NaN."""
-    scores = [value if mode == "min" else -value for value in history[monitor]]
-    if scores[-1] < (math.inf if history.best_epoch is None else scores[history.best_epoch - 1]):
-        history.best_epoch = len(history)
+    sign, scores = 1 if mode == "min" else -1, [_listed(value) for value in history[monitor]]
+    bests = [
+        len(history) if sign * scores[-1][n] < (math.inf if best is None else sign * scores[best - 1][n]) else best
+        for n, best in enumerate(_listed(history.best_epoch))
+    ]
+    history.best_epoch = bests if isinstance(history.best_epoch, list) else bests[0]
     history.stopped_early = _out_of_patience(history, patience)
 
 
 def _out_of_patience(history: History, patience: int | None) -> bool:
-    return patience is not None and len(history) - (history.best_epoch or 0) >= patience
+    return patience is not None and all(len(history) - (best or 0) >= patience for best in _listed(history.best_epoch))
+
+
+def _listed(value: Any) -> list[Any]:
+    """One for each member. A model that is no Ensemble is its own only member."""
+    return value if isinstance(value, list) else [value]
 
 
 def _reads_everything(loader: Any) -> bool:

@@ -15,6 +15,7 @@ from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import samples_in
 from autodiff.distributed.sampler import DistributedSampler
 from autodiff.nn.modules.module import Module
+from autodiff.optim import per_member
 from autodiff.optim.built_in import BuiltInOptimizer
 from autodiff.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from autodiff.optim.optimizer import Optimizer
@@ -141,13 +142,14 @@ class Recipe:
                 where = f"parameter group {number} goes on with {name}={value}"
                 warnings.warn(f"fit: {where}, in place of the checkpoint's {group[name]}", stacklevel=5)
                 group[name] = value
+            group |= self._optimizer._per_member(group)
 
 
 def _settings(groups: Any) -> Groups:
     """The plain values of each group. Anything else, such as an optimizer's own tensors, is state."""
 
     def plain(value: Any) -> Any:
-        return value.item() if getattr(value, "ndim", None) == 0 else value
+        return value.item() if getattr(value, "ndim", None) == 0 else per_member.plain(value)
 
     def is_plain(value: Any) -> bool:
         return all(isinstance(leaf, int | float | str | None) for leaf in trees.leaves(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +12,10 @@ from autodiff import trees
 from autodiff.autograd import no_grad
 from autodiff.distributed.collectives import broadcast, broadcast_state, gathered, in_lockstep
 from autodiff.distributed.world import world
+from autodiff.nn.ensemble import Ensemble
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
+from autodiff.optim.per_member import as_rate, plain
 from autodiff.tensor_class import Tensor
 from autodiff.train.checkpoints import LAST, Folder
 from autodiff.train.divergence import diverged, had_diverged, non_finite
@@ -29,6 +32,14 @@ _STEPS_BETWEEN_CHECKS = 256  # a count and not a time, so that all ranks stop at
 def require(holds: bool, problem: str) -> None:
     if not holds:
         raise ArgumentError(f"fit: {problem}")
+
+
+def shown(value: float | list[float]) -> str:
+    """For the progress bar. Of an Ensemble, the range over its members that have a number."""
+    if not isinstance(value, list):
+        return f"{value:.4g}"
+    numbers = [x for x in value if not math.isnan(x)] or value
+    return f"{min(numbers):.4g} to {max(numbers):.4g}"
 
 
 class _OutsideParameters:
@@ -93,6 +104,7 @@ class Run:
         # The weights of earlier epochs are gone, so another best one cannot be picked.
         require(saved["goal"] == self.goal, f"resume with {saved['goal']}, which chose the checkpoint's best epoch")
         require(not had_diverged(saved), "the checkpoint's loss and weights are NaN; start a run from best.safetensors")
+        require("best" not in saved or isinstance(self.model, Ensemble), "the checkpoint is of an Ensemble")
         changes = self.recipe.resume(saved)
         for name, holder in self.holders.items():
             holder.load_state_dict(saved[name])
@@ -120,7 +132,7 @@ class Run:
             self._randomness.set(now)
         return batches if world().size == 1 else in_lockstep(batches)
 
-    def train_epoch(self, bar: Any, scheduler: Any, checkpoint_every: int | None) -> dict[str, float]:
+    def train_epoch(self, bar: Any, scheduler: Any, checkpoint_every: int | None) -> dict[str, Any]:
         train, clock = self.steps.train, time.perf_counter
         self.started = shown_at = clock()
         shown_step = self.step
@@ -137,7 +149,7 @@ class Run:
             elif self.step % _STEPS_BETWEEN_CHECKS == 0:
                 self._check_loss()
             if not bar.disable and clock() - shown_at > _SECONDS_BETWEEN_READS:
-                bar.set_postfix({**self.shown, "loss": f"{self.steps.mean_loss():.4g}"}, refresh=False)
+                bar.set_postfix({**self.shown, "loss": shown(self.steps.mean_loss())}, refresh=False)
                 bar.update(self.step - shown_step)
                 shown_at, shown_step = clock(), self.step
         require(self.step > 0, "the training loader gave no batches; an iterator can be used only once")
@@ -145,7 +157,11 @@ class Run:
         self._check_loss()
         self._align()
         loss = gathered(self.steps.mean_loss())[0]  # rank 0's, so that all decide alike when to stop
-        return {"epoch": len(self.history) + 1, "loss": loss, "lr": float(self.optimizer.param_groups[0]["lr"])}
+        return {
+            "epoch": len(self.history) + 1,
+            "loss": loss,
+            "lr": plain(as_rate(self.optimizer.param_groups[0]["lr"])),
+        }
 
     def _check_loss(self) -> None:
         if (finite := self.steps.finite_steps.item()) < self.step:
@@ -183,8 +199,11 @@ class Run:
 
     def _checkpoint(self) -> None:
         assert self.folder is not None
+        self.folder.save(self._state(), self.history)
+
+    def _state(self) -> dict[str, Any]:
         state = {name: holder.state_dict() for name, holder in self.holders.items()}
         state |= {"history": dataclasses.asdict(self.history), "step": self.step, "totals": self.steps.totals}
         state |= {"goal": self.goal, "recipe": self.recipe.state_dict()}
         state["random"] = gathered((self._epoch_random if self.step else None, self._randomness.get()))
-        self.folder.save(state, self.history)
+        return state

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from autodiff import structure
 from autodiff.autograd import no_grad
+from autodiff.autograd.batching import vmap
 from autodiff.compiler import compile as compiled
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
 from autodiff.functions.creation import as_tensor, zeros
 from autodiff.functions.shapes import stack
+from autodiff.nn.ensemble import Ensemble
 from autodiff.nn.modules.module import Module
 from autodiff.nn.utils import clip_grad_norm_
 from autodiff.optim.optimizer import Optimizer
@@ -46,6 +49,16 @@ def _predictor(model: Module, prepare: Callable[[Any], Any] | None, device: Devi
     return predict
 
 
+class _MembersStep(DataParallelStep):
+    """For a loss with a number for each member. Their sum gives each member the gradient of its own."""
+
+    @staticmethod
+    def _backward(loss: Tensor) -> None:
+        if loss.numel() != len(loss):
+            raise ArgumentError("fit: the loss must give a tensor of one number, the batch's mean")
+        loss.sum().backward()
+
+
 class Steps:
     """Trains and validates a model. The compiled functions are closures, which is how `compile` finds the model."""
 
@@ -62,15 +75,19 @@ class Steps:
         parameters = tuple(p for group in optimizer.param_groups for p in group["params"])
         device = next(model.parameters(), parameters[0]).device
         predict, measures = _predictor(model, prepare, device), (loss, *metrics.values())
+        members: tuple[int, ...] = ()  # the shape of a loss
+        if isinstance(model, Ensemble):
+            members = (len(model),)
+            measures = tuple(vmap(measure, (0, model.in_dims), randomness="different") for measure in measures)
         self.names = ["val_loss", *(f"val_{name}" for name in metrics)]
         dtype = zeros(()).dtype.computed  # a sum in float16 would soon overflow, and pass for a divergence
         # Two tensors, since each write to a part of one would cost the step a kernel.
-        self.totals = loss_total, sample_total = tuple(zeros((), dtype=dtype, device=device) for _ in range(2))
+        self.totals = loss_total, sample_total = tuple(zeros(x, dtype=dtype, device=device) for x in (members, ()))
         # A sum that is not finite stays so. Counting on the device finds the step without a read at each one.
-        self.finite_steps = finite_steps = zeros((), dtype=int32, device=device)
+        self.finite_steps = finite_steps = zeros(members, dtype=int32, device=device)
 
         def before_update(value: Tensor, samples: Any) -> None:
-            loss_total.add_(value.to(device, dtype).reshape(()) * samples)
+            loss_total.add_(value.to(device, dtype).reshape(members) * samples)
             sample_total.add_(samples)
             finite_steps.add_(loss_total.isfinite())
             if max_grad_norm is not None:
@@ -79,13 +96,15 @@ class Steps:
         def validation_step(batch: Any) -> Tensor:
             output, target = predict(batch)
             values = [measure(output, target) for measure in measures]
-            if not all(isinstance(value, Tensor) and value.numel() == 1 for value in values):
+            if not all(isinstance(value, Tensor) and value.numel() == loss_total.numel() for value in values):
                 raise ArgumentError("fit: the loss and each metric must give a tensor of one number, the batch's mean")
-            return stack([value.to(device, dtype).reshape(()) for value in values]) * samples_in(batch)
+            return stack([value.to(device, dtype).reshape(members) for value in values]) * samples_in(batch)
 
-        self.train = DataParallelStep(
-            lambda batch: loss(*predict(batch)), optimizer, before_update=before_update, compile=compile
-        )
+        def loss_of(batch: Any) -> Tensor:
+            return measures[0](*predict(batch))
+
+        step = _MembersStep if members else DataParallelStep
+        self.train = step(loss_of, optimizer, before_update=before_update, compile=compile)
         self._validate = compiled(validation_step, disable=not compile, numpy_arguments="tensors")
 
     def set_totals(self, values: Iterable[Tensor | float], steps: int) -> None:
@@ -94,17 +113,18 @@ class Steps:
         for total, value in zip(self.totals, values):
             total.copy_(as_tensor(value))
 
-    def mean_loss(self) -> float:
+    def mean_loss(self) -> Any:
         """Over the epoch so far. Reading it waits for the device."""
-        total, samples = (each.item() for each in self.totals)
-        return total / samples if samples else math.nan
+        total, samples = (each.tolist() for each in self.totals)
+        return (np.array(total) / (samples or np.nan)).tolist()
 
     @no_grad()
-    def validate(self, batches: Iterable[Any]) -> dict[str, float]:
+    def validate(self, batches: Iterable[Any]) -> dict[str, Any]:
         """The loss and the metrics, as means over the samples of all ranks."""
         results = [(samples_in(batch), self._validate(batch)) for batch in batches]
         rows = [row for rows in gathered([[n, *sums.tolist()] for n, sums in results if n]) for row in rows]
         if not rows:
             raise ArgumentError("fit: the validation loader gave no batches; an iterator can be used only once")
-        samples, *sums = map(sum, zip(*rows))
-        return {name: total / samples for name, total in zip(self.names, sums)}
+        with np.errstate(all="ignore"):
+            samples, *sums = (sum(map(np.array, column)) for column in zip(*rows))
+        return {name: np.divide(total, samples).tolist() for name, total in zip(self.names, sums)}

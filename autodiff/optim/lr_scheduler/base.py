@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.optim.optimizer import Optimizer
+from autodiff.optim.per_member import PerMember, as_rate, as_setting
 from dispatch import execute
 from dispatch.errors import ArgumentError, DTypeError, UnsupportedError
+
+_PER_GROUP = {"base_lrs", "max_lrs", "base_momentums", "max_momentums", "_last_lr"}
 
 
 class LRScheduler:
@@ -23,7 +26,7 @@ class LRScheduler:
         self._attach(optimizer)
         for group in optimizer.param_groups:
             if last_epoch == -1:
-                group.setdefault("initial_lr", float(group["lr"]))
+                group.setdefault("initial_lr", as_rate(group["lr"]))
             self._require("initial_lr" in group, "to resume from last_epoch, load the optimizer's state first")
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
@@ -73,23 +76,25 @@ class LRScheduler:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Resume from a saved position. The rates themselves come back with the optimizer's state."""
         vars(self).update(copy.deepcopy(state_dict))
+        for name in _PER_GROUP & state_dict.keys():
+            setattr(self, name, list(map(as_setting, state_dict[name])))
 
     def _refuse_capture(self) -> None:
         execute.refuse_capture(f"{type(self).__name__}.step", "step the schedule between calls, which follow it")
 
     def _rates(self) -> list[float]:
-        return [float(group["lr"]) for group in self.optimizer.param_groups]
+        return [as_rate(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
-            group["lr"] = float(rate)
+            group["lr"] = as_rate(rate)
         self._last_lr = self._rates()
 
     def _per_group(self, name: str, value: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
         values = list(value) if isinstance(value, list | tuple) else [value] * count
         self._require(len(values) == count, f"{name} has {len(values)} values for {count} parameter groups")
-        return values
+        return list(map(as_setting, values))
 
     def _require(self, holds: Any, problem: str) -> None:
         if not holds:
@@ -102,4 +107,4 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    return value.tolist() if isinstance(value, np.generic | PerMember) else value

@@ -10,6 +10,7 @@ from typing import Any
 
 from autodiff.optim.lr_scheduler.base import LRScheduler, plain
 from autodiff.optim.optimizer import Optimizer
+from autodiff.optim.per_member import is_several
 
 
 def _cosine(start: float, end: float, done: float) -> float:
@@ -84,6 +85,13 @@ class _WithMomentum(LRScheduler):
         has_momentum = self.use_beta1 or "momentum" in defaults
         self._require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
 
+    def _check_replaced(self, rates: list[Any], momenta: list[Any]) -> None:
+        """These schedules replace a group's settings, which must not quietly undo a sweep over an Ensemble."""
+        for group, rate, momentum in zip(self.optimizer.param_groups, rates, momenta):
+            for name, new in {"lr": rate, **({"momentum": momentum} if self.cycle_momentum else {})}.items():
+                problem = f"it would replace each member's {name} by one; give it a vector of them for each group"
+                self._require(is_several(new) or not is_several(group.get(name)), problem)
+
     def _set_momenta(self, momenta: list[float]) -> None:
         for group, momentum in zip(self.optimizer.param_groups, momenta):
             group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
@@ -126,6 +134,7 @@ class CyclicLR(_WithMomentum):
         bases, self.max_lrs = self._per_group("base_lr", base_lr), self._per_group("max_lr", max_lr)
         self.base_momentums = self._per_group("base_momentum", base_momentum)
         self.max_momentums = self._per_group("max_momentum", max_momentum)
+        self._check_replaced(bases, self.max_momentums)
         if last_epoch == -1:
             for group, base, high, low in zip(optimizer.param_groups, bases, self.max_momentums, self.base_momentums):
                 group.update({"max_momentum": high, "base_momentum": low} if cycle_momentum else {}, lr=base)
@@ -196,6 +205,7 @@ class OneCycleLR(_WithMomentum):
         self._find_momentum(cycle_momentum)
         peaks = self._per_group("max_lr", max_lr)
         momenta = zip(self._per_group("max_momentum", max_momentum), self._per_group("base_momentum", base_momentum))
+        self._check_replaced(peaks, self._per_group("max_momentum", max_momentum))
         if last_epoch == -1:
             for group, peak, (high, low) in zip(optimizer.param_groups, peaks, momenta):
                 group.update(initial_lr=peak / div_factor, max_lr=peak, min_lr=peak / div_factor / final_div_factor)

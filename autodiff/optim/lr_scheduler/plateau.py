@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autodiff.nn.parameter import refuse_members
 from autodiff.optim.lr_scheduler.base import LRScheduler
 from autodiff.optim.optimizer import Optimizer
 
@@ -26,6 +27,7 @@ class ReduceLROnPlateau(LRScheduler):
         eps: float = 1e-8,
     ) -> None:
         self._attach(optimizer)
+        refuse_members(optimizer._params(), "ReduceLROnPlateau", "follow one metric", "use another schedule")
         self._require(factor < 1, f"factor must be below 1, got {factor}")
         self._require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
         self._require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
