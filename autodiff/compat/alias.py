@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from autodiff.compat import devices, subclasses, unsupported
+from autodiff.compat import devices, members, subclasses, unsupported
 from autodiff.compat.facade import Facade, exists
 from autodiff.compat.overlays.version import __version__
 from autodiff.lazy_mode import set_lazy
@@ -40,6 +40,7 @@ def install() -> ModuleType:
     devices.stand_in_for_cuda(os.environ.get("AUTODIFF_DEVICE") or devices.chosen(None))
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+        members.install()
         subclasses.install()
         unsupported.mark_absent_methods()
     if sys.modules.get("torch") is None:  # the import system may be holding its lock for this name

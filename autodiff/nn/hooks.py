@@ -51,16 +51,22 @@ class HookHandle:
         self.remove()
 
 
+def _hooks(module: Module, kind: str) -> list[Hook]:
+    """Those of every module, and then this one's own."""
+    return [*module._global_hooks.get(kind, {}).values(), *getattr(module, kind).values()]
+
+
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `module.forward` between its hooks."""
-    result, pending = None, list(module._forward_hooks.values())
+    result, pending = None, _hooks(module, "_forward_hooks")
     try:
-        for hook in list(module._forward_pre_hooks.values()):
+        for hook in _hooks(module, "_forward_pre_hooks"):
             if hook.with_kwargs:
                 args, kwargs = hook.function(module, args, kwargs) or (args, kwargs)
             elif (changed := hook.function(module, args)) is not None:
                 args = _as_tuple(changed)
-        watch = _BackwardWatch(module) if module._backward_hooks or module._backward_pre_hooks else None
+        is_watched = _hooks(module, "_backward_hooks") or _hooks(module, "_backward_pre_hooks")
+        watch = _BackwardWatch(module) if is_watched else None
         args = watch.inputs(args) if watch else args
         result = module.forward(*args, **kwargs)
         while pending:
@@ -102,7 +108,7 @@ class _BackwardWatch:
         return getattr(result, "_make", tuple)(tapped)
 
     def _at_outputs(self, gradients: Gradients) -> Gradients:
-        self.of_outputs = gradients = self._run(self.module._backward_pre_hooks, gradients)
+        self.of_outputs = gradients = self._run("_backward_pre_hooks", gradients)
         if not self.has_enabled_inputs:
             self._at_inputs((None,) * len(self.layouts))
         return gradients
@@ -114,10 +120,10 @@ class _BackwardWatch:
                 zeros(x.shape, dtype=x.dtype, device=x.device) if g is None and x is not None else g
                 for g, x in zip(gradients, self.layouts)
             )
-        return self._run(self.module._backward_hooks, gradients, of_outputs) if of_outputs else gradients
+        return self._run("_backward_hooks", gradients, of_outputs) if of_outputs else gradients
 
-    def _run(self, hooks: dict[int, Hook], gradients: Gradients, *more: Gradients) -> Gradients:
-        for hook in list(hooks.values()):
+    def _run(self, kind: str, gradients: Gradients, *more: Gradients) -> Gradients:
+        for hook in _hooks(self.module, kind):
             if (changed := hook.function(self.module, gradients, *more)) is not None:
                 if not isinstance(changed, tuple | list) or len(changed) != len(gradients):
                     raise GradientError(f"a backward hook must return None or a tuple of {len(gradients)} gradients")

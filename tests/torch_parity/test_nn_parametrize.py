@@ -255,3 +255,62 @@ def private_bases(T):
 )
 def test_same_answer(program):
     assert program(ad) == program(torch)
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (2, 4), (4, 2)])
+@pytest.mark.parametrize("orthogonal_map", [None, "matrix_exp", "cayley", "householder"])
+def test_orthogonal_weights(orthogonal_map, sizes):
+    theirs, ours = (
+        T.nn.utils.parametrizations.orthogonal(T.nn.Linear(*sizes), "weight", orthogonal_map) for T in (torch, ad)
+    )
+    ours.weight = start = ad.nn.init.orthogonal_(ad.empty(sizes[::-1]))
+    ad.testing.assert_close(ours.weight, start)
+    original = theirs.parametrizations.weight.original
+    original.data += torch.tensor(normal(*sizes[::-1])).fill_diagonal_(0)
+    ours.load_state_dict({key: ad.tensor(value) for key, value in theirs.state_dict().items()})
+    for T, layer in ((torch, theirs), (ad, ours)):
+        (layer.weight * counted(T, *sizes[::-1])).sum().backward()
+    np.testing.assert_allclose(ours.weight.detach(), theirs.weight.detach(), atol=1e-5)
+    np.testing.assert_allclose(ours.parametrizations.weight.original.grad, original.grad, atol=1e-4)
+
+
+PRUNINGS = {
+    "twice": lambda prune, a, b: [prune.l1_unstructured(a, "weight", amount) for amount in (0.3, 2)],
+    "slices": lambda prune, a, b: [prune.ln_structured(a, "weight", 0.3, n, 0) for n in (2, 1)],
+    "mixed": lambda prune, a, b: prune.ln_structured(prune.l1_unstructured(a, "weight", 3), "weight", 1, 2, -1),
+    "scores": lambda prune, a, b: prune.l1_unstructured(a, "weight", 4, importance_scores=1 / a.weight),
+    "mask": lambda prune, a, b: prune.custom_from_mask(prune.identity(b, "bias"), "weight", b.weight > 0),
+    "removed": lambda prune, a, b: prune.remove(prune.l1_unstructured(a, "weight", 0.5), "weight"),
+    "global": lambda prune, a, b: [
+        prune.global_unstructured([(a, "weight"), (b, "weight")], prune.L1Unstructured, amount=0.3) for _ in range(2)
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PRUNINGS)
+def test_pruning(name):
+    def trained(T):
+        prune = importlib.import_module(f"{T.__name__}.nn.utils.prune")
+        model = T.nn.Sequential(T.nn.Linear(3, 5), T.nn.Linear(5, 2))
+        for n, parameter in enumerate(model.parameters()):
+            parameter.data = (counted(T, *parameter.shape) * (n + 1.3)).sin()
+        optimizer = T.optim.SGD(model.parameters(), 0.01)
+        PRUNINGS[name](prune, *model)
+        for _ in range(2):
+            model(counted(T, 2, 3)).sum().backward()
+            optimizer.step()
+        return prune.is_pruned(model), model.state_dict()
+
+    (is_pruned, ours), (expected, theirs) = trained(ad), trained(torch)
+    assert is_pruned == expected and list(ours) == list(theirs)
+    for key in ours:
+        np.testing.assert_allclose(ours[key], theirs[key], atol=1e-5)
+
+
+def test_pruning_at_random_and_by_too_much():
+    prune, layer = ad.nn.utils.prune, ad.nn.Linear(4, 6)
+    with pytest.raises(ValueError, match="amount"):
+        prune.l1_unstructured(layer, "weight", 25)
+    assert list(layer.state_dict()) == ["weight", "bias"]
+    assert prune.random_structured(layer, "weight", 2, 0).weight_mask.sum(1).sort()[0].tolist() == [0, 0, 4, 4, 4, 4]
+    assert prune.random_unstructured(layer, "weight", 0.5).weight.count_nonzero() == 8

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from autodiff.compat.overlays.helpers import HELPERS
 from autodiff.compat.overlays.inert import INERT
 
 _MODULES = {
@@ -35,6 +36,8 @@ def of(name: str) -> list[Any]:
     found = [INERT[name]] if name in INERT else []
     if name == "torch.nn":
         found.append({"DataParallel": of("torch.nn.parallel")[0].DataParallel})
+    if name in HELPERS:
+        found.append(HELPERS[name]())
     if name in _MODULES:
         module = importlib.import_module(f"autodiff.compat.{_MODULES[name]}")
         found.append({member: getattr(module, member) for member in module.__all__})

@@ -16,12 +16,42 @@ from dispatch import dtypes, registry
 from dispatch.devices import Device, DeviceLike
 
 __all__ = [
-    "Event", "Stream", "current_device", "current_stream", "default_stream", "device", "device_count",
-    "get_device_capability", "get_device_name", "get_device_properties", "get_rng_state", "get_rng_state_all", "init",
-    "initial_seed", "ipc_collect", "is_available", "is_bf16_supported", "is_current_stream_capturing",
-    "is_initialized", "max_memory_allocated", "max_memory_reserved", "mem_get_info", "memory_allocated",
-    "memory_reserved", "reset_max_memory_allocated", "reset_peak_memory_stats", "set_device", "set_rng_state",
-    "set_rng_state_all", "stream", "synchronize",
+    "Event",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
+    "init",
+    "initial_seed",
+    "ipc_collect",
+    "is_available",
+    "is_bf16_supported",
+    "is_current_stream_capturing",
+    "is_initialized",
+    "max_memory_allocated",
+    "max_memory_cached",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_cached",
+    "memory_reserved",
+    "memory_summary",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
+    "stream",
+    "synchronize",
 ]  # fmt: skip
 
 for _type in (legacy.tensor_type(dtype, "cuda") for dtype in dtypes.ALL):
@@ -44,6 +74,7 @@ def _on_device(function: Callable[[Device], Any]) -> Callable[..., Any]:
 
 synchronize = _on_device(runtime.synchronize)
 memory_allocated = _on_device(accelerator.memory_allocated)
+memory_cached = max_memory_cached = _on_device(accelerator.memory_reserved)
 memory_reserved = max_memory_allocated = max_memory_reserved = _on_device(accelerator.memory_reserved)
 reset_peak_memory_stats = reset_max_memory_allocated = _on_device(accelerator.reset_peak_memory_stats)
 
@@ -101,9 +132,14 @@ def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
     return max(total - memory_reserved(device), 0), total
 
 
+def memory_summary(device: DeviceLike | None = None, abbreviated: bool = False) -> str:
+    return f"{_resolved(device)}: {memory_allocated(device):,} bytes allocated, {memory_reserved(device):,} reserved"
+
+
 # One generator serves every device.
 
 initial_seed = default_generator.initial_seed
+seed = seed_all = default_generator.seed
 
 
 def get_rng_state(device: DeviceLike | None = None) -> Any:

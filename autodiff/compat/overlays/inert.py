@@ -68,6 +68,7 @@ _TRACING_HINTS = {
     **_each(nothing, "reset graph_break mark_dynamic maybe_mark_dynamic mark_static mark_static_address"),
     **_each(never, "is_dynamo_compiling is_exporting"),
     "cudagraph_mark_step_begin": nothing,
+    "disable": lambda fn=None, recursive=True, **options: compiler.disable(fn, **options),  # only speed could tell
 }
 _MIXED_PRECISION = _each(unchanged, "custom_fwd custom_bwd")  # `autocast` changes no dtype
 
@@ -76,8 +77,9 @@ INERT: dict[str, dict[str, Any]] = {
         **_each(nothing, "_log_api_usage_once _get_tracing_state _jit_set_profiling_mode _jit_set_profiling_executor"),
         **_each(subclasses.DisableTorchFunction, "DisableTorchFunction DisableTorchFunctionSubclass"),
         "DispatchKeySet": _DispatchKeySet,
+        "_cuda_clearCublasWorkspaces": nothing,
     },
-    "torch._dynamo": {**_TRACING_HINTS, "disable": compiler.disable, "is_compiling": compiler.is_compiling},
+    "torch._dynamo": {**_TRACING_HINTS, "is_compiling": compiler.is_compiling},
     "torch._dynamo.utils": {"is_compile_supported": always(True)},
     "torch.amp": _MIXED_PRECISION,
     "torch.autograd.profiler": {"record_function": block},
@@ -104,10 +106,11 @@ INERT: dict[str, dict[str, Any]] = {
         "has_torch_function_unary": lambda value: subclasses.has_torch_function([value]),
         "has_torch_function_variadic": lambda *values: subclasses.has_torch_function(values),
     },
-    "torch.profiler": {"record_function": block},
+    "torch.profiler": {"record_function": block, "kineto_available": never},
     "torch.types": {
         **{"Number": int | float | bool, "Device": Device | str | int | None, "_int": int, "_float": float},
         **{"_bool": bool, "_device": Device, "_dtype": DType, "_size": Size | list[int] | tuple[int, ...]},
     },
+    "torch.utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     "torch.xpu": _ABSENT_DEVICE,
 }

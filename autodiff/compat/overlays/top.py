@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import os
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import autodiff
 from autodiff.compat.overlays.inert import always, never, nothing
 from autodiff.compat.overlays.version import __version__
+from autodiff.compat.storages import TypedStorage, UntypedStorage
 from autodiff.compat.unsupported import placeholder
 from dispatch.errors import UnsupportedError
 
 __all__ = [
+    "TypedStorage",
+    "UntypedStorage",
     "__version__",
     "_check",
     "_check_index",
@@ -20,21 +25,31 @@ __all__ = [
     "_check_value",
     "_is_all_true",
     "compile",
+    "finfo",
+    "get_autocast_cpu_dtype",
     "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "get_device_module",
     "get_num_interop_threads",
     "is_autocast_cpu_enabled",
     "is_autocast_enabled",
+    "layout",
     "load",
+    "memory_format",
     "ops",
     "save",
+    "set_default_tensor_type",
+    "set_flush_denormal",
     "set_num_interop_threads",
     "typename",
 ]  # fmt: skip
 
 # `autocast` changes no dtype, and operations run one after another.
 is_autocast_enabled = is_autocast_cpu_enabled = never
-get_autocast_dtype = always(autodiff.float32)
+get_autocast_dtype = get_autocast_cpu_dtype = get_autocast_gpu_dtype = always(autodiff.float32)
 get_num_interop_threads, set_num_interop_threads = always(1), nothing
+set_flush_denormal = never  # which is PyTorch's answer where the processor cannot
+layout, memory_format = type(autodiff.strided), type(autodiff.contiguous_format)
 
 
 def _checker(error: type[Exception]) -> Callable[..., None]:
@@ -55,13 +70,45 @@ def typename(obj: Any) -> str:
     return str(obj.type()) if isinstance(obj, autodiff.Tensor) else full_name
 
 
+class finfo(autodiff.finfo):
+    """Libraries also ask about the 8-bit floats, on import."""
+
+    def __init__(self, type: Any = None) -> None:
+        if not repr(type).startswith("torch.float8"):
+            super().__init__(type)
+            return
+        self.dtype, self.bits = type.__name__, 8
+        facts = importlib.import_module("ml_dtypes").finfo(self.dtype)
+        for name in ("eps", "min", "max", "tiny", "smallest_normal", "resolution"):
+            setattr(self, name, float(getattr(facts, name)))
+
+
+def set_default_tensor_type(t: Any) -> None:
+    sample = autodiff.empty(0).type(t)
+    autodiff.set_default_dtype(sample.dtype)
+    autodiff.set_default_device(sample.device)
+
+
+def get_device_module(device: Any = None) -> Any:
+    is_cpu = device is not None and str(device).startswith("cpu")
+    return importlib.import_module("torch.cpu" if is_cpu else "torch.cuda")
+
+
 def save(obj: Any, f: Any, *args: Any, **options: Any) -> None:
     """Write a file that PyTorch opens too, pickling whatever is not plain data."""
     autodiff.save(obj, f, *args, **{"format": "torch", "allow_pickle": True, **options})
 
 
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
+
+
 def load(f: Any, map_location: Any = None, *args: Any, weights_only: bool | None = None, **options: Any) -> Any:
-    """As in PyTorch, `weights_only=False` lets the file run code."""
+    """As in PyTorch, `weights_only=False` lets the file run code, and so does its variable for older programs."""
+    if _is_set("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
+        weights_only = True
+    elif weights_only is None and _is_set("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"):
+        weights_only = False
     options.setdefault("allow_pickle", weights_only is False)
     return autodiff.load(f, map_location, *args, weights_only=weights_only, **options)
 

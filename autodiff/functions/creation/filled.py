@@ -13,7 +13,7 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device, DeviceLike
 from dispatch.dtypes import DType
-from dispatch.errors import ComplexError, DTypeError, UnsupportedError
+from dispatch.errors import ComplexError, DTypeError, ShapeError, UnsupportedError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     layout: Any
     pin_memory: bool
     memory_format: MemoryFormat
+    out: Tensor | None
 
 
 def placement(options: Options, dtype: DType) -> tuple[DType, Device]:
@@ -39,6 +40,11 @@ def placement(options: Options, dtype: DType) -> tuple[DType, Device]:
         raise DTypeError(f"a new tensor takes dtype, device and requires_grad, but not {unknown}")
     if "layout" in options and options["layout"] not in (None, strided):
         raise UnsupportedError(f"a new tensor's layout can only be autodiff.strided, not {options['layout']!r}")
+    if (out := options.get("out")) is not None:
+        require_tensors("out", out)
+        if (options.get("dtype") or out.dtype) is not out.dtype:
+            raise DTypeError(f"dtype is {options['dtype']}, but out is {out.dtype}; leave one of them out")
+        return out.dtype, out.device
     return dtypes.as_dtype(options.get("dtype") or dtype), as_device(options.get("device"))
 
 
@@ -46,6 +52,10 @@ def finished(result: Tensor, options: Options) -> Tensor:
     """A new tensor, in the memory format and the context that the options ask for."""
     if (memory_format := options.get("memory_format")) is not None:
         result = in_format(result, memory_format)
+    if (out := options.get("out")) is not None:
+        if out.numel() and out.shape != result.shape:
+            raise ShapeError(f"out must be empty or have the shape {result.shape}, not {out.shape}")
+        result = (out if out.numel() else out.resize_(result.shape)).copy_(result)
     return result.requires_grad_() if options.get("requires_grad") else result
 
 

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from autodiff.autograd import grads
 from autodiff.autograd.modes import no_grad
@@ -52,6 +52,7 @@ class Module:
     _load_state_dict_post_hooks: dict[int, Hook]
     _version = 1  # of the layout of its entries, which a state dict's `_metadata` passes to `_load_from_state_dict`
     _hooked = False
+    _global_hooks: ClassVar[dict[str, dict[int, Hook]]] = {}  # kept here because compiled steps guard a layer's class
     _compiled: Any = None
     _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
 
@@ -283,7 +284,9 @@ class Module:
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert the parameters and buffers. A descendant that overrides this method converts its own part."""
         plain, overriding = _split_at_overrides(self) if recurse else ([self], [])
-        tensors = dict.fromkeys(x for module in plain for x in (*module.parameters(False), *module.buffers(False)))
+        # Not through `parameters`, which a model may override to choose what its optimizer gets.
+        members = (x for module in plain for x in (*module._parameters.values(), *module._buffers.values()))
+        tensors = dict.fromkeys(x for x in members if x is not None)
         # All are converted before any is replaced, so that a refusal leaves the module whole.
         conversions = [(x, fn(x.detach() if is_lazy(x) else x)) for x in tensors]
         with _undone_on_error([module for top in overriding for module in top.modules()]):
@@ -303,7 +306,7 @@ class Module:
     ) -> Self:
         """Move all parameters and buffers, and convert the floating ones. They stay the same objects."""
         if isinstance(device, Tensor):
-            return self.to(device.device, device.dtype)
+            return Module.to(self, device.device, device.dtype)
         if isinstance(device, DType):
             device, dtype = None, device
         if dtype is not None and dtypes.as_dtype(dtype).is_complex:
@@ -324,29 +327,31 @@ class Module:
         """Convert every parameter and buffer, integers too."""
         return self._apply(lambda x: x.type(dst_type))
 
+    # These do not call `self.to`, since a subclass's own may call them.
+
     def cpu(self) -> Self:
         """`to("cpu")`."""
-        return self.to("cpu")
+        return Module.to(self, "cpu")
 
     def cuda(self, device: DeviceLike | None = None) -> Self:
         """`to("cuda")`."""
-        return self.to(Device("cuda" if device is None else device))
+        return Module.to(self, Device("cuda" if device is None else device))
 
     def float(self) -> Self:
         """`to(float32)`."""
-        return self.to(dtypes.float32)
+        return Module.to(self, dtypes.float32)
 
     def double(self) -> Self:
         """`to(float64)`."""
-        return self.to(dtypes.float64)
+        return Module.to(self, dtypes.float64)
 
     def half(self) -> Self:
         """`to(float16)`."""
-        return self.to(dtypes.float16)
+        return Module.to(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
         """`to(bfloat16)`."""
-        return self.to(dtypes.bfloat16)
+        return Module.to(self, dtypes.bfloat16)
 
     # Hooks
 

@@ -1,4 +1,4 @@
-"""Weight normalisation and spectral normalisation, as parametrizations."""
+"""Weight normalisation, spectral normalisation and orthogonality, as parametrizations."""
 
 from __future__ import annotations
 
@@ -12,22 +12,23 @@ from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn.functional import normalize
 from autodiff.nn.modules.conv import _ConvTransposeNd
 from autodiff.nn.modules.module import Module
+from autodiff.nn.utils.orthogonal import orthogonal
 from autodiff.nn.utils.parametrize import is_parametrized, own_tensor, register_parametrization
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 __getattr__ = _explain_missing(__name__)
 
 _FIRST_ITERATIONS = 15  # so that the estimate is already close at the first step
 
 
-def slice_norms(weight: Tensor, dim: int) -> Tensor:
+def slice_norms(weight: Tensor, dim: int, p: float = 2) -> Tensor:
     """The length of each slice along `dim`, shaped to broadcast. As in PyTorch, -1 means of the whole tensor."""
     if dim == -1:
-        return weight.norm()
+        return weight.norm(p)
     others = [other for other in range(weight.ndim) if other != as_dim(dim, weight.ndim)]
-    return weight.norm(2, others, True) if others else weight.abs()
+    return weight.norm(p, others, True) if others else weight.abs()
 
 
 @composite()

@@ -62,7 +62,7 @@ def test_what_only_steers_pytorch_gives_its_results(tmp_path):
 
 def test_checkpoints_are_pytorchs_and_run_code_only_when_asked(tmp_path):
     script = """
-        import zipfile, torch
+        import os, zipfile, torch
 
         class Net(torch.nn.Linear): ...
 
@@ -71,6 +71,11 @@ def test_checkpoints_are_pytorchs_and_run_code_only_when_asked(tmp_path):
         assert torch.equal(torch.load("whole.pt", weights_only=False).weight, net.weight)
         with raises(Exception, match="Net"):
             torch.load("whole.pt")
+        os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
+        assert type(torch.load("whole.pt")) is Net
+        os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+        with raises(Exception, match="Net"):
+            torch.load("whole.pt", weights_only=False)
     """
     run(tmp_path, script)
 
