@@ -61,6 +61,11 @@ class Storage:
         """Moves with each write that makes a value saved for a backward pass out of date."""
         return self.writes - self.data_writes
 
+    @property
+    def actual(self) -> Storage:
+        """Itself, unless it is only a second name for another storage, which a graph must not take for two."""
+        return self
+
 
 class CapturedStorage(Storage):
     """The storage of a value that has been recorded but not computed."""

@@ -111,7 +111,7 @@ class Capture:
         return node
 
     def use(self, tensor: DispatchTensor) -> Use:
-        return Use(self.contents(tensor.storage), tensor.offset)
+        return Use(self.contents(tensor.storage.actual), tensor.offset)
 
     def argument(self, layout: Layout) -> Any:
         """A stand-in for a row-major tensor that each call supplies."""
@@ -152,7 +152,7 @@ class Capture:
         )
 
     def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
-        storage, (old, offset) = target.storage, self.use(target)
+        storage, (old, offset) = target.storage.actual, self.use(target)
         if storage in self._reshaped:
             self.row_major_arguments.add(self._reshaped[storage])
         if target.layout.contiguous and target.layout.size == old.layout.size:

@@ -247,6 +247,8 @@ class Trace:
 
         The latter is copied now. Returns None where that would cost more than running the operation eagerly.
         """
+        if storage.actual is not storage:
+            return None
         buffer = storage.buffer
         if storage.loans and position not in written:
             layout = operands_of(operation)[position]

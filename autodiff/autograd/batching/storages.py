@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.errors import UnsupportedError
 from dispatch.layout import Layout, layout_of
+from dispatch.lazy import pending
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 if TYPE_CHECKING:
@@ -60,8 +61,14 @@ class MappedStorage(Storage):
         return new_tensor(self.outer, layout, self.start + offset if layout.size else 0)
 
     @property
+    def actual(self) -> Storage:
+        """A shared value may outlive the call, as a mask that a layer makes once does."""
+        return self.outer.actual if self.stride is None and not (self.start or self.level.depth) else self
+
+    @property
     def buffer(self) -> Any:
         if self.stride is None and not self.start:
+            pending.settle(self.actual)  # lazy work knows it by that name, and the caller may write
             with self.level.outside() if self.level.is_innermost() else contextlib.nullcontext():
                 return self.outer.buffer
         raise UnsupportedError(

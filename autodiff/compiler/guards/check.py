@@ -163,4 +163,4 @@ def same(new: Any, old: Any) -> bool:
         return False
     if kind is tuple:
         return len(new) == len(old) and all(map(same, new, old))
-    return kind in (int, float, str) and repr(new) == repr(old)
+    return kind in (int, float, complex, str) and repr(new) == repr(old)

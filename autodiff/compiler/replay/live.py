@@ -55,7 +55,8 @@ class LiveCapture(Capture):
         return storage
 
     def use(self, tensor: DispatchTensor) -> Use:
-        return Use(self.contents(tensor.storage), tensor.offset - self._starts.get(tensor.storage, 0))
+        storage = tensor.storage.actual
+        return Use(self.contents(storage), tensor.offset - self._starts.get(storage, 0))
 
     def record(self, call: P.Call, operands: Sequence[Any]) -> Any:
         if call.primitive.raises and not (call.primitive in P.FAULTS and backend_for(call.result.device).defers_faults):

@@ -118,3 +118,38 @@ def test_a_tensor_that_changes_class(compile):
         w.__class__ = Tripled if n > 4 else Doubled
         yield read()
     assert_replayed(read)
+
+
+@pytest.mark.parametrize("is_made_inside", [False, True])
+@pytest.mark.parametrize("is_passed", [False, True])
+@as_eager
+def test_a_table_that_outlives_the_vmap_that_made_it(compile, is_made_inside, is_passed):
+    cache, (x, _) = {}, batch()
+
+    def scaled(row):
+        if not cache:
+            cache["table"] = ad.arange(3.0) * 2
+        return row * cache["table"]
+
+    @compile
+    def step(x, table):
+        before = ad.vmap(scaled)(x)
+        table = cache["table"] if table is None else table
+        table[1:].add_(1)
+        return before + ad.vmap(scaled)(x) + table
+
+    if not is_made_inside:
+        ad.vmap(scaled)(x)
+    for _ in range(6):
+        yield step(x, cache.get("table") if is_passed else None), cache["table"]
+        cache["table"].mul_(0.5)
+
+
+@as_eager
+def test_a_complex_number_that_is_made_anew(compile):
+    turn = {"by": 1j}
+    turned = compile(lambda x: ad.view_as_real(x * turn["by"]) + 0)
+    for n in range(8):
+        turn["by"] = complex(0, 1 + n // 5)
+        yield turned(ad.ones(2))
+    assert_replayed(turned)
