@@ -16,7 +16,7 @@ from dispatch.backend import Backend, Place
 from dispatch.dtypes import DType, convert, convert_scalar, float32, float64
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout
-from dispatch.primitives import Call
+from dispatch.primitives import Call, numpy_forms
 
 _KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
 
@@ -78,6 +78,8 @@ class ArrayBackend(Backend):
 
     def form(self, call: Call) -> Callable[..., Any]:
         """The function of arrays and attributes that computes a call. Override it to replace a primitive."""
+        if call.primitive is primitives.matmul and not call.result.dtype.is_floating_point:
+            return numpy_forms.integer_matmul
         return call.primitive.numpy
 
     def prepare(self, call: Call) -> Launcher:

@@ -18,6 +18,7 @@ _ERF_AS_TANH = np.array([
 ], np.float32)  # fmt: skip
 _SUM_BLOCK = 256
 _SHORT = 16
+_LONG_SORT = 512
 
 
 def erf(a: Any) -> Any:
@@ -135,6 +136,38 @@ def first_true(a: Any, dims: Shape) -> Any:
         position = np.argmax(rows, 1)
         position[(position == 0) & ~rows[:, 0]] = length - 1
     return position.reshape([1 if dim in dims else n for dim, n in enumerate(a.shape)])
+
+
+def integer_matmul(a: Any, b: Any) -> Any:
+    """BLAS takes no integers, but float64 holds every partial sum exactly if they are small enough."""
+    if min(*a.shape[-2:], b.shape[-1]) >= _SHORT:
+        largest_a, largest_b = (max(int(x.max()), -int(x.min())) for x in (a, b))
+        if largest_a * largest_b * a.shape[-1] <= 2**53:
+            return np.matmul(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(a.dtype, copy=False)
+    return np.matmul(a, b)
+
+
+def argsort(a: Any) -> Any:
+    """NumPy vectorises only the sorts that are not stable, so long rows are sorted by keys that cannot tie."""
+    if a.shape[-1] < _LONG_SORT or a.itemsize < 4 or type(a) is not np.ndarray:  # narrow types get a radix sort
+        return np.argsort(a, -1, kind="stable")
+    if a.itemsize == 4:
+        keys = (_ordered_bits(a) if a.dtype.kind == "f" else a).astype(np.int64, order="C") << 32
+        keys |= np.arange(a.shape[-1])
+        keys.sort()
+        return keys & 0xFFFFFFFF
+    order = np.argsort(a, -1)
+    ordered = np.take_along_axis(a, order, -1)
+    return order if (ordered[..., 1:] > ordered[..., :-1]).all() else np.argsort(a, -1, kind="stable")
+
+
+def _ordered_bits(a: Any) -> Any:
+    """Integers in the order of these floats, with both zeros equal and every NaN greatest."""
+    bits = a.view(np.int32)
+    magnitude, sign = bits & 0x7FFFFFFF, bits >> 31
+    keys = (magnitude ^ sign) - sign
+    keys[np.isnan(a)] = 0x7FFFFFFF
+    return keys
 
 
 def copy(a: Any, dtype: object = None) -> Any:

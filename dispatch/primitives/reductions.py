@@ -69,9 +69,7 @@ cumsum = Primitive(
 )
 """Adds one element after another, so callers cut a long dimension into blocks."""
 
-argsort = Primitive(
-    "argsort", "a", "", lambda a: Result(a.shape, dtypes.int64), lambda a: np.argsort(a, -1, kind="stable")
-)
+argsort = Primitive("argsort", "a", "", lambda a: Result(a.shape, dtypes.int64), numpy_forms.argsort)
 """The stable ascending order along the last dimension, with NaN last."""
 
 matmul = Primitive("matmul", "a b", "", _matmul_rule, np.matmul)

@@ -21,6 +21,7 @@ from autodiff.functions.pointwise import where
 from autodiff.functions.pointwise.forms import promoted
 from autodiff.functions.reductions.extremes import Selection, share_among_ties
 from autodiff.functions.reductions.totals import dropped
+from autodiff.functions.shapes import pad_dim
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.errors import ArgumentError, IndexingError, ShapeError
@@ -29,6 +30,9 @@ from dispatch.tensor import DispatchTensor
 if TYPE_CHECKING:
     from autodiff.functions.arguments import Operand
     from autodiff.tensor_class import Tensor
+
+
+_SMALLEST_BLOCK = 6  # below it, the passes over blocks cost more than sorting less saves
 
 
 def _order(input: Tensor, dim: int, descending: bool) -> Tensor:
@@ -49,10 +53,38 @@ def _selected(input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) ->
 
 def _ranked(name: str, input: Tensor, dim: int, start: int, count: int, descending: bool = False) -> Tensor:
     """The positions of the elements with `count` ranks from `start`."""
-    order = _order(input, dim, descending)
-    if min(start, count) < 0 or start + count > (input.shape[dim] if input.ndim else 1):
+    rows = input.detach().transpose(dim, -1)
+    if min(start, count) < 0 or start + count > (rows.shape[-1] if input.ndim else 1):
         raise IndexingError(f"{name}: dimension {dim} of a {input.layout} has no element of rank {start + count}")
-    return order.narrow(dim, start, count) if input.ndim else order
+    if not input.ndim:
+        return _order(input, dim, descending)
+    return _leaders(rows, start + count, descending).narrow(-1, start, count).transpose(dim, -1)
+
+
+@composite()
+def _leaders(rows: Tensor, count: int, descending: bool) -> Tensor:
+    """The first `count` positions of each row's stable order.
+
+    They lie in the `count` blocks whose own leaders come first, so only those blocks are sorted.
+    """
+    length = rows.shape[-1]
+    size = math.isqrt(length // max(count, 1))  # which makes the two sorts equally long
+    if size < _SMALLEST_BLOCK or not (count and rows.layout.size):
+        return _order(rows, -1, descending).narrow(-1, 0, count)
+    least, greatest = rows.dtype.limits
+    last = least if descending else math.nan if rows.dtype.is_floating_point else greatest
+    blocks = pad_dim(rows, rows.ndim - 1, 0, -length % size, value=last).unflatten(-1, (-1, size))
+    chosen = _leaders(_block_leaders(blocks, descending), count, descending).sort().values.unsqueeze(-1)
+    candidates = apply(P.gather, (blocks, chosen.expand(*chosen.shape[:-1], size)), (rows.ndim - 1,)).flatten(-2)
+    places = (chosen * size + arange(size, device=rows.device)).flatten(-2)
+    return apply(P.gather, (places, _leaders(candidates, count, descending)), (rows.ndim - 1,))
+
+
+def _block_leaders(blocks: Tensor, descending: bool) -> Tensor:
+    if descending or not blocks.dtype.is_floating_point:
+        return blocks.amax(-1) if descending else blocks.amin(-1)
+    is_nan = blocks.isnan()  # which counts as greatest, but would spread through `amin`
+    return where(is_nan.all(-1), math.nan, where(is_nan, math.inf, blocks).amin(-1))
 
 
 @keywords

@@ -22,7 +22,7 @@ from dispatch.errors import ArgumentError
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_SCAN_BLOCK = 256
+_SCAN_BLOCK, _DOUBLING_BLOCK = 256, 16
 
 
 @composite()
@@ -49,11 +49,23 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, identity: Scalar) -> Tensor:
     """By doubling strides, so a dimension of n takes log n steps."""
     dim, length = as_dim(dim, input.ndim), input.shape[dim] if input.ndim else 1
+    if length > 4 * _SCAN_BLOCK and input.layout.size:
+        return _scan_in_blocks(combine, input, dim, identity)
     result, stride = input.clone(), 1
     while stride < length:
         result = combine(result, pad_dim(result.narrow(dim, 0, length - stride), dim, stride, 0, value=identity))
         stride *= 2
     return result
+
+
+def _scan_in_blocks(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, identity: Scalar) -> Tensor:
+    """Each doubling is a pass over all the elements, so a long scan takes only the few that its blocks need."""
+    length = input.shape[dim]
+    padded = pad_dim(input, dim, 0, -length % _DOUBLING_BLOCK, value=identity)
+    blocks = _scan(combine, padded.unflatten(dim, (-1, _DOUBLING_BLOCK)), dim + 1, identity)
+    ends = _scan(combine, blocks.narrow(dim + 1, _DOUBLING_BLOCK - 1, 1), dim, identity)
+    before = pad_dim(ends.narrow(dim, 0, ends.shape[dim] - 1), dim, 1, 0, value=identity)
+    return combine(blocks, before).flatten(dim, dim + 1).narrow(dim, 0, length).contiguous()
 
 
 @keywords
