@@ -95,6 +95,8 @@ _WITHOUT_EXACT_FLOATS = """
 // Those depend on each step being rounded to a float, which the x87 does not do.
 #if FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2 || FLT_EVAL_METHOD < 0
 #define exp_float expf
+#define expm1_float expm1f
+#define log1p_float log1pf
 #define tanh_float tanhf
 #endif"""
 

@@ -23,7 +23,7 @@ STORED = {
     "float16": "u16", "bfloat16": "u16", "float32": "float", "float64": "double",
 }  # fmt: skip
 _LONG_STRIDE = 4
-_VECTORISED = re.compile(r"\b(exp|log|tanh|erf)\(")
+_VECTORISED = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf|sin|cos|atan|atan2)\(")
 _INDEX_FORMS = {
     "times": "{} * {}",
     "over": "(uidx){} / (uidx){}",

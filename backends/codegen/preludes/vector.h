@@ -64,3 +64,59 @@ FUNCTION float erf_float(float x) {
     float near = MAD(p, size, size), far = MAD(-square, square, 1.0f);
     return copysign(size > 4.0f ? 1.0f : size < 1.0f ? near : far, x);
 }
+
+FUNCTION float expm1_float(float x) {
+    float z = x * x, zz = z * z;  // (expm1(x) - x) / x^2, within 0.7 of zero
+    float upper = MAD(2.51332479e-5f, z, MAD(0.000201022424f, x, 0.00138875559f));
+    float lower = MAD(MAD(0.00833259053f, x, 0.0416666864f), z, MAD(0.166666727f, x, 0.5f));
+    float near = MAD(MAD(upper, zz, lower), z, x), far = exp_float(x) - 1.0f;
+    return copysign(fabs(x) <= 0.7f ? near : far, x);
+}
+
+FUNCTION float log1p_float(float x) {
+    float sum = 1.0f + x, lost = (x - (sum - 1.0f)) / sum;  // the logarithm's share of what the sum rounded away
+    return copysign(log_float(sum) + ((sum > 0.0f) & (sum < 16777216.0f) ? lost : 0.0f), x < -1.0f ? NAN : x);
+}
+
+// The angle of (run, rise), neither of which is negative.
+FUNCTION float first_quadrant(float rise, float run) {
+    float t = rise == run ? (rise == 0.0f ? 0.0f : 1.0f) : (rise < run ? rise : run) / (rise < run ? run : rise);
+    float z = t * t, zz = z * z;  // (atan(t) / t - 1) / t^2, up to 1
+    float upper = MAD(MAD(0.002974581f, z, -0.0165811484f), zz, MAD(0.0435534849f, z, -0.0758057382f));
+    float lower = MAD(MAD(0.106789384f, z, -0.142142087f), zz, MAD(0.199941372f, z, -0.33333167f));
+    float angle = MAD(MAD(upper, zz * zz, lower), z * t, t);
+    return rise > run ? 1.57079637f - (angle + 4.37113883e-8f) : angle;
+}
+
+FUNCTION float atan2_float(float y, float x) {
+    float angle = first_quadrant(fabs(y), fabs(x));
+    return copysign((i32)as_uint(x) < 0 ? 3.14159274f - (angle + 8.74227766e-8f) : angle, y);
+}
+
+FUNCTION float atan_float(float x) { return copysign(first_quadrant(fabs(x), 1.0f), x); }
+
+#if defined(SLOW_DOUBLES) || (defined(__OPENCL_VERSION__) && !defined(cl_khr_fp64))
+FUNCTION float sin_float(float x) { return sin(x); }
+FUNCTION float cos_float(float x) { return cos(x); }
+#else
+FUNCTION double fraction(double x) { return x - rint(x); }
+
+// The sine of x plus a part of a turn. Each piece of 1 / 2 pi but the last has 29 bits, so its product with any float
+// is exact, and whole turns can be dropped from it however large x is.
+FUNCTION float shifted_sine(double x, double shift) {
+    double turns = fraction(x * 0x1.45f306dp-3) + fraction(x * 0x1.9391054p-32) + shift;
+    turns += fraction(x * 0x1.4fe13abp-61) + fraction(x * 0x1.d1f534dp-90);
+    double rest = fraction(x * 0x1.b81b6c5p-119) + x * 0x1.5993c439041fep-150, halves = rint(2 * (turns + rest));
+    float r = (float)((turns - 0.5 * halves + rest) * 6.283185307179586), z = r * r;  // |r| <= pi / 2
+    float p = MAD(MAD(MAD(2.60578039e-6f, z, -0.000198096028f), z, 0.00833306624f), z, -0.166666596f);
+    float sine = MAD(p, z * r, r), size = fabs(sine) > 1.0f ? copysign(1.0f, sine) : sine;
+    return as_float(as_uint(size) ^ as_uint((float)halves + 12582912.0f) << 31);  // each half turn flips the sign
+}
+
+FUNCTION float sin_float(float x) {
+    float sine = shifted_sine(x, 0.0);
+    return x == 0.0f ? x : sine;
+}
+
+FUNCTION float cos_float(float x) { return shifted_sine(x, 0.25); }
+#endif
