@@ -157,8 +157,11 @@ class _Shuffled:
         return self.count // (self.size * self.ranks)  # a short last batch would need a plan of its own
 
     def __iter__(self) -> Iterator[ad.Tensor]:
+        return iter(self.stacked())
+
+    def stacked(self) -> ad.Tensor:
         order = ad.randperm(self.count, generator=self.generator)[: len(self) * self.ranks * self.size]
-        return iter(order.view(len(self), self.ranks, self.size)[:, ad.distributed.get_rank()].to(self.device))
+        return order.view(len(self), self.ranks, self.size)[:, ad.distributed.get_rank()].to(self.device)
 
 
 def _fit(model: nn.Module, data: datasets.ImageSet, device: ad.device, arguments: argparse.Namespace) -> History:

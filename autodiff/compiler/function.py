@@ -21,6 +21,7 @@ from autodiff.compiler.dry_run import DryRun
 from autodiff.compiler.replay.arguments import Arguments
 from autodiff.compiler.replay.recording import Obstacle, Recording, release_spent
 from autodiff.compiler.replay.specialisation import Specialisation
+from autodiff.compiler.unrolling import Unrolled
 from autodiff.functions.creation.from_data import arrays_as_tensors
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
@@ -68,6 +69,7 @@ class CompiledFunction:
         self._calls: Counter[str] = Counter()
         self._under_way: dict[Any, threading.Event] = {}  # by signature, the captures that have not ended
         self._obstacles: dict[int, str] = {}  # by the hash of a signature
+        self._unrolled: Unrolled | None = None
         self._latest: tuple[str, Any] = "none", None  # how the latest call ran, and why
 
     def __getattr__(self, name: str) -> Any:
@@ -114,6 +116,27 @@ class CompiledFunction:
             run = self._without_replay(signature, must_capture=setting == "check")
         return run(signature, args, kwargs)
 
+    def many(self, /, *args: Any, scheduler: Any = None) -> Any:
+        """Call it for each slice of the tensors in `args` along their first dimension, in order, and stack the results.
+
+        Small steps run several to a plan. A `scheduler` is stepped after each call.
+        """
+        return self._unrolling()(args, scheduler)
+
+    def _unrolling(self) -> Unrolled:
+        execute.refuse_capture("many", "call it outside, since it compiles its own groups of calls")
+        self._unrolled = self._unrolled or Unrolled(self)
+        return self._unrolled
+
+    def _replaying(self, args: Any) -> Specialisation | None:
+        """What would replay a call with these arguments now."""
+        if _setting() in ("off", "check") or inside.is_compiling or active.capture is not None:
+            return None
+        arguments = Arguments()
+        signature = arguments.describe(args), mode.enabled, mode.inference, blocks.devices
+        with self._turn.lock:
+            return next((x for x in self._specialisations.get(signature, ()) if x.holds(arguments)), None)
+
     def _without_replay(self, signature: Any, must_capture: bool) -> Callable[[Any, Any, Any], Any]:
         """How to run a call that no specialisation fits. The lock is held, so one thread at a time captures."""
         if (capture := self._under_way.get(signature)) is not None:
@@ -133,6 +156,9 @@ class CompiledFunction:
         counts = (
             f"Calls so far: {replayed:,} replayed, {self._calls['lazy']:,} lazy, {self._calls['captured']} captured."
         )
+        if self._unrolled is not None and (group := self._unrolled.group)._calls:
+            groups = group._calls["replayed"] + sum(x.replays for x in group._kept)
+            counts += f" Groups of calls in many: {groups:,} replayed, {group._calls['lazy']:,} lazy."
         if how == "none":
             return f"{name} has not been called yet."
         if how == "replayed":
@@ -271,6 +297,9 @@ class _CompiledMethod(functools.partial[Any]):
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
         return self.func.plan(*self.args, *args, **kwargs)
+
+    def many(self, /, *args: Any, scheduler: Any = None) -> Any:
+        return self.func.many(*self.args, *args, scheduler=scheduler)
 
     def explain(self) -> str:
         return self.func.explain()

@@ -65,7 +65,7 @@ def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
 
     for name in slots(module):
         type.__setattr__(Compiled, name, _forwarded(module, name))
-    for name in ("plan", "explain"):
+    for name in ("plan", "explain", "many"):
         if not hasattr(module, name):
             type.__setattr__(Compiled, name, staticmethod(getattr(compiled, name)))
     for name in ("__name__", "__qualname__"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -165,6 +166,7 @@ class BuiltInOptimizer(Optimizer):
 
     _condition: Tensor | None = None  # see `step_if`
     _is_elementwise = True  # if so, it can step complex parameters
+    _planned: Callable[[int], dict[str, Any]] | None = None  # gives a group's settings; see `lr_scheduler.lookahead`
     _pairs: tuple[str, ...] = ()  # the settings that are one number in other optimizers, and two in this
 
     def _per_member(self, group: dict[str, Any]) -> dict[str, Any]:
@@ -187,7 +189,9 @@ class BuiltInOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
         is_lazy = execute.active.lazy and execute.active.capture is None
-        if not (is_lazy and step_at_once(self)):
+        if (planned := self._planned) is not None:
+            self.update_groups([(group["params"], partial(planned, n)) for n, group in enumerate(self.param_groups)])
+        elif not (is_lazy and step_at_once(self)):
             self.update_groups([(group["params"], group.copy) for group in self.param_groups])
         if is_lazy:
             execute.cut()

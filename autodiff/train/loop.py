@@ -27,6 +27,8 @@ from autodiff.train.run import Run, require, shown
 from autodiff.train.steps import Measure, Steps
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
 
+_LONG_RUN = 4096  # steps, from which on it repays compiling a group of them
+
 
 def fit(
     model: Module,
@@ -83,6 +85,7 @@ def fit(
     run = kind(model, optimizer, scheduler, steps, train_loader, val_loader, folder, goal, recipe)
     run.start(folder.last() if folder and resume else None)
     history = run.history
+    run.is_long = _length(train_loader) * (epochs - len(history)) >= _LONG_RUN
     # The patience may differ from the saved run's. An epoch that was begun is finished in any case.
     history.stopped_early = not run.step and _out_of_patience(history, patience)
     if folder and len(history) < epochs and not history.stopped_early:
@@ -177,15 +180,19 @@ def _mode_switch(model: Module) -> Iterator[Callable[[bool], Any]]:
         restore_modes()
 
 
+def _length(loader: Any) -> int:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):
+        return 0
+
+
 def _bar(loader: Any, epochs: int, run: Run, progress: bool | None) -> Any:
     """Unless asked for, it shows only in a terminal or a notebook."""
     with warnings.catch_warnings(action="ignore"):  # without ipywidgets a notebook gets a bar of text
         from tqdm.auto import tqdm
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    try:
-        per_epoch = len(loader)
-    except TypeError:
-        per_epoch = 0
+    per_epoch = _length(loader)
     done = per_epoch * len(run.history) + run.step
     return tqdm(total=per_epoch * epochs or None, initial=done, unit="step", disable=not progress or world().rank > 0)

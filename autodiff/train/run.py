@@ -22,11 +22,13 @@ from autodiff.train.divergence import diverged, had_diverged, non_finite
 from autodiff.train.history import History
 from autodiff.train.randomness import Randomness, parts_of, separate
 from autodiff.train.recipe import Recipe, pass_over
+from autodiff.train.stacks import stacks_of
 from autodiff.train.steps import Steps
 from dispatch.errors import ArgumentError
 
 _SECONDS_BETWEEN_READS = 0.25
 _STEPS_BETWEEN_CHECKS = 256  # a count and not a time, so that all ranks stop at the same step
+_STEPS_BETWEEN_TRIES = 16  # to take many steps in one call
 
 
 def require(holds: bool, problem: str) -> None:
@@ -88,6 +90,8 @@ class Run:
         self._epoch_random: Any = None  # as it was when this epoch began
         self._non_finite: dict[str, int] = {}  # when this call began
         self._recount = False
+        self.is_long = False  # enough to repay compiling a group of steps
+        self._takes_many = False
 
     def start(self, saved: dict[str, Any] | None) -> None:
         if saved is None:
@@ -116,8 +120,8 @@ class Run:
         self._randomness.set(now)
         separate(0 if job.rank < ranks else job.rank)
 
-    def _batches(self) -> Iterator[Any]:
-        """What is left of this epoch. A resumed one is drawn again from its start, and wound forward."""
+    def _begin_epoch(self) -> Any:
+        """Gives the random state as it is now, and sets the one that the epoch began with."""
         for part in parts_of(self.loaders[0]):
             if hasattr(part, "set_epoch"):
                 part.set_epoch(len(self.history))
@@ -126,21 +130,48 @@ class Run:
             self._randomness.set(self._epoch_random)
         else:
             self._epoch_random = now
+        return now
+
+    def _batches(self, now: Any) -> Iterator[Any]:
+        """What is left of this epoch. A resumed one is drawn again from its start, and wound forward."""
         batches = iter(self.loaders[0])
         if self.step and now:
             batches = pass_over(batches, self.step, self.steps.totals[1], self._recount)
             self._randomness.set(now)
         return batches if world().size == 1 else in_lockstep(batches)
 
+    def _steps(self, scheduler: Any, checkpoint_every: int | None) -> Iterator[int]:
+        """Trains on the rest of the epoch. Gives the number of steps in each call, which never passes a check."""
+        now, train, whole = self._begin_epoch(), self.steps.train, self.steps.whole
+        stacks = stacks_of(self.loaders[0]) if self.is_long and whole is not None and not self.step else None
+        if stacks is None:
+            for batch in self._batches(now):
+                train(batch)
+                if scheduler is not None:
+                    scheduler.step()
+                yield 1
+            return
+        periods = _STEPS_BETWEEN_CHECKS, checkpoint_every or _STEPS_BETWEEN_CHECKS
+        while True:
+            batches, count = stacks.take(min(n - self.step % n for n in periods) if self._takes_many else 1)
+            if not count:
+                return
+            if count > 1:
+                whole.many(batches, scheduler=scheduler)
+            else:
+                train(batches)
+                if scheduler is not None:
+                    scheduler.step()
+                if not self._takes_many and self.step % _STEPS_BETWEEN_TRIES == 1:
+                    self._takes_many = whole._unrolling().repeatable((batches,), scheduler) is not None
+            yield count
+
     def train_epoch(self, bar: Any, scheduler: Any, checkpoint_every: int | None) -> dict[str, Any]:
-        train, clock = self.steps.train, time.perf_counter
+        clock = time.perf_counter
         self.started = shown_at = clock()
         shown_step = self.step
-        for batch in self._batches():
-            train(batch)
-            if scheduler is not None:
-                scheduler.step()
-            self.step += 1
+        for count in self._steps(scheduler, checkpoint_every):
+            self.step += count
             if checkpoint_every and self.step % checkpoint_every == 0:
                 self._check_loss()
                 self._align()

@@ -13,6 +13,7 @@ from autodiff.autograd.batching import vmap
 from autodiff.compiler import compile as compiled
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
+from autodiff.distributed.world import world
 from autodiff.functions.creation import as_tensor, zeros
 from autodiff.functions.shapes import stack
 from autodiff.nn.ensemble import Ensemble
@@ -105,6 +106,8 @@ class Steps:
 
         step = _MembersStep if members else DataParallelStep
         self.train = step(loss_of, optimizer, before_update=before_update, compile=compile)
+        # The whole step as one compiled function, where there is one.
+        self.whole: Any = self.train._whole if compile and world().size == 1 else None
         self._validate = compiled(validation_step, disable=not compile, numpy_arguments="tensors")
 
     def set_totals(self, values: Iterable[Tensor | float], steps: int) -> None:

@@ -72,6 +72,10 @@ class Specialisation:
                 return False
         return not arguments.containers or self._reached.keys().isdisjoint(arguments.containers)
 
+    def reaches(self, value: Any) -> bool:
+        """Whether the function's Python can read an object, other than as an optimizer's run-time numbers."""
+        return id(value) in self._reached
+
     def _finds_its_gradients(self) -> bool:
         for tensor, found in self._found:
             if found is None:

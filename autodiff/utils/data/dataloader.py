@@ -127,7 +127,8 @@ class DataLoader(Generic[Sample]):
             return len(self.batch_sampler if self._batched else self.sampler)
         return batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)
 
-    def __iter__(self) -> Iterator[Any]:
+    def _requests(self) -> tuple[Any, Iterator[Any]]:
+        """Begins an epoch. Gives what seeds the workers, and the indices of each batch."""
         random = host_random(self.generator)  # drawn even without workers, so that they do not change the shuffle
         if is_stream(self.dataset):
             requests: Iterator[Any] = itertools.repeat(None)
@@ -135,6 +136,10 @@ class DataLoader(Generic[Sample]):
             requests = iter(self.batch_sampler if self._batched else self.sampler)
             # Workers ask at once, so do the same without them: a lazy sampler draws its seed at the first request.
             requests = itertools.chain(list(itertools.islice(requests, 1)), requests)
+        return random, requests
+
+    def __iter__(self) -> Iterator[Any]:
+        random, requests = self._requests()
         if self._batched and self.collate_fn is default_collate and (gather := gatherer(self.dataset)):
             return map(gather, requests)  # quicker than a worker could hand it over
         reader = Reader(self.dataset, self.collate_fn, self._batched, self.batch_size, self.drop_last)

@@ -1,0 +1,78 @@
+"""Steps a schedule before the training steps that follow it, so that several of those can be one plan."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from autodiff.optim.built_in import BuiltInOptimizer
+from dispatch import execute
+
+
+def _parts(scheduler: Any) -> list[Any]:
+    return [scheduler, *(leaf for part in getattr(scheduler, "_schedulers", ()) for leaf in _parts(part))]
+
+
+def _is_plain(part: Any) -> bool:
+    """The user's code might read what a training step writes, so it must run when it would have."""
+    has_functions = "lr_lambdas" in vars(part) or any(map(callable, vars(part).values()))
+    return type(part).__module__.startswith(f"{__package__}.") and not has_functions
+
+
+class Lookahead:
+    """The settings of an optimizer's groups at each of the next steps. A plan reads them as run-time numbers."""
+
+    _guarded = ("optimizer",)
+
+    def __init__(self, scheduler: Any) -> None:
+        self.scheduler, self.optimizer = scheduler, getattr(scheduler, "optimizer", None)
+        self._settings: list[list[dict[str, Any]]] = []
+
+    def moved(self) -> list[Any] | None:
+        """The objects that will be ahead of their time, or None if this schedule cannot be stepped early."""
+        optimizer, parts = self.optimizer, _parts(self.scheduler)
+        if isinstance(optimizer, BuiltInOptimizer) and optimizer.is_plain() and all(map(_is_plain, parts)):
+            return [*parts, *optimizer.param_groups]
+        return None
+
+    @contextlib.contextmanager
+    def ahead(self, steps: int) -> Iterator[bool]:
+        """Gives whether the schedule had so many steps left. If not, or if the block raises, it is put back."""
+        groups = self.optimizer.param_groups  # type: ignore[union-attr]
+        before: list[Any] = [(x, x.copy()) for x in (*map(vars, _parts(self.scheduler)), *groups)]
+        self._settings, is_done = [], False
+        try:
+            is_ready = self._advance(steps, groups)
+            yield is_ready
+            is_done = is_ready
+        finally:
+            for entries, old in () if is_done else before:
+                entries.update(old)
+
+    def _advance(self, steps: int, groups: list[dict[str, Any]]) -> bool:
+        try:
+            for _ in range(steps):
+                self._settings.append([group.copy() for group in groups])
+                self.scheduler.step()
+        except Exception:  # one step at a time, it is raised where it belongs
+            return False
+        return True
+
+    def call(self, step: int, function: Any, args: Any) -> Any:
+        """Call `function` while the optimizer has the settings of one of those steps."""
+        optimizer: Any = self.optimizer
+        # A replay skips its numbers while the groups are unchanged, unless it has assumed something else, as here.
+        execute.assume(self._count)
+        optimizer._planned = partial(self._group, step)
+        try:
+            return function(*args)
+        finally:
+            del optimizer._planned
+
+    def _count(self) -> int:
+        return len(self._settings[0])
+
+    def _group(self, step: int, position: int) -> dict[str, Any]:
+        return self._settings[step][position]
