@@ -110,6 +110,13 @@ def as_cuda_graph(torch, step, example):
     return replay
 
 
+def configure_jax(device, tf32):
+    """Before it is imported."""
+    os.environ["JAX_PLATFORMS"] = device
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "tensorfloat32" if tf32 else "highest"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
 def prepare(entrant, workload, args):
     entrant, _, own_device = entrant.partition("@")
     device = own_device or args.device
@@ -118,9 +125,7 @@ def prepare(entrant, workload, args):
     if entrant.startswith("torch"):
         return prepare_torch(entrant, workload, device, args)
     if entrant == "jax":
-        os.environ["JAX_PLATFORMS"] = device
-        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "tensorfloat32" if args.tf32 else "highest"
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        configure_jax(device, args.tf32)
         import with_jax
 
         return with_jax.prepare(workload)
@@ -138,7 +143,7 @@ def timed(step, pool, steps):
     return loss.item(), time.perf_counter() - start
 
 
-def serve(entrant, workload, args):
+def serve(entrant, workload, args, prepare=prepare):
     """Warm up and report the checked loss, then time one round for each line read."""
     step, pool = prepare(entrant, workload, args)
     run = functools.partial(timed, step, pool)
@@ -194,6 +199,13 @@ def race(workers, args):
     return results
 
 
+def figures(r):
+    if r is None:
+        return "    failed"
+    verdict = "" if r["agrees"] else "  LOSS DIFFERS"
+    return f"{r['step_us']:10.1f} us/step  warm-up {r['warm_up_s']:6.2f} s  loss {r['loss']:.5f}{verdict}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or opencl[:N]")
@@ -220,14 +232,7 @@ def main():
         entrants = args.entrants.split(",")
         table[workload] = race({name: start(name, workload, args) for name in entrants}, args)
         for name in entrants:
-            if r := table[workload].get(name):
-                verdict = "" if r["agrees"] else "  LOSS DIFFERS"
-                figures = (
-                    f"{r['step_us']:10.1f} us/step  warm-up {r['warm_up_s']:6.2f} s  loss {r['loss']:.5f}{verdict}"
-                )
-            else:
-                figures = "    failed"
-            print(f"{workload:11} {name:20}{figures}", flush=True)
+            print(f"{workload:11} {name:20}{figures(table[workload].get(name))}", flush=True)
         if args.json:
             with open(args.json, "w") as file:
                 json.dump(table, file, indent=1)

@@ -77,6 +77,14 @@ def test_the_fourier_operator_carries_over_to_a_finer_grid(run):
     assert float(run("fourier_operator.py", "--steps", "150").split()[-1]) < 0.1
 
 
+def test_the_agents_learn_to_balance_in_a_replayed_step(monkeypatch, capsys):
+    monkeypatch.setenv("AUTODIFF_DEVICE", "cpu")
+    monkeypatch.setattr(sys, "argv", ["cartpole.py", *["--agents", "4", "--horizon", "100", "--steps", "60"]])
+    runpy.run_path(str(EXAMPLES / "cartpole.py"), run_name="__main__")
+    first, *_, last = map(float, re.findall(r"mean episode ([\d.]+)", printed := capsys.readouterr().out))
+    assert last > 2 * first and "step is replayed" in printed
+
+
 def test_a_kernel_backend_in_one_file_agrees_with_the_cpu():
     device_of("opencl")
     from examples.kernel_backend import SmallBackend
