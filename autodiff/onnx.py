@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import enum
+import io
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from autodiff import trees
+from autodiff.functions.creation import tensor
 from autodiff.missing import explain_missing
-from autodiff.saving.atomic import replacing
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, UnsupportedError
 
-__all__ = ["ONNXProgram", "TrainingMode", "export"]
+__all__ = ["ONNXProgram", "OperatorExportTypes", "TrainingMode", "export"]
 __getattr__ = explain_missing(__name__)
 
 File = str | os.PathLike[str] | IO[bytes]
 
 _OPSETS, _DEFAULT_OPSET = range(11, 24), 20
-_SMALLEST_EXTERNAL = 1024  # bytes. Runtimes read shapes, which are small, only from the graph's own file
 # These steer PyTorch's two exporters. Each is taken while it asks for nothing.
 _INERT_OPTIONS = (
     "artifacts_dir", "custom_opsets", "custom_translation_table", "dump_exported_program",
-    "export_modules_as_functions", "operator_export_type", "profile", "report",
+    "export_modules_as_functions", "profile", "report",
 )  # fmt: skip
-_HINTS = ("autograd_inlining", "fallback")  # whatever they say, the graph computes the same
+_HINTS = ("autograd_inlining", "fallback", "operator_export_type")  # whatever they say, the graph computes the same
 
 
 class TrainingMode(enum.Enum):
@@ -35,39 +34,42 @@ class TrainingMode(enum.Enum):
     EVAL, PRESERVE, TRAINING = False, None, True
 
 
+class OperatorExportTypes(enum.Enum):
+    """PyTorch's choices for an operation that ONNX lacks. Here that is always refused, so all write the same file."""
+
+    ONNX, ONNX_ATEN_FALLBACK, ONNX_FALLTHROUGH = range(3)
+
+
 class ONNXProgram:
     """An exported model. `model_proto` is the `onnx` package's form of it."""
 
     def __init__(self, model_proto: Any) -> None:
         self.model_proto = model_proto
 
+    def __call__(self, *args: Any) -> list[Tensor]:
+        """Run it in onnxruntime, on the tensors among the arguments in the order of its inputs."""
+        from autodiff.export.onnx.checking import Runtime
+
+        inputs, graph = trees.tensors(args), self.model_proto.graph
+        given = {x.name for x in graph.initializer}
+        if len(inputs) != len(names := [x.name for x in graph.input if x.name not in given]):
+            raise ArgumentError(f"the exported model takes the tensors {names}, but was given {len(inputs)}")
+        return [tensor(x, device="cpu") for x in Runtime(self.model_proto).run(inputs)]
+
     def save(self, destination: File, *, external_data: bool = False) -> None:
-        """Write it, atomically to a path. With `external_data`, the weights go in a file of that name plus `.data`."""
-        if not isinstance(destination, str | os.PathLike):
-            if external_data:
-                raise ArgumentError("external_data needs a path, beside which the weights can go")
-            destination.write(self.model_proto.SerializeToString())
-            return
-        with replacing(destination) as file:
-            model = _without_data(self.model_proto, Path(f"{destination}.data")) if external_data else self.model_proto
-            file.write(model.SerializeToString())
+        """Write it, atomically to a path. With `external_data`, or from 2 GB on, weights go in `<path>.data`."""
+        from autodiff.export.onnx.files import write
+
+        _check_file(destination)
+        write(self.model_proto, destination, external_data)
 
     def optimize(self) -> None:
         """The graph is already as simple as this exporter makes it."""
 
 
-def _without_data(whole: Any, path: Path) -> Any:
-    from onnx.external_data_helper import set_external_data
-
-    model = type(whole)()
-    model.CopyFrom(whole)
-    with replacing(path) as file:
-        for tensor in model.graph.initializer:
-            if len(data := tensor.raw_data) >= _SMALLEST_EXTERNAL:
-                set_external_data(tensor, path.name, file.tell(), len(data))
-                file.write(data)
-                tensor.ClearField("raw_data")
-    return model
+def _check_file(file: Any) -> None:
+    if isinstance(file, io.TextIOBase) or not (isinstance(file, str | os.PathLike) or hasattr(file, "write")):
+        raise ArgumentError(f"onnx.export writes to a path or to a file opened with 'wb', not to {file!r}")
 
 
 def export(
@@ -100,6 +102,8 @@ def export(
     """
     opset = _DEFAULT_OPSET if opset_version is None else opset_version
     _check_options(opset, training, options)
+    if f is not None:
+        _check_file(f)
     exporter = _exporter()
     args = tuple(args) if isinstance(args, tuple) and not hasattr(args, "_fields") else (args,)
     if not dynamo and kwargs is None and args and isinstance(args[-1], dict):

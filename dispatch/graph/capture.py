@@ -134,6 +134,10 @@ class Capture:
     def viewed(self, view: P.View, tensor: DispatchTensor, attrs: tuple[Any, ...], result: DispatchTensor) -> None:
         """A graph needs only a view's strides. An exporter may need to know how it was made."""
 
+    def slicing(self, bounds: slice) -> bool:
+        """`x[...]` is about to take a slice. An exporter may want the view even if it shows the whole."""
+        return False
+
     def record_varying(self, primitive: P.Primitive, operands: Sequence[Any]) -> Any:
         """Record an elementwise primitive, with each varying float fed at the precision that a constant would have."""
         call = primitive.check(tuple(x.layout if isinstance(x, DispatchTensor) else x.__class__ for x in operands), ())

@@ -2,7 +2,7 @@
 
 `tracing` runs the model on stand-ins and gives each operation its form, from `layers` if it is a composite that ONNX
 has an operator for and else from `primitives`. For dynamic `axes` that is done at several sizes, and `sizes` makes one
-graph of those. `writing` names its nodes, and `checking` runs it beside the model.
+graph of those. `writing` names its nodes, `checking` runs it beside the model, and `files` stores it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ import onnx
 from autodiff.export.onnx import values as V
 from autodiff.export.onnx.axes import labels_of, made_dynamic
 from autodiff.export.onnx.calls import ExampleCall, numbered
-from autodiff.export.onnx.checking import check
+from autodiff.export.onnx.checking import Checker
+from autodiff.export.onnx.files import is_too_large, without_weights
 from autodiff.export.onnx.writing import Writer
 from dispatch.errors import ArgumentError
 
@@ -39,7 +40,7 @@ def converted(
     token = V.setting.set(V.Setting(call.opset, V.Site()))
     try:
         shapes = [tuple(x.shape) for x in call.inputs]
-        graph, checked_at = call.trace(shapes), [shapes] * verify
+        graph, dynamic = call.trace(shapes), None
         state = call.state_names()
         output_names = renamed(numbered("output", len(graph.outputs) - len(state)), output_names, "output")
         input_names, output_names = input_names + state, output_names + [f"{name}.next" for name in state]
@@ -48,8 +49,8 @@ def converted(
         if any(labels := labels_of(dynamic_axes, input_names[: len(shapes)], shapes)):
             given = {x for axes in dynamic_axes.values() if isinstance(axes, Mapping) for x in axes.values()}
             unnamed = {label for named in labels for label in named.values()} - given
-            graph, other_shapes = made_dynamic(call, graph, labels, unnamed)
-            checked_at = [shapes, other_shapes]
+            dynamic = made_dynamic(call, graph, labels, unnamed)
+            graph = dynamic.graph
     finally:
         V.setting.reset(token)
 
@@ -58,9 +59,14 @@ def converted(
 
     model = written(*weights)
     _label_outputs(model, output_labels)
-    onnx.checker.check_model(model, full_check=True)
-    for shapes in checked_at:
-        check(model if weights.kept else written(True, False, False), call, shapes)
+    onnx.checker.check_model(without_weights(model)[0] if is_too_large(model) else model, full_check=True)
+    if dynamic or verify:
+        checker = Checker(model if weights.kept else written(True, False, False), call)
+        checker.check([shapes])
+    if dynamic:
+        checker.check(dynamic.other_shapes)
+        for least in dynamic.least_shapes:
+            checker.check_least(least)
     return model
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autodiff.export.onnx.calls import ExampleCall, Traced
-from autodiff.export.onnx.sizes import Frozen, generalised
+from autodiff.export.onnx.sizes import Frozen, generalised, require_alike
 from autodiff.export.onnx.values import needed_for
 from dispatch.errors import ArgumentError, UnsupportedError
 from dispatch.layout import Shape
@@ -17,7 +20,9 @@ Labels = list[dict[int, str]]
 Sizes = dict[str, int]
 
 _FEWEST_PROBES = 3  # two sizes fit any line, and a third tests it
-_LARGE = 257
+_USUAL_PROBES, _SCATTERED_PROBES = 8, 24
+_SPARE = (13, 38, 19, 100, 23, 58, 29, 94, 37, 41, 43, 47)
+_FAR = (521, 2053, 2**17)  # past the usual limits on a sequence's length
 
 
 def labels_of(dynamic_axes: Mapping[str, Any], names: Sequence[str], shapes: Sequence[Shape]) -> Labels:
@@ -36,14 +41,21 @@ def labels_of(dynamic_axes: Mapping[str, Any], names: Sequence[str], shapes: Seq
 
 class Dynamic(NamedTuple):
     graph: Traced  # whose shapes have a name for each size that varies
-    other_shapes: list[Shape]  # of the inputs, to check it at
+    other_shapes: list[list[Shape]]  # of the inputs, to check it at, from the smallest on
+    least_shapes: list[list[Shape]]  # with sizes of 1 and 2, at which no trace is like the others
+
+
+class _NotTaken(Frozen):
+    """The model itself takes too few sizes, so no other way to trace it can help."""
 
 
 class _Prober:
-    """Tracing needs no data, so it is cheap at any size."""
+    """Tracing needs no data, so it is cheap at any size. A thorough one takes general forms, and many more sizes."""
 
-    def __init__(self, call: ExampleCall, example: Traced, labels: Labels) -> None:
+    def __init__(self, call: ExampleCall, example: Traced, labels: Labels, is_thorough: bool) -> None:
         self.call, self.example, self.labels, self.sizes = call, example, labels, Sizes()
+        self.is_thorough = is_thorough
+        self.taken = {size for value in needed_for(example.outputs) for size in value.known_shape or ()}
         for x, named in zip(example.inputs, labels):
             for axis, label in named.items():
                 if self.sizes.setdefault(label, x.shape[axis]) != x.shape[axis]:
@@ -59,46 +71,87 @@ class _Prober:
 
         Views take shortcuts at a size of 1 and where two sizes agree, so the example's own sizes are left out.
         """
-        taken = {size for value in needed_for(self.example.outputs) for size in value.known_shape or ()}
-        spread = (n + 1, 2 * n, n + 2, _LARGE, 3, n + 3, n - 1, 3 * n, 7, n - 2, 4 * n + 1, n // 2, 4 * n, 5 * n, 11)
-        return [size for size in dict.fromkeys(spread) if size > 1 and size not in taken]
+        spread = [n + 1, 2 * n, n + 2, 257, 3, n + 3, n - 1, 3 * n, 7, n - 2, 4 * n + 1, n // 2, 4 * n, 5 * n, 11]
+        found = [size for size in dict.fromkeys(spread) if size > 1 and size not in self.taken]
+        spare = [size for size in _SPARE if size not in self.taken and size not in found]
+        found += spare[: max(_USUAL_PROBES - len(found), 0)]
+        if self.is_thorough:
+            others = [size for size in range(n + 4, 2 * n + 260) if size not in self.taken and size not in found]
+            found += random.Random(n).sample(others, _SCATTERED_PROBES)
+        return found
 
-    def merged(self, probes: list[Sizes]) -> tuple[list[Sizes], Traced]:
-        """The probes that the model takes, and one graph for them all."""
-        traces, failures = [], []
+    def far(self, n: int) -> list[int]:
+        sizes = [*_FAR[:-1], (_FAR[-1] // max(n, 1) + 2) * max(n, 1)]
+        return [size for size in sizes if size not in self.taken and size not in self.candidates(n)]
+
+    def traced(self, probes: list[Sizes], fewest: int = _FEWEST_PROBES) -> list[tuple[Sizes, Traced]]:
+        """At the probes that the model takes. One that leaves a tensor empty has shortcuts of its own."""
+        traces, failures, empty = [], [], _count_empty(self.example)
         for sizes in probes:
             try:
-                traces.append((sizes, self.call.trace(self.shapes(sizes))))
+                if _count_empty(trace := self.call.trace(self.shapes(sizes), self.is_thorough)) <= empty:
+                    traces.append((sizes, trace))
+            except UnsupportedError as error:
+                raise Frozen(f"at {_shown(sizes)}, {error}") from None
             except Exception as error:  # whatever the model raises for a size that it does not take
                 failures.append(f"at {_shown(sizes)} the model raises {type(error).__name__}: {error}")
-        if len(traces) < _FEWEST_PROBES:
-            raise Frozen(failures[0] if failures else "too few other sizes could be tried")
-        return [sizes for sizes, _ in traces], generalised([traced for _, traced in traces], self.labels)
+        if len(traces) < fewest:
+            raise _NotTaken(failures[0] if failures else "too few other sizes could be tried")
+        return traces
 
-    def dynamic(self, groups: list[list[str]]) -> Dynamic:
-        """The axes of a group vary together. Each group is tried alone first, so that a refusal can name it."""
-        taken = []
+    def merged(self, traces: list[tuple[Sizes, Traced]]) -> Traced:
+        are_many = self.is_thorough and len(traces) >= _SCATTERED_PROBES
+        return generalised([trace for _, trace in traces], self.labels, are_many)
+
+    def alone(self, label: str) -> list[tuple[Sizes, Traced]]:
+        """Far sizes wait until the near ones agree, since a model that loops over its size would take long there."""
+        n = self.sizes[label]
+        near = self.traced([{label: size} for size in self.candidates(n)])
+        require_alike([trace for _, trace in near])
+        return near + self.traced([{label: size} for size in self.far(n)], 0)
+
+    def together(self, taken: dict[str, list[int]]) -> list[tuple[Sizes, Traced]]:
+        """The graph is fitted to these alone, so each size that an axis took by itself must be among them."""
+        traces = self.traced(_shuffled(taken), 0)
+        seen = {pair for sizes, _ in traces for pair in sizes.items()}
+        missed = [(label, n) for label in taken for n in taken[label] if (label, n) not in seen]
+        return traces + self.traced([_among_small(*pair, taken) for pair in missed], _FEWEST_PROBES - len(traces))
+
+    def dynamic(self) -> Dynamic:
+        """Each axis is tried alone first, so that a refusal can name it."""
+        taken: dict[str, list[int]] = {}
         try:
-            for group in groups:
-                probes, graph = self.merged([dict.fromkeys(group, n) for n in self.candidates(self.sizes[group[0]])])
-                taken.append(probes)
-            if len(groups) > 1:
+            for label in self.sizes:
+                group = [label]
+                graph = self.merged(traces := self.alone(label))
+                taken[label] = [sizes[label] for sizes, _ in traces]
+            if len(self.sizes) > 1:
                 group = list(self.sizes)
-                probes, graph = self.merged(_combined(taken))
+                graph = self.merged(traces := self.together(taken))
         except Frozen as reason:
-            named = " and ".join(map(repr, group))
-            raise UnsupportedError(f"onnx.export: {named} cannot be dynamic, since {reason}") from None
-        return Dynamic(graph, self.shapes(min(probes, key=lambda sizes: sum(sizes.values()))))
+            raise type(reason)(f"{' and '.join(map(repr, group))} cannot be dynamic, since {reason}") from None
+        others = sorted((sizes for sizes, _ in traces), key=lambda sizes: math.prod(sizes.values()))
+        least = [{label: n} for label, size in self.sizes.items() for n in (1, 2) if n != size]
+        return Dynamic(graph, [*map(self.shapes, others[:_FEWEST_PROBES])], [*map(self.shapes, least)])
 
 
-def _combined(taken: list[list[Sizes]]) -> list[Sizes]:
-    """Each group goes through its sizes from another start, so that no size is a simple function of another."""
-    combined = []
-    for turn in range(2 * max(map(len, taken))):
-        chosen = [probes[(turn + n * (1 + turn // len(probes))) % len(probes)] for n, probes in enumerate(taken)]
-        if len({size for sizes in chosen for size in sizes.values()}) == len(chosen):
-            combined.append({label: size for sizes in chosen for label, size in sizes.items()})
-    return combined
+def _count_empty(trace: Traced) -> int:
+    return sum(value.kind == "ConstantOfShape" for value in needed_for(trace.outputs))
+
+
+def _shuffled(taken: dict[str, list[int]]) -> list[Sizes]:
+    """Each axis goes through its sizes in an order of its own, so that no size is a simple function of another."""
+    source, count = random.Random(0), max(_USUAL_PROBES, *map(len, taken.values()))
+    columns = [itertools.cycle(source.sample(sizes, len(sizes))) for sizes in taken.values()]
+    return [dict(zip(taken, row)) for row in itertools.islice(zip(*columns), count) if len(set(row)) == len(row)]
+
+
+def _among_small(label: str, size: int, taken: dict[str, list[int]]) -> Sizes:
+    """With every other axis at the least of its sizes that no other has."""
+    sizes = {label: size}
+    for other, choices in taken.items():
+        sizes.setdefault(other, min(choices, key=lambda n: (n in sizes.values(), n)))
+    return sizes
 
 
 def _shown(sizes: Sizes) -> str:
@@ -107,17 +160,31 @@ def _shown(sizes: Sizes) -> str:
 
 def made_dynamic(call: ExampleCall, example: Traced, labels: Labels, unnamed: set[str]) -> Dynamic:
     """Axes that the user left `unnamed` may have to be equal, as the batch sizes of two inputs are."""
-    prober = _Prober(call, example, labels)
-    alone = [[label] for label in prober.sizes]
-    tied: dict[Any, list[str]] = {}
-    for named in labels:
-        for axis, label in named.items():
-            group = tied.setdefault((axis, prober.sizes[label]) if label in unnamed else label, [])
-            group += [label] * (label not in group)
     try:
-        return prober.dynamic(alone)
-    except UnsupportedError:
-        if len(tied) == len(alone):
-            raise
-    first = {label: group[0] for group in tied.values() for label in group}
-    return made_dynamic(call, example, [{axis: first[x] for axis, x in named.items()} for named in labels], set())
+        return _first_that_works(call, example, labels)
+    except Frozen as reason:
+        tied = _tied(example, labels, unnamed)
+        if tied == labels:
+            raise UnsupportedError(f"onnx.export: {reason}") from None
+    return made_dynamic(call, example, tied, set())
+
+
+def _first_that_works(call: ExampleCall, example: Traced, labels: Labels) -> Dynamic:
+    try:
+        return _Prober(call, example, labels, False).dynamic()
+    except _NotTaken:
+        raise
+    except Frozen:
+        return _Prober(call, example, labels, True).dynamic()
+
+
+def _tied(example: Traced, labels: Labels, unnamed: set[str]) -> Labels:
+    """With one name for the unnamed axes that have the same place and size."""
+    first: dict[tuple[int, int], str] = {}
+    return [
+        {
+            axis: first.setdefault((axis, x.shape[axis]), label) if label in unnamed else label
+            for axis, label in named.items()
+        }
+        for x, named in zip(example.inputs, labels)
+    ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from autodiff import changes, trees
 from autodiff.autograd import no_grad
 from autodiff.export.onnx.tracing import Tracer, require_forms
-from autodiff.export.onnx.values import WEIGHT, Value, needed_for
+from autodiff.export.onnx.values import WEIGHT, Setting, Site, Value, needed_for
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.nn import Module
 from autodiff.tensor_class import Tensor
@@ -37,8 +38,7 @@ class ExampleCall:
         self.model, self.arguments, self.opset, self.training = model, (args, kwargs), opset, training
         self.inputs: list[Tensor] = trees.tensors(self.arguments)
         self.state: list[Tensor] = []  # what the model writes that outlives a call, which tracing finds
-        owner = getattr(model, "__self__", model)
-        self.module = owner if isinstance(owner, Module) else Module()
+        self.module = _module_of(model)
         for leaf in trees.leaves(self.arguments):
             if not isinstance(leaf, (Tensor, *_FIXED)):
                 raise DTypeError(
@@ -55,8 +55,9 @@ class ExampleCall:
     def input_names(self) -> list[str]:
         return [name for stem, x in self.by_parameter().items() for name in numbered(stem, len(trees.tensors(x)))]
 
-    def trace(self, shapes: Sequence[Shape]) -> Traced:
-        tracer = Tracer(self.opset, {id(x): name for name, x in self.module.named_modules()})
+    def trace(self, shapes: Sequence[Shape], is_general: bool = False) -> Traced:
+        names = {id(x): name for name, x in self.module.named_modules()}
+        tracer = Tracer(Setting(self.opset, Site(), is_general), names)
         stand_ins = [tracer.argument(layout_of(tuple(n), x.dtype, x.device)) for x, n in zip(self.inputs, shapes)]
         for x in self.state:
             tracer.take_as_input(x.storage)
@@ -66,7 +67,7 @@ class ExampleCall:
             results, kept = self._call(stand_ins), self.tensors_by_name()
         if len(tracer.written) > len(self.state):  # which it may have read as weights before it wrote them
             self.state = [new_tensor(storage, storage.layout) for storage in tracer.written]
-            return self.trace(shapes)
+            return self.trace(shapes, is_general)
         with tracer.building():
             outputs = [tracer.value_of(x) for x in [*results, *self.state]]
         require_forms(outputs)
@@ -87,6 +88,8 @@ class ExampleCall:
 
     def _refuse_replaced(self, after: dict[str, Tensor], read: set[Storage]) -> None:
         for name, x in self.tensors_by_name().items():
+            if f"{name}_orig" in after:  # `spectral_norm` makes it anew from that one, whose memory it shares at first
+                continue
             if x.storage in read and name in after and after[name].storage is not x.storage:
                 raise UnsupportedError(
                     f"onnx.export: the model reads {name} and replaces it for the next call, which a graph cannot. "
@@ -130,6 +133,23 @@ class ExampleCall:
                 (container.update if isinstance(container, dict) else container.extend)(contents)
             set_rng_state(rng_state)
             changes.bump()
+
+
+def _module_of(model: Any) -> Module:
+    """The model if it is a module, or else one that holds those that the function names or the object has."""
+    owner = getattr(model, "__self__", model)
+    if isinstance(owner, Module):
+        return owner
+    if isinstance(owner, functools.partial):
+        return _module_of(owner.func)
+    named = getattr(owner, "__dict__", {})
+    if inspect.isfunction(function := inspect.unwrap(owner)):
+        with contextlib.suppress(ValueError):  # a variable that has no value yet
+            found = inspect.getclosurevars(function)
+            named = {**found.globals, **found.nonlocals}
+    holder = Module()
+    holder._modules.update({name: x for name, x in named.items() if isinstance(x, Module)})
+    return holder
 
 
 def _named_tensors(name: str, tree: Any) -> Iterator[tuple[str, Tensor]]:

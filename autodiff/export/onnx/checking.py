@@ -12,6 +12,7 @@ import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from autodiff.export.onnx.calls import ExampleCall
+from autodiff.export.onnx.files import is_too_large, without_weights
 from autodiff.functions.creation import arange
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
@@ -20,50 +21,105 @@ from dispatch.layout import Shape
 
 # As a share of a result's largest element. A wrong graph is far outside these, and rounding far inside.
 _TOLERANCE, _TOLERANCE_OF_16_BITS = 1e-2, 1e-1
+_LIKELY_CAUSE = "The model may take another path at this size, as `squeeze()` does at 1"
 
 
-def evaluate(model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
-    """By onnxruntime, or by ONNX's much slower reference for a dtype that onnxruntime has no kernel for."""
-    options = onnxruntime.SessionOptions()
+class Runtime:
+    """onnxruntime, or ONNX's much slower reference for a dtype that onnxruntime has no kernel for."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model, self.weights = without_weights(model) if is_too_large(model) else (model, {})
+        self.session = _session(self.model) or onnx.reference.ReferenceEvaluator(self.model)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Any]:
+        arrays = {entry.name: x.numpy(force=True) for entry, x in zip(self.model.graph.input, inputs)}
+        arrays |= {name: onnx.numpy_helper.to_array(x) for name, x in self.weights.items()}
+        with np.errstate(all="ignore"):
+            return self.session.run(None, arrays)  # type: ignore[return-value]
+
+
+def _session(model: onnx.ModelProto) -> Any:
+    options, graph = onnxruntime.SessionOptions(), model.graph
     options.log_severity_level = 4
-    if not any(x.data_type == onnx.TensorProto.BFLOAT16 for x in model.graph.initializer) and all(
-        x.type.tensor_type.elem_type != onnx.TensorProto.BFLOAT16 for x in [*model.graph.input, *model.graph.output]
-    ):
-        try:
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-            return session.run(None, inputs)
-        except NoKernel:
-            pass
-    with np.errstate(all="ignore"):
-        return onnx.reference.ReferenceEvaluator(model).run(None, inputs)  # type: ignore[return-value]
+    types = [x.data_type for x in graph.initializer] + [
+        x.type.tensor_type.elem_type for x in [*graph.input, *graph.output]
+    ]
+    if onnx.TensorProto.BFLOAT16 in types:
+        return None
+    try:
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except NoKernel:
+        return None
 
 
 def resized(example: Tensor, shape: Shape) -> Tensor:
-    """The example cut short or repeated, so that its values stay valid."""
+    """The example thinned out or stretched, so that its values stay valid and in order."""
     for dim, (old, new) in enumerate(zip(example.shape, shape)):
         if old != new:
-            example = example.index_select(dim, arange(new) % old) if old else example.new_zeros(shape)
+            example = example.index_select(dim, arange(new) * old // new) if old else example.new_zeros(shape)
     return example
 
 
-def check(model: onnx.ModelProto, call: ExampleCall, shapes: Sequence[Shape]) -> None:
-    inputs = [resized(x.detach(), shape) for x, shape in zip(call.inputs, shapes)]
-    expected = [x.numpy(force=True) for x in call.run(inputs)]
-    inputs += call.state
-    problem = f"onnx.export: at input shapes {[list(shape) for shape in shapes]}, the graph"
-    advice = "so nothing was written. A size of 1, as in `squeeze()`, may take another path through the model"
-    try:
-        found = evaluate(model, {x.name: tensor.numpy(force=True) for x, tensor in zip(model.graph.input, inputs)})
-    except Exception as error:
-        raise UnsupportedError(f"{problem} does not run, {advice}. The runtime says: {error}") from error
-    is_random = any(node.op_type.startswith("Random") for node in model.graph.node)
-    is_narrow = any(x.dtype in (dtypes.float16, dtypes.bfloat16) for x in [*inputs, *call.module.parameters()])
-    for output, ours, theirs in zip(model.graph.output, expected, found):
-        if ours.shape != theirs.shape:
-            sizes = f"the shape {list(theirs.shape)} and the model {list(ours.shape)}"
-            raise UnsupportedError(f"{problem} gives {output.name!r} {sizes}, {advice}")
-        if not is_random and not _agree(ours, theirs, _TOLERANCE_OF_16_BITS if is_narrow else _TOLERANCE):
-            raise UnsupportedError(f"{problem} and the model disagree on {output.name!r}, {advice}")
+class Checker:
+    def __init__(self, model: onnx.ModelProto, call: ExampleCall) -> None:
+        self.call, self.names = call, [x.name for x in model.graph.output]
+        self.is_random = any(node.op_type.startswith("Random") for node in model.graph.node)
+        is_narrow = any(x.dtype in (dtypes.float16, dtypes.bfloat16) for x in [*call.inputs, *call.module.parameters()])
+        self.tolerance = _TOLERANCE_OF_16_BITS if is_narrow else _TOLERANCE
+        try:
+            self.runtime = Runtime(model)
+        except Exception as error:
+            raise UnsupportedError(f"onnx.export: onnxruntime cannot load the graph. It says: {error}") from error
+
+    def check(self, choices: Sequence[Sequence[Shape]]) -> None:
+        """At the first of the `choices` where the example's values, resized, still suit the model."""
+        for shapes in choices:
+            try:
+                inputs, expected = self._expected(shapes)
+                break
+            except Exception as error:
+                if shapes is choices[-1]:
+                    error.add_note(
+                        f"onnx.export ran the model on its example, resized to {_listed(shapes)}, to check it"
+                    )
+                    raise
+        try:
+            found = self.runtime.run(inputs)
+        except Exception as error:
+            raise _refusal(shapes, "does not run", f"The runtime says: {error}") from error
+        self._compare(shapes, expected, found)
+
+    def check_least(self, shapes: Sequence[Shape]) -> None:
+        """Only a wrong answer counts here. `squeeze()` drops an axis of size 1 that the graph keeps, which is none."""
+        try:
+            inputs, expected = self._expected(shapes)
+            found = self.runtime.run(inputs)
+        except Exception:
+            return
+        self._compare(shapes, [*map(np.squeeze, expected)], [*map(np.squeeze, found)])
+
+    def _expected(self, shapes: Sequence[Shape]) -> tuple[list[Tensor], list[np.ndarray]]:
+        inputs = [resized(x.detach(), shape) for x, shape in zip(self.call.inputs, shapes)]
+        return inputs + self.call.state, [x.numpy(force=True) for x in self.call.run(inputs)]
+
+    def _compare(self, shapes: Sequence[Shape], expected: list[np.ndarray], found: list[np.ndarray]) -> None:
+        for name, ours, theirs in zip(self.names, expected, found):
+            if ours.shape != theirs.shape:
+                raise _refusal(
+                    shapes, f"gives {name!r} the shape {list(theirs.shape)} and the model {list(ours.shape)}"
+                )
+            if not self.is_random and not _agree(ours, theirs, self.tolerance):
+                raise _refusal(shapes, f"and the model disagree on {name!r}")
+
+
+def _listed(shapes: Sequence[Shape]) -> list[list[int]]:
+    return [list(shape) for shape in shapes]
+
+
+def _refusal(shapes: Sequence[Shape], problem: str, cause: str = _LIKELY_CAUSE) -> UnsupportedError:
+    return UnsupportedError(
+        f"onnx.export: at input shapes {_listed(shapes)}, the graph {problem}, so nothing was written. {cause}"
+    )
 
 
 def _agree(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:

@@ -9,8 +9,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from autodiff.export.onnx import resizing
 from autodiff.export.onnx.recurrent import recurrent_layers
-from autodiff.export.onnx.values import NoForm, Value, arange, constant, op, setting, where
+from autodiff.export.onnx.values import Value, arange, constant, op, require, setting, where
 from autodiff.functions.creation import sampling
 from autodiff.functions.pointwise import comparison
 from autodiff.functions.reductions import scans, totals
@@ -18,12 +19,19 @@ from autodiff.nn import functional as F
 from autodiff.nn.functional import activation, attention, dropouts
 from autodiff.nn.functional.arguments import per_dim
 from autodiff.nn.functional.conv import padding_pairs
+from autodiff.nn.functional.resize import interpolation, padding
 from autodiff.nn.modules import rnn
 from dispatch import dtypes
 from dispatch.dtypes import DType
 from dispatch.layout import Shape
 
-FORMS: dict[Callable[..., Any], Callable[..., Any]] = {rnn._recurrent_layers: recurrent_layers}
+FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+    rnn._recurrent_layers: recurrent_layers,
+    interpolation._resampled: resizing.resampled,
+    padding._padded: resizing.padded,
+}
+SHAPED_FORMS = frozenset({rnn._recurrent_layers})
+"""Their forms give the results' shapes, since their bodies take as long as the sequence is. Their callers check."""
 
 
 def _form_of(*composites: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -32,11 +40,6 @@ def _form_of(*composites: Callable[..., Any]) -> Callable[[Any], Any]:
         return form
 
     return register
-
-
-def _require(condition: Any) -> None:
-    if not condition:
-        raise NoForm
 
 
 def _or_filled(vector: Value | None, shape: Shape, fill: float, like: Value) -> Value:
@@ -48,7 +51,7 @@ def _or_filled(vector: Value | None, shape: Shape, fill: float, like: Value) -> 
 
 @_form_of(F.linear)
 def _linear(x: Value, weight: Value, bias: Value | None) -> Value:
-    _require(weight.ndim == 2 and x.dtype.is_floating_point and (bias is None or bias.shape == weight.shape[:1]))
+    require(weight.ndim == 2 and x.dtype.is_floating_point and (bias is None or bias.shape == weight.shape[:1]))
     if x.ndim == 2:
         return op("Gemm", x, weight, bias, transB=1)
     product = op("MatMul", x, weight.permute([1, 0]))
@@ -63,7 +66,7 @@ def _embedding(ids: Value, weight: Value, *options: Any) -> Value:
 @_form_of(attention.attention_weights)
 def _attention_weights(query: Value, key: Value, mask: Value | None, is_causal: bool, scale: float | None) -> Value:
     """Runtimes add a causal mask much faster than they choose by it."""
-    _require(is_causal and mask is None and key.shape[-2] and query.shape[-1])
+    require(is_causal and mask is None and key.shape[-2] and query.shape[-1])
     scaled = query * (query.shape[-1] ** -0.5 if scale is None else scale)
     scores = op("MatMul", scaled, key.permute([*range(key.ndim - 2), key.ndim - 1, key.ndim - 2]))
     is_future = arange(key.shape[-2]) > op("Unsqueeze", arange(query.shape[-2]), axes=[1])
@@ -90,7 +93,7 @@ def _conv(x: Value, weight: Value, bias: Value | None, stride: Any, padding: Any
 def _conv_transpose(x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
     (stride, padding, extra, groups, dilation), rank = options, weight.ndim - 2
     strides, pads, extra, dilations = (per_dim(n, rank, "", least=0) for n in (stride, padding, extra, dilation))
-    _require(all(more < step for more, step in zip(extra, strides)))
+    require(all(more < step for more, step in zip(extra, strides)))
     attrs: Any = {"strides": strides, "pads": pads * 2, "output_padding": extra, "dilations": dilations}
     return _in_a_batch(x, rank, lambda x: op("ConvTranspose", x, weight, bias, group=groups, **attrs))
 
@@ -101,7 +104,7 @@ def _sliding(rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any, c
     strides = kernel if stride in (None, (), []) else per_dim(stride, rank, "stride")
     settings = zip(kernel, strides, pads, gaps)
     ends = tuple(min(pad + step - 1, gap * (size - 1)) if ceil_mode else pad for size, step, pad, gap in settings)
-    _require(all(end < size for end, size in zip(ends, kernel)))
+    require(all(end < size for end, size in zip(ends, kernel)))
     return {
         "kernel_shape": kernel,
         "strides": strides,
@@ -113,7 +116,7 @@ def _sliding(rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any, c
 def _register_pools(rank: int) -> None:
     @_form_of(getattr(F, f"max_pool{rank}d"))
     def max_pool(x: Value, kernel: Any, stride: Any, padding: Any, gaps: Any, ceil_mode: bool, indices: bool) -> Value:
-        _require(not indices and x.dtype.is_floating_point)
+        require(not indices and x.dtype.is_floating_point)
         attrs = _sliding(rank, kernel, stride, padding, gaps, ceil_mode)
         return _in_a_batch(x, rank, lambda x: op("MaxPool", x, **attrs))
 
@@ -121,7 +124,7 @@ def _register_pools(rank: int) -> None:
     def avg_pool(x: Value, kernel: Any, stride: Any, padding: Any, ceil_mode: bool, *divisor: Any) -> Value:
         attrs, (counts_padding, override) = _sliding(rank, kernel, stride, padding, 1, ceil_mode), divisor
         counts_padding = counts_padding and any(attrs["pads"][:rank])
-        _require(override is None and not (counts_padding and ceil_mode))
+        require(override is None and not (counts_padding and ceil_mode))
         return _in_a_batch(x, rank, lambda x: op("AveragePool", x, count_include_pad=int(counts_padding), **attrs))
 
     @_form_of(getattr(F, f"adaptive_avg_pool{rank}d"))
@@ -129,7 +132,9 @@ def _register_pools(rank: int) -> None:
         sizes = list(output_size) if isinstance(output_size, tuple | list) else [output_size] * rank
         if sizes == [1] * rank:
             return _in_a_batch(x, rank, lambda x: op("GlobalAveragePool", x))
-        _require(len(sizes) == rank and all(size and n % size == 0 for n, size in zip(x.shape[-rank:], sizes)))
+        if setting.get().is_general:
+            return resizing.averaged(x, sizes)
+        require(len(sizes) == rank and all(size and n % size == 0 for n, size in zip(x.shape[-rank:], sizes)))
         kernel = [n // size for n, size in zip(x.shape[-rank:], sizes)]
         return _in_a_batch(x, rank, lambda x: op("AveragePool", x, kernel_shape=kernel, strides=kernel))
 
@@ -148,7 +153,7 @@ def _affine_vectors(x: Value, weight: Value | None, bias: Value | None, channels
 @_form_of(F.batch_norm)
 def _batch_norm(x: Value, mean: Value, variance: Value, weight: Value | None, bias: Value | None, *rest: Any) -> Value:
     training, _, eps = rest
-    _require(not training)
+    require(not training)
     return op(
         "BatchNormalization", x, *_affine_vectors(x, weight, bias, x.shape[1]), mean, variance, epsilon=float(eps)
     )
@@ -159,7 +164,7 @@ def _instance_norm(x: Value, mean: Value, variance: Value, weight: Value, bias: 
     measures, momentum, eps = rest
     if not measures:
         return _batch_norm(x, mean, variance, weight, bias, False, momentum, eps)
-    _require(x.ndim > 2)
+    require(x.ndim > 2)
     return op("InstanceNormalization", x, *_affine_vectors(x, weight, bias, x.shape[1]), epsilon=float(eps))
 
 
@@ -180,14 +185,14 @@ def _rank_of(normalized_shape: Any) -> int:
 @_form_of(F.layer_norm)
 def _layer_norm(x: Value, normalized_shape: Any, weight: Value | None, bias: Value | None, eps: float) -> Value:
     axis = -_rank_of(normalized_shape)
-    _require(x.dtype is not dtypes.float64)  # whose moments the operator would take in float32
+    require(x.dtype is not dtypes.float64)  # whose moments the operator would take in float32
     return op("LayerNormalization", x, _or_filled(weight, x.shape[axis:], 1, x), bias, axis=axis, epsilon=float(eps))
 
 
 @_form_of(F.rms_norm)
 def _rms_norm(x: Value, normalized_shape: Any, weight: Value | None, eps: float | None) -> Value:
     axis, eps = -_rank_of(normalized_shape), 2.0**-23 if eps is None else float(eps)
-    _require(x.dtype is not dtypes.float64)
+    require(x.dtype is not dtypes.float64)
     return op("RMSNormalization", x, _or_filled(weight, x.shape[axis:], 1, x), axis=axis, epsilon=eps)
 
 
@@ -195,12 +200,12 @@ def _rms_norm(x: Value, normalized_shape: Any, weight: Value | None, eps: float 
 
 
 def _softmax(name: str, x: Value, dim: int) -> Value:
-    _require(x.ndim and (setting.get().opset >= 13 or dim % x.ndim == x.ndim - 1))  # earlier ones flatten from `dim` on
+    require(x.ndim and (setting.get().opset >= 13 or dim % x.ndim == x.ndim - 1))  # earlier ones flatten from `dim` on
     return op(name, x, axis=dim)
 
 
 def _relu(x: Value) -> Value:
-    _require(x.dtype.is_floating_point)
+    require(x.dtype.is_floating_point)
     return op("Relu", x)
 
 
@@ -209,12 +214,12 @@ def _leaky_relu(x: Value, slope: float | Value) -> Value:
 
 
 def _hardtanh(x: Value, low: float, high: float) -> Value:
-    _require(x.dtype.is_floating_point)
+    require(x.dtype.is_floating_point)
     return op("Clip", x, constant(low, x.dtype), constant(high, x.dtype))
 
 
 def _elu(x: Value, alpha: float, width: float, scale: float) -> Value:
-    _require(width == 1)
+    require(width == 1)
     return op("Elu", x, alpha=float(alpha)) if scale == 1 else op("Selu", x, alpha=float(alpha), gamma=float(scale))
 
 
@@ -235,13 +240,13 @@ FORMS |= {
 
 
 def _draw(name: str, shape: Shape, dtype: DType, generator: Any) -> Value:
-    _require(generator is None)
+    require(generator is None)
     return op(name, op("Expand", constant(0, dtype), shape=shape))
 
 
 @_form_of(dropouts._dropped)
 def _dropped(x: Value, p: float, shared: int, alpha: bool) -> Value:
-    _require(not alpha and p < 1)
+    require(not alpha and p < 1)
     draws = _draw("RandomUniformLike", x.shape[: x.ndim - shared] + (1,) * shared, x.dtype, None)
     return x * (~(draws < p)).to(x.dtype) * (1 / (1 - p))
 

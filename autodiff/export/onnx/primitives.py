@@ -32,10 +32,15 @@ def of_primitive(call: P.Call, operands: list[Any]) -> Value:
     return _PRIMITIVES[call.primitive](*values, *call.attrs).to(call.result.dtype)
 
 
-def of_view(view: P.View, a: Value, attrs: tuple[Any, ...]) -> Value:
+def of_view(view: P.View, a: Value, attrs: tuple[Any, ...], bounds: slice | None) -> Value:
+    """ONNX's `Slice` stops at a tensor's ends as Python's does, so it takes the `bounds` as the model wrote them."""
     if view not in _VIEWS:
         raise NoForm
-    return _VIEWS[view](a, *attrs)
+    if bounds is None:
+        return _VIEWS[view](a, *attrs)
+    (dim, _, _, step), ends = attrs, ((bounds.start, 0), (bounds.stop, _PAST_THE_END))
+    start, end = (max(-_PAST_THE_END, min(_PAST_THE_END, int(absent if n is None else n))) for n, absent in ends)
+    return op("Slice", a, starts=[start], ends=[end], axes=[dim], steps=None if step == 1 else [step])
 
 
 def _wide(a: Value) -> Value:

@@ -19,7 +19,7 @@ def recurrent_layers(
     x: Value, batch_sizes: Any, initial: tuple[Value, ...], mode: str, layers: list[list[Any]], dropout: float
 ) -> tuple[Value, ...]:
     has_projection = layers[0][0][4] is not None
-    if batch_sizes is not None or has_projection or (dropout and len(layers) > 1):
+    if batch_sizes is not None or has_projection or 0 in x.shape or (dropout and len(layers) > 1):
         raise NoForm
     (steps, batch, _), size, count, finals = x.shape, initial[0].shape[-1], len(layers[0]), []
     for depth, directions in enumerate(layers):
@@ -27,7 +27,7 @@ def recurrent_layers(
         outputs = _layer(x, state, mode, directions, size)
         finals.append([outputs.output(1 + n) for n in range(len(state))])
         x = (outputs if count == 1 else outputs.permute([0, 2, 1, 3])).reshape((steps, batch, count * size))
-    return x, *(_joined(parts, 0) for parts in zip(*finals))
+    return x, *(_joined(parts, 0).shaped(first.shape) for parts, first in zip(zip(*finals), initial))
 
 
 def _layer(x: Value, state: list[Value], mode: str, directions: list[Any], size: int) -> Value:

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,13 @@ from autodiff.export.onnx import values as V
 from autodiff.export.onnx.calls import Traced
 from autodiff.export.onnx.values import Value, constant, op
 from dispatch import dtypes
+from dispatch.dtypes import DType
 
 Series = tuple[Any, ...]
 Aligned = tuple[Value, ...]  # the same node in each trace
 
 _MOST_FACTORS, _MOST_VARYING = 3, 16
+_DIVISORS = (*range(1, 17), 32, 64, 128)
 _POWERS = (1, -1, 0.5, -0.5)
 
 
@@ -31,8 +33,9 @@ class Frozen(Exception):
     """The text says why the graph holds only at one size."""
 
 
-def generalised(traces: list[Traced], labels: list[dict[int, str]]) -> Traced:
-    merger = _Merger()
+def generalised(traces: list[Traced], labels: list[dict[int, str]], are_many: bool) -> Traced:
+    """Formulas that a few sizes could fit by chance are tried only if the traces `are_many`."""
+    merger = _Merger(are_many)
     for nodes, named in zip(zip(*(x.inputs for x in traces)), itertools.chain(labels, itertools.repeat({}))):
         merger.names |= {tuple(x.shape[axis] for x in nodes): label for axis, label in named.items()}
         merger.add(nodes)
@@ -40,6 +43,17 @@ def generalised(traces: list[Traced], labels: list[dict[int, str]]) -> Traced:
         if nodes[0].kind != V.INPUT:
             merger.add(nodes)
     return Traced(*([merger.get(x) for x in group] for group in traces[0]))
+
+
+def require_alike(traces: list[Traced]) -> None:
+    """Refuse, without looking for formulas, what would make a trace at a far size slow or huge."""
+    for nodes in _aligned(traces):
+        if nodes[0].kind == V.CONSTANT and nodes[0].ndim > 1 and len({x.shape for x in nodes}) > 1:
+            raise _table_error(nodes[0])
+
+
+def _table_error(table: Value) -> Frozen:
+    return Frozen(f"{table.site.line} makes a table from its size; compute that with tensor operations")
 
 
 def _aligned(traces: list[Traced]) -> list[Aligned]:
@@ -64,7 +78,8 @@ def _facts(x: Value) -> tuple[Any, ...]:
 
 
 class _Merger:
-    def __init__(self) -> None:
+    def __init__(self, are_many: bool) -> None:
+        self.are_many = are_many
         self.merged: dict[Value, Value] = {}  # by the first trace's node
         self.names: dict[Series, str] = {}
         self.axes: dict[Series, tuple[Value, int]] = {}  # where each size that varies is first seen
@@ -110,18 +125,36 @@ class _Merger:
     def _fitted(self, nodes: Aligned) -> Value:
         first = nodes[0]
         if any(x.shape != first.shape for x in nodes) or first.data.size > _MOST_VARYING:
-            raise Frozen(f"{first.site.line} makes a table from its size; compute that with tensor operations")
+            table = self._progression(nodes)
+            return table.shaped([self._size_or_name(_shapes(nodes)[0], table, 0)])
         elements = [self._number(series, first).to(first.dtype) for series in zip(*(x.data.flat for x in nodes))]
         vector = elements[0] if len(elements) == 1 else op("Concat", *elements, axis=0)
-        return vector if first.ndim == 1 else op("Reshape", vector, shape=first.shape).shaped(first.shape)
+        return (vector if first.ndim == 1 else op("Reshape", vector, shape=first.shape)).shaped(first.shape)
+
+    def _progression(self, nodes: Aligned) -> Value:
+        """Evenly spaced numbers from a fixed start, with a fixed end as from `linspace`, or a fixed step."""
+        first, tables = nodes[0], [x.data.astype(np.float64) for x in nodes]
+        if first.ndim == 1 and first.dtype.is_floating_point and min(lengths := tuple(map(len, tables))) > 1:
+            start, end = (longest := max(tables, key=len))[[0, -1]]
+            count = op("Squeeze", self._number(lengths, constant(0)), axes=[0])
+            places = op("Range", constant(0), count, constant(1)).to(dtypes.float64)
+            if all(_is_close(x, np.linspace(start, end, len(x))) for x in tables):
+                gaps = V.where(count > 1, count - 1, 1).to(dtypes.float64)
+                return (places / gaps * (end - start) + start).to(first.dtype)
+            step = (end - start) / (len(longest) - 1)
+            if all(_is_close(x, start + step * np.arange(len(x))) for x in tables):
+                return (places * step + start).to(first.dtype)
+        raise _table_error(first)
 
     def _number(self, series: Series, first: Value) -> Value:
         if _is_fixed(series):
             return constant(series[:1], first.dtype)
         is_whole = all(math.isfinite(x) and x == int(x) for x in series)
         fits = itertools.chain(
-            self._integers(tuple(map(int, series))) if is_whole else (),
+            self._lines(series, first.dtype),
+            self._quotients(tuple(map(int, series))) if is_whole else (),
             self._powers(series) if first.dtype.is_floating_point else (),
+            self._roundings(np.array(series, np.int64)) if is_whole and self.are_many else (),
         )
         if (found := next(fits, None)) is None:
             raise Frozen(f"a number at {first.site.line} depends on its size in a way that no simple formula gives")
@@ -142,20 +175,51 @@ class _Merger:
     def _product(self, factors: tuple[Series, ...]) -> Value:
         return functools.reduce(operator.mul, map(self._size, factors))
 
-    def _integers(self, series: Series) -> Iterator[Value]:
-        """A size, a line through a product of sizes, or a quotient of a size."""
+    def _lines(self, series: Series, dtype: DType) -> Iterator[Value]:
+        """A size, or a line through a product of sizes. Its least points fix it, since floats round large counts."""
         if series in self.axes:
             yield self._size(series)
         for factors, xs in self._products():
-            low, high = xs.index(min(xs)), xs.index(max(xs))
-            slope = (series[high] - series[low]) // max(xs[high] - xs[low], 1)
-            if _is_fixed(offsets := [y - slope * x for x, y in zip(xs, series)]):
+            (low, start), (high, end), *_ = sorted(dict(zip(xs, map(float, series))).items()) * 2
+            if low == high or not math.isfinite(end - start):
+                continue
+            slope = round((end - start) / (high - low))
+            offset = round(start) - slope * low
+            with np.errstate(all="ignore"):
+                line = dtypes.convert(np.array([slope * x + offset for x in xs], np.float64), dtype)
+            if np.array_equal(line, series):
                 scaled = self._product(factors) if slope == 1 else self._product(factors) * slope
-                yield scaled + offsets[0] if offsets[0] else scaled
+                yield scaled + offset if offset else scaled
+
+    def _quotients(self, series: Series) -> Iterator[Value]:
         for sizes in self.axes:
-            divisors = [d for d in range(2, max(sizes) + 1) if all(x // d == y for x, y in zip(sizes, series))]
-            if len(divisors) == 1:
-                yield self._size(sizes) / divisors[0]
+            if min(series) >= 0 and max(series):
+                least = max(x // (y + 1) + 1 for x, y in zip(sizes, series))
+                if least == min(x // y for x, y in zip(sizes, series) if y):  # so that only one divisor fits
+                    yield self._size(sizes) / least
+
+    def _roundings(self, ys: np.ndarray) -> Iterator[Value]:
+        """What padding and cropping compute: a term plus a number, perhaps divided by another, or a size with a cap."""
+        for xs, divisors, term in self._terms():
+            for divisor in divisors:
+                gaps = ys * divisor - xs
+                if gaps.max() - gaps.min() == divisor - 1:  # so that only one offset fits
+                    total = term() + int(gaps.max())
+                    yield total if divisor == 1 else (total - _remainder(total, divisor)) / divisor
+        for sizes in self.axes:
+            if np.array_equal(np.minimum(sizes, cap := int(ys.max())), ys) and (ys == cap).sum() > 1:
+                yield V.where(self._size(sizes) < cap, self._size(sizes), cap)
+
+    def _terms(self) -> Iterator[tuple[np.ndarray, Sequence[int], Callable[[], Value]]]:
+        """Each with the divisors to try, and what makes its value. The latest sizes are likeliest, so come first."""
+        latest = list(reversed(self.axes))
+        for a in latest:
+            size = functools.partial(self._size, a)
+            yield np.array(a), _DIVISORS, size
+            for sign, n in itertools.product((1, -1), _DIVISORS[1:]):
+                yield sign * np.array(a) % n, (1, 2), lambda s=sign, n=n, size=size: _remainder(size() * s, n)  # type: ignore[misc]
+        for (a, b), sign in itertools.product(itertools.permutations(latest, 2), (-1, 1)):
+            yield np.add(a, np.multiply(b, sign)), (1, 2), lambda a=a, b=b, s=sign: self._size(a) + self._size(b) * s  # type: ignore[misc]
 
     def _powers(self, series: Series) -> Iterator[Value]:
         """Scales such as `1 / n` and `n ** -0.5`."""
@@ -164,6 +228,14 @@ class _Merger:
             if np.allclose(scales, scales[0], rtol=3e-7, atol=0):
                 size = self._product(factors).to(dtypes.float64)
                 yield op("Pow", size, constant(power, size.dtype)) * scales[0]
+
+
+def _remainder(a: Value, divisor: int) -> Value:
+    return op("Mod", a, constant(divisor))
+
+
+def _is_close(table: np.ndarray, formula: np.ndarray) -> bool:
+    return np.allclose(table, formula, rtol=0, atol=2e-7 * np.abs(table).max())
 
 
 def _shapes(nodes: Any) -> list[Series]:

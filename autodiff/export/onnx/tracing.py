@@ -16,7 +16,7 @@ import numpy as np
 
 from autodiff import trees
 from autodiff.export.onnx import values as V
-from autodiff.export.onnx.layers import FORMS
+from autodiff.export.onnx.layers import FORMS, SHAPED_FORMS
 from autodiff.export.onnx.primitives import of_primitive, of_view
 from autodiff.export.onnx.values import NoForm, Site, Value
 from autodiff.nn import Module
@@ -25,20 +25,23 @@ from dispatch import primitives as P
 from dispatch.dtypes import float32
 from dispatch.errors import UnsupportedError
 from dispatch.graph.capture import OWN_CODE, Capture
-from dispatch.layout import Layout
+from dispatch.layout import Layout, layout_of
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
 
-Shown = tuple[Storage, Layout, int]
+Shown = tuple[Any, ...]
+"""A storage, a layout and an offset. Then a number, for a view that may show something else at another size."""
 
 
 class Tracer(Capture):
-    def __init__(self, opset: int, module_names: dict[int, str]) -> None:
+    def __init__(self, setting: V.Setting, module_names: dict[int, str]) -> None:
         super().__init__(decomposes=True)
-        self.opset, self.module_names = opset, module_names
+        self.setting, self.module_names = setting, module_names
         self.wholes: dict[Storage, Value] = {}
         self.written: list[Storage] = []  # the real ones
         self.shown: dict[Storage, dict[Shown, Value]] = {}  # each view's value, until the storage is written
-        self.views: dict[Shown, tuple[Shown, P.View, tuple[Any, ...]]] = {}
+        self.views: dict[Shown, tuple[Shown, P.View, tuple[Any, ...], slice | None]] = {}
+        self.bounds: slice | None = None  # of the slice that is about to be taken
+        self.bounded: dict[int, tuple[DispatchTensor, Shown]] = {}  # by id, such slices and the views of them
 
     def site(self) -> Site:
         """The innermost module, the user's innermost line, and the function of ours that this line called."""
@@ -51,13 +54,13 @@ class Tracer(Capture):
             elif not line and not code.co_filename.startswith((*OWN_CODE, contextlib.__file__)):
                 line = f"{code.co_filename}:{frame.f_lineno}"
             elif not line and "<" not in code.co_qualname and "export" not in frame.f_globals["__name__"].split("."):
-                operation = code.co_qualname if code.co_name == "forward" else code.co_name
+                operation = code.co_qualname if code.co_name in ("forward", "__init__") else code.co_name
             frame = frame.f_back
         return Site(module, line, operation)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
-        token = V.setting.set(V.Setting(self.opset, self.site()))
+        token = V.setting.set(self.setting._replace(site=self.site()))
         try:
             yield
         finally:
@@ -74,7 +77,11 @@ class Tracer(Capture):
         return new_tensor(storage, layout)
 
     def value_of(self, tensor: DispatchTensor) -> Value:
-        return self._value(shown_by(tensor))
+        return self._value(self._shown_by(tensor))
+
+    def _shown_by(self, tensor: DispatchTensor) -> Shown:
+        _, numbered = self.bounded.get(id(tensor), (None, ()))
+        return numbered if numbered[:3] == shown_by(tensor) else shown_by(tensor)
 
     def _value(self, shown: Shown) -> Value:
         known = self.shown.setdefault(shown[0], {})
@@ -83,10 +90,10 @@ class Tracer(Capture):
         return known[shown]
 
     def _derived(self, shown: Shown, of_parent: Callable[[Shown], Value], whole: Value | None) -> Value:
-        storage, layout, _ = shown
+        storage, layout = shown[:2]
         if shown in self.views:
-            parent, view, attrs = self.views[shown]
-            return _formed(view.name, layout, lambda: of_view(view, of_parent(parent), attrs))
+            parent, view, attrs, bounds = self.views[shown]
+            return _formed(view.name, layout, lambda: of_view(view, of_parent(parent), attrs, bounds))
         if whole is None:
             _ = storage.buffer  # raises if it belongs to another capture
             return Value(V.WEIGHT, layout.dtype, data=shown, known_shape=tuple(layout.shape))
@@ -108,24 +115,38 @@ class Tracer(Capture):
             value = _formed(call.primitive.name, call.result, lambda: of_primitive(call, inputs), inputs)
             return self.holding(value, call.result)
 
+    def slicing(self, bounds: slice) -> bool:
+        self.bounds = None if bounds.start is bounds.stop is bounds.step is None else bounds
+        return self.bounds is not None
+
     def viewed(self, view: P.View, tensor: DispatchTensor, attrs: tuple[Any, ...], result: DispatchTensor) -> None:
+        making, self.bounds = (self._shown_by(tensor), view, attrs, self.bounds), None
         with self.building():
             self.value_of(tensor)
             if shown_by(result) not in self.shown[tensor.storage]:
-                self.views.setdefault(shown_by(result), (shown_by(tensor), view, attrs))
-                self.value_of(result)
+                self.views.setdefault(shown_by(result), making)
+            if making[-1] or id(tensor) in self.bounded:
+                numbered = *shown_by(result), len(self.bounded)
+                self.bounded[id(result)], self.views[numbered] = (result, numbered), making
+            self.value_of(result)
 
     def call_composite(self, composite: Any, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if composite in FORMS:
             bound = inspect.signature(composite).bind(*args, **kwargs)
             bound.apply_defaults()
             with self.building(), contextlib.suppress(NoForm):
-                result = _dry_result(body, bound.args)
-                operands = trees.mapped(lambda x: self.value_of(x) if isinstance(x, DispatchTensor) else x, bound.args)
-                pairs = list(zip(trees.leaves(FORMS[composite](*operands)), trees.leaves(result), strict=True))
-                if all(value.dtype is tensor.dtype for value, tensor in pairs):
-                    return trees.filled(result, [self.holding(value, tensor.layout.dense) for value, tensor in pairs])
+                return self._by_form(composite, body, bound.args)
         return body(*args, **kwargs)
+
+    def _by_form(self, composite: Any, body: Callable[..., Any], args: Any) -> Any:
+        operands = trees.mapped(lambda x: self.value_of(x) if isinstance(x, DispatchTensor) else x, args)
+        if composite in SHAPED_FORMS:
+            values = FORMS[composite](*operands)
+            return tuple(self.holding(x, layout_of(x.shape, x.dtype, args[0].device)) for x in values)
+        result = _dry_result(body, args)
+        pairs = list(zip(trees.leaves(FORMS[composite](*operands)), trees.leaves(result), strict=True))
+        V.require(all(value.dtype is tensor.dtype for value, tensor in pairs))
+        return trees.filled(result, [self.holding(value, tensor.layout.dense) for value, tensor in pairs])
 
     def take_as_input(self, storage: Storage) -> None:
         """ONNX has no state, so a real storage that the model writes goes in and comes out like an argument."""
@@ -143,14 +164,14 @@ class Tracer(Capture):
     def _written(self, target: DispatchTensor, source: DispatchTensor) -> Value:
         """A part of a storage is found by taking the same view of its elements' positions."""
         whole, new = target.storage.layout, self.value_of(source)
-        if fills_storage(target):
+        if fills_storage(target) and id(target) not in self.bounded:
             return new.reshape(whole.shape)
         numbered = V.arange(whole.size).reshape(whole.shape)
 
         def positions(shown: Shown) -> Value:
             return self._derived(shown, positions, numbered)
 
-        old, index = self.wholes[target.storage].reshape([whole.size]), positions(shown_by(target))
+        old, index = self.wholes[target.storage].reshape([whole.size]), positions(self._shown_by(target))
         flat = [x.reshape([target.layout.size]) for x in (index, new)]
         return V.op("ScatterElements", old, *flat).reshape(whole.shape)
 

@@ -31,6 +31,7 @@ class Site(NamedTuple):
 class Setting(NamedTuple):
     opset: int
     site: Site
+    is_general: bool = False  # whether a form must be the same at every size, even where a quicker one would do
 
 
 setting: ContextVar[Setting] = ContextVar("setting")
@@ -39,6 +40,11 @@ _serials = itertools.count()
 
 class NoForm(Exception):
     """The chosen opset cannot express this. The text, if any, says why."""
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise NoForm
 
 
 def _binary(name: str, dtype: DType | None = None) -> Callable[[Value, Any], Value]:

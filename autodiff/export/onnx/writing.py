@@ -71,13 +71,18 @@ class Writer:
             "main",
             [_described(*entry) for entry in inputs],
             [_described(*entry) for entry in zip(self.output_names, self.graph.outputs)],
-            [numpy_helper.from_array(array, name) for name, array in self.arrays.items() if name in used],
         )
         opsets = [helper.make_opsetid("", opset)]
         producer: Any = {"producer_name": "autodiff", "producer_version": autodiff.__version__}
-        return helper.make_model(
+        model = helper.make_model(
             graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets), **producer
         )
+        for name, array in self.arrays.items():
+            if name in used:  # each is made in place, since copying a message serialises it, which fails from 2 GB on
+                tensor = model.graph.initializer.add(name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+                tensor.dims.extend(array.shape)
+                tensor.raw_data = numpy_helper.from_array(array).raw_data
+        return model
 
     def _add(self, value: Value) -> str:
         if value.kind == V.WEIGHT:
@@ -91,6 +96,8 @@ class Writer:
         if value.kind == V.NTH_OUTPUT:
             return self._nth_output(value)
         inputs = [self.named[x] for x in value.inputs]
+        if _is_whole_slice(value):
+            return inputs[0]
         if self.folds and self._can_fold(value):
             folded = _REARRANGEMENTS[value.kind](*(self.arrays[name] for name in inputs), **value.attrs)
             return self._array(f"{inputs[0].partition('/')[0]}/{value.kind}", folded)
@@ -119,6 +126,15 @@ class Writer:
         return value.kind in _REARRANGEMENTS and all(
             x and self.named[x] in self.arrays and (x.kind == V.CONSTANT or self.users[x] == 1) for x in value.inputs
         )
+
+
+def _is_whole_slice(value: Value) -> bool:
+    """One with no step that keeps a fixed shape. Where a size is dynamic, it has a name for a number."""
+    if value.kind != "Slice" or len(value.inputs) > 4 or any(x.kind != V.CONSTANT for x in value.inputs[1:] if x):
+        return False
+    whole, _, _, axes = (x or value for x in value.inputs)
+    sizes = [x.known_shape and x.shape[axes.data[0]] for x in (whole, value)]
+    return isinstance(sizes[0], int) and sizes[0] == sizes[1]
 
 
 def _described(name: str, value: Value) -> Any:

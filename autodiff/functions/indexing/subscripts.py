@@ -113,8 +113,8 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
             result = apply_view(P.slice, result, (dim, item % sizes[dim], 1, 1))
             dim += 1
         elif type(item) is slice:
-            span = _span(item, sizes[dim])
-            if len(span) != sizes[dim]:
+            span, capture = _span(item, sizes[dim]), execute.active.capture
+            if (capture is not None and capture.slicing(item)) or len(span) != sizes[dim]:
                 result = apply_view(P.slice, result, (dim, span.start, len(span), span.step))
             shape.append(len(span))
             dim += 1

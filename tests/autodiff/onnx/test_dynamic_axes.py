@@ -1,5 +1,6 @@
 """An axis is dynamic for every size, or is refused."""
 
+import itertools
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
 from autodiff.testing import make_tensor
-from tests.autodiff.onnx.running import assert_agrees, exported, shape_of
+from tests.autodiff.onnx.running import assert_agrees, exported, run, shape_of
 
 TABLE = make_tensor((40, 6))
 BOTH = {"x": {0: "batch", 1: "time"}}
@@ -18,6 +19,12 @@ BOTH = {"x": {0: "batch", 1: "time"}}
 def overwritten(x):
     x = x.clone()
     x[:, -1, 1:3] = x[:, 0, :2]
+    return x
+
+
+def overwritten_up_to_a_limit(x):
+    x = x.clone()
+    x[:280].mul_(2)
     return x
 
 
@@ -32,13 +39,21 @@ FOLLOWING = {
     "indices": lambda x: x[ad.arange(len(x)), x[..., 0].argmax(1)],
     "windows": lambda x: (F.avg_pool1d(x.mT, 2), F.pad(x, (0, 0, 2, 1)), x.unfold(1, 2, 2)),
     "a write": overwritten,
+    "slices that stop at the ends": lambda x: (x[-280:].mT, x[:280, :3], x[:, -3:], x[:, 4:] * 2),
+    "a write that stops at the end": overwritten_up_to_a_limit,
+    "even steps": lambda x: (ad.linspace(-1, 1, len(x)), ad.arange(0.5, x.shape[1], 1.0)),
+    "padding to a multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 8)),
+    "a size as a result": lambda x: ad.tensor([len(x), x.shape[1]]),
+    "halves": lambda x: x.chunk(2, 1),
+    "a cap": lambda x: x * min(len(x), 280),
 }
 FROZEN = {
     "a loop": (lambda x: sum(row for row in x), "depends on its size"),
     "a test": (lambda x: x * 2 if len(x) > 100 else x + 2, "depends on its size"),
     "a number": (lambda x: x * math.log(len(x)), "no simple formula"),
-    "a limit": (lambda x: x[:100], "depends on its size"),
-    "a table": (lambda x: x * ad.tensor(np.linspace(0, 1, len(x), dtype="f"))[:, None, None], "makes a table"),
+    "a far test": (lambda x: x * 2 if len(x) > 30_000 else x + 2, "depends on its size"),
+    "a read at some sizes": (lambda x: x / x.max().item() if len(x) > 100 else x, "at batch=257, .*no ONNX form"),
+    "a table": (lambda x: x * ad.tensor(np.geomspace(1, 2, len(x), dtype="f"))[:, None, None], "makes a table"),
     "a fixed size": (lambda x: x.view(4, 30), "at batch=.* the model raises ShapeError"),
 }
 
@@ -68,6 +83,36 @@ def test_an_example_that_takes_another_path_than_other_sizes_is_refused():
         exported(lambda x: x.squeeze(), ad.zeros(1, 3), dynamic_axes={"x": [0]})
     with pytest.raises(ad.UnsupportedError, match="disagree on 'output'"):
         exported(lambda x: x * 2 if len(x) == 4 else x + 2, ad.zeros(4, 3), dynamic_axes={"x": [0]})
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_another_answer_at_the_least_sizes_is_refused(size):
+    with pytest.raises(ad.UnsupportedError, match=rf"shapes \[\[{size}, 3\]\], the graph and the model disagree"):
+        exported(lambda x: x * 2 if len(x) == size else x + 2, ad.zeros(8, 3), dynamic_axes={"x": [0]})
+
+
+def test_a_count_that_a_narrow_float_rounds():
+    def scaled(x):
+        return x / ad.tensor(len(x), dtype=x.dtype)
+
+    proto = exported(scaled, ad.ones(4, dtype=ad.half), dynamic_axes={"x": [0]})
+    assert_agrees(proto, scaled, ad.ones(9, dtype=ad.half))
+
+
+def test_a_squeezed_result_keeps_its_dynamic_axis():
+    proto = exported(lambda x: x.sum(1, keepdim=True).squeeze(), ad.zeros(4, 3), dynamic_axes={"x": [0]})
+    assert run(proto, ad.ones(1, 3))[0].tolist() == [3]
+
+
+def test_a_batch_of_one_in_a_model_with_many_small_sizes():
+    model = nn.Sequential(*(nn.Linear(*pair) for pair in itertools.pairwise([2, 3, 4, 5, 7, 11])))
+    assert_agrees(exported(model, ad.zeros(1, 2), dynamic_axes={"input": [0]}), model, make_tensor((3, 2)))
+
+
+def test_offsets_stay_in_order_for_the_check():
+    model, axes = nn.EmbeddingBag(9, 4), {"input": {0: "words"}, "offsets": {0: "bags"}}
+    proto = exported(model, (ad.arange(6), ad.tensor([0, 3])), dynamic_axes=axes)
+    assert_agrees(proto, model, ad.arange(9), ad.tensor([0, 1, 5]))
 
 
 @pytest.mark.parametrize("size", [1, 4])

@@ -1,5 +1,7 @@
 """`export`'s arguments and refusals, and what it does to the model and the disk."""
 
+import io
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -119,6 +121,43 @@ def test_attributes_that_forward_sets():
     assert model.total is None
     with pytest.raises(ad.UnsupportedError, match="reads total and replaces it"):
         exported(Remembering(ad.zeros(20)), X)
+
+
+def test_modules_that_a_function_calls_are_treated_as_the_model():
+    model = nn.Sequential(network(), Remembering())
+    proto = exported(lambda x: model(x).exp(), X, dynamic_axes={"x": [0]})
+    assert model.training and model[1].total is None and "model.0.0.weight" in names(proto.graph.initializer)
+    assert_agrees(proto, lambda x: model.eval()(x).exp(), X[:3])
+
+
+def test_the_older_spectral_norm():
+    model = nn.utils.spectral_norm(nn.Linear(20, 3)).eval()
+    assert_agrees(exported(model, X), model, X + 1)
+
+
+def test_a_program_can_be_called():
+    model = network().eval()
+    program = ad.onnx.export(model, X, operator_export_type=ad.onnx.OperatorExportTypes.ONNX)
+    assert ad.allclose(program(X + 1)[0], model(X + 1), atol=1e-5)
+    with pytest.raises(ad.AutodiffError, match=r"takes the tensors \['input'\], but was given 2"):
+        program(X, X)
+
+
+@pytest.mark.parametrize("file", [io.StringIO(), b"model.onnx", 3])
+def test_what_cannot_be_written_to(file):
+    with pytest.raises(ad.AutodiffError, match="a path or to a file opened with 'wb'"):
+        ad.onnx.export(network(), X, file)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_the_weights_of_a_model_too_large_for_one_file_go_in_a_second(listed, tmp_path, monkeypatch):
+    monkeypatch.setattr("autodiff.export.onnx.files._LARGEST_INTERNAL", 2000)
+    model, path = network().eval(), tmp_path / "model.onnx"
+    program = ad.onnx.export(model, X, path, dynamic_axes={"input": [0]}, keep_initializers_as_inputs=listed)
+    assert (tmp_path / "model.onnx.data").stat().st_size == 20 * 30 * 4
+    assert_agrees(onnx.load(path), model, X[:3])
+    with pytest.raises(ad.AutodiffError, match="a model of 2 GB or more needs a path"):
+        program.save(io.BytesIO())
 
 
 def test_weights_as_inputs():

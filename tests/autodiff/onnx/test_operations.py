@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.export.onnx.checking import evaluate
+from autodiff.export.onnx.checking import Runtime
 from autodiff.nn import functional as F
 from autodiff.testing import make_tensor
 from autodiff.testing.table import ROWS
@@ -23,7 +23,7 @@ def assert_exported_rightly(example):
     if not (expected := call(*map(ad.clone, example.tensors))):
         return
     proto = exported(call, tuple(example.tensors))
-    found = evaluate(proto, {entry.name: x.numpy(force=True) for entry, x in zip(proto.graph.input, example.tensors)})
+    found = Runtime(proto).run(example.tensors)
     for theirs, ours in zip(found, expected, strict=True):
         is_narrow = {example.dtype, ours.dtype} & {ad.float16, ad.bfloat16}
         tolerance = 0 if not ours.dtype.is_floating_point else 3e-2 if is_narrow else 1e-4

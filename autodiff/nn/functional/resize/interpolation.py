@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.autograd.composites import composite
 from autodiff.functions.creation import tensor
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional import pooling
@@ -20,6 +21,7 @@ from dispatch.layout import Shape
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 _AREA = (pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d)
 
+Factors = list[float] | None
 Taps = tuple[np.ndarray, np.ndarray]
 """For each output, the places of the inputs that it sums, and their weights."""
 
@@ -47,11 +49,22 @@ def interpolate(
             "interpolate: antialias is for modes 'bilinear', 'bicubic' and 'lanczos', the last of which needs it and "
             f"cannot align corners; got mode={mode!r}, antialias={antialias} and align_corners={align_corners}"
         )
-    sizes, steps = _sizes_and_steps(input.shape[2:], size, scale_factor, bool(recompute_scale_factor))
+    sizes, factors = _sizes_and_factors(input.shape[2:], size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
         return _AREA[rank - 1](input, sizes)
+    return _resampled(input, sizes, factors, bool(recompute_scale_factor), mode, bool(align_corners), bool(antialias))
+
+
+@composite()
+def _resampled(
+    input: Tensor, sizes: Shape, factors: Factors, recompute: bool, mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
+    if factors is None or recompute:
+        steps = [n / count for n, count in zip(input.shape[2:], sizes)]  # between outputs, in the input
+    else:
+        steps = [1 / factor for factor in factors]
     if mode in _SMOOTH_RANKS:
-        return _smooth(input, sizes, steps, mode, bool(align_corners), antialias)
+        return _smooth(input, sizes, steps, mode, align_corners, antialias)
     for dim, (count, step) in enumerate(zip(sizes, steps), 2):
         input = _nearest(input, dim, count, step, 0.5 if mode == "nearest-exact" else 0.0)
     return input.contiguous()
@@ -82,12 +95,12 @@ def upsample_bilinear(
     return interpolate(input, size, scale_factor, "bilinear", align_corners=True)
 
 
-def _sizes_and_steps(
+def _sizes_and_factors(
     image: Shape, size: Sizes | None, scale_factor: float | Sequence[float] | None, recompute: bool
-) -> tuple[Shape, list[float]]:
-    """The output's sizes, and how far apart its elements lie in the input."""
+) -> tuple[Shape, Factors]:
     if (size is None) == (scale_factor is None) or (recompute and scale_factor is None):
         raise ArgumentError("interpolate takes either size or scale_factor, and recomputes only a scale_factor")
+    factors = None
     if scale_factor is not None:
         factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * len(image)
         if len(factors) != len(image) or not all(0 < factor < math.inf for factor in factors):
@@ -95,10 +108,7 @@ def _sizes_and_steps(
                 f"interpolate: scale_factor must be one positive number or {len(image)}, not {scale_factor}"
             )
         size = [math.floor(n * factor) for n, factor in zip(image, factors)]
-    sizes = per_dim(size, len(image), "interpolate: the output's size")
-    if scale_factor is None or recompute:
-        return sizes, [n / count for n, count in zip(image, sizes)]
-    return sizes, [1 / factor for factor in factors]
+    return per_dim(size, len(image), "interpolate: the output's size"), factors
 
 
 def _pick(x: Tensor, dim: int, index: np.ndarray) -> Tensor:

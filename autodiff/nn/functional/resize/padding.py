@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_int
 from autodiff.functions.shapes import cat, pad_dims
 from autodiff.nn.functional.arguments import require_choice
@@ -19,15 +20,20 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise ArgumentError(f"pad takes a (before, after) pair for each of at most {input.ndim} dimensions, not {pad}")
     if value and mode != "constant":
         raise ArgumentError(f"pad: a value has no meaning in mode {mode!r}")
+    return _padded(input, tuple(map(as_int, pad)), mode, value or 0)
+
+
+@composite()
+def _padded(input: Tensor, pad: Sequence[int], mode: str, value: float) -> Tensor:
     x, edges = input, [(0, 0, 0)] * input.ndim
-    for dim, before, after in zip(reversed(range(input.ndim)), map(as_int, pad[::2]), map(as_int, pad[1::2])):
+    for dim, before, after in zip(reversed(range(input.ndim)), pad[::2], pad[1::2]):
         if mode in ("constant", "circular"):  # these crop first, and the other modes last
             x, before, after = _cropped(x, dim, before, after), max(before, 0), max(after, 0)
         if mode == "constant":
             edges[dim] = (before, after, 0)
         else:
             x = _cropped(_continued(x, dim, max(before, 0), max(after, 0), mode), dim, before, after)
-    x = pad_dims(x, tuple(edges), value or 0)
+    x = pad_dims(x, tuple(edges), value)
     return x.clone() if x.real.storage is input.real.storage else x
 
 
