@@ -13,6 +13,7 @@ from autodiff.functions.creation import tensor
 from autodiff.missing import explain_missing
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, UnsupportedError
+from dispatch.wording import type_name
 
 __all__ = ["ONNXProgram", "OperatorExportTypes", "TrainingMode", "export"]
 __getattr__ = explain_missing(__name__)
@@ -102,6 +103,7 @@ def export(
     """
     opset = _DEFAULT_OPSET if opset_version is None else opset_version
     _check_options(opset, training, options)
+    _check_kinds(model, kwargs=kwargs, dynamic_axes=dynamic_axes)
     if f is not None:
         _check_file(f)
     exporter = _exporter()
@@ -135,8 +137,17 @@ def _exporter() -> Any:
     return onnx
 
 
+def _check_kinds(model: Any, **mappings: Any) -> None:
+    if not callable(model):
+        hint = "; build the model, and load the state dict into it" if isinstance(model, Mapping) else ""
+        raise ArgumentError(f"onnx.export takes a module or a function, not a {type_name(model)}{hint}")
+    for name, value in mappings.items():
+        if not isinstance(value, Mapping | None):
+            raise ArgumentError(f"onnx.export: {name} must be a dict by name, not a {type_name(value)}")
+
+
 def _check_options(opset: Any, training: Any, options: dict[str, Any]) -> None:
-    if opset not in _OPSETS:
+    if isinstance(opset, float) or opset not in _OPSETS:
         raise ArgumentError(f"onnx.export: opset_version must be from {_OPSETS[0]} to {_OPSETS[-1]}, not {opset!r}")
     if not isinstance(training, TrainingMode):
         raise ArgumentError(

@@ -13,3 +13,9 @@ class Dim:
 
     def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
         self.__name__ = name
+
+    def __mul__(self, factor: int) -> Dim:
+        """An axis with a name of its own, since the exporter also finds which multiples a model needs."""
+        return Dim(f"{factor}*{self.__name__}")
+
+    __rmul__ = __mul__

@@ -23,7 +23,7 @@ from autodiff.nn import Module
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.dtypes import float32
-from dispatch.errors import UnsupportedError
+from dispatch.errors import ComplexError, UnsupportedError
 from dispatch.graph.capture import OWN_CODE, Capture
 from dispatch.layout import Layout, layout_of
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
@@ -134,7 +134,7 @@ class Tracer(Capture):
         if composite in FORMS:
             bound = inspect.signature(composite).bind(*args, **kwargs)
             bound.apply_defaults()
-            with self.building(), contextlib.suppress(NoForm):
+            with self.building(), contextlib.suppress(NoForm, ComplexError):  # a complex body has real parts
                 return self._by_form(composite, body, bound.args)
         return body(*args, **kwargs)
 
@@ -225,6 +225,10 @@ def require_forms(outputs: list[Value]) -> None:
     for value in V.needed_for(outputs):
         if value.kind == V.MISSING:
             (primitive, reason), (module, line, operation) = value.data, value.site
-            name = primitive if operation in ("", primitive) else f"{operation}, which needs {primitive},"
+            name = (
+                primitive
+                if operation in ("", primitive) or operation[0] == "_"
+                else f"{operation}, which needs {primitive},"
+            )
             where = f" in {module}" if module else ""
             raise UnsupportedError(f"{line}: {name}{where} has no ONNX form" + (f": {reason}" if reason else ""))

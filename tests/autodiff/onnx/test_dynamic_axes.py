@@ -8,6 +8,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
+from autodiff.compat.overlays.export import Dim
 from autodiff.nn import functional as F
 from autodiff.testing import make_tensor
 from tests.autodiff.onnx.running import assert_agrees, exported, run, shape_of
@@ -123,6 +124,15 @@ def test_unnamed_axes_that_must_be_equal(size):
     proto = exported(function, (ad.zeros(size, 2), ad.zeros(size, 3)), dynamic_axes={"a": [0], "b": [0], "output": [0]})
     assert len({shape_of(x)[0] for x in [*proto.graph.input, *proto.graph.output]}) == 1
     assert_agrees(proto, function, make_tensor((9, 2)), make_tensor((9, 3)))
+
+
+def test_a_multiple_of_a_dim():
+    def pairs(x):
+        return x.view(-1, 2).sum(1)
+
+    proto = exported(pairs, ad.zeros(8), dynamic_shapes=({0: 2 * Dim("n")},))
+    assert shape_of(proto.graph.input[0]) == ["2*n"]
+    assert_agrees(proto, pairs, make_tensor((14,)))
 
 
 def test_outputs_are_labelled():

@@ -58,6 +58,9 @@ def test_what_no_result_needs_is_left_out():
     ("options", "message"),
     [
         ({"opset_version": 9}, "from 11 to 23"),
+        ({"opset_version": 17.0}, "from 11 to 23"),
+        ({"dynamic_axes": ["input"]}, "dynamic_axes must be a dict"),
+        ({"kwargs": [1]}, "kwargs must be a dict"),
         ({"input_names": "x"}, "must be a list"),
         ({"output_names": ["a", "b"]}, "2 output_names were given for 1"),
         ({"input_names": ["x"], "output_names": ["x"]}, "two inputs or outputs are named 'x'"),
@@ -73,6 +76,11 @@ def test_what_no_result_needs_is_left_out():
 def test_bad_arguments(options, message):
     with pytest.raises(ad.AutodiffError, match=message):
         exported(network(), X, **options)
+
+
+def test_a_state_dict_is_no_model():
+    with pytest.raises(ad.AutodiffError, match="load the state dict into it"):
+        exported(network().state_dict(), X)
 
 
 def test_values_that_would_be_frozen_are_refused():

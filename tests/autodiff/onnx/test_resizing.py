@@ -60,6 +60,10 @@ def test_pad(mode, pad):
     assert assert_takes_any_height(lambda x: F.pad(x, pad, mode)) == ["Pad"]
 
 
+def test_complex_numbers_are_padded_as_their_parts():
+    assert_takes_any_height(lambda x: F.pad(ad.complex(x, x * 2), (1, 1)).abs())
+
+
 def test_what_changes_nothing_is_left_out():
     assert operators(exported(lambda x: F.pad(x[:, :5], (0, 0)).exp(), IMAGE)) == ["Exp"]
 
