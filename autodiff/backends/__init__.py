@@ -1,6 +1,8 @@
 """The switches of `torch.backends`. The real backends are in the top-level package `backends`."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from autodiff import runtime
@@ -25,6 +27,14 @@ class _Cudnn(_Absent):
 
     def version(self) -> None:
         return None
+
+    @contextlib.contextmanager
+    def flags(self, enabled: bool = False, *, deterministic: bool = False, **hints: Any) -> Iterator[None]:
+        before, self.deterministic = self.deterministic, deterministic
+        try:
+            yield
+        finally:
+            runtime.use_deterministic_algorithms(before)
 
     @property
     def deterministic(self) -> bool:

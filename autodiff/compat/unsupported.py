@@ -45,7 +45,11 @@ class _Placeholder(type):
 def placeholder(name: str) -> Any:
     """The one placeholder for a full name, such as `torch.fx.Tracer`."""
     facts = {"_stands_for": name, "__doc__": f"{name} is not supported.", "__module__": __name__}
-    return _Placeholder(name.rpartition(".")[2], (), facts)
+    short_name = name.rpartition(".")[2]
+    if short_name.endswith(("Warning", "Error", "Exception")) or ".exc." in name:
+        # Programs name these in `except` and in filters of warnings. Nothing here raises them.
+        return type(short_name, (Warning if name.endswith("Warning") else RuntimeError,), facts)
+    return _Placeholder(short_name, (), facts)
 
 
 def mark_absent_methods() -> None:

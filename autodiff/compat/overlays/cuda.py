@@ -173,6 +173,11 @@ class Event(cuda.Event):
 class Stream(block):
     wait_stream = wait_event = nothing
 
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
     def synchronize(self) -> None:
         synchronize()
 

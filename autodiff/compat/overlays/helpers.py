@@ -79,6 +79,7 @@ _REDUCTIONS = ("none", "mean", "sum")
 HELPERS: dict[str, Callable[[], dict[str, Any]]] = {
     "torch": lambda: importlib.import_module("autodiff.compat.overlays.synonyms").NAMES,
     "torch.__config__": always({"show": always(f"autodiff {autodiff.__version__}, as PyTorch {__version__}\n")}),
+    "torch._C": always({"TensorBase": Tensor, "_TensorBase": Tensor}),
     "torch._C._nn": always({"_parse_to": _parse_to}),
     "torch._utils": always(
         {
@@ -100,6 +101,7 @@ HELPERS: dict[str, Callable[[], dict[str, Any]]] = {
     "torch.nn.functional": lambda: {
         f"{name}_with_indices": functools.partial(getattr(F, name), return_indices=True) for name in _POOLS
     },
+    "torch.nn.init": always({"_no_grad_trunc_normal_": nn.init.trunc_normal_}),
     "torch.nn.modules.module": always(
         {
             "_addindent": lambda text, count: text.replace("\n", "\n" + " " * count),

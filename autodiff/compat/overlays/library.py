@@ -13,6 +13,7 @@ from typing import Any
 
 from autodiff.autograd import Function
 from autodiff.compat.overlays.inert import nothing
+from autodiff.compat.unsupported import refuse
 from dispatch.errors import GradientError
 
 __all__ = ["Library", "custom_op", "define", "impl", "register_autograd", "register_fake", "register_kernel"]
@@ -23,12 +24,36 @@ def _ignored(op: Any, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
     return lambda function: function
 
 
-define = nothing
-impl = register_fake = register_kernel = _ignored
+def _require_unreachable(op: Any) -> None:
+    """Ignoring a kernel is right only if its operator cannot be called."""
+    if _custom(op) or str(op).startswith(("aten::", "torch.ops.aten.")):
+        refuse(f"another kernel for {getattr(op, '_name', op)}", "call your function directly")
+
+
+def register_kernel(op: Any, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    _require_unreachable(op)
+    return _ignored(op)
+
+
+define, impl, register_fake = nothing, register_kernel, _ignored
 
 
 class Library:
-    __init__ = define = impl = nothing
+    define = nothing
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        self.ns, self.dispatch_key = ns, dispatch_key
+
+    def impl(self, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        if (dispatch_key or self.dispatch_key) != "Meta":  # which only tells a tracer of shapes
+            _require_unreachable(f"{self.ns}::{op_name}" if isinstance(op_name, str) else op_name)
+
+
+_custom_ops: dict[str, _CustomOp] = {}
+
+
+def _custom(op: Any) -> _CustomOp | None:
+    return op if isinstance(op, _CustomOp) else _custom_ops.get(str(op))
 
 
 class _CustomOp:
@@ -36,11 +61,14 @@ class _CustomOp:
         functools.update_wrapper(self, function)
         self._name, self._function = name, function
         self.register_autograd(self._no_gradient)
+        _custom_ops[name] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(self._function).bind(*args, **kwargs)
         bound.apply_defaults()
         return self._autograd_function(bound.kwargs).apply(*bound.args)
+
+    register_kernel = register_kernel
 
     def register_fake(self, function: Any) -> Any:
         return function
@@ -70,5 +98,5 @@ def custom_op(name: str, fn: Callable[..., Any] | None = None, /, **declarations
 
 
 def register_autograd(op: Any, backward: Callable[..., Any], /, *, setup_context: Any = None, lib: Any = None) -> None:
-    if isinstance(op, _CustomOp):
-        op.register_autograd(backward, setup_context=setup_context)
+    if custom := _custom(op):
+        custom.register_autograd(backward, setup_context=setup_context)

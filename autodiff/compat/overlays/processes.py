@@ -7,12 +7,12 @@ import multiprocessing.connection
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.compat.overlays.inert import nothing
+from autodiff.compat.overlays.inert import always, nothing
 from autodiff.compat.unsupported import refuse
 
-__all__ = ["set_sharing_strategy", "spawn", *multiprocessing.__all__]
+__all__ = ["get_sharing_strategy", "set_sharing_strategy", "spawn", *multiprocessing.__all__]
 
-set_sharing_strategy = nothing
+get_sharing_strategy, set_sharing_strategy = always("file_descriptor"), nothing
 
 
 def __getattr__(name: str) -> Any:

@@ -73,6 +73,8 @@ NAMES = {
     **{name: getattr(F, name) for name in _FUNCTIONAL.split()},
     **{name: widened(getattr(autodiff, name)) for name, widened in OLDER_ORDERS.items()},
     **{x.__name__: x for x in (batch_norm, constant_pad_nd, dropout, embedding, group_norm, layer_norm, poisson)},
+    "legacy_contiguous_format": autodiff.contiguous_format,
+    "_shape_as_tensor": lambda x: autodiff.tensor(x.shape, dtype=autodiff.int64, device="cpu"),
     "range": inclusive_range,
     "norm_except_dim": lambda v, pow=2, dim=0: slice_norms(v, dim, pow),
     "_weight_norm": lambda v, g, dim=0: with_norms(v, g, dim),

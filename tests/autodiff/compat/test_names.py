@@ -8,7 +8,7 @@ from tests.autodiff.compat.running import run
 
 def test_what_is_missing_imports_and_names_itself_when_used(tmp_path):
     script = """
-        import torch, torch.fx, torch._dynamo, torch.ao.quantization, torch.utils.cpp_extension
+        import warnings, torch, torch.fx, torch._dynamo, torch.ao.quantization, torch.utils.cpp_extension
         from torch.fx import Tracer
         from torch.distributed.fsdp import FullyShardedDataParallel
         from torch.nn.modules.dropout import Dropout
@@ -24,12 +24,20 @@ def test_what_is_missing_imports_and_names_itself_when_used(tmp_path):
             "torch.jit.save": lambda: torch.jit.save(None, "a"),
             "torch.ops.aten.add": lambda: torch.ops.aten.add(1, 2),
             "torch.profiler.profile": lambda: torch.profiler.profile(),
+            "aten::add": lambda: torch.library.Library("aten", "IMPL").impl("add", len, "CPU"),
+            "mine::a": lambda: torch.library.custom_op("mine::a", len, mutates_args=()).register_kernel("cpu"),
             "torch.qint8": lambda: torch.zeros(1, dtype=torch.qint8),
             "Tensor.q_scale": lambda: torch.zeros(1).q_scale(),
         }
         for name, use in uses.items():
             with raises(UnsupportedError, match=name):
                 use()
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        with raises(KeyError):
+            try:
+                {}[0]
+            except (torch.cuda.CudaError, torch._dynamo.exc.Unsupported):
+                pass
         assert not hasattr(torch, "zeroes") and not hasattr(torch.nn, "Lineal")
         with raises(ImportError):
             import torch.nothing
@@ -47,13 +55,16 @@ def test_what_only_steers_pytorch_gives_its_results(tmp_path):
 
         @torch.library.custom_op("mine::triple", mutates_args=())
         def triple(x): return x * 3
-        triple.register_autograd(lambda ctx, g: g * 3)
+        torch.library.register_autograd("mine::triple", lambda ctx, g: g * 3)
 
         x = torch.ones(2, requires_grad=True)
         with torch.profiler.record_function("a"), torch.cuda.stream(torch.cuda.Stream()):
             torch.jit.trace(double, x)(triple(x)).sum().backward()
         assert x.grad.tolist() == [6, 6] and not x.is_xpu and not torch.jit.is_scripting()
         assert torch.jit.isinstance([x], typing.List[torch.Tensor]) and not torch.jit.isinstance([1], typing.List[str])
+        with torch.backends.cudnn.flags(enabled=False, deterministic=True):
+            assert torch.backends.cudnn.deterministic
+        assert not torch.backends.cudnn.deterministic and isinstance(x, torch._C.TensorBase)
         assert tree_map(abs, {"a": [-1, (-2,)]}) == {"a": [1, (2,)]}
         assert "2.8" < torch.__version__ == importlib.metadata.version("torch")
     """
