@@ -57,6 +57,13 @@ def test_every_folder_of_code_is_a_package():
     assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []
 
 
+def test_importing_leaves_the_planner_for_later():
+    """It would double the time that `import autodiff` takes."""
+    code = "import sys, autodiff; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert [name for name in modules.split() if name.startswith(("dispatch.plan", "dispatch.ir", "autodiff.nn"))] == []
+
+
 def test_importing_starts_no_driver():
     code = """
 import json, sys

@@ -61,6 +61,20 @@ class Leaf(Node):
         self.tensor = weakref.ref(tensor)
 
 
+class Entry(Node):
+    """Under `vmap`, one example of a tensor whose own node is `outer`. Under `scan`, an input of the step."""
+
+    __slots__ = ("level", "outer")
+
+    def __init__(self, level: object, example: Tensor, outer: Node | None = None) -> None:
+        super().__init__("argument", example.layout, ())
+        self.level, self.outer = level, outer
+
+
+finished: weakref.WeakSet[Node] = weakref.WeakSet()
+"""The stand-ins of `func`'s functions that have returned. No enclosing computation can differentiate by them."""
+
+
 class DataAlias:
     """Shared by one `x.data` and its views. Their writes make out of date only what was saved from one of them."""
 

@@ -6,14 +6,13 @@ walks the inner graph under the same level, and is itself such a node if it is t
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import engine
 from autodiff.autograd.batching.level import Level
 from autodiff.autograd.batching.storages import is_per_example
-from autodiff.autograd.graph import JointNode, Leaf, Node, ResultNode, freed
+from autodiff.autograd.graph import Entry, JointNode, Leaf, Node, ResultNode, finished, freed
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
 from dispatch import execute
@@ -21,20 +20,6 @@ from dispatch.tensor import DispatchTensor, Enabled
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
-
-
-finished: weakref.WeakSet[Node] = weakref.WeakSet()
-"""The stand-ins of `func`'s functions that have returned. No enclosing computation can differentiate by them."""
-
-
-class Entry(Node):
-    """Under `vmap`, one example of a tensor whose own node is `outer`. Under `scan`, an input of the step."""
-
-    __slots__ = ("level", "outer")
-
-    def __init__(self, level: object, example: Tensor, outer: Node | None = None) -> None:
-        super().__init__("argument", example.layout, ())
-        self.level, self.outer = level, outer
 
 
 def taken_in(level: Level, batch: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from autodiff.autograd import graph
-from autodiff.autograd.batching.gradients import Entry
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import context_of
 from autodiff.functions.creation import arange, tensor
@@ -62,7 +61,7 @@ class StepCapture(Capture):
         stand_ins = [self.argument(layout.dense) for layout in layouts]
         for x, is_tracked in zip(stand_ins, tracked):
             if is_tracked and mode.enabled and x.dtype.is_floating_point:
-                x.context = Enabled(Entry(self, x))
+                x.context = Enabled(graph.Entry(self, x))
         return stand_ins, [Port(self.arguments[x.storage], x.context.node) for x in stand_ins]
 
     def outputs(self, tensors: Sequence[Tensor]) -> list[Port]:

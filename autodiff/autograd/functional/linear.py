@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff import trees
 from autodiff.autograd import engine
-from autodiff.autograd.batching import vmap
-from autodiff.autograd.batching.gradients import Entry, finished
-from autodiff.autograd.graph import Leaf, Node
+from autodiff.autograd.graph import Entry, Leaf, Node, finished
 from autodiff.autograd.modes import inference_mode, mode, set_grad_enabled
 from autodiff.autograd.record import context_of
 from autodiff.complex import Paired
@@ -165,6 +163,8 @@ def or_zeros(found: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Ten
 
 def _of_units(product: Callable[..., Any], tensors: Sequence[Tensor], chosen: int, chunk_size: int) -> list[Any]:
     """The stacked products with each vector that is 1 at an element of one tensor, and 0 everywhere else."""
+    from autodiff.autograd.batching import vmap  # which imports the planner, and `import autodiff` should not
+
     x = tensors[chosen]
     places = arange(x.layout.size, device=x.device)
 
