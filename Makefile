@@ -14,10 +14,13 @@ OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 VALUE_TESTS := tests/torch_parity $(addprefix tests/autodiff/,autograd functions kernels nn optim \
 	test_cases.py test_distributions.py test_mistakes.py)
 
-.PHONY: train test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
+.PHONY: train notebooks test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
 
 train: $(VENV)/.base
 	$(PY) -m autodiff train $(ARGS)
+
+notebooks: $(VENV)/.notebooks
+	$(PY) -m jupyterlab notebooks $(ARGS)
 
 test: opencl-driver
 	$(PYTEST) $(OWN_TESTS) $(ARGS)
@@ -58,6 +61,10 @@ $(VENV)/.base: setup.cfg pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(PIP) --editable ".[dev]"
+	@touch $@
+
+$(VENV)/.notebooks: $(VENV)/.base
+	$(PIP) --editable ".[notebooks]"
 	@touch $@
 
 $(VENV)/.torch: $(VENV)/.dev

@@ -37,8 +37,7 @@ def test_memory_is_flat(device, how, no_collector, monkeypatch):
         for _ in range(steps):
             job.step(*data)
         ad.synchronize(device)
-        allocated = 0 if device.type == "cpu" else ad.memory_stats(device)["allocated"]
-        return np.array([allocated, len(gc.get_objects()), sys.getallocatedblocks()])
+        return np.array([ad.memory_stats(device)["allocated"], len(gc.get_objects()), sys.getallocatedblocks()])
 
     steps = 10_000 if thorough(device) or (how, device.type) == ("step", "cpu") else 300
     before = after(
@@ -46,7 +45,8 @@ def test_memory_is_flat(device, how, no_collector, monkeypatch):
     )  # a device's launches fill more free lists, and keep some uploads
     allocated, objects, blocks = after(steps) - before
     assert_replayed(job.step)
-    assert allocated == 0 and objects < 20
+    # On the CPU it is the whole process's resident memory, which moves by pages.
+    assert (allocated < 2**22 if device.type == "cpu" else allocated == 0) and objects < 20
     assert blocks < 7000  # Python's free lists of tuples take up to 2,000 of each size
 
 

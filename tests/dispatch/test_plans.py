@@ -1,0 +1,109 @@
+"""Random programs that read and overwrite their state. Their values are integers, so every plan must be exact."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from dispatch.fusion.providers import providers
+from dispatch.ir import splitting
+from dispatch.plan.plan import Plan
+from dispatch.plan.replay import bind
+
+SIZE, STATES = 12, 3
+# Each takes two square matrices. Between them they merge, block a merge, and read at other places than they write.
+OPERATIONS = [
+    lambda a, b: a + b,
+    lambda a, b: a * b % 97,
+    lambda a, b: a.T - b,
+    lambda a, b: a.flip(0).maximum(b),
+    lambda a, b: a - b.sum(1, True),
+    lambda a, b: a.amax(0) + b.T,
+    lambda a, b: a @ b % 97,
+    lambda a, b: a.cumsum(1) % 97,
+    lambda a, b: a.gather(0, b % SIZE),
+    lambda a, b: ad.cat([a[:, 5:], b[:, :5]], 1),
+    lambda a, b: a.reshape(3, 4, SIZE).transpose(0, 1).reshape(SIZE, SIZE) + b,
+    lambda a, b: a.repeat(1, 2).cumsum(1)[:, ::2] % 97,
+]
+WRITES = [
+    lambda state, x: state.copy_(x),
+    lambda state, x: state.add_(x),
+    lambda state, x: state.copy_(state.T + x),
+    lambda state, x: state[3:7].copy_(x[:4]),
+]
+
+
+def program(seed, states):
+    def run():
+        source, values = Random(seed), list(states)
+        for _ in range(14):
+            values.append(source.choice(OPERATIONS)(source.choice(values[-3:]), source.choice(values)))
+            if source.random() < 0.35:
+                source.choice(WRITES)(source.choice(states), source.choice(values))
+        return [x.clone() for x in source.sample(values, 2)]
+
+    return run
+
+
+def new_states():
+    return [ad.tensor(x) for x in np.random.default_rng(0).integers(0, 97, (STATES, SIZE, SIZE))]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_results_and_state_are_the_eager_ones(seed):
+    ours, theirs = new_states(), new_states()
+    compiled = ad.compile(program(seed, ours))
+    graph = ad.capture(compiled)
+    plan = Plan(graph, providers())
+    assert len(plan.kernels) < sum(node.call is not None for node in graph.nodes)
+    for _ in range(2):
+        actual, expected = [*compiled(), *ours], [*program(seed, theirs)(), *theirs]
+        assert [x.tolist() for x in actual] == [x.tolist() for x in expected]
+
+
+def test_temporaries_share_a_slot_only_if_they_fit_and_are_never_alive_together():
+    shared = 0
+    for seed in range(100):
+        plan, spans = Plan(ad.capture(program(seed, new_states())), providers()), {}
+        for position, step in enumerate(plan.steps):
+            for buffer in (*step.reads, *step.writes):
+                spans[buffer] = spans.get(buffer, (position,))[0], position
+        for slot, (_, size) in plan.memory.scratch.items():
+            tenants = sorted((x for x in spans if plan.memory.slots.get(x) == slot), key=spans.get)
+            assert all(x.size * x.dtype.itemsize <= size for x in tenants)
+            assert all(spans[tenants[n]][1] < spans[tenants[n + 1]][0] for n in range(len(tenants) - 1))
+            shared += len(tenants) - 1
+    assert shared > 50
+
+
+def test_a_failed_check_leaves_the_state_alone():
+    first, second, index = ad.zeros(SIZE), ad.zeros(SIZE), ad.tensor([0])
+
+    @ad.compile
+    def step():
+        first.add_(1)
+        second.add_(second[index])
+
+    step(), step()
+    index.fill_(SIZE)
+    with pytest.raises(ad.IndexingError):
+        step(), first.tolist()
+    assert first.tolist() == [2] * SIZE
+
+
+@pytest.mark.parametrize("length", [2, 97, 100, 101, 1000, 1009])
+@pytest.mark.parametrize("chunk", [7, 50])
+def test_a_split_reduction_counts_each_element_once(length, chunk, monkeypatch):
+    def reductions(x):
+        return x.sum(1), x.amax(1), (x - x.amin(1, True)).sum()
+
+    x = ad.tensor(np.random.default_rng(length).integers(-(10**6), -1, (3, length)))
+    whole = Plan(ad.capture(reductions, x), providers())
+    monkeypatch.setattr(splitting, "_reduction_chunk", lambda kernel, _: chunk if kernel.columns > chunk else None)
+    plan = Plan(ad.capture(reductions, x), providers())
+    assert length < chunk or len(plan.kernels) > len(whole.kernels)
+    assert [y.ravel().tolist() for y in bind(plan, ())([x.storage.buffer])] == [
+        y.ravel().tolist() for y in reductions(x)
+    ]
