@@ -3,8 +3,8 @@
     python ensembles.py --device cuda --entrants torch,torch-graph,jax,ours
 
 A job is `NAME*MEMBERS`, for copies of one of `workloads.py`'s models that share each batch; `per-sample`, for the
-gradients of `cnn` without batch norm; or `many`, for one `tiny` model under `many` or JAX's `scan`, which PyTorch runs as
-a loop. Processes, rounds and the check of the results are those of `race.py`.
+gradients of `cnn` without batch norm; or `many`, for one `tiny` model under `many` or JAX's `scan`, which PyTorch
+runs as a loop. Processes, rounds and the check of the results are those of `race.py`.
 """
 
 import argparse

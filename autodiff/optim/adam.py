@@ -9,6 +9,7 @@ from typing import Any
 from autodiff.autograd.formulas import formula
 from autodiff.functions.pointwise import maximum
 from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, settings_of, wide
+from autodiff.optim.per_member import is_several
 from autodiff.tensor_class import Tensor
 
 
@@ -27,6 +28,7 @@ class Moments(BuiltInOptimizer):
     def check_settings(self, group: dict[str, Any]) -> None:
         super().check_settings(group)
         betas = group["betas"]
+        self.require(not any(map(is_several, betas)), "the members of an Ensemble must share their betas")
         self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
 
     def decay(self, settings: Settings) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:

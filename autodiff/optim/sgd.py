@@ -8,7 +8,7 @@ from typing import Any
 from autodiff.functions.pointwise import where
 from autodiff.nn.parameter import members_of
 from autodiff.optim.built_in import BuiltInOptimizer, Settings, across_members, plus_scaled, settings_of, wide
-from autodiff.optim.per_member import is_on
+from autodiff.optim.per_member import is_on, is_several
 from autodiff.tensor_class import Tensor
 from dispatch.layout import Shape
 
@@ -34,6 +34,7 @@ class SGD(BuiltInOptimizer):
 
     def check_settings(self, group: dict[str, Any]) -> None:
         super().check_settings(group)
+        self.require(not is_several(group["dampening"]), f"dampening must be one number, got {group['dampening']}")
         if group["nesterov"]:
             self.require(group["momentum"] > 0 and not group["dampening"], "nesterov needs momentum and no dampening")
 

@@ -58,7 +58,10 @@ class Specialisation:
     def holds(self, arguments: Arguments) -> bool:
         """Whether replaying it now would do what the function does."""
         numbers = self.numbers
-        self._is_fed = numbers.fed == numbers.groups
+        try:
+            self._is_fed = numbers.fed == numbers.groups
+        except (ValueError, RuntimeError):  # a vector, with a setting for each member of an Ensemble
+            self._is_fed = False
         if not (self.guards.hold() and (self._is_fed or numbers.hold())):
             return False
         if self._found and not (self._repeats and self._lease.intact) and not self._finds_its_gradients():

@@ -29,6 +29,7 @@ class Lookahead:
     def __init__(self, scheduler: Any) -> None:
         self.scheduler, self.optimizer = scheduler, getattr(scheduler, "optimizer", None)
         self._settings: list[list[dict[str, Any]]] = []
+        self._finished = 0  # steps whose Python has run, which in a replay is none
 
     def moved(self) -> list[Any] | None:
         """The objects that will be ahead of their time, or None if this schedule cannot be stepped early."""
@@ -39,10 +40,13 @@ class Lookahead:
 
     @contextlib.contextmanager
     def ahead(self, steps: int) -> Iterator[bool]:
-        """Gives whether the schedule had so many steps left. If not, or if the block raises, it is put back."""
+        """Gives whether the schedule had so many steps left. If not, or if the block raises, it is put back.
+
+        A replay that fails has taken none of its steps, but Python that fails has taken those before.
+        """
         groups = self.optimizer.param_groups  # type: ignore[union-attr]
         before: list[Any] = [(x, x.copy()) for x in (*map(vars, _parts(self.scheduler)), *groups)]
-        self._settings, is_done = [], False
+        self._settings, self._finished, is_done = [], 0, False
         try:
             is_ready = self._advance(steps, groups)
             yield is_ready
@@ -50,6 +54,8 @@ class Lookahead:
         finally:
             for entries, old in () if is_done else before:
                 entries.update(old)
+            for _ in range(0 if is_done else self._finished):
+                self.scheduler.step()
 
     def _advance(self, steps: int, groups: list[dict[str, Any]]) -> bool:
         try:
@@ -67,9 +73,11 @@ class Lookahead:
         execute.assume(self._count)
         optimizer._planned = partial(self._group, step)
         try:
-            return function(*args)
+            result = function(*args)
         finally:
             del optimizer._planned
+        self._finished = step + 1
+        return result
 
     def _count(self) -> int:
         return len(self._settings[0])

@@ -105,7 +105,7 @@ def test_a_replayed_step_follows_rates_that_are_assigned():
     for ensemble, disable in zip(map(nn.Ensemble, [models()] * 2), (True, False)):
         optimizer = optim.Adam(ensemble.parameters(), 0.01)
         step = ad.compile(stepper(ensemble, optimizer), disable=disable)
-        for rate in [0.01] * 3 + [RATES] * 3 + [RATES[::-1]] * 2 + [0.02]:
+        for rate in [0.01] * 3 + [RATES] * 3 + [np.array(RATES[::-1])] * 20 + [0.02] * 20 + [ad.tensor(RATES)] * 2:
             optimizer.param_groups[0]["lr"] = rate
             step(x)
         results.append(ensemble.state_dict())
@@ -214,6 +214,8 @@ def scaled_step(ensemble):
         (lambda e: nn.utils.clip_grad_norm_([*e.parameters(), *e[0].parameters()], 1), "apart"),
         (lambda e: nn.utils.clip_grads_with_norm_(e.parameters(), 1, ad.ones(())), "3 norms"),
         (lambda e: nn.Ensemble([nn.Linear(2, 2, dtype=ad.complex64)]), "complex"),
+        (lambda e: optim.Adam(e.parameters(), betas=(MOMENTA, 0.9)), "share their betas"),
+        (lambda e: optim.SGD(e.parameters(), dampening=DECAYS), "one number"),
         (lambda e: e[3], "no member 3"),
         (lambda e: nn.Ensemble(e[0]), "list of modules"),
     ],

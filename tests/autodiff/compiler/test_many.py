@@ -99,6 +99,23 @@ def test_a_schedule_runs_out_at_the_step_where_it_would_have():
     assert {kept["step"].item() for kept in scheduler.optimizer.state.values()} == {25}
 
 
+@pytest.mark.parametrize("bad", [9, 40], ids=["captured", "replayed"])
+def test_after_a_bad_index_the_schedule_is_where_the_weights_are(bad):
+    weight, rows = nn.Parameter(ad.zeros(3)), ad.zeros(60, 1, dtype=ad.int64)
+    optimizer = ad.optim.SGD([weight], 1.0)
+    scheduler, rows[bad] = lr_scheduler.StepLR(optimizer, 1000), 7
+
+    @ad.compile
+    def step(row):
+        optimizer.zero_grad()
+        (-weight.index_select(0, row)).sum().backward()
+        optimizer.step()
+
+    with pytest.raises(IndexError):
+        step.many(rows, scheduler=scheduler)
+    assert bad - 16 < weight[0].item() == scheduler.last_epoch <= bad
+
+
 def test_state_that_is_returned_and_arguments_that_are_written():
     total, scale = ad.zeros(()), [1.0]
     step = ad.compile(lambda x: total.add_(x.mul_(scale[0])))
