@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.export.onnx import resizing
+from autodiff.export.onnx.elementwise import widened
 from autodiff.export.onnx.recurrent import recurrent_layers
 from autodiff.export.onnx.values import Value, arange, constant, op, require, setting, where
 from autodiff.functions.creation import sampling
 from autodiff.functions.pointwise import comparison
-from autodiff.functions.reductions import scans, totals
+from autodiff.functions.reductions import ordering, scans, totals
 from autodiff.nn import functional as F
 from autodiff.nn.functional import activation, attention, dropouts
 from autodiff.nn.functional.arguments import per_dim
@@ -234,6 +235,15 @@ FORMS |= {
     totals._log_softmax: lambda x, dim: _softmax("LogSoftmax", x, dim),
     scans._cumsum: lambda x, dim: op("CumSum", x.to(x.dtype if x.dtype.is_floating_point else dtypes.int64), axis=dim),
 }
+
+
+@_form_of(ordering._leaders)
+def _leaders(rows: Value, count: int, descending: bool) -> Value:
+    keys = rows.to(widened(rows.dtype))
+    if keys.dtype.is_floating_point:  # NaN counts as greatest
+        keys = where(op("IsNaN", keys, dtype=dtypes.bool), math.inf, keys)
+    _require(count)
+    return op("TopK", keys, K=[count], largest=int(descending)).output(1, dtypes.int64)
 
 
 # Random draws, which the runtime's generator makes

@@ -36,7 +36,7 @@ FOLLOWING = {
     "a table with a limit": lambda x: x + TABLE[: x.shape[1]],
     "new tensors": lambda x: ad.cat([x.new_ones(len(x), 1, 6), x], 1) * ad.arange(x.shape[1] + 1)[:, None],
     "a causal mask": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True) + x.tril(),
-    "orders": lambda x: (x.cumsum(1), x.sort(1).values, x.argmax(1), x.topk(2).indices, x.max(0).values),
+    "orders": lambda x: (x.cumsum(1), x.sort(1).values, x.argmax(1), x.topk(2, 1).indices, x.max(0).values),
     "indices": lambda x: x[ad.arange(len(x)), x[..., 0].argmax(1)],
     "windows": lambda x: (F.avg_pool1d(x.mT, 2), F.pad(x, (0, 0, 2, 1)), x.unfold(1, 2, 2)),
     "a write": overwritten,
