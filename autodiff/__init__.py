@@ -41,8 +41,8 @@ _install_import_hooks()
 # Imported on first use, which keeps `import autodiff` quick.
 _SUBMODULES = {
     "accelerator", "amp", "backends", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func",
-    "fusion", "hub", "jit", "kernels", "linalg", "nn", "onnx", "optim", "serialization", "sparse", "special",
-    "testing", "train", "utils",
+    "fusion", "hub", "jit", "kernels", "linalg", "nn", "onnx", "optim", "serialization", "signal", "sparse",
+    "special", "testing", "train", "utils",
 }  # fmt: skip
 _LAZY_NAMES = {
     "ArrayBackend": "backends.arrays",
@@ -119,6 +119,7 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import onnx as onnx
     from autodiff import optim as optim
     from autodiff import serialization as serialization
+    from autodiff import signal as signal
     from autodiff import sparse as sparse
     from autodiff import special as special
     from autodiff import testing as testing

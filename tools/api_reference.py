@@ -18,7 +18,7 @@ SUBMODULES = """
     accelerator amp autograd autograd.functional cuda datasets distributed distributions distributions.constraints
     fft func fusion kernels linalg
     nn nn.attention nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.rnn
-    onnx optim optim.lr_scheduler optim.swa_utils serialization sparse special testing train
+    onnx optim optim.lr_scheduler optim.swa_utils serialization signal.windows sparse special testing train
     utils.checkpoint utils.data
 """
 LAZY_NAMES = {"autodiff.testing": ["devices", "dtypes", "shapes", "tensors"]}

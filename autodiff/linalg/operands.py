@@ -31,13 +31,17 @@ def require_square(operation: str, A: Tensor) -> None:
         raise ShapeError(f"{operation} needs square matrices, not a {A.layout}")
 
 
-def require_system(operation: str, A: Tensor, B: Tensor, left: bool = True) -> None:
-    """Raise unless `A @ X = B`, or else `X @ A = B`, makes sense."""
-    require_matrices(operation, B)
+def require_alike(operation: str, A: Tensor, B: Tensor) -> None:
     if A.dtype is not B.dtype:
         raise DTypeError(f"{operation}: {A.layout} and {B.layout} must have one dtype; convert one with .to(dtype)")
     if A.device is not B.device:
         raise DeviceError(f"{operation}: operands are on {A.device} and {B.device}; move one with .to(device)")
+
+
+def require_system(operation: str, A: Tensor, B: Tensor, left: bool = True) -> None:
+    """Raise unless `A @ X = B`, or else `X @ A = B`, makes sense."""
+    require_matrices(operation, B)
+    require_alike(operation, A, B)
     dim, lines = (-2, "rows") if left else (-1, "columns")
     if A.shape[dim] != B.shape[dim]:
         raise ShapeError(f"{operation}: {A.layout} and the right side {B.layout} must have equally many {lines}")

@@ -40,7 +40,7 @@ SHARDS = 56 if LONG else 14
 
 def public_operations():
     modules = {"": ad, "linalg.": ad.linalg, "special.": ad.special, "F.": ad.nn.functional, "Tensor.": ad.Tensor}
-    for prefix, module in (modules | {"fft.": ad.fft}).items():
+    for prefix, module in (modules | {"fft.": ad.fft, "signal.windows.": ad.signal.windows}).items():
         for name in getattr(module, "__all__", dir(module)):
             found = getattr(module, name)
             if not name.startswith("_") and name not in absent.NAMES and callable(found) and not inspect.isclass(found):

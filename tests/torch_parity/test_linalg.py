@@ -43,6 +43,10 @@ CASES = """
     T.norm(tall[0], 'nuc') | L.cond(tall) | L.cond(A, -2)
     L.cond(A.detach(), 'fro') | L.cond(A.detach(), 1)
     L.det(A[:, :0, :0]) | L.slogdet(A[:0]) | L.svd(tall[..., :0].detach()) | L.qr(wide[:, :0].detach())
+    L.inv_ex(A) | L.inv_ex(A, check_errors=True) | L.inv_ex(A.detach().tril(-1)).info | L.lu_factor_ex(wide)
+    L.solve_ex(A, B) | L.solve_ex(A, v) | L.solve_ex(A, B.mT, left=False) | L.solve_ex(A.detach().triu(1), v).info
+    L.vander(v) | L.vander(A.tril(), N=3) | L.householder_product(tall, wide[:, 0, :2])
+    L.tensorinv(A[0].view(2, 2, 4)) | L.tensorsolve(A[0].view(2, 4, 2), v, dims=(2, 0))
     L.pinv(tall[..., :0]) | L.matrix_rank(tall[:, :0])
 """
 

@@ -21,7 +21,7 @@ INTEGERS = (dtypes.int64, dtypes.int32, dtypes.int16, dtypes.int8, dtypes.uint8)
 NUMBERS, BITS = FLOATS + INTEGERS, (*INTEGERS, dtypes.bool)
 ANY = (*NUMBERS, dtypes.bool)
 MODULES = {"": "autodiff", "linalg": "autodiff.linalg", "special": "autodiff.special", "F": "autodiff.nn.functional"}
-MODULES |= {"fft": "autodiff.fft", "sparse": "autodiff.sparse"}
+MODULES |= {"fft": "autodiff.fft", "sparse": "autodiff.sparse", "signal.windows": "autodiff.signal.windows"}
 
 
 class Accuracy(Enum):

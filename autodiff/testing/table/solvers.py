@@ -12,7 +12,6 @@ import autodiff as ad
 from autodiff.tensor_class import Tensor
 from autodiff.testing.table.drawing import Draw
 from autodiff.testing.table.rows import FLOATS, Accuracy, rows_of
-from dispatch import dtypes
 
 row = rows_of(FLOATS[:2], Accuracy.SUMMED, special=False)
 la = np.linalg
@@ -74,6 +73,28 @@ def product_of_factor(L: Any) -> Any:
     return np.tril(L) @ np.tril(L).mT
 
 
+def without_failure(A: Any, *results: Any) -> list[Any]:
+    return [*results, np.zeros(A.shape[:-2], np.int32)]
+
+
+def reflectors(d: Draw) -> list[Any]:
+    batch, (k, n, m) = d.pick((), (2,)), sorted(d.size() for _ in range(3))
+    return [d.tensor(*batch, m, n, low=-0.5, high=0.5), d.tensor(*batch, k, low=0, high=1)]
+
+
+def reflected(A: Any, tau: Any) -> Any:
+    Q = np.zeros(A.shape) + np.eye(*A.shape[-2:])
+    for k in reversed(range(tau.shape[-1])):
+        v = (np.tril(A, -1) + np.eye(*A.shape[-2:]))[..., k, None]
+        Q = Q - tau[..., k, None, None] * v @ (v.mT @ Q)
+    return Q
+
+
+def folded(d: Draw) -> Tensor:
+    values = (2 * np.eye(6) + d.numbers.uniform(-0.2, 0.2, (6, 6))).reshape(2, 3, *d.pick((6,), (3, 2)))
+    return d.laid_out(values.astype(d.dtype.numpy)).requires_grad_(d.values == "smooth")
+
+
 row("linalg.solve", system, la.solve)
 row(
     "linalg.solve_triangular",
@@ -86,7 +107,7 @@ row("slogdet linalg.slogdet", square, lambda A: list(la.slogdet(A)))
 row("logdet", square, lambda A: np.log(la.det(A)))
 row("matrix_exp linalg.matrix_exp", square, exponential, places=100)  # Padé's denominator cancels by exp(norm)
 row("cholesky linalg.cholesky", square, **symmetric(la.cholesky))
-row("linalg.cholesky_ex", square, **symmetric(lambda A: [la.cholesky(A), np.zeros(A.shape[:-2], dtypes.int32.numpy)]))
+row("linalg.cholesky_ex", square, **symmetric(lambda A: without_failure(A, la.cholesky(A))))
 row("cholesky_solve", lambda d: system(d)[::-1], lambda B, L: la.solve(product_of_factor(L), B))
 row("cholesky_inverse", square, lambda L: la.inv(product_of_factor(L)))
 row("qr linalg.qr", rectangular, lambda A: list(la.qr(A)))
@@ -112,3 +133,10 @@ row("pinverse linalg.pinv", rectangular, la.pinv)
 row("linalg.lstsq", lambda d: system(d, False), lambda A, B: la.pinv(A) @ B, call=lambda f, A, B: f(A, B).solution)
 row("linalg.matrix_rank", lambda d: [matrices(d, False, 1), 1.25], lambda A, tol: (la.svdvals(A) > tol).sum(-1))
 row("linalg.cond", lambda d: [matrices(d, False, 1)], lambda A: la.svdvals(A)[..., 0] / la.svdvals(A)[..., -1])
+row("linalg.inv_ex", square, lambda A: without_failure(A, la.inv(A)))
+row("linalg.solve_ex", system, lambda A, B: without_failure(A, la.solve(A, B)))
+row("linalg.lu_factor_ex", rectangular, lambda A: without_failure(A, *eliminated(A)))
+row("linalg.householder_product", reflectors, reflected)
+row("linalg.tensorinv", lambda d: [folded(d)], la.tensorinv)
+row("linalg.tensorsolve", lambda d: [folded(d), d.tensor(2, 3)], la.tensorsolve)
+row("linalg.vander", lambda d: [d.x(1, 2), d.size(1)], lambda x, N: x[..., None] ** np.arange(N))

@@ -126,3 +126,30 @@ def weighted(function: Callable[..., Any], A: Any) -> Any:
 
 
 row("linalg.eig", lambda d: [matrices(d)], **alike(weighted, np.linalg.eig))
+
+
+def window(name: str, curve: Callable[..., Any], **settings: Any) -> None:
+    """`curve` takes each point's distance from the middle, and the distance between the ends."""
+
+    def reference(M: int, sym: bool, **_: Any) -> Any:
+        span = M - 1 if sym else M
+        return curve(abs(np.arange(M) - span / 2), span) if M > 1 else np.ones(M)
+
+    row(f"signal.windows.{name}", lambda d: [d.long(), {"sym": d.flag(), **settings, **d.options()}], reference)
+
+
+def cosines(*weights: float) -> Callable[..., Any]:
+    return lambda x, span: sum(weight * np.cos(2 * np.pi * k * x / span) for k, weight in enumerate(weights))
+
+
+window("hann", cosines(0.5, 0.5))
+window("hamming", cosines(0.54, 0.46))
+window("blackman", cosines(0.42, 0.5, 0.08))
+window("nuttall", cosines(0.3635819, 0.4891775, 0.1365995, 0.0106411))
+window("general_hamming", cosines(0.7, 0.3), alpha=0.7)
+window("general_cosine", cosines(0.5, 0.3, 0.2), a=(0.5, 0.3, 0.2))
+window("bartlett", lambda x, span: 1 - 2 * x / span)
+window("cosine", lambda x, span: np.cos(np.pi * x / (span + 1)))
+window("kaiser", lambda x, span: np.i0(5 * np.sqrt(1 - (2 * x / span) ** 2)) / np.i0(5), beta=5)
+window("gaussian", lambda x, span: np.exp(-x * x / 18), std=3)
+window("exponential", lambda x, span: np.exp(-x / 4), tau=4)

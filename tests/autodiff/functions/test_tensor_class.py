@@ -21,7 +21,7 @@ def test_no_public_function_is_hidden_by_an_import_of_the_same_name():
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(ad, "chalf"), (ad.linalg, "vander"), (ad.special, "airy_ai"), (ad.ones(1), "map_")]
+    ("owner", "name"), [(ad, "chalf"), (ad.linalg, "ldl_solve"), (ad.special, "airy_ai"), (ad.ones(1), "map_")]
 )
 def test_a_missing_name_points_to_the_docs(owner, name):
     with pytest.raises(AttributeError, match=rf"{name}.*docs/pytorch\.md"):

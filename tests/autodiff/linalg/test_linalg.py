@@ -230,3 +230,19 @@ def test_only_lu_and_the_exponential_need_scipy(monkeypatch):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ad.AutodiffError, match=message):
         call()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("right", [None, (2,), (3, 2), (3, 2, 4)])
+def test_an_attempt_marks_a_singular_matrix_and_solves_the_rest(device, right, compiled):
+    def attempt(A, **options):
+        return linalg.solve_ex(A, ad.ones(right, device=device), **options) if right else linalg.inv_ex(A, **options)
+
+    A = ad.stack([2 * ad.eye(2), ad.ones(2, 2), 4 * ad.eye(2)]).to(device).requires_grad_()
+    result, info = (ad.compile(attempt) if compiled else attempt)(A)
+    assert info.tolist() == [0, 2, 0] and result[1].isnan().all()
+    assert result[::2].flatten(1).amax(1).tolist() == [0.5, 0.25]
+    result[::2].sum().backward()
+    assert (A.grad[::2] < 0).all() and (A.grad[1] == 0).all()
+    with pytest.raises(linalg.LinAlgError, match="batch element 1"):
+        attempt(A, check_errors=True)
