@@ -85,7 +85,7 @@ _REPLAYABLE = (
             "__init__.py", "amp.py", "changes.py", "func.py", "linalg/", "missing/", "special.py", "structure.py",
             "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py", "sparse/",
             "compat/devices.py", "compat/einops_backend.py", "compat/facade.py", "compat/overlays/inert.py",
-            "compat/overlays/jit.py", "compat/overlays/top.py", "complex/", "fft/",
+            "compat/overlays/jit.py", "compat/overlays/top.py", "compat/members.py", "complex/", "fft/",
         )
     ),
 )  # fmt: skip

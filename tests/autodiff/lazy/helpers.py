@@ -4,12 +4,14 @@ import numpy as np
 
 import autodiff as ad
 from autodiff import nn, trees
+from autodiff.autograd.modes import mode
 from dispatch import execute
 
 
 def forget_everything():
     ad.set_default_dtype(ad.get_default_dtype())  # which forgets the decompositions
     execute.active.traces.clear()
+    mode.has_compiled_graph = False  # which would make the next backward pass lazy
     ad.lazy_report(reset=True)
 
 

@@ -28,7 +28,7 @@ ACCOUNTED_FOR = {
         distributions/kl._rules functions/generator.default_generator kernels/definition._checking""",
     "read only where a capture has given up": "autograd/anomaly._check_nan autograd/anomaly._notes",
     "of the call under way": """
-        autograd/balanced._keepers autograd/balanced.recipes autograd/batching/gradients.finished
+        autograd/balanced._keepers autograd/balanced.recipes autograd/graph.finished
         autograd/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
     "moved only with a tensor's memory, which is guarded": "changes._epochs changes.epoch",
     "no part of any result": "amp._warned kernels/definition.DEFINED nn/hooks._ids",
@@ -190,6 +190,28 @@ def test_the_switches_of_an_imported_backend(tmp_path):
         compiled = torch.compile(layer)
         compiled(torch.ones(3))
         assert compiled._orig_mod is layer
+    """
+    run(tmp_path, script)
+
+
+def test_a_step_that_is_written_for_pytorch_is_replayed(tmp_path):
+    script = """
+        import torch
+
+        layer = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(layer.parameters(), 0.5)
+
+        @torch.compile
+        def step(x):
+            optimizer.zero_grad()
+            layer(x).add(1).backward()
+            optimizer.step()
+            layer.bias.data.add_(-0.5, layer.bias.grad)
+
+        layer.bias.data.zero_()
+        for _ in range(6):
+            step(torch.ones(2))
+        assert layer.bias.item() == -6 and " is replayed" in step.explain(), step.explain()
     """
     run(tmp_path, script)
 
