@@ -242,7 +242,7 @@ def _leaders(rows: Value, count: int, descending: bool) -> Value:
     keys = rows.to(widened(rows.dtype))
     if keys.dtype.is_floating_point:  # NaN counts as greatest
         keys = where(op("IsNaN", keys, dtype=dtypes.bool), math.inf, keys)
-    _require(count)
+    require(count)
     return op("TopK", keys, K=[count], largest=int(descending)).output(1, dtypes.int64)
 
 
