@@ -11,7 +11,7 @@ PROBE := $(PY) tests/opencl_probe.py
 # Intel's OpenCL driver, and the libraries that it needs but does not ask for.
 INTEL := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-rt intel-cmplr-lib-rt)
 OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
-VALUE_TESTS := tests/torch_parity $(addprefix tests/autodiff/,autograd functions kernels nn optim \
+VALUE_TESTS := tests/torch_parity --ignore=tests/torch_parity/samples $(addprefix tests/autodiff/,autograd functions kernels nn optim \
 	test_cases.py test_distributions.py test_mistakes.py)
 
 .PHONY: train notebooks test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
@@ -67,8 +67,9 @@ $(VENV)/.notebooks: $(VENV)/.base
 	$(PIP) --editable ".[notebooks]"
 	@touch $@
 
-$(VENV)/.torch: $(VENV)/.dev
-	$(PIP) torch==2.13.0
+# PyTorch's own samples import expecttest.
+$(VENV)/.torch: $(VENV)/.dev Makefile
+	$(PIP) torch==2.13.0 expecttest
 	@touch $@
 
 $(VENV)/.newest: $(VENV)/.base Makefile

@@ -182,7 +182,7 @@ def rebind(tensor: Tensor, values: Tensor) -> None:
         return  # `p.data -= x` has already written
     if execute.active.capture is not None and execute.active.capture.rebinds(tensor, values):
         return
-    reshapes = values.shape != tensor.shape
+    reshapes = values.layout.shape != tensor.layout.shape  # a lazy layer's tensor refuses `.shape`
     if tensor.grad_fn is not None and reshapes:
         raise GradientError(f"a {tensor.layout} with a history cannot take a {values.layout} as .data; .detach() it")
     moves = values.device is not tensor.device or values.dtype is not tensor.dtype

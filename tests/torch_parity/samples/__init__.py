@@ -1,0 +1,1 @@
+"""The samples that PyTorch tests its own operators, modules and optimizers on, run in both libraries."""
