@@ -1,0 +1,164 @@
+"""Times every row of the parity table beside PyTorch, and lists the worst.
+
+    python operations.py [--device D] [--sizes small,large] [--modes eager,compiled] [--worst N] [NAME ...]
+
+A row's arguments take the first of each choice, and grow until an operand or result has the size's number of elements,
+or PyTorch needs `LONGEST` seconds. Each is timed forward, and then forward and backward. The peer is eager PyTorch on the
+same kind of device, or for OpenCL on a GPU this project's CUDA. Any other OpenCL device races PyTorch on the CPU.
+"""
+
+import argparse
+import functools
+import itertools
+import math
+import random
+import statistics
+import time
+import warnings
+from collections import defaultdict
+
+import torch
+from tqdm import tqdm
+
+import autodiff as ad
+from autodiff import trees
+from autodiff.testing.table import ROWS, Example
+from autodiff.testing.table.drawing import Draw
+
+SIZES = {"small": 1 << 6, "large": 1 << 20}
+LONGEST, SECONDS_A_ROUND, ROUNDS = 0.02, 0.002, 3
+
+
+class Typical(Draw):
+    """Row-major operands with every free dimension of one `side`."""
+
+    def __init__(self, dtype, side):
+        super().__init__(random.Random(0), dtype, "smooth")
+        self.side = side
+
+    def pick(self, *options):
+        return options[0]
+
+    def between(self, least, most):
+        return min(max(least, 1), most)
+
+    def size(self, least=0):
+        return max(self.side, least)
+
+    long = size
+
+    def shape(self, fewest=0, most=4, least=0):
+        return (self.size(least),) * min(max(fewest, 2), most)
+
+
+def example_of(row, side):
+    draw = Typical(row.dtypes[0], side)
+    args = list(row.arguments(draw))
+    keywords = args.pop() if args and isinstance(args[-1], dict) else {}
+    return Example(row, (args, keywords), draw.dtype, draw.result, draw.seed)
+
+
+def grown(row, elements):
+    peer = Entrant(torch, "cpu")
+    for side in sorted({round(2 ** (n / 2)) for n in range(4, 41)}):
+        forward = peer.call(example := example_of(row, side), backward=False)
+        sizes = [x.numel() for x in (*example.tensors, *trees.leaves(forward())) if hasattr(x, "numel")]
+        if max(sizes, default=0) >= elements or peer.seconds(forward, 1) > LONGEST:
+            break
+    return example
+
+
+class Entrant:
+    def __init__(self, library, device, compiled=False):
+        self.library, self.device, self.compiled = library, device, compiled
+
+    def call(self, example, backward):
+        """A function without arguments, or None if there is no gradient to take."""
+        T, row = self.library, example.row
+        function = functools.reduce(getattr, row.name.replace("F.", "nn.functional.").split("."), T)
+        function = function if callable(function) else function.__get__
+        tensors = [
+            T.tensor(x.detach().numpy(), device=self.device, requires_grad=backward and x.requires_grad)
+            for x in example.tensors
+        ]
+        args, keywords = trees.mapped(
+            lambda x: getattr(T, x.name) if isinstance(x, ad.dtype) else x, example.given(tensors, self.device)
+        )
+
+        def forward():
+            return row.call(function, *args, **keywords) if row.call else function(*args, **keywords)
+
+        call = with_backward(T, forward, [x for x in tensors if x.requires_grad]) if backward else forward
+        return ad.compile(call) if call and self.compiled else call
+
+    def seconds(self, call, count):
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        if self.device != "cpu":
+            ad.synchronize() if self.library is ad else torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    def timed(self, example, backward):
+        if (call := self.call(example, backward)) is None:
+            return None
+        self.seconds(call, 3 if self.compiled else 1)
+        count = math.ceil(SECONDS_A_ROUND / self.seconds(call, 1))
+        return min(self.seconds(call, count) for _ in range(ROUNDS))
+
+
+def with_backward(T, forward, inputs):
+    def outputs():
+        return [y for y in trees.leaves(forward()) if getattr(y, "requires_grad", False)]
+
+    cotangents = [T.ones_like(y) for y in outputs()]
+    return (lambda: T.autograd.grad(outputs(), inputs, cotangents, allow_unused=True)) if cotangents else None
+
+
+def peer_of(device):
+    if device.type == "opencl" and ad.cuda.is_available():
+        return Entrant(ad, "cuda")
+    return Entrant(torch, "cuda" if device.type == "cuda" else "cpu")
+
+
+def race(row, size, entrants, peer):
+    """Gives the heading, our seconds, the peer's and a description, for each mode and direction."""
+    try:
+        example = grown(row, SIZES[size])
+        theirs = {backward: peer.timed(example, backward) for backward in (False, True)}
+    except (AttributeError, RuntimeError, TypeError) as error:
+        print(f"{row.name} does not run in PyTorch as the table calls it: {str(error).splitlines()[0]}")
+        return
+    for (mode, entrant), backward in itertools.product(entrants.items(), theirs):
+        if theirs[backward] and (ours := entrant.timed(example, backward)):
+            yield f"{size}, {mode}, {'with backward' if backward else 'forward'}", ours, theirs[backward], example
+
+
+def report(heading, times, worst):
+    ratios = [ours / theirs for ours, theirs, _ in times]
+    mean, over = statistics.geometric_mean(ratios), sum(ratio > 3 for ratio in ratios)
+    print(f"\n{heading}: {mean:.2f} times the peer's time in the geometric mean, and {over} of {len(times)} over 3")
+    for ours, theirs, shown in sorted(times, key=lambda x: x[1] / x[0])[:worst]:
+        print(f"{ours / theirs:8.1f} {ours * 1e6:10.0f} µs {theirs * 1e6:9.0f} µs  {shown[:130]}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", default=list(ROWS))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--sizes", default="small,large")
+    parser.add_argument("--modes", default="eager,compiled")
+    parser.add_argument("--worst", type=int, default=20)
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", module="__main__")  # PyTorch's, about older spellings
+    entrants = {mode: Entrant(ad, options.device, mode == "compiled") for mode in options.modes.split(",")}
+    peer, results = peer_of(ad.device(options.device)), defaultdict(list)
+    for name, size in tqdm(list(itertools.product(options.names, options.sizes.split(","))), disable=None):
+        for heading, ours, theirs, example in race(ROWS[name], size, entrants, peer):
+            results[heading].append((ours, theirs, repr(example)))
+    for heading, times in results.items():
+        report(heading, times, options.worst)
+
+
+if __name__ == "__main__":
+    main()
