@@ -69,6 +69,8 @@ _LAZY_NAMES = {
     "kaiser_window": "autodiff.fft.windows",
     "autocast": "autodiff.amp",
     "GradScaler": "autodiff.amp",
+    "is_autocast_enabled": "autodiff.amp",
+    "get_autocast_dtype": "autodiff.amp",
     "synchronize": "autodiff.runtime",
     "memory_stats": "autodiff.runtime",
     "empty_cache": "autodiff.runtime",
@@ -127,6 +129,8 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff import utils as utils
     from autodiff.amp import GradScaler as GradScaler
     from autodiff.amp import autocast as autocast
+    from autodiff.amp import get_autocast_dtype as get_autocast_dtype
+    from autodiff.amp import is_autocast_enabled as is_autocast_enabled
     from autodiff.compat.alias import as_torch as as_torch
     from autodiff.compat.overlays import hub as hub
     from autodiff.compat.overlays import jit as jit

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise import (
     digamma,
@@ -115,3 +116,6 @@ def ndtri(input: Tensor) -> Tensor:
     """The inverse of `ndtr`."""
     centred = 2 * input - 1
     return _ROOT_2 * inverse_erf(centred.abs(), 2 * input.minimum(1 - input)).copysign(centred)
+
+
+_follow_autocast(__name__)

@@ -3,8 +3,8 @@
     python operations.py [--device D] [--sizes small,large] [--modes eager,compiled] [--worst N] [NAME ...]
 
 A row's arguments take the first of each choice, and grow until an operand or result has the size's number of elements,
-or PyTorch needs `LONGEST` seconds. Each is timed forward, and then forward and backward. The peer is eager PyTorch on the
-same kind of device, or for OpenCL on a GPU this project's CUDA. Any other OpenCL device races PyTorch on the CPU.
+or PyTorch needs `LONGEST` seconds. Each is timed forward, and then forward and backward. The peer is eager PyTorch on
+the same kind of device, or for OpenCL on a GPU this project's CUDA. Any other OpenCL device races PyTorch on the CPU.
 """
 
 import argparse

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import anomaly
 from autodiff.autograd.graph import Leaf, Node, Patch, ResultShare, RuleNode, Zero
-from autodiff.autograd.modes import mode, set_grad_enabled
+from autodiff.autograd.modes import autocasting, mode, set_grad_enabled
 from autodiff.autograd.record import apply, context_of
 from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.creation import ones_like, zeros, zeros_like
@@ -204,7 +204,7 @@ def walk(
     keep = create_graph if retain_graph is None else retain_graph
     checked = anomaly.enabled
     sums = sums or Sums()
-    with set_grad_enabled(create_graph):
+    with set_grad_enabled(create_graph), autocasting(()):
         for node, gradient in seeds:
             if useful is None or node in useful:
                 sums.add(node, gradient)

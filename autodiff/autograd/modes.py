@@ -1,4 +1,4 @@
-"""Whether operations on this thread are recorded for gradients."""
+"""Whether operations on this thread are recorded for gradients, and whether `autocast` is on."""
 
 from __future__ import annotations
 
@@ -6,13 +6,24 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
+
+from dispatch.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class Autocast(NamedTuple):
+    """An `autocast` block that is in force."""
+
+    device_type: str
+    dtype: DType
+    rules: str  # the device type that the user named; under `autodiff run`, "cuda" may stand for another
+
+
 class _Mode(threading.local):
     enabled = True
+    autocast: tuple[Autocast, ...] = ()  # at most one for each type of device
     inference = False  # while set, `enabled` stays off
     transposing = False  # set during the backward pass that `jvp` goes on to differentiate
     has_compiled_graph = False  # whether a compiled call has given enabled results since the last backward pass
@@ -22,9 +33,23 @@ class _Mode(threading.local):
 
     def __init__(self) -> None:
         self.outer: list[tuple[bool, bool]] = []
+        self.outer_autocast: list[tuple[Autocast, ...]] = []
 
 
 mode = _Mode()
+
+
+class autocasting:
+    """A `with` block inside which just these `autocast` blocks are in force."""
+
+    def __init__(self, blocks: tuple[Autocast, ...]) -> None:
+        self._blocks = blocks
+
+    def __enter__(self) -> None:
+        self._outer, mode.autocast = mode.autocast, self._blocks
+
+    def __exit__(self, *exception: object) -> None:
+        mode.autocast = self._outer
 
 
 def is_grad_enabled() -> bool:

@@ -38,6 +38,7 @@ def add_parser(subparsers: Any) -> None:
     add("--epochs", type=_positive, metavar="N", help="default: 10 for digits, otherwise 3")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--batch-size", type=_positive, default=BATCH, metavar="N", help=f"for each rank; default: {BATCH}")
+    add("--precision", choices=("float32", "bfloat16", "float16"), default="float32", help="default: float32")
     add("--out", metavar="DIR", help="a folder for the weights, metrics, loss curve and checkpoint")
     add("--resume", action="store_true", help="go on from the checkpoint in --out, if there is one")
     add("--export", type=_formats, default=(), metavar="F", help="onnx, c or onnx,c: also write the model so in --out")
@@ -186,6 +187,7 @@ def _fit(model: nn.Module, data: datasets.ImageSet, device: ad.device, arguments
         prepare=lambda rows: (images.index_select(0, rows) / brightest, labels.index_select(0, rows)),
         out=arguments.out,
         resume=arguments.resume,
+        precision=getattr(ad, arguments.precision),
         config={
             "data's shape": data.train.images.shape,
             "data's checksum": _checksum(data) if arguments.out else None,

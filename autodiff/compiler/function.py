@@ -94,7 +94,7 @@ class CompiledFunction:
         if setting == "off":
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments()
-        signature = arguments.describe(args), mode.enabled, mode.inference, blocks.devices
+        signature = arguments.describe(args), mode.enabled, mode.inference, mode.autocast, blocks.devices
         if kwargs:
             signature += tuple(kwargs), arguments.describe(kwargs.values())  # type: ignore[assignment]
         if arguments.has_arrays and self._numpy_arguments != "arrays":
@@ -133,7 +133,7 @@ class CompiledFunction:
         if _setting() in ("off", "check") or inside.is_compiling or active.capture is not None:
             return None
         arguments = Arguments()
-        signature = arguments.describe(args), mode.enabled, mode.inference, blocks.devices
+        signature = arguments.describe(args), mode.enabled, mode.inference, mode.autocast, blocks.devices
         with self._turn.lock:
             return next((x for x in self._specialisations.get(signature, ()) if x.holds(arguments)), None)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from autodiff import amp
 from dispatch.dtypes import DType, float16
+
+custom_fwd, custom_bwd = (partial(function, device_type="cuda") for function in (amp.custom_fwd, amp.custom_bwd))
 
 
 class autocast(amp.autocast):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from autodiff import trees
+from autodiff.amp import GradScaler
 from autodiff.autograd import enable_grad, no_grad
 from autodiff.compiler import compile as compiled
 from autodiff.complex import unpaired
@@ -101,7 +102,8 @@ class DataParallelStep:
 
     `loss_of(batch)` gives the mean loss of this rank's batch, which counts for `samples(batch)`. `before_update` is
     given the averaged loss and the samples of all ranks, and may clip the averaged gradients. All three are compiled.
-    A job of one rank runs the whole step as one compiled function.
+    A `scaler` scales the loss, and has unscaled the gradients by then. A job of one rank runs the whole step as one
+    compiled function.
     """
 
     def __init__(
@@ -112,6 +114,7 @@ class DataParallelStep:
         before_update: Callable[[Tensor, Any], Any] | None = None,
         samples: Callable[[Any], float] = samples_in,
         compile: bool = True,
+        scaler: GradScaler | None = None,
     ) -> None:
         backward = self._backward
 
@@ -122,14 +125,20 @@ class DataParallelStep:
             optimizer.zero_grad()
             with enable_grad():
                 loss = loss_of(batch)
-                backward(loss)
+                backward(loss if scaler is None else scaler.scale(loss))
             return loss.detach()
 
         def update(loss: Tensor, count: Any) -> Tensor:
+            if scaler is not None:
+                scaler.unscale_(optimizer)
             if before_update is not None:
                 with no_grad():
                     before_update(loss, count)
-            optimizer.step()
+            if scaler is None:
+                optimizer.step()
+            else:
+                scaler.step(optimizer)
+                scaler.update()
             optimizer.zero_grad()  # so that a plan need not keep the gradients
             return loss
 
@@ -150,6 +159,8 @@ class DataParallelStep:
         )
         self._alone, self._find_buffers = world().size == 1, buffers
         self._buffers, self._sizes = buffers(), list[Any]()
+        if scaler is not None:  # a rank may have to unscale before it has had a batch
+            scaler.scale(zeros((), device=self._buffers.device))
 
     @staticmethod
     def _backward(loss: Tensor) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from autodiff.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from autodiff.fft.transforms import *  # noqa: F403
+from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.missing import explain_missing
 
 __all__ = [  # noqa: F405
@@ -13,3 +14,6 @@ __all__ = [  # noqa: F405
 
 if not TYPE_CHECKING:
     __getattr__ = explain_missing(__name__)
+
+
+_follow_autocast(__name__)

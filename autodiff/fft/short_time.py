@@ -5,6 +5,7 @@ from __future__ import annotations
 from autodiff.autograd.rules import overlap_add
 from autodiff.fft.transforms import fft, ifft, irfft, rfft
 from autodiff.functions.arguments import as_int, require, require_ndim, require_tensors
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.conversion import view_as_real
 from autodiff.functions.creation import ones
 from autodiff.functions.shapes import pad_dim
@@ -103,3 +104,6 @@ def istft(
     require(envelope[kept].abs() >= 1e-11, "istft: the windows leave a gap; use center=True, or a shorter hop")
     signal = signal[..., kept] / envelope[kept]
     return signal if length is None else pad_dim(signal, signal.ndim - 1, 0, length - signal.shape[-1])
+
+
+follow_autocast(__name__)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from autodiff.autograd.mutation import in_place
 from autodiff.functions import conversion, creation, indexing, linalg, pointwise, reductions, shapes
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.conversion import exchange, sparsity
 from autodiff.functions.creation import legacy, sampling
 from autodiff.functions.pointwise.forms import operator
@@ -419,3 +420,6 @@ class Methods(DispatchTensor):
     __le__, __ge__ = operator(P.le), operator(P.le, reflected=True)
     __eq__, __ne__ = operator(P.eq), operator(P.ne)  # type: ignore[assignment]
     __hash__ = DispatchTensor.__hash__
+
+
+follow_autocast(Methods)

@@ -12,6 +12,7 @@ from autodiff.functions.arguments import (
     set_default_device,
     strided,
 )
+from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.conversion import *
 from autodiff.functions.conversion.exchange import *
 from autodiff.functions.creation import *
@@ -80,3 +81,6 @@ __all__ = [
     "float_power", "gcd", "lcm", "angle", "isreal", "i0", "polygamma", "mvlgamma",
 ]  # fmt: skip
 __all__ += _foreach.__all__
+
+
+_follow_autocast(__name__)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.linalg import matmul, matrix_power
 from autodiff.functions.reductions import vector_norm
 from autodiff.linalg.attempts import inv_ex, lu_factor_ex, solve_ex
@@ -23,3 +24,6 @@ __all__ = [
 
 if not TYPE_CHECKING:
     __getattr__ = explain_missing(__name__)
+
+
+_follow_autocast(__name__)

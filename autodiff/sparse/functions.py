@@ -6,6 +6,7 @@ from typing import Any
 
 from autodiff.functions import linalg
 from autodiff.functions.arguments import Dims
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.sparse.tensor import SparseTensor
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import DType, Scalar
@@ -35,3 +36,6 @@ def sum(input: SparseTensor, dim: Dims = None, dtype: DType | None = None) -> An
     if not isinstance(input, SparseTensor):
         raise DTypeError(f"sparse.sum takes a sparse tensor, not a {type_name(input)}; use autodiff.sum")
     return input.sum(dim, dtype=dtype)
+
+
+follow_autocast(__name__)

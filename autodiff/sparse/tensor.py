@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import Dims, as_dim, as_dims
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.shapes import broadcast_shapes, cat, stack
 from autodiff.sparse.coordinates import compressed, distinct, flattened, matches, summed, unflattened
@@ -439,3 +440,6 @@ def checked_shape(sizes: tuple[int, ...]) -> Size:
     if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**63:
         raise ShapeError(f"a sparse tensor cannot have the shape {list(sizes)}")
     return Size(sizes)
+
+
+follow_autocast(SparseTensor)

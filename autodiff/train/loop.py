@@ -26,6 +26,7 @@ from autodiff.train.recipe import Recipe
 from autodiff.train.run import Run, require, shown
 from autodiff.train.steps import Measure, Steps
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
+from dispatch.dtypes import DType, bfloat16, float16, float32
 
 _LONG_RUN = 4096  # steps, from which on it repays compiling a group of them
 
@@ -52,6 +53,7 @@ def fit(
     config: Mapping[str, Any] | None = None,
     progress: bool | None = None,
     compile: bool = True,
+    precision: DType | None = None,
 ) -> History:
     """Train `model` to lower `loss(model(*inputs), target)` on batches of `(*inputs, target)`.
 
@@ -59,7 +61,9 @@ def fit(
     """
     if isinstance(model, Ensemble):
         check_ensemble(model, optimizer)
-    steps = Steps(model, loss, optimizer, metrics or {}, prepare, max_grad_norm, compile)
+    is_known = precision in (None, float32, bfloat16, float16)
+    require(is_known, f"precision must be autodiff.float32, autodiff.bfloat16 or autodiff.float16, not {precision!r}")
+    steps = Steps(model, loss, optimizer, metrics or {}, prepare, max_grad_norm, compile, precision)
     names = ["loss", *(steps.names if val_loader is not None else ())]
     monitor = monitor or ("loss" if val_loader is None else "val_loss")
     require(monitor in names, f"monitor must be one of {names}, not {monitor!r}")

@@ -83,6 +83,7 @@ class Run:
         self.outside = _OutsideParameters(model, optimizer)
         self.holders: dict[str, Any] = {"outside": self.outside, "model": model, "optimizer": optimizer}
         self.holders |= {} if scheduler is None else {"scheduler": scheduler}
+        self.holders |= {} if steps.scaler is None else {"scaler": steps.scaler}
         self.loaders = [train_loader] if val_loader is None else [train_loader, val_loader]
         self.history, self.step, self.started = History(), 0, 0.0
         self.shown: dict[str, str] = {}
@@ -110,6 +111,7 @@ class Run:
         require(not had_diverged(saved), "the checkpoint's loss and weights are NaN; start a run from best.safetensors")
         require("best" not in saved or isinstance(self.model, Ensemble), "the checkpoint is of an Ensemble")
         changes = self.recipe.resume(saved)
+        saved.setdefault("scaler", {})  # the precision may have been another
         for name, holder in self.holders.items():
             holder.load_state_dict(saved[name])
         self.recipe.apply(changes)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from autodiff import structure
+from autodiff.amp import GradScaler, autocast
 from autodiff.autograd import no_grad
 from autodiff.autograd.batching import vmap
 from autodiff.compiler import compile as compiled
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
 from autodiff.distributed.world import world
+from autodiff.functions.autocasting import converted
 from autodiff.functions.creation import as_tensor, zeros
 from autodiff.functions.shapes import stack
 from autodiff.nn.ensemble import Ensemble
@@ -22,7 +24,7 @@ from autodiff.nn.utils import clip_grad_norm_
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
-from dispatch.dtypes import int32
+from dispatch.dtypes import DType, float16, float32, int32
 from dispatch.errors import ArgumentError, ShapeError
 
 Measure = Callable[[Any, Any], Tensor]
@@ -37,7 +39,18 @@ def accuracy(output: Tensor, target: Tensor) -> Tensor:
     return (output.argmax(1) == target).float().mean()
 
 
-def _predictor(model: Module, prepare: Callable[[Any], Any] | None, device: Device) -> Callable[[Any], Any]:
+def _in_mixed_precision(model: Module, device: Device, precision: DType) -> Callable[..., Any]:
+    """Its outputs are float32 again, so that any loss and any metric will do."""
+    block = autocast(device.type, precision)
+
+    def forward(*inputs: Any) -> Any:
+        with block:
+            return converted(model(*inputs), device.type, float32)
+
+    return forward
+
+
+def _predictor(model: Callable[..., Any], prepare: Callable[[Any], Any] | None, device: Device) -> Callable[[Any], Any]:
     def predict(batch: Any) -> tuple[Any, Any]:
         batch = structure.mapped(batch, lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf)
         batch = batch if prepare is None else prepare(batch)
@@ -72,10 +85,13 @@ class Steps:
         prepare: Callable[[Any], Any] | None,
         max_grad_norm: float | None,
         compile: bool,
+        precision: DType | None,
     ) -> None:
         parameters = tuple(p for group in optimizer.param_groups for p in group["params"])
         device = next(model.parameters(), parameters[0]).device
-        predict, measures = _predictor(model, prepare, device), (loss, *metrics.values())
+        forward = model if precision is None or precision is float32 else _in_mixed_precision(model, device, precision)
+        self.scaler = GradScaler() if precision is float16 else None
+        predict, measures = _predictor(forward, prepare, device), (loss, *metrics.values())
         members: tuple[int, ...] = ()  # the shape of a loss
         if isinstance(model, Ensemble):
             members = (len(model),)
@@ -105,7 +121,7 @@ class Steps:
             return measures[0](*predict(batch))
 
         step = _MembersStep if members else DataParallelStep
-        self.train = step(loss_of, optimizer, before_update=before_update, compile=compile)
+        self.train = step(loss_of, optimizer, before_update=before_update, compile=compile, scaler=self.scaler)
         # The whole step as one compiled function, where there is one.
         self.whole: Any = self.train._whole if compile and world().size == 1 else None
         self._validate = compiled(validation_step, disable=not compile, numpy_arguments="tensors")

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff import trees
 from autodiff.autograd import graph
 from autodiff.autograd.graph import Leaf, Node, Saved
-from autodiff.autograd.modes import inference_mode, mode
+from autodiff.autograd.modes import autocasting, inference_mode, mode
 from autodiff.complex import unpaired
 from autodiff.functions.generator import default_generator
 from dispatch import execute
@@ -39,11 +39,12 @@ def checkpoint(
     if not mode.enabled or execute.is_dry_run():
         return function(*args, **kwargs)
     execute.refuse_capture("checkpoint", "one plan would keep the values that it is meant to free")
-    passed = _snapshot((args, kwargs))
+    passed, autocast = _snapshot((args, kwargs)), mode.autocast
 
     def again() -> Any:
         args, kwargs = _snapshot(passed)
-        return function(*args, **kwargs)
+        with autocasting(autocast):
+            return function(*args, **kwargs)
 
     block = _Block(again, trees.tensors(passed), preserve_rng_state)
     output, saved, leaves = _traced(lambda: function(*args, **kwargs))

@@ -1,7 +1,6 @@
 """The lines at the top of a PyTorch script: choosing a device, switches, and mixed precision."""
 
 import importlib
-import warnings
 
 import pytest
 
@@ -52,21 +51,16 @@ def test_switches_reach_the_runtime():
     assert ad.get_float32_matmul_precision() == "highest" and not ad.backends.mps.is_available()
 
 
-def test_mixed_precision_keeps_float32_and_warns_once(monkeypatch):
-    monkeypatch.setattr(ad.amp, "_warned", False)
+def test_mixed_precision_for_cuda_leaves_the_cpu_alone():
     p = ad.ones(2, requires_grad=True)
     optimizer = ad.optim.SGD([p], lr=0.25)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        scaler = ad.cuda.amp.GradScaler()
-        assert not caught
-        with ad.autocast("cuda", dtype=ad.float16), ad.cuda.amp.autocast():
-            loss = p @ p
+    scaler = ad.cuda.amp.GradScaler()
+    with ad.autocast("cuda", dtype=ad.float16), ad.cuda.amp.autocast():
+        loss = p @ p
     scaler.scale(loss).backward()
     scaler.unscale_(optimizer)
     scaler.step(optimizer)
     scaler.update()
-    assert len(caught) == 1 and "float32" in str(caught[0].message)
     assert loss.dtype is ad.float32 and p.tolist() == [0.5, 0.5]
 
 

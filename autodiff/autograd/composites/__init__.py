@@ -13,7 +13,7 @@ from typing import Any
 
 from autodiff.autograd.composites.calls import RUN_PARTS, call_lazily
 from autodiff.autograd.composites.own_rules import with_gradient, with_implementation
-from autodiff.autograd.modes import Function
+from autodiff.autograd.modes import Function, autocasting, mode
 from dispatch.errors import ComplexError
 from dispatch.execute import active
 
@@ -35,6 +35,9 @@ def composite(
 
         @functools.wraps(decomposition)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if mode.autocast:  # which a cached decomposition must not depend on
+                with autocasting(()):
+                    return call(*args, **kwargs)
             if active.capture is not None:
                 return active.capture.call_composite(call, function, args, kwargs)
             if not active.lazy:

@@ -45,6 +45,10 @@ def _hook_all(
     return HookHandle(nn.Module._global_hooks.setdefault(kind, {}), Hook(hook, with_kwargs, always_call))
 
 
+def _cpu_autocast(enabled: bool = True, dtype: Any = autodiff.bfloat16, cache_enabled: bool = True) -> Any:
+    return autodiff.autocast("cpu", dtype, enabled, cache_enabled)
+
+
 def _unflatten(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return tuple(part.view_as(x) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors))
 
@@ -92,7 +96,7 @@ HELPERS: dict[str, Callable[[], dict[str, Any]]] = {
         {name: _only_disabled(f"torch.autograd.profiler.{name}") for name in ("profile", "emit_nvtx")}
     ),
     "torch.cpu": always({"is_available": always(True), "device_count": always(1), "synchronize": nothing}),
-    "torch.cpu.amp": lambda: {"autocast": functools.partial(autodiff.autocast, "cpu")},
+    "torch.cpu.amp": lambda: {"autocast": _cpu_autocast},
     "torch.distributed": _distributed,
     "torch.distributed.tensor": always(_PLACEMENTS),
     "torch.distributed.tensor.placement_types": always(_PLACEMENTS),

@@ -70,7 +70,6 @@ _TRACING_HINTS = {
     "cudagraph_mark_step_begin": nothing,
     "disable": lambda fn=None, recursive=True, **options: compiler.disable(fn, **options),  # only speed could tell
 }
-_MIXED_PRECISION = _each(unchanged, "custom_fwd custom_bwd")  # `autocast` changes no dtype
 
 INERT: dict[str, dict[str, Any]] = {
     "torch._C": {
@@ -81,12 +80,10 @@ INERT: dict[str, dict[str, Any]] = {
     },
     "torch._dynamo": {**_TRACING_HINTS, "is_compiling": compiler.is_compiling},
     "torch._dynamo.utils": {"is_compile_supported": always(True)},
-    "torch.amp": _MIXED_PRECISION,
     "torch.autograd.profiler": {"record_function": block},
     "torch.backends.cpu": {"get_cpu_capability": always("DEFAULT")},
     "torch.backends.cuda": {"sdp_kernel": block, "enable_cudnn_sdp": nothing},
     "torch.compiler": _TRACING_HINTS,
-    "torch.cuda.amp": _MIXED_PRECISION,
     "torch.cuda.nvtx": {**_each(nothing, "range_push range_pop mark"), "range": block},
     "torch.distributed": {  # MPI serves each backend
         **_each(distributed.is_available, "is_gloo_available is_mpi_available is_nccl_available"),

@@ -27,12 +27,10 @@ __all__ = [
     "compile",
     "finfo",
     "get_autocast_cpu_dtype",
-    "get_autocast_dtype",
     "get_autocast_gpu_dtype",
     "get_device_module",
     "get_num_interop_threads",
     "is_autocast_cpu_enabled",
-    "is_autocast_enabled",
     "layout",
     "load",
     "memory_format",
@@ -44,10 +42,10 @@ __all__ = [
     "typename",
 ]  # fmt: skip
 
-# `autocast` changes no dtype, and operations run one after another.
-is_autocast_enabled = is_autocast_cpu_enabled = never
-get_autocast_dtype = get_autocast_cpu_dtype = get_autocast_gpu_dtype = always(autodiff.float32)
-get_num_interop_threads, set_num_interop_threads = always(1), nothing
+is_autocast_cpu_enabled = functools.partial(autodiff.is_autocast_enabled, "cpu")
+get_autocast_cpu_dtype = functools.partial(autodiff.get_autocast_dtype, "cpu")
+get_autocast_gpu_dtype = functools.partial(autodiff.get_autocast_dtype, "cuda")
+get_num_interop_threads, set_num_interop_threads = always(1), nothing  # operations run one after another
 set_flush_denormal = never  # which is PyTorch's answer where the processor cannot
 layout, memory_format = type(autodiff.strided), type(autodiff.contiguous_format)
 

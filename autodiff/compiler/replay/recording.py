@@ -77,7 +77,7 @@ class Recording:
         return arguments, (arguments.describe((self._args, self._kwargs)), list(map(shown_by, arguments.tensors)))
 
     def run(self) -> Any:
-        capture, modes = self._capture, (mode.enabled, mode.inference)
+        capture, modes = self._capture, (mode.enabled, mode.inference, mode.autocast)
         try:
             with execute.capturing(capture):
                 grads.watching.journal = capture.journal
@@ -116,8 +116,8 @@ class Recording:
         capture, (now, signature) = self._capture, self._described()
         if signature != self._signature or not all(map(is_, _mutable(now), _mutable(self._arguments))):
             return "an argument"
-        if modes != (mode.enabled, mode.inference):
-            return "grad mode"
+        if modes != (mode.enabled, mode.inference, mode.autocast):
+            return "grad mode or autocast"
         settings = [*capture.assumptions.items(), *capture.fed.items()]
         return next(self._reach.guards.changes(), "a setting" if any(x() != old for x, old in settings) else None)
 

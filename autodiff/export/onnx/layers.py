@@ -13,6 +13,7 @@ from autodiff.export.onnx import resizing
 from autodiff.export.onnx.elementwise import widened
 from autodiff.export.onnx.recurrent import recurrent_layers
 from autodiff.export.onnx.values import Value, arange, constant, op, require, setting, where
+from autodiff.functions.autocasting import without_autocast
 from autodiff.functions.creation import sampling
 from autodiff.functions.pointwise import comparison
 from autodiff.functions.reductions import ordering, scans, totals
@@ -27,17 +28,17 @@ from dispatch.dtypes import DType
 from dispatch.layout import Shape
 
 FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
-    rnn._recurrent_layers: recurrent_layers,
+    without_autocast(rnn._recurrent_layers): recurrent_layers,
     interpolation._resampled: resizing.resampled,
     padding._padded: resizing.padded,
 }
-SHAPED_FORMS = frozenset({rnn._recurrent_layers})
+SHAPED_FORMS = frozenset({without_autocast(rnn._recurrent_layers)})
 """Their forms give the results' shapes, since their bodies take as long as the sequence is. Their callers check."""
 
 
 def _form_of(*composites: Callable[..., Any]) -> Callable[[Any], Any]:
     def register(form: Any) -> Any:
-        FORMS.update(dict.fromkeys(composites, form))
+        FORMS.update(dict.fromkeys(map(without_autocast, composites), form))
         return form
 
     return register

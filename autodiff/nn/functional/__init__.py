@@ -1,5 +1,6 @@
 """The layers as functions, which take their weights as arguments."""
 
+from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.public import sigmoid, tanh
 from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn.functional.activation import (
@@ -152,3 +153,6 @@ __all__ = [
 ]  # fmt: skip
 
 __getattr__ = _explain_missing(__name__)
+
+
+_follow_autocast(__name__)

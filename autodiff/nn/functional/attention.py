@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat, pad_dim
@@ -252,3 +253,6 @@ def multi_head_attention_forward(
     heads = MultiHead(num_heads, given if use_separate_proj_weight else given[0], *inner, static=(static_k, static_v))
     output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal)
     return output, returned_weights(weights, output, average_attn_weights) if need_weights else None
+
+
+follow_autocast(MultiHead)

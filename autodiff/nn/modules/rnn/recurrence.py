@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from autodiff.autograd.composites import composite
+from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn import functional as F
 from autodiff.tensor_class import Tensor
@@ -93,3 +94,6 @@ def _recurrent_cell(x: Tensor, state: State, mode: str, weights: Weights) -> Sta
 
 def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
+
+
+follow_autocast(__name__)

@@ -1,11 +1,9 @@
-"""Mixed precision: loss scaling, and an `autocast` under which every operation keeps its operands' dtype."""
+"""Loss scaling, which keeps small gradients from vanishing in float16."""
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import ContextDecorator
 from typing import Any
 
 from autodiff import trees
@@ -15,43 +13,17 @@ from autodiff.complex import unpaired
 from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import stack
-from autodiff.missing import explain_missing
 from autodiff.nn.parameter import refuse_members
 from autodiff.optim.built_in import BuiltInOptimizer, wide
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import CPU
-from dispatch.dtypes import DType, float16, float32, int32
+from dispatch.dtypes import float16, float32, int32
 from dispatch.errors import ArgumentError
 from dispatch.wording import type_name
 
 _SAVED = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
-
-_warned = False
-
-
-def _warn_once() -> None:
-    global _warned
-    if not _warned:
-        _warned = True
-        warnings.warn("autocast changes nothing here: float32 models stay in float32", stacklevel=3)
-
-
-class autocast(ContextDecorator):
-    """A block or decorator that changes no dtype."""
-
-    def __init__(
-        self, device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None
-    ) -> None:
-        if enabled:
-            _warn_once()
-
-    def __enter__(self) -> autocast:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        return None
 
 
 class _ScalerError(ArgumentError, AssertionError):
@@ -242,6 +214,3 @@ def _step_if(finite: Any, optimizer: Optimizer, args: tuple[Any, ...], kwargs: d
         return optimizer.step_if(finite)
     execute.refuse_capture("a scaler's decision to skip your own code", "use a built-in optimizer without step hooks")
     return optimizer.step(*args, **kwargs) if finite.item() else None
-
-
-__getattr__ = explain_missing(__name__)
