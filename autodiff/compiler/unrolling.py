@@ -42,17 +42,18 @@ class Unrolled:
             raise ArgumentError(
                 f"many: scheduler must have a step() that takes nothing, unlike {type(scheduler).__name__}"
             )
-        count, done, parts, found = _length(args), 0, [], None
+        count, sliced = _length(args), _slicer(args)
+        done, parts, found = 0, [], None
         while done < count:
             # The first calls may still be setting things up, so they all ask. Later, asking would only cost time.
             if found is None and count - done >= _FEWEST_STEPS and (done < _FEWEST_STEPS or done % MOST_STEPS == 0):
-                found = self.repeatable(_sliced(args, done), scheduler)
+                found = self.repeatable(sliced(done), scheduler)
             size = 0 if found is None else self._sizes[found]
             if found is None or not 0 < size <= count - done:
                 size, part = 1, []
-            elif not (part := self._run_group(found, _sliced(args, slice(done, done + size)), scheduler)):
+            elif not (part := self._run_group(found, sliced(slice(done, done + size)), scheduler)):
                 size = 1
-            parts += part or [self._run_one(_sliced(args, done), scheduler)]
+            parts += part or [self._run_one(sliced(done), scheduler)]
             done += size
         return _joined(parts)
 
@@ -93,8 +94,10 @@ class Unrolled:
 
 
 def _group(function: Callable[..., Any], args: tuple[Any, ...], size: int, lookahead: Lookahead | None) -> Any:
+    sliced = _slicer(args)
+
     def step(n: int) -> Any:
-        given = _sliced(args, n)
+        given = sliced(n)
         result = function(*given) if lookahead is None else lookahead.call(n, function, given)
         # A single call is replayed, so any history that a result has is spent.
         return structure.mapped(result, lambda x: x.detach() if isinstance(x, Tensor) and not x.is_leaf else x)
@@ -123,8 +126,14 @@ def _length(args: tuple[Any, ...]) -> int:
     return shapes[0][0]
 
 
-def _sliced(args: tuple[Any, ...], index: int | slice) -> tuple[Any, ...]:
-    return structure.mapped(args, lambda x: x[index] if isinstance(x, Tensor) else x)
+def _slicer(value: Any) -> Callable[[int | slice], Any]:
+    """Gives one call's arguments, or a group's. What holds no tensor now is passed itself, since calls may edit it."""
+    if not any(isinstance(x, Tensor) for x in structure.leaves(value)):
+        return lambda index: value
+    if (children := structure.children_of(value)) is None:
+        return value.__getitem__
+    slicers = {key: _slicer(child) for key, child in children.items()}
+    return lambda index: structure.rebuilt(value, {key: sliced(index) for key, sliced in slicers.items()})
 
 
 def _as_one(result: Any) -> Any:

@@ -140,3 +140,14 @@ def test_modules_and_methods_have_it_and_gradients_pass():
 def test_arguments_that_are_not_stacked_are_refused(args):
     with pytest.raises(ad.AutodiffError, match="many: "):
         ad.compile(lambda *args: None).many(*args)
+
+
+def test_a_container_without_tensors_is_shared_by_the_calls():
+    @ad.compile
+    def step(batch, log):
+        batch["counts"]["calls"] += 1
+        log.append(batch["x"].sum())
+
+    counts, log = {"calls": 0}, []
+    step.many({"x": ad.ones(20, 3), "counts": counts}, log)
+    assert counts == {"calls": 20} and [x.item() for x in log] == [3] * 20
