@@ -27,8 +27,8 @@ class Tensor(Methods):
     `Tensor(tensor)` is a view of it.
     """
 
-    __slots__ = ("_grad",)
-    _grad: Tensor | grads.Lent | None
+    __slots__ = ("_stored_grad",)
+    _stored_grad: Tensor | grads.Lent | None
 
     def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Any:
         if len(args) == 1 and isinstance(args[0], Tensor):
@@ -67,6 +67,15 @@ class Tensor(Methods):
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         grads.write(self, grad)
+
+    @property
+    def _grad(self) -> Tensor | None:
+        """PyTorch's other name for `grad`, which programs that share gradients between models assign to."""
+        return self.grad
+
+    @_grad.setter
+    def _grad(self, grad: Tensor | None) -> None:
+        self.grad = grad
 
     @property
     def grad_fn(self) -> Node | None:

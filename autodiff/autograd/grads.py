@@ -74,7 +74,7 @@ class Lent:
 
 def stored(tensor: Tensor) -> Tensor | None:
     """The real `.grad`, whether or not a capture is under way."""
-    grad = getattr(tensor, "_grad", None)
+    grad = getattr(tensor, "_stored_grad", None)
     if isinstance(grad, Lent):
         with execute.capturing(None):
             grad = None if grad.tensor is None else execute.copy(grad.tensor)
@@ -84,14 +84,14 @@ def stored(tensor: Tensor) -> Tensor | None:
 
 def exists(tensor: Tensor) -> bool:
     """Whether `.grad` is set, without copying it out."""
-    grad = getattr(tensor, "_grad", None)
+    grad = getattr(tensor, "_stored_grad", None)
     return (grad.tensor if isinstance(grad, Lent) else grad) is not None
 
 
 def store(tensor: Tensor, grad: Tensor | Lent | None) -> None:
-    if isinstance(old := getattr(tensor, "_grad", None), Lent):
+    if isinstance(old := getattr(tensor, "_stored_grad", None), Lent):
         old.lease.intact = False
-    tensor._grad = grad
+    tensor._stored_grad = grad
 
 
 def read(tensor: Tensor) -> Tensor | None:

@@ -56,7 +56,7 @@ class ComplexTensor(Paired, Tensor):
 
     __slots__ = ()
     pairs = vars(DispatchTensor)["storage"]  # the slot, which has no other use here
-    storage = offset = context = origin = _grad = property(_refuse, _refuse)
+    storage = offset = context = origin = _stored_grad = property(_refuse, _refuse)
 
     autodiff, grad_fn, kind = _of_pairs("autodiff"), _of_pairs("grad_fn"), _of_pairs("kind")
     retains_grad, _version = _of_pairs("retains_grad"), _of_pairs("_version")

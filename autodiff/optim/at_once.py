@@ -55,7 +55,7 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
     for group in groups:
         signature.append(len(group["params"]))
         for p in group["params"]:
-            if type(grad := getattr(p, "_grad", None)) is grads.Lent:
+            if type(grad := getattr(p, "_stored_grad", None)) is grads.Lent:
                 grad = grads.stored(p)
             if grad is None:
                 signature.append(None)

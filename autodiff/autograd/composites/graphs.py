@@ -107,7 +107,7 @@ class Description:
             self.signature.append(False)
             return () if tensor is None or not tensor.requires_grad else None
         self.leaves.append(tensor)
-        if getattr(tensor, "_grad", None) is None or (grad := grads.stored(tensor)) is None:
+        if getattr(tensor, "_stored_grad", None) is None or (grad := grads.stored(tensor)) is None:
             self.signature.append(None)
         elif grad.is_sparse:
             return None

@@ -32,6 +32,16 @@ _IMMUTABLE_BASES = (DType, np.number, np.bool_, np.dtype, Primitive, View)
 CONTAINERS = (tuple, frozenset, list, dict, set, deque, OrderedDict, defaultdict, types.SimpleNamespace)
 """The only classes written in C whose instances can be guarded. All of their state can be read from outside."""
 
+PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+"""The classes whose instances are fixed bundles of other objects."""
+
 
 def _members(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
@@ -114,6 +124,11 @@ def is_written_in_python(cls: type) -> bool:
         isinstance(x, in_c) and getattr(x, "__objclass__", getattr(x, "__self__", None)) is cls
         for x in vars(cls).values()
     )
+
+
+def functions_in(member: Any) -> list[types.FunctionType]:
+    parts = [getattr(member, part) for part in PARTS[type(member)]] if type(member) in PARTS else [member]
+    return [part for part in parts if type(part) is types.FunctionType]
 
 
 def is_own_module(name: Any) -> bool:

@@ -25,15 +25,13 @@ from types import (
     FunctionType,
     GetSetDescriptorType,
     MemberDescriptorType,
-    MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
 from autodiff.autograd import anomaly, mutation
 from autodiff.autograd.composites.backward import backward, observers
-from autodiff.compiler.guards import kinds, places
+from autodiff.compiler.guards import kinds, places, unnamed
 from autodiff.compiler.guards.check import MISSING, Guards, Place
 from autodiff.compiler.guards.names import names_in, nested
 from autodiff.complex import Paired, unpaired
@@ -49,14 +47,6 @@ from dispatch.fusion import providers
 MOST_GUARDS = 50_000
 _TUPLE_FIELD = type(vars(functools._CacheInfo)["hits"])
 _FIELDS = (MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD)
-_PARTS: dict[type, tuple[str, ...]] = {
-    MethodType: ("__self__", "__func__"),
-    partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-}
 
 # The process-wide choices that a capture or its plan depends on.
 _SETTINGS = {
@@ -90,6 +80,7 @@ class Reach:
         self.groups: list[dict[str, Any]] = []  # of the optimizers
         self._unvisited: deque[tuple[str, Any]] = deque()
         self._scopes: list[_Scope] = []
+        self._foreign: dict[int, _Scope] = {}  # of the instances of classes that owe nothing to the project's
         self._attributes: set[str] = set()  # the user's code spells these two
         self._methods: set[str] = set()
         self._layer_names: set[str] = set()  # the project's own code spells these
@@ -129,6 +120,8 @@ class Reach:
         code = frame.f_code
         if code.co_name == "__getattr__" and kinds.is_own(code.co_filename):
             self._absent(frame.f_locals[code.co_varnames[code.co_argcount - 1]])
+        if self._foreign and kinds.is_own(code.co_filename) and kinds.reads_layers(code.co_filename):
+            self._handed_over(frame)
         if id(code) in self._ran:
             return
         if kinds.is_own(code.co_filename):
@@ -155,12 +148,19 @@ class Reach:
             if isinstance(scope.owner, ModuleType) and name not in vars(scope.owner):
                 self._attribute(scope, name)
 
+    def _handed_over(self, frame: FrameType) -> None:
+        """The project's code may take any object for one of its own, such as a wrapper for an optimizer."""
+        for scope in [self._foreign[id(x)] for x in frame.f_locals.values() if id(x) in self._foreign]:
+            names = {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)}
+            self._whole(scope, names)
+            self._search()
+
     def _enter_own(self, frame: FrameType) -> None:
         code = frame.f_code
         if not kinds.is_replayable(code.co_filename):
             self._obstacle(f"it calls {code.co_qualname}, which a replay would leave out")
         elif kinds.reads_layers(code.co_filename):
-            self._spell(self._layer_names, code.co_names)
+            self._spell(self._layer_names, unnamed.spelled_by_own(code))
             if "param_groups" in code.co_names and code.co_qualname.partition(".<")[0] not in _UPDATES:
                 self._spell(self._attributes, ["param_groups"])
             if frame.f_globals.get("F") is functional:  # which users patch
@@ -245,8 +245,8 @@ class Reach:
         kind = type(value)
         if kind is FunctionType:
             self._function(label, value)
-        elif kind in _PARTS:
-            self._unvisited += [(label, getattr(value, part)) for part in _PARTS[kind]]
+        elif kind in kinds.PARTS:
+            self._unvisited += [(label, getattr(value, part)) for part in kinds.PARTS[kind]]
             if kind is partial:
                 self._scope(label, value, is_ours=False)
         elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
@@ -289,8 +289,10 @@ class Reach:
         scope = self._scope(cls.__name__, cls, is_ours=True)
         self._unvisited += [(label, x) for x in (*cls.__bases__, type(cls))]
         self._spell(self._attributes, vars(cls).get("__match_args__", ()))
+        for name in unnamed.always_read(cls):
+            self._attribute(scope, name)
         for name, member in list(vars(cls).items()):  # Python or the project may call any of these without naming it
-            for function in _functions_in(member):
+            for function in kinds.functions_in(member):
                 self._when_it_runs(function, partial(self._attribute, scope, name))
                 self._unvisited.append((label, function))
 
@@ -312,7 +314,7 @@ class Reach:
             self._deferred[id(function.__code__)].append(guard)
 
     def _instance(self, label: str, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
             self._unvisited += [(label, getattr(value, name)) for name in names]
@@ -328,7 +330,17 @@ class Reach:
         if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
             is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
             scope = self._scope(label, value, is_ours)
-            for name in _always_read(value):
+            for name in unnamed.always_read(value):
+                self._attribute(scope, name)
+            for function in unnamed.readers_of_all(kind):
+                self._when_it_runs(function, partial(self._whole, scope))
+            if not is_ours:
+                self._foreign[id(value)] = scope
+
+    def _whole(self, scope: _Scope, among: Container[str] | None = None) -> None:
+        """Guard every attribute that an object holds, or those of them that are `among` some names."""
+        for name in [*getattr(scope.owner, "__dict__", ()), *sorted(places.slots(scope.owner))]:
+            if among is None or name in among:
                 self._attribute(scope, name)
 
     def _items(self, label: str, container: Any) -> None:
@@ -369,7 +381,9 @@ class Reach:
             return True
         if name in self._methods and type(value) not in kinds.IMMUTABLE:  # `trainer.step` is not `optimizer.step()`
             return True
-        is_own_method = isinstance(scope.owner, type) and any(_functions_in(value))  # those are guarded if they run
+        is_own_method = isinstance(scope.owner, type) and any(
+            kinds.functions_in(value)
+        )  # those are guarded if they run
         return scope.is_ours and name in self._layer_names and not is_own_method
 
     def _attribute(self, scope: _Scope, name: str) -> None:
@@ -423,27 +437,3 @@ def _owner(cls: type, name: str) -> str:
 def _is_users(owner: Any) -> bool:
     """Whether code may ask it for an attribute that is absent now, and that someone will add."""
     return isinstance(owner, ModuleType) and not any(map(kinds.is_own_module, (owner.__name__, type(owner).__module__)))
-
-
-def _functions_in(member: Any) -> list[FunctionType]:
-    parts = [getattr(member, part) for part in _PARTS[type(member)]] if type(member) in _PARTS else [member]
-    return [part for part in parts if type(part) is FunctionType]
-
-
-def _always_read(value: Any) -> list[str]:
-    """The attributes that are read without being named: by code in C, or by a computed name in a built-in layer."""
-    if isinstance(value, SimpleNamespace):
-        return list(vars(value))
-    if isinstance(value, Module):
-        cls: Any = type(value)
-        public = [name for name in vars(value) if not name.startswith("_")] if _computes_names(cls) else []
-        weights = [name for name in vars(value) if name.startswith(("weight", "bias"))]
-        return [*value._parameters, *value._buffers, *value._modules, *weights, *public]
-    return []
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _computes_names(cls: type) -> bool:
-    own = [base for base in cls.__mro__ if kinds.is_own_module(base.__module__) and base is not Module]
-    functions = [function for base in own for member in vars(base).values() for function in _functions_in(member)]
-    return any({"getattr", "vars"} & {*code.co_names} for function in functions for code in nested(function.__code__))

@@ -6,6 +6,7 @@ reach as it found it. With the guards holding, running that Python again could o
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 from collections.abc import Callable
 from operator import is_
@@ -15,7 +16,7 @@ from autodiff import structure
 from autodiff.autograd import grads
 from autodiff.autograd.composites.folding import is_spent
 from autodiff.autograd.modes import mode
-from autodiff.compiler.guards import kinds
+from autodiff.compiler.guards import kinds, places
 from autodiff.compiler.guards.reach import Reach
 from autodiff.compiler.guards.watching import watching
 from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_plain_container, position_of, spans_of
@@ -152,7 +153,7 @@ class Recording:
             return self._tensor_maker(value)
         if not is_plain_container(value) or (isinstance(value, dict) and not all(map(kinds.is_constant, value))):
             raise _NotReplayable(f"it returns a new {type(value).__name__}; return a tuple, list, dict or dataclass")
-        children = structure.children_of(value) or {}
+        children = _held_by(value)
         makers = {key: self._maker(child) for key, child in children.items()}
         if type(value) is tuple:
             return lambda *data: tuple([make(*data) for make in makers.values()])
@@ -205,6 +206,15 @@ class Recording:
         if len(capture.waiting()) > len(self._outputs) + len(kept):
             return "a tensor that it makes is kept somewhere that cannot be guarded"
         return None
+
+
+def _held_by(container: Any) -> dict[Any, Any]:
+    """A dataclass may leave a field to its class, and then so must the one that a replay makes."""
+    children = structure.children_of(container) or {}
+    if isinstance(container, dict | list | tuple) or not dataclasses.is_dataclass(container):
+        return children
+    slots = [name for name in places.slots(container) if hasattr(container, name)]
+    return {key: x for key, x in children.items() if key in slots or key in getattr(container, "__dict__", ())}
 
 
 def _mutable(arguments: Arguments) -> list[Any]:
