@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import zlib
 
 os.environ.setdefault("AUTODIFF_JUNK", "1")
@@ -12,6 +13,9 @@ import autodiff as ad
 
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
 REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
+
+# A job in the background starts with Ctrl-C ignored, and would pass that on to the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

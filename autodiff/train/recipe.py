@@ -214,7 +214,7 @@ def pass_over(batches: Iterator[Any], steps: int, samples: Tensor, recount: bool
     if len(sizes) < steps or len(set([*sizes, *_sizes(ahead)][:-1])) <= 1:
         raise ArgumentError(f"{problem}; resume with the same data and batch size")
     # Batches of varying size may come from a generator that is not restored, and could then never match.
-    warnings.warn(f"{problem}; this epoch may miss or repeat some", stacklevel=5)
+    warnings.warn(f"{problem}; this epoch may miss or repeat some", stacklevel=6)
     return itertools.chain(ahead, batches)
 
 

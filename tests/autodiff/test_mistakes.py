@@ -57,7 +57,7 @@ MISTAKES = {
     "typo": (lambda: nn.Linaer, "nearest name is 'Linear'"),
     "lazy name": (lambda: ad.complie, "nearest name is 'compile'"),
     "init": (lambda: nn.init.xavier_uniform, "nearest name is 'xavier_uniform_'"),
-    "utils": (lambda: nn.utils.prune, r"'prune': PyTorch's is not supported here; docs/pytorch\.md"),
+    "utils": (lambda: nn.utils.stateless, r"'stateless': PyTorch's is not supported here; docs/pytorch\.md"),
     "loss from data": (lambda: nn.CrossEntropyLoss(M(X), Y), r"loss first.*CrossEntropyLoss\(\)\(input, target\)"),
     "layer from data": (lambda: nn.ReLU(X), r"layer first.*ReLU\(\)\(input\)"),
     "bare layer from data": (lambda: nn.Sigmoid(X), "layer first"),

@@ -66,7 +66,7 @@ def test_mixed_precision_for_cuda_leaves_the_cpu_alone():
 
 @pytest.mark.parametrize(
     "path",
-    ["optim.Absent", "optim.lr_scheduler.AbsentLR", "cuda.Stream", "distributions.Absent", "utils.tensorboard"],
+    ["optim.Absent", "optim.lr_scheduler.AbsentLR", "cuda.Stream", "distributions.Absent", "utils.cpp_extension"],
 )
 def test_a_missing_name_points_to_the_docs(path):
     module, _, name = f"autodiff.{path}".rpartition(".")

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tracemalloc
 import time
 
 import numpy as np
@@ -25,8 +26,15 @@ def no_collector():
     gc.enable()
 
 
+@pytest.fixture
+def traced_memory():
+    tracemalloc.start()  # NumPy reports its buffers there
+    yield
+    tracemalloc.stop()
+
+
 @pytest.mark.parametrize("how", ["eager", "step", "model"])
-def test_memory_is_flat(device, how, no_collector, monkeypatch):
+def test_memory_is_flat(device, how, no_collector, traced_memory, monkeypatch):
     monkeypatch.setattr("dispatch.settings.compiles_always", True)  # so that every plan is made during the warm-up
     if how != "step" and device.type != "cpu":
         require_thorough(device)
@@ -37,7 +45,8 @@ def test_memory_is_flat(device, how, no_collector, monkeypatch):
         for _ in range(steps):
             job.step(*data)
         ad.synchronize(device)
-        return np.array([ad.memory_stats(device)["allocated"], len(gc.get_objects()), sys.getallocatedblocks()])
+        allocated = tracemalloc.get_traced_memory()[0] if device.type == "cpu" else ad.memory_stats(device)["allocated"]
+        return np.array([allocated, len(gc.get_objects()), sys.getallocatedblocks()])
 
     steps = 10_000 if thorough(device) or (how, device.type) == ("step", "cpu") else 300
     before = after(
@@ -45,8 +54,8 @@ def test_memory_is_flat(device, how, no_collector, monkeypatch):
     )  # a device's launches fill more free lists, and keep some uploads
     allocated, objects, blocks = after(steps) - before
     assert_replayed(job.step)
-    # On the CPU it is the whole process's resident memory, which moves by pages.
-    assert (allocated < 2**22 if device.type == "cpu" else allocated == 0) and objects < 20
+    # On the CPU it counts Python's own memory too.
+    assert (allocated < 2**20 if device.type == "cpu" else allocated == 0) and objects < 20
     assert blocks < 7000  # Python's free lists of tuples take up to 2,000 of each size
 
 

@@ -81,8 +81,8 @@ def test_a_bad_index_or_label_is_reported_and_changes_nothing(tmp_path):
     np.testing.assert_equal(state, exported.run([good, good], [good, good])[1])
 
 
-def test_it_allocates_nothing_keeps_nothing_and_has_small_stack_frames(tmp_path, monkeypatch):
-    _, step, batches = benchmark("cnn", monkeypatch)
+def test_it_allocates_nothing_keeps_nothing_and_has_small_stack_frames(tmp_path):
+    _, step, batches = benchmark("cnn")
     step.plan(*batches[0]).export_c(tmp_path, "net")
     command("gcc", "-Os", "-fno-pie", "-fno-stack-protector", "-Wstack-usage=2048", "-c", "net.c", cwd=tmp_path)
     symbols = [line.split()[-2:] for line in command("nm", tmp_path / "net.o").decode().splitlines()]

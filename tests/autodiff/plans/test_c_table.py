@@ -98,13 +98,13 @@ def test_templates_at_odd_sizes(step, tmp_path):
 
 
 @ad.kernel(dtypes=[ad.int64], grid=2, outputs=lambda bins: kl.Like(4, fill=0))
-def histogram(bins: kl.In, counts: kl.Out):
+def tally(bins: kl.In, counts: kl.Out):
     kl.atomic_add(counts, kl.load(bins, kl.program_id() * 3 + kl.arange(3)), 1)
 
 
 def test_a_users_kernel_has_its_accesses_checked(tmp_path):
     bins = ad.tensor([0, 3, 3, 1, 3, 0])
-    exported = Exported(ad.compile(lambda bins: histogram(bins)).plan(bins), tmp_path)
+    exported = Exported(ad.compile(lambda bins: tally(bins)).plan(bins), tmp_path)
     for compiler in COMPILERS:
         calls, _ = exported.build(compiler).run([bins], [bins + 1], [bins - 2**40])
         assert [call.status for call in calls] == [OK, BAD_INDEX, BAD_INDEX]
