@@ -7,8 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
-from autodiff import changes
-from autodiff.autograd import grads
+from autodiff.autograd import changes, grads
 from autodiff.autograd.graph import Leaf, Rule, RuleNode, Zero
 from autodiff.autograd.modes import mode
 from autodiff.autograd.record import Origin, context_of, enable, origin_of, pass_on_retained

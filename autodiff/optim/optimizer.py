@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from autodiff import changes
-from autodiff.autograd import grads
+from autodiff.autograd import changes, grads
 from autodiff.autograd.hooks import Hooks, RemovableHandle
 from autodiff.optim import hooks, per_member
 from autodiff.optim.hooks import Hook

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import autodiff as ad
-from tests.torch_parity.test_optim_training import plain, wrap  # noqa: F401
-from tests.torch_parity.test_optimizers import converted
+from tests.torch_parity.optim.test_optimizers import converted
+from tests.torch_parity.optim.test_training import plain, wrap  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch's, on CSR and on unchecked indices
 

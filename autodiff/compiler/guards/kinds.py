@@ -92,7 +92,7 @@ _REPLAYABLE = (
         os.path.join(OWN_CODE[0], *path.split("/"))
         for path in (
             "autograd/", "compiler/", "distributions/", "functions/", "kernels/", "nn/", "optim/", "testing/", "cli/",
-            "__init__.py", "amp/", "changes.py", "func.py", "linalg/", "missing/", "special.py", "structure.py",
+            "__init__.py", "amp/", "func.py", "linalg/", "missing/", "special.py", "structure.py",
             "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py", "sparse/",
             "compat/devices.py", "compat/einops_backend.py", "compat/facade.py", "compat/overlays/inert.py",
             "compat/overlays/jit.py", "compat/overlays/top.py", "compat/members.py", "complex/", "fft/",

@@ -2,8 +2,8 @@
 
 import gc
 import sys
-import tracemalloc
 import time
+import tracemalloc
 
 import numpy as np
 import pytest

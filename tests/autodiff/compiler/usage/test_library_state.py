@@ -30,7 +30,7 @@ ACCOUNTED_FOR = {
     "of the call under way": """
         autograd/balanced._keepers autograd/balanced.recipes autograd/graph.finished
         autograd/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
-    "moved only with a tensor's memory, which is guarded": "changes._epochs changes.epoch",
+    "moved only with a tensor's memory, which is guarded": "autograd.changes._epochs autograd.changes.epoch",
     "no part of any result": "amp._warned kernels/definition.DEFINED nn/hooks._ids",
     "constant": """
         autograd/composites/cache._PARTS autograd/record.GRADIENTS compat/overlays/top.ops

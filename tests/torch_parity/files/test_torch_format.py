@@ -13,7 +13,7 @@ import autodiff as ad
 from dispatch import dtypes
 from tests.autodiff.saving.test_torch_format import negate, written
 from tests.processes import finish, start
-from tests.torch_parity.test_checkpoints import written as written_by_pytorch
+from tests.torch_parity.files.test_checkpoints import written as written_by_pytorch
 
 ZIPPED = pytest.mark.parametrize("zipped", [True, False])
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import autodiff as ad
-from tests.torch_parity.nn_comparison import (
+from tests.torch_parity.nn.comparison import (
     Cases,
     Fixed,
     assert_same,

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import autodiff as ad
-from tests.torch_parity.nn_comparison import RNG, assert_same, compare_functions, grid, normal
+from tests.torch_parity.nn.comparison import RNG, assert_same, compare_functions, grid, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import autodiff as ad
-from tests.torch_parity.nn_comparison import compare_modules, normal
+from tests.torch_parity.nn.comparison import compare_modules, normal
 
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.filterwarnings("ignore::FutureWarning")]
 

@@ -23,7 +23,7 @@ from tests.autodiff.saving.test_pytorch import (
     stream,
     tar,
 )
-from tests.torch_parity.test_exchange import write_checkpoint
+from tests.torch_parity.files.test_exchange import write_checkpoint
 
 
 def written(value, zipped=True, protocol=2):

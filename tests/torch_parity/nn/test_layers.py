@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import autodiff as ad
-from tests.torch_parity import test_nn_special_layers as special
-from tests.torch_parity.nn_comparison import (
+from tests.torch_parity.nn import test_special_layers as special
+from tests.torch_parity.nn.comparison import (
     Cases,
     Fixed,
     assert_same,
