@@ -112,7 +112,7 @@ class Recording:
                     f"an argument is thinly spread over a large tensor on {layout.device}; .clone() it"
                 )
 
-    def _change(self, modes: tuple[bool, bool]) -> str | None:
+    def _change(self, modes: tuple[Any, ...]) -> str | None:
         """What the call has left otherwise than it found it, apart from tensors' values and gradients."""
         capture, (now, signature) = self._capture, self._described()
         if signature != self._signature or not all(map(is_, _mutable(now), _mutable(self._arguments))):

@@ -30,8 +30,8 @@ ACCOUNTED_FOR = {
     "of the call under way": """
         autograd/balanced._keepers autograd/balanced.recipes autograd/graph.finished
         autograd/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
-    "moved only with a tensor's memory, which is guarded": "autograd.changes._epochs autograd.changes.epoch",
-    "no part of any result": "amp._warned kernels/definition.DEFINED nn/hooks._ids",
+    "moved only with a tensor's memory, which is guarded": "autograd/changes._epochs autograd/changes.epoch",
+    "no part of any result": "kernels/definition.DEFINED nn/hooks._ids",
     "constant": """
         autograd/composites/cache._PARTS autograd/record.GRADIENTS compat/overlays/top.ops
         distributions/transforms/base.identity_transform functions/arguments.strided""",
