@@ -12,7 +12,7 @@ PROBE := $(PY) tests/opencl_probe.py
 INTEL := $(if $(filter x86_64,$(shell uname -m)),intel-opencl-rt intel-cmplr-lib-rt)
 OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 VALUE_TESTS := tests/torch_parity --ignore=tests/torch_parity/samples $(addprefix tests/autodiff/,autograd functions kernels nn optim \
-	test_cases.py test_distributions.py test_mistakes.py)
+	distributions test_cases.py test_mistakes.py)
 
 .PHONY: train notebooks test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
 
