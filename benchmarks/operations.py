@@ -58,14 +58,16 @@ def example_of(row, side):
     return Example(row, (args, keywords), draw.dtype, draw.result, draw.seed)
 
 
+@functools.lru_cache(maxsize=1)
 def grown(row, elements):
+    """None if the row's sizes are fixed, and too small."""
     peer = Entrant(torch, "cpu")
     for side in sorted({round(2 ** (n / 2)) for n in range(4, 41)}):
         forward = peer.call(example := example_of(row, side), backward=False)
         sizes = [x.numel() for x in (*example.tensors, *trees.leaves(forward())) if hasattr(x, "numel")]
         if max(sizes, default=0) >= elements or peer.seconds(forward, 1) > LONGEST:
-            break
-    return example
+            return example
+    return None
 
 
 class Entrant:
@@ -122,16 +124,16 @@ def peer_of(device):
 
 
 def race(row, size, entrants, peer):
-    """Gives the heading, our seconds, the peer's and a description, for each mode and direction."""
-    try:
-        example = grown(row, SIZES[size])
-        theirs = {backward: peer.timed(example, backward) for backward in (False, True)}
-    except (AttributeError, RuntimeError, TypeError) as error:
-        print(f"{row.name} does not run in PyTorch as the table calls it: {str(error).splitlines()[0]}")
-        return
-    for (mode, entrant), backward in itertools.product(entrants.items(), theirs):
-        if theirs[backward] and (ours := entrant.timed(example, backward)):
-            yield f"{size}, {mode}, {'with backward' if backward else 'forward'}", ours, theirs[backward], example
+    """Gives the heading, our seconds, the peer's and the example, for each mode and direction."""
+    for backward in (False, True):
+        try:
+            example = grown(row, SIZES[size])
+            theirs = example and peer.timed(example, backward)
+        except (AttributeError, RuntimeError, TypeError):  # PyTorch has no gradient, or the row calls our functions
+            return
+        for mode, entrant in entrants.items() if theirs else ():
+            if ours := entrant.timed(example, backward):
+                yield f"{size}, {mode}, {'with backward' if backward else 'forward'}", ours, theirs, example
 
 
 def report(heading, times, worst):
@@ -150,14 +152,17 @@ def main():
     parser.add_argument("--modes", default="eager,compiled")
     parser.add_argument("--worst", type=int, default=20)
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", module="__main__")  # PyTorch's, about older spellings
+    warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about older spellings
     entrants = {mode: Entrant(ad, options.device, mode == "compiled") for mode in options.modes.split(",")}
-    peer, results = peer_of(ad.device(options.device)), defaultdict(list)
+    peer, results, compared = peer_of(ad.device(options.device)), defaultdict(list), set()
     for name, size in tqdm(list(itertools.product(options.names, options.sizes.split(","))), disable=None):
         for heading, ours, theirs, example in race(ROWS[name], size, entrants, peer):
             results[heading].append((ours, theirs, repr(example)))
+            compared.add((name, size))
     for heading, times in results.items():
         report(heading, times, options.worst)
+    for size in options.sizes.split(","):
+        print(f"\nNot compared at the {size} size:", *(name for name in options.names if (name, size) not in compared))
 
 
 if __name__ == "__main__":
