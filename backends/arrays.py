@@ -37,6 +37,12 @@ def _is_plain_pair(form: Any, call: Call) -> bool:
     return is_pair and alike and dtype in (float32, float64)
 
 
+def _is_against_a_number(call: Call) -> bool:
+    """Whether a call has a large tensor first, and then a number, as `relu` does."""
+    first, second = call.operands
+    return isinstance(first, Layout) and first.size > 4096 and not isinstance(second, Layout)
+
+
 class ArrayBackend(Backend):
     """Buffers are row-major arrays of any shape, from NumPy or a module that NumPy's functions dispatch to.
 
@@ -80,6 +86,10 @@ class ArrayBackend(Backend):
         """The function of arrays and attributes that computes a call. Override it to replace a primitive."""
         if call.primitive is primitives.matmul and not call.result.dtype.is_floating_point:
             return numpy_forms.integer_matmul
+        if call.primitive is primitives.matmul and call.layout(0).shape[-1] == 1:
+            return np.multiply  # an outer product, for which NumPy's matmul does not call BLAS
+        if call.primitive in (primitives.maximum, primitives.minimum) and _is_against_a_number(call):
+            return partial(numpy_forms.with_filled_number, call.primitive.numpy)
         return call.primitive.numpy
 
     def prepare(self, call: Call) -> Launcher:

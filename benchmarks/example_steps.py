@@ -39,4 +39,6 @@ def seconds(step):
 for path in map(Path, sys.argv[1:]):
     steps = step_of(path.read_text()), step_of(for_pytorch(path.read_text()))
     ours, theirs = map(statistics.median, zip(*[list(map(seconds, steps)) for _ in range(ROUNDS)]))
-    print(f"{path.stem:20} {ours * 1e6:7.0f} µs, and PyTorch's {theirs * 1e6:7.0f} µs: {theirs / ours:.2f} times as fast")
+    print(
+        f"{path.stem:20} {ours * 1e6:7.0f} µs, and PyTorch's {theirs * 1e6:7.0f} µs: {theirs / ours:.2f} times as fast"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
 from collections.abc import Callable
@@ -29,6 +30,14 @@ blocks = _Blocks()
 """The devices of this thread's open `with device:` blocks, the innermost last."""
 
 
+@functools.lru_cache(maxsize=1 << 8)
+def _parsed(name: str) -> tuple[str, int | None] | None:
+    """The kind, and the index if there is one."""
+    if (match := re.fullmatch(r"([a-z][a-z0-9_]*)(?::(\d+))?", name)) is None:
+        return None
+    return Kind(match[1]) if match[1] in list(Kind) else match[1], int(match[2]) if match[2] else None
+
+
 class Device:
     """A kind and an index, such as `device("opencl:1")`. Equal devices are the same object.
 
@@ -45,15 +54,14 @@ class Device:
         if isinstance(type, Device) and index is None:
             return type
         name = f"cuda:{type}" if isinstance(type, int) else str(type)
-        match = re.fullmatch(r"([a-z][a-z0-9_]*)(?::(\d+))?", name if index is None else f"{name}:{index}")
-        if match is None:
+        if (parsed := _parsed(name if index is None else f"{name}:{index}")) is None:
             raise DeviceError(f"{type!r} does not name a device; write one like 'cpu', 'cuda' or 'opencl:1'")
+        kind, named_index = parsed
         # `Device(Kind.CUDA, index)` is how the project itself names a real card.
-        if match[1] == "cuda" and cls._cuda_means and (type is not Kind.CUDA or index is None):
-            return cls._cuda_means(int(match[2]) if match[2] else None)
+        if kind == "cuda" and cls._cuda_means and (type is not Kind.CUDA or index is None):
+            return cls._cuda_means(named_index)
         device = object.__new__(cls)
-        device.type = Kind(match[1]) if match[1] in list(Kind) else match[1]
-        device.index = int(match[2] or 0)
+        device.type, device.index = kind, named_index or 0
         return cls._known.setdefault((device.type, device.index), device)
 
     @classmethod

@@ -88,6 +88,8 @@ ALL = (bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float
 complex64, complex128 = (DType(name, Category.COMPLEX) for name in ("c8", "c16"))  # no `Layout` has these
 
 _BY_NAME = {dtype.name: dtype for dtype in (*ALL, complex64, complex128)}
+# NumPy works out a dtype's name in Python each time, which takes microseconds.
+_BY_NUMPY = {dtype.numpy: dtype for dtype in _BY_NAME.values() if dtype is not bfloat16}
 _default_float = float32
 
 
@@ -108,6 +110,8 @@ def as_dtype(value: Any) -> DType:
     """The dtype meant by a dtype, its name, a NumPy dtype, or Python's `bool`, `int` or `float`."""
     if isinstance(value, DType):
         return value
+    if isinstance(value, np.dtype) and (found := _BY_NUMPY.get(value)) is not None:
+        return found
     try:
         return _BY_NAME[value if value in _BY_NAME else np.dtype(value).name]
     except (KeyError, TypeError):
@@ -171,6 +175,8 @@ def convert(array: Any, dtype: DType) -> Any:
         array = array.astype(np.float32)  # as kernels do, which know the narrow floats only through float32
     if array.dtype.kind == "f" and dtype.category is Category.INTEGER:
         least, greatest = dtype.limits
+        if array.size and least < array.min() and array.max() < greatest:  # which NaN fails
+            return array.astype(dtype.numpy)
         inside = np.where((array > least) & (array < greatest), array, 0).astype(dtype.numpy)
         return np.where(array >= greatest, greatest, np.where(array <= least, least, inside))
     return array.astype(dtype.numpy, copy=False)

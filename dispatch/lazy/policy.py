@@ -54,7 +54,8 @@ def eager_seconds(call: P.Call, gpu: bool) -> float:
     multiplications = call.result.size * call.layout(0).shape[-1] if call.primitive is P.matmul else 0
     if gpu:
         return 12e-6 + traffic / 2e12 + multiplications / 2e13
-    return 7e-6 + traffic / 1e10 + multiplications / 5e10
+    gathered = call.result.size if call.primitive is P.cast and not read[0].contiguous else 0  # as for a convolution
+    return 7e-6 + traffic / 1e10 + multiplications / 5e10 + gathered / 1e9
 
 
 def compile_seconds(calls: Sequence[P.Call]) -> float:

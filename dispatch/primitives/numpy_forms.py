@@ -19,6 +19,7 @@ _ERF_AS_TANH = np.array([
 _SUM_BLOCK = 256
 _SHORT = 16
 _LONG_SORT = 512
+_MANY = 4096
 
 
 def erf(a: Any) -> Any:
@@ -91,6 +92,12 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return ((first ^ second) * condition ^ second).view(a.dtype)
 
 
+def with_filled_number(combine: np.ufunc, a: Any, b: Any) -> Any:
+    """NumPy vectorises `maximum` and `minimum` only between two arrays."""
+    result = np.full_like(a, b, order="C")
+    return combine(a, result, out=result)
+
+
 def blocked_sum(a: Any, dims: Shape) -> Any:
     """NumPy sums pairwise only along the dimension that is contiguous, so long ones are cut into blocks."""
     if a.dtype.kind != "f":
@@ -101,7 +108,7 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
             whole = len(rows) - len(rows) % _SUM_BLOCK
             blocks = rows[:whole].reshape(whole // _SUM_BLOCK, _SUM_BLOCK, *rows.shape[1:]).sum(1)
             a = np.moveaxis(np.concatenate([blocks, rows[whole:]]), 0, dim)
-        if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > 4096 and a.strides[dim] == a.itemsize:
+        if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > _MANY and a.strides[dim] == a.itemsize:
             a = np.einsum("...i->...", a)[..., None]  # which pays a third as much for each row
         else:
             a = np.add.reduce(a, dim, keepdims=True)
@@ -111,12 +118,12 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
 def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
     """NumPy's reductions pay for each row, so a short dimension is folded slice by slice, or put first."""
     for dim in dims:
-        if 1 < a.shape[dim] <= _SHORT and a.size > 4096:
+        if 1 < a.shape[dim] <= _SHORT and a.size > _MANY:
             first, second, *rest = np.split(a, a.shape[dim], dim)
             a = combine(first, second)
             for part in rest:
                 combine(a, part, out=a)
-        elif dim == a.ndim - 1 and a.shape[dim] <= 4 * _SHORT and a.size > 4096:
+        elif dim == a.ndim - 1 and a.shape[dim] <= 4 * _SHORT and a.size > _MANY:
             a = combine.reduce(np.moveaxis(a, -1, 0).copy())[..., None]
         else:
             a = combine.reduce(a, dim, keepdims=True)
@@ -127,7 +134,7 @@ def first_true(a: Any, dims: Shape) -> Any:
     kept = [dim for dim in range(a.ndim) if dim not in dims]
     length = math.prod(a.shape[dim] for dim in dims)
     rows = a.transpose(*kept, *dims).reshape(-1, length)
-    if length <= _SHORT and a.size > 4096:  # count the columns before the first hit, instead of visiting each row
+    if length <= _SHORT and a.size > _MANY:  # count the columns before the first hit, instead of visiting each row
         missed, position = np.ones_like(rows[:, 0]), np.zeros_like(rows[:, 0], np.uint8)
         for column in range(length - 1):
             missed &= ~rows[:, column]
@@ -172,7 +179,7 @@ def _ordered_bits(a: Any) -> Any:
 
 def copy(a: Any, dtype: object = None) -> Any:
     """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice."""
-    if a.size < 4096 or a.shape[-1] > 4 or a.flags.c_contiguous:
+    if a.size < _MANY or a.shape[-1] > 4 or a.flags.c_contiguous:
         return a.copy()
     result = np.empty_like(a, order="C")
     for n in range(a.shape[-1]):
@@ -196,14 +203,26 @@ def _one_row(index: Any, dim: int) -> Any | None:
 
 def gather(a: Any, index: Any, dim: int) -> Any:
     row = _one_row(index, dim)
-    return np.take_along_axis(a, index, dim) if row is None else np.take(a, row, dim)
+    if row is not None:
+        return np.take(a, row, dim)
+    if index.size > _MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
+        return np.take(a, _flat_positions(a.shape, index, dim)).reshape(index.shape)
+    return np.take_along_axis(a, index, dim)
+
+
+def _wrapped(index: Any, length: int) -> Any:
+    """Dividing costs ten times as much as finding that there is no need to."""
+    is_inside = index.size > _MANY and index.min() >= 0 and index.max() < length
+    return index if is_inside else index % max(length, 1)
 
 
 def _flat_positions(shape: Shape, index: Any, dim: int) -> Any:
     row = _one_row(index, dim)
     places = list(np.indices(index.shape, sparse=True))
-    places[dim] = (index if row is None else row.reshape(places[dim].shape)).astype(np.intp) % max(shape[dim], 1)
-    positions = sum(place * math.prod(shape[other + 1 :]) for other, place in enumerate(places))
+    places[dim] = (index if row is None else row.reshape(places[dim].shape)).astype(np.intp, copy=False)
+    places[dim] = _wrapped(places[dim], shape[dim])
+    terms = [place * math.prod(shape[other + 1 :]) for other, place in enumerate(places)]
+    positions = sum(sorted(terms, key=np.size))  # the full-sized one is added last, and so only once
     return np.broadcast_to(positions, index.shape).reshape(-1)
 
 

@@ -73,7 +73,21 @@ def expand(a: Layout, shape: Shape) -> Restrided:
     return shape, broadcast_strides(a, shape), 0
 
 
-@View
+class _Slicing(View):
+    """A data set has more samples than a cache holds, so every slice of one element shares the entry of the first."""
+
+    def __init__(self, rule: Callable[..., Restrided]) -> None:
+        super().__init__(rule)
+        self._cached, self.restride = self.restride, self._shifted  # type: ignore[assignment]
+
+    def _shifted(self, a: Layout, attrs: tuple[Any, ...]) -> tuple[Layout, int]:
+        dim, start, count, step = attrs
+        if count == 1 and 0 <= start < a.shape[dim]:
+            return self._cached(a, (dim, 0, 1, step))[0], start * a.strides[dim]
+        return self._cached(a, attrs)
+
+
+@_Slicing
 def slice(a: Layout, dim: int, start: int, count: int, step: int) -> Restrided:
     """`step` may be negative."""
     if count and not (0 <= start < a.shape[dim] and 0 <= start + (count - 1) * step < a.shape[dim]):

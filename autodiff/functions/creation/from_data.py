@@ -31,10 +31,12 @@ if TYPE_CHECKING:
 _PYTHON_TYPES = {bool, int, float}
 
 
+@functools.lru_cache(maxsize=1 << 8)
 def _is_sequence(kind: type) -> bool:
     return issubclass(kind, Sequence) and not issubclass(kind, str | bytes)
 
 
+@functools.lru_cache(maxsize=1 << 8)
 def _is_foreign(kind: type) -> bool:
     """Whether this is another library's array, which may be on a device that NumPy cannot read."""
     return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | DispatchTensor)
@@ -42,6 +44,8 @@ def _is_foreign(kind: type) -> bool:
 
 def _flattened(data: Any) -> tuple[Shape, list[Any]]:
     """The shape of nested sequences, and what they hold, taken a level at a time."""
+    if type(data) in (list, tuple) and _PYTHON_TYPES.issuperset(map(type, data)):
+        return (len(data),), list(data)
     shape: list[int] = []
     level = [data]
     while level and any(map(_is_sequence, set(map(type, level)))):
@@ -82,8 +86,10 @@ def _numeric(data: Any) -> np.ndarray:
 
 
 def _uploaded(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
-    with np.errstate(all="ignore"):
-        return execute.from_host(dtypes.convert(array, dtype), device)
+    if array.dtype != dtype.numpy:
+        with np.errstate(all="ignore"):
+            array = dtypes.convert(array, dtype)
+    return execute.from_host(array, device)
 
 
 def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Tensor:
@@ -137,10 +143,14 @@ def tensor(
 
 def _shared_layout(array: np.ndarray) -> Layout | None:
     """An array's layout, if a tensor can use its memory as it is."""
-    usable = array.size and array.flags.writeable and array.flags.aligned and array.dtype.isnative
-    if not usable or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+    flags = array.flags
+    if not (array.size and flags.writeable and flags.aligned and array.dtype.isnative):
         return None
-    strides = None if array.flags.c_contiguous else tuple(stride // array.itemsize for stride in array.strides)
+    if flags.c_contiguous:
+        return layout_of(array.shape, dtypes.as_dtype(array.dtype), CPU)
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        return None
+    strides = tuple(stride // array.itemsize for stride in array.strides)
     return layout_of(array.shape, dtypes.as_dtype(array.dtype), CPU, strides)
 
 

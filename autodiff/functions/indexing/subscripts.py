@@ -188,6 +188,8 @@ def _rows(input: Tensor, index: Any) -> Tensor:
 
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`."""
+    if type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]:  # as a data set is read
+        return apply_view(P.reshape, apply_view(P.slice, self, (0, key, 1, 1)), (shape[1:],))
     if isinstance(key, DispatchTensor) and key.dtype is dtypes.int64 and key.ndim and self.ndim:
         return _rows(self, key)
     view, picks = _viewed(self, key)

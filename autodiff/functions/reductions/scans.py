@@ -49,7 +49,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, identity: Scalar) -> Tensor:
     """By doubling strides, so a dimension of n takes log n steps."""
     dim, length = as_dim(dim, input.ndim), input.shape[dim] if input.ndim else 1
-    if length > 4 * _SCAN_BLOCK and input.layout.size:
+    if length > _DOUBLING_BLOCK**2 and input.layout.size:
         return _scan_in_blocks(combine, input, dim, identity)
     result, stride = input.clone(), 1
     while stride < length:

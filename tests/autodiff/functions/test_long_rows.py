@@ -65,3 +65,20 @@ def test_scans(device):
 def test_integer_products_are_exact_and_wrap(dtype, limit):
     a, b = np.random.default_rng(0).integers(-limit, limit, (2, 40, 40)).astype(dtype)
     np.testing.assert_array_equal((ad.tensor(a) @ ad.tensor(b)).numpy(), a @ b, strict=True)
+
+
+def test_large_eager_calls_agree_with_their_small_parts():
+    """Above a few thousand elements the CPU has other ways to gather, scatter, clamp and convert."""
+    ad.manual_seed(0)
+    x, index = 100 * ad.randn(80, 90), ad.randint(90, (80, 70))
+    odd = x.clone().index_fill_(1, ad.tensor([3]), ad.nan)
+    for function, operands in [
+        (lambda x, index: x.gather(1, index), (x, index)),
+        (lambda x, index: x.scatter_add(1, index, x[:, :70]), (x, index)),
+        (lambda x: x.relu().clamp_max(50), (odd,)),
+        (lambda x: x.mT.relu().mT, (odd,)),
+        (lambda x: x.to(ad.int8), (odd,)),
+        (lambda x: x.to(ad.int32), (x,)),
+    ]:
+        parts = [function(*rows) for rows in zip(*(x.split(8) for x in operands))]
+        ad.testing.assert_close(function(*operands), ad.cat(parts), rtol=0, atol=0, equal_nan=True)
