@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -29,14 +29,15 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 _PYTHON_TYPES = {bool, int, float}
+_by_type: Callable[[Any], Callable[[type], bool]] = functools.lru_cache(maxsize=1 << 8)
 
 
-@functools.lru_cache(maxsize=1 << 8)
+@_by_type
 def _is_sequence(kind: type) -> bool:
     return issubclass(kind, Sequence) and not issubclass(kind, str | bytes)
 
 
-@functools.lru_cache(maxsize=1 << 8)
+@_by_type
 def _is_foreign(kind: type) -> bool:
     """Whether this is another library's array, which may be on a device that NumPy cannot read."""
     return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | DispatchTensor)
