@@ -1,7 +1,8 @@
-"""How an error names a value of the wrong type, and what it suggests."""
+"""How an error names a value of the wrong type, what it suggests, and which line a warning names."""
 
 import re
 import sys
+import warnings
 from typing import Any
 
 from dispatch.errors import ComplexError
@@ -50,3 +51,11 @@ def not_for_complex(operation: str | None = None) -> ComplexError:
     """The error of real code. It names the function that the user called, or else `operation`."""
     name = called_function() or operation or called_function("autodiff.") or "this operation"
     return ComplexError(f"{name} does not take complex numbers; work on .real, .imag, .abs() or view_as_real()")
+
+
+def warn_user(message: str) -> None:
+    """Warn at the innermost line that is not the project's own, however many wrappers lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("autodiff", "dispatch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

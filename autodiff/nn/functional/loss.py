@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -22,7 +21,7 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import DType, promote
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
-from dispatch.wording import is_from_torch, type_name
+from dispatch.wording import is_from_torch, type_name, warn_user
 
 Legacy = bool | None
 Distance = Callable[[Tensor, Tensor], Tensor]
@@ -53,10 +52,9 @@ def _errors(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, DType]:
     if input.shape != target.shape:
         if not execute.is_dry_run():
             execute.refuse_capture("a warning", "give the input and the target one shape")
-        warnings.warn(
+        warn_user(
             f"{name}: the input {input.layout} and the target {target.layout} differ in shape and will be "
-            "broadcast, which is seldom meant; reshape one to match the other",
-            stacklevel=5,
+            "broadcast, which is seldom meant; reshape one to match the other"
         )
     dtype = promote(input.dtype, target.dtype)
     return widened(input.to(dtype), name) - target, dtype
