@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import warnings
 from typing import Any
 
 from autodiff.distributed.world import world
@@ -18,6 +17,7 @@ from autodiff.tensor_class import Tensor
 from autodiff.train.divergence import diverged
 from autodiff.train.history import History
 from autodiff.train.run import Run, require
+from dispatch.wording import warn_user
 
 
 def check_ensemble(model: Ensemble, optimizer: Optimizer) -> None:
@@ -69,7 +69,7 @@ class EnsembleRun(Run):
             raise diverged(f"the {what} of every member {when}", self._kept())
         if new := [n for n in lost if n not in self._lost]:
             self._lost.update(new)
-            warnings.warn(f"fit: the {what} of members {new} {when}; the others go on", stacklevel=5)
+            warn_user(f"fit: the {what} of members {new} {when}; the others go on")
 
     def _state(self) -> dict[str, Any]:
         """The checkpoint holds the best weights too, since `best.safetensors` may be newer than it after a kill."""

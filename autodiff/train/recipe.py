@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import reprlib
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -23,6 +22,7 @@ from autodiff.tensor_class import Tensor
 from autodiff.train import schedules
 from autodiff.train.randomness import parts_of
 from dispatch.errors import ArgumentError
+from dispatch.wording import warn_user
 
 Groups = list[dict[str, Any]]
 Difference = tuple[str, Any, Any]  # a setting's name, its saved value and its new one
@@ -118,7 +118,7 @@ class Recipe:
         else:
             _require_same(*differences[0])
         told = (f"{name}={_shown(new)} in place of the checkpoint's {_shown(old)}" for name, old, new in differences)
-        warnings.warn(f"fit: the schedule goes on with {', '.join(told)}", stacklevel=6)
+        warn_user(f"fit: the schedule goes on with {', '.join(told)}")
 
     def _assumed(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Release 0.1 saved no recipe. The names of an optimizer's settings tell its class, and most never move."""
@@ -140,7 +140,7 @@ class Recipe:
         for number, (group, changed) in enumerate(zip(self._optimizer.param_groups, changes)):
             for name, value in changed.items():
                 where = f"parameter group {number} goes on with {name}={value}"
-                warnings.warn(f"fit: {where}, in place of the checkpoint's {group[name]}", stacklevel=5)
+                warn_user(f"fit: {where}, in place of the checkpoint's {group[name]}")
                 group[name] = value
             group |= self._optimizer._per_member(group)
 
@@ -214,7 +214,7 @@ def pass_over(batches: Iterator[Any], steps: int, samples: Tensor, recount: bool
     if len(sizes) < steps or len(set([*sizes, *_sizes(ahead)][:-1])) <= 1:
         raise ArgumentError(f"{problem}; resume with the same data and batch size")
     # Batches of varying size may come from a generator that is not restored, and could then never match.
-    warnings.warn(f"{problem}; this epoch may miss or repeat some", stacklevel=6)
+    warn_user(f"{problem}; this epoch may miss or repeat some")
     return itertools.chain(ahead, batches)
 
 

@@ -23,7 +23,7 @@ CASES = 2
 # Where PyTorch's result has 16 bits, ours may have 32: it has no such kernel, or its matmul inside loses precision.
 WIDER = r"""linalg\..*|cholesky.*|lu.*|qr|triangular_solve|matrix_exp|inverse|pinverse|svd|logdet|cov|corrcoef|tensordot
     |index_(add|copy|reduce).*|put|.*interpolate.area|.*[mM]ax_?[pP]ool3d|.*local_response_norm|nn.LocalResponseNorm
-    |.*multilabel_soft_margin_loss"""
+    |.*multilabel_soft_margin_loss|nn.MultiLabelSoftMarginLoss"""
 # And the other way round.
 NARROWER = r""".*pad.(reflect|replicate).*|nn.Re(flec|plica)tionPad.*|nn.(GRU|LSTM)(Cell)?|nn.MultiheadAttention
     |.*multi_head_attention_forward|gradient|normal|.*local_response_norm|nn.LocalResponseNorm"""
