@@ -40,7 +40,7 @@ def _is_plain_pair(form: Any, call: Call) -> bool:
 def _is_against_a_number(call: Call) -> bool:
     """Whether a call has a large tensor first, and then a number, as `relu` does."""
     first, second = call.operands
-    return isinstance(first, Layout) and first.size > 4096 and not isinstance(second, Layout)
+    return isinstance(first, Layout) and first.size > numpy_forms.MANY and not isinstance(second, Layout)
 
 
 class ArrayBackend(Backend):

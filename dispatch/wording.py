@@ -1,11 +1,17 @@
-"""How an error names a value of the wrong type, what it suggests, and which line a warning names."""
+"""How an error names a value of the wrong type, what it suggests, and which of the user's lines a message names."""
 
+import contextlib
+import functools
+import os
 import re
 import sys
 import warnings
 from typing import Any
 
 from dispatch.errors import ComplexError
+
+_ROOT = os.path.dirname(os.path.dirname(__file__))
+OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
 
 # The modules whose formulas may hold only for real numbers.
 _MATHEMATICS = tuple(
@@ -53,9 +59,26 @@ def not_for_complex(operation: str | None = None) -> ComplexError:
     return ComplexError(f"{name} does not take complex numbers; work on .real, .imag, .abs() or view_as_real()")
 
 
+def _user_frame() -> tuple[Any, int]:
+    """The innermost frame that is not the project's own, and how far it is from the caller's."""
+    frame: Any = sys._getframe(1)
+    distance = 0
+    while _is_passed_over(frame.f_code.co_filename) and frame.f_back:
+        frame, distance = frame.f_back, distance + 1
+    return frame, distance
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _is_passed_over(filename: str) -> bool:
+    return filename.startswith(OWN_CODE) or filename == contextlib.__file__
+
+
+def user_line() -> str:
+    """The file and line of the user's call."""
+    frame, _ = _user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
 def warn_user(message: str) -> None:
-    """Warn at the innermost line that is not the project's own, however many wrappers lie between."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("autodiff", "dispatch"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    """Warn at the user's call, however many wrappers lie between."""
+    warnings.warn(message, stacklevel=1 + _user_frame()[1])

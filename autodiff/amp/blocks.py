@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from autodiff.functions.autocasting import converted
 from dispatch.devices import Device
 from dispatch.dtypes import DType, bfloat16, float16, float32
 from dispatch.errors import ArgumentError
+from dispatch.wording import warn_user
 
 
 def _block_for(device_type: str) -> Autocast | None:
@@ -46,7 +46,7 @@ class autocast:
         if not isinstance(dtype, DType):
             raise ArgumentError(f"autocast: dtype must be autodiff.bfloat16 or autodiff.float16, not {dtype!r}")
         if enabled and dtype not in (bfloat16, float16, float32):
-            warnings.warn(f"autocast stays off: it takes bfloat16 or float16, not {dtype.name}", stacklevel=2)
+            warn_user(f"autocast stays off: it takes bfloat16 or float16, not {dtype.name}")
             enabled = False
         self._block, self._is_enabled = Autocast(Device(device_type).type, dtype, str(device_type)), bool(enabled)
 

@@ -40,7 +40,7 @@ mode = _Mode()
 
 
 class autocasting:
-    """A `with` block inside which just these `autocast` blocks are in force."""
+    """Replaces this thread's whole `autocast` state inside a `with` block. `autocasting(())` turns it off."""
 
     def __init__(self, blocks: tuple[Autocast, ...]) -> None:
         self._blocks = blocks

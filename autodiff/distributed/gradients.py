@@ -102,8 +102,8 @@ class DataParallelStep:
 
     `loss_of(batch)` gives the mean loss of this rank's batch, which counts for `samples(batch)`. `before_update` is
     given the averaged loss and the samples of all ranks, and may clip the averaged gradients. All three are compiled.
-    A `scaler` scales the loss, and has unscaled the gradients by then. A job of one rank runs the whole step as one
-    compiled function.
+    With a `scaler`, the loss is scaled for the backward pass, and `before_update` sees unscaled gradients. A job of
+    one rank runs the whole step as one compiled function.
     """
 
     def __init__(

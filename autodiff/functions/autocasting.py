@@ -83,7 +83,8 @@ _ON_THE_CPU = {
 }  # fmt: skip
 RULED = frozenset({*_ON_A_GPU, *_ON_THE_CPU})
 
-_KERNELS = tuple(
+# Calls from these packages are the library's own, and are not converted.
+_INTERNAL_CALLERS = tuple(
     f"autodiff.{name}"
     for name in ("functions", "nn.functional", "linalg", "fft", "special", "signal", "sparse", "complex", "optim")
 )
@@ -108,7 +109,7 @@ def without_autocast(function: Any) -> Any:
 def _wrapped(function: Callable[..., Any], name: str) -> Any:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not mode.autocast or sys._getframe(1).f_globals.get("__name__", "").startswith(_KERNELS):
+        if not mode.autocast or sys._getframe(1).f_globals.get("__name__", "").startswith(_INTERNAL_CALLERS):
             return function(*args, **kwargs)
         if kwargs.get("out") is None:
             for block in mode.autocast:
@@ -124,16 +125,17 @@ def _by_rule(block: Autocast, name: str, arguments: Any) -> Any:
     policy = (_ON_THE_CPU if block.rules == "cpu" else _ON_A_GPU).get(name)
     if policy is None:
         return arguments
-    if any(isinstance(x, SparseBase) for x in trees.leaves(arguments)):
+    leaves = trees.leaves(arguments)
+    if any(isinstance(x, SparseBase) for x in leaves):
         policy = _in_float32  # sparse products gain nothing from 16 bits
-    operands = [x for x in trees.leaves(arguments) if _is_eligible(x, block.device_type)]
+    operands = [x for x in leaves if _is_eligible(x, block.device_type)]
     return converted(arguments, block.device_type, policy(block.dtype, operands))
 
 
 def converted(tree: Any, device_type: str, dtype: DType) -> Any:
     """With the floating tensors on one type of device as `dtype`. Those of float64 stay."""
     new = {id(x): x for x in trees.leaves(tree) if _is_eligible(x, device_type)}
-    new = {key: x.to(dtype) for key, x in new.items()}  # once each, since self-attention is known by identity
+    new = {key: x.to(dtype) for key, x in new.items()}  # once each, since attention tests `query is key`
     return trees.mapped(lambda x: new.get(id(x), x), tree)
 
 

@@ -13,11 +13,11 @@ from dispatch.devices import CPU
 from dispatch.dtypes import DType
 from dispatch.errors import AutodiffError, KernelDefinitionError, MissingAttributeError
 from dispatch.execute import as_number
-from dispatch.graph.capture import user_line
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Expr
 from dispatch.layout import layout_of
+from dispatch.wording import user_line
 
 _LARGEST_INDEX = 2**31 - 1
 _REFLECTED = {

@@ -28,7 +28,6 @@ from dispatch import execute, settings
 from dispatch.devices import Device
 from dispatch.dtypes import DType, float32, float64
 from dispatch.errors import ArgumentError, GradientError, KernelDefinitionError, UnsupportedError
-from dispatch.graph.capture import OWN_CODE
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer
@@ -36,6 +35,7 @@ from dispatch.ir.programs.interpreter import interpret
 from dispatch.ir.programs.program import Output, Program
 from dispatch.layout import Size, layout_of
 from dispatch.tensor import new_tensor
+from dispatch.wording import OWN_CODE
 
 _OPTIONS = ("dtypes", "grid", "outputs", "backward")
 _MOST_SPECIALISATIONS = 256

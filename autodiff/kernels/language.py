@@ -13,12 +13,12 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar
 from dispatch.execute import as_number
-from dispatch.graph.capture import user_line
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import FAULT, Store
 from dispatch.ir.programs.program import Access, Combiner, for_each_lane
+from dispatch.wording import user_line
 
 __all__ = [
     "abs", "arange", "associative_scan", "atomic_add", "atomic_max", "atomic_min", "ceil", "cos", "cumsum",

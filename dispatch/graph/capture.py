@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,22 +19,7 @@ from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor, shown_by
-
-_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-OWN_CODE = tuple(os.path.join(_ROOT, package, "") for package in ("autodiff", "backends", "dispatch"))
-
-
-def user_line() -> str:
-    """The file and line of the innermost call that is not the project's own."""
-    frame: Any = sys._getframe(1)
-    while _is_passed_over(frame.f_code.co_filename) and frame.f_back:
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _is_passed_over(filename: str) -> bool:
-    return filename.startswith(OWN_CODE) or filename == contextlib.__file__
+from dispatch.wording import user_line
 
 
 @dataclass

@@ -26,7 +26,6 @@ from dispatch import dtypes, execute, settings
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.errors import UnsupportedError
-from dispatch.graph.capture import user_line
 from dispatch.graph.composite import Composite
 from dispatch.layout import Layout
 from dispatch.lazy import pending, policy
@@ -37,6 +36,7 @@ from dispatch.lazy.unfused import run_unfused
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
+from dispatch.wording import user_line
 
 _ORDINARY = frozenset(P.TABLE.values()).difference(P.FAULTS)
 _INT64 = range(-(2**63), 2**63)

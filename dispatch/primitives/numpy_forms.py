@@ -19,7 +19,7 @@ _ERF_AS_TANH = np.array([
 _SUM_BLOCK = 256
 _SHORT = 16
 _LONG_SORT = 512
-_MANY = 4096
+MANY = 4096  # elements, from which on a faster method repays its extra calls
 
 
 def erf(a: Any) -> Any:
@@ -108,7 +108,7 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
             whole = len(rows) - len(rows) % _SUM_BLOCK
             blocks = rows[:whole].reshape(whole // _SUM_BLOCK, _SUM_BLOCK, *rows.shape[1:]).sum(1)
             a = np.moveaxis(np.concatenate([blocks, rows[whole:]]), 0, dim)
-        if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > _MANY and a.strides[dim] == a.itemsize:
+        if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > MANY and a.strides[dim] == a.itemsize:
             a = np.einsum("...i->...", a)[..., None]  # which pays a third as much for each row
         else:
             a = np.add.reduce(a, dim, keepdims=True)
@@ -118,12 +118,12 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
 def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
     """NumPy's reductions pay for each row, so a short dimension is folded slice by slice, or put first."""
     for dim in dims:
-        if 1 < a.shape[dim] <= _SHORT and a.size > _MANY:
+        if 1 < a.shape[dim] <= _SHORT and a.size > MANY:
             first, second, *rest = np.split(a, a.shape[dim], dim)
             a = combine(first, second)
             for part in rest:
                 combine(a, part, out=a)
-        elif dim == a.ndim - 1 and a.shape[dim] <= 4 * _SHORT and a.size > _MANY:
+        elif dim == a.ndim - 1 and a.shape[dim] <= 4 * _SHORT and a.size > MANY:
             a = combine.reduce(np.moveaxis(a, -1, 0).copy())[..., None]
         else:
             a = combine.reduce(a, dim, keepdims=True)
@@ -134,7 +134,7 @@ def first_true(a: Any, dims: Shape) -> Any:
     kept = [dim for dim in range(a.ndim) if dim not in dims]
     length = math.prod(a.shape[dim] for dim in dims)
     rows = a.transpose(*kept, *dims).reshape(-1, length)
-    if length <= _SHORT and a.size > _MANY:  # count the columns before the first hit, instead of visiting each row
+    if length <= _SHORT and a.size > MANY:  # count the columns before the first hit, instead of visiting each row
         missed, position = np.ones_like(rows[:, 0]), np.zeros_like(rows[:, 0], np.uint8)
         for column in range(length - 1):
             missed &= ~rows[:, column]
@@ -179,7 +179,7 @@ def _ordered_bits(a: Any) -> Any:
 
 def copy(a: Any, dtype: object = None) -> Any:
     """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice."""
-    if a.size < _MANY or a.shape[-1] > 4 or a.flags.c_contiguous:
+    if a.size < MANY or a.shape[-1] > 4 or a.flags.c_contiguous:
         return a.copy()
     result = np.empty_like(a, order="C")
     for n in range(a.shape[-1]):
@@ -205,14 +205,14 @@ def gather(a: Any, index: Any, dim: int) -> Any:
     row = _one_row(index, dim)
     if row is not None:
         return np.take(a, row, dim)
-    if index.size > _MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
+    if index.size > MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
         return np.take(a, _flat_positions(a.shape, index, dim)).reshape(index.shape)
     return np.take_along_axis(a, index, dim)
 
 
 def _wrapped(index: Any, length: int) -> Any:
     """Dividing costs ten times as much as finding that there is no need to."""
-    is_inside = index.size > _MANY and index.min() >= 0 and index.max() < length
+    is_inside = index.size > MANY and index.min() >= 0 and index.max() < length
     return index if is_inside else index % max(length, 1)
 
 

@@ -74,7 +74,7 @@ def expand(a: Layout, shape: Shape) -> Restrided:
 
 
 class _Slicing(View):
-    """A data set has more samples than a cache holds, so every slice of one element shares the entry of the first."""
+    """Caches `x[i]` once for all `i`, since only the offset differs. Otherwise reading a data set would always miss."""
 
     def __init__(self, rule: Callable[..., Restrided]) -> None:
         super().__init__(rule)

@@ -21,10 +21,11 @@ from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.errors import UnsupportedError
 from dispatch.execute import active
-from dispatch.graph.capture import Capture, user_line
+from dispatch.graph.capture import Capture
 from dispatch.layout import Layout, layout_of
 from dispatch.plan import loops
 from dispatch.tensor import DispatchTensor, new_tensor
+from dispatch.wording import user_line
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -20,9 +20,9 @@ import numpy as np
 from dispatch import registry
 from dispatch.devices import Device
 from dispatch.dtypes import DType
-from dispatch.graph.capture import OWN_CODE
 from dispatch.layout import Layout, Size
 from dispatch.primitives import Primitive, View
+from dispatch.wording import OWN_CODE
 
 IMMUTABLE = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), Size, Device, Layout}

@@ -149,7 +149,7 @@ class Reach:
                 self._attribute(scope, name)
 
     def _handed_over(self, frame: FrameType) -> None:
-        """The project's code may take any object for one of its own, such as a wrapper for an optimizer."""
+        """Guard what the project's code may read of a duck-typed argument, such as a user's wrapper of an optimizer."""
         for scope in [self._foreign[id(x)] for x in frame.f_locals.values() if id(x) in self._foreign]:
             names = {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)}
             self._whole(scope, names)
@@ -381,9 +381,8 @@ class Reach:
             return True
         if name in self._methods and type(value) not in kinds.IMMUTABLE:  # `trainer.step` is not `optimizer.step()`
             return True
-        is_own_method = isinstance(scope.owner, type) and any(
-            kinds.functions_in(value)
-        )  # those are guarded if they run
+        # The project's own methods are guarded only if they run.
+        is_own_method = isinstance(scope.owner, type) and any(kinds.functions_in(value))
         return scope.is_ours and name in self._layer_names and not is_own_method
 
     def _attribute(self, scope: _Scope, name: str) -> None:

@@ -1,7 +1,7 @@
 """The attributes that the project's own code reads without spelling them as attributes.
 
-Users' code is an obstacle if it calls `getattr` or `vars`. The project's is trusted, so what it reads that way is
-worked out here.
+A user's function is never replayed if it calls `getattr` or `vars`. The project's code may, so what it reads
+that way is worked out here, to be guarded.
 """
 
 from __future__ import annotations
@@ -21,7 +21,11 @@ _COPYING = frozenset({"copy", "deepcopy", "replace"})
 
 @functools.lru_cache(maxsize=1 << 12)
 def spelled_by_own(code: CodeType) -> frozenset[str]:
-    """A string is a name if the code reflects. So is a private one, which may be on its way to code that does."""
+    """The attribute names that one of the project's functions may read.
+
+    Its string constants count if it calls `getattr`, `setattr` or `vars`. Those that start with an underscore always
+    count, since it may pass them to a function that does.
+    """
     constants = [x for constant in code.co_consts for x in (constant if type(constant) is tuple else [constant])]
     reflects = not _REFLECTION.isdisjoint(code.co_names)
     return frozenset([*code.co_names, *(x for x in constants if type(x) is str and (reflects or x.startswith("_")))])

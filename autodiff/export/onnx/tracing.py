@@ -24,9 +24,10 @@ from dispatch import execute
 from dispatch import primitives as P
 from dispatch.dtypes import float32
 from dispatch.errors import ComplexError, UnsupportedError
-from dispatch.graph.capture import OWN_CODE, Capture
+from dispatch.graph.capture import Capture
 from dispatch.layout import Layout, layout_of
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_storage, new_tensor, shown_by
+from dispatch.wording import OWN_CODE
 
 Shown = tuple[Any, ...]
 """A storage, a layout and an offset. Then a number, for a view that may show something else at another size."""
