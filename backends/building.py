@@ -119,15 +119,19 @@ def bound_kernels(
     """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
     sources, operations = render_launches(launches, machine), list(map(_described, launches))
     library.functions(sources, machine, operations)  # together, which is much faster than one by one
-    kernels = []
+    kernels, positions = [], positions_of(varying)
     for launch, source, described in zip(launches, sources, operations):
         built = library.fitted(source, partial(render_launch, launch), machine, described)
-        kernels.append(Bound(*built, pointers_of(launch, buffers, varying), described))
+        kernels.append(Bound(*built, pointers_of(launch, buffers, positions), described))
     return kernels
 
 
-def pointers_of(launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]) -> list[Pointer]:
-    positions = {slot: position for position, slot in enumerate(varying)}
+def positions_of(varying: Sequence[int | None]) -> dict[int | None, int]:
+    """For each slot that a call fills, its position among the call's arguments."""
+    return {slot: position for position, slot in enumerate(varying)}
+
+
+def pointers_of(launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> list[Pointer]:
     return [
         Pointer(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
         for (buffer, offset), slot in zip(launch.arguments, launch.slots)

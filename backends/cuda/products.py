@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from backends import eager
-from backends.building import bound_kernels, pointers_of
+from backends.building import bound_kernels, pointers_of, positions_of
 from backends.cuda import cublas
 from dispatch import settings
 from dispatch.plan.steps import Launch
@@ -56,9 +56,10 @@ class Products:
         backend, generated = self._backend, [launch for launch in launches if not launch.routine]
         kernels = iter(bound_kernels(generated, backend.library, backend.machine, buffers, varying))
         stages: list[Launcher] = []
+        positions = positions_of(varying)
         for routine, run in itertools.groupby(launches, attrgetter("routine")):
             if routine:
-                stages += [self._planned(launch, buffers, varying) for launch in run]
+                stages += [self._planned(launch, buffers, positions) for launch in run]
             else:
                 stages.append(backend.replayer([next(kernels) for _ in run], len(varying)))
 
@@ -68,9 +69,9 @@ class Products:
 
         return replay if len(stages) > 1 else stages[0]
 
-    def _planned(self, launch: Launch, buffers: Sequence[Any], varying: Sequence[int | None]) -> Launcher:
+    def _planned(self, launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> Launcher:
         gemm = cublas.gemm_of(launch.parts[0])
-        pointers = dict(zip((buffer for buffer, _ in launch.arguments), pointers_of(launch, buffers, varying)))
+        pointers = dict(zip((buffer for buffer, _ in launch.arguments), pointers_of(launch, buffers, positions)))
         multiply = self._handle.multiplier(gemm)
         operands = [pointers[x.buffer] for x in (gemm.left, gemm.right, gemm.out)]
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import autodiff as ad
+from backends import building
 
 
 class Rebinding(ad.optim.Optimizer):
@@ -20,13 +21,15 @@ class Rebinding(ad.optim.Optimizer):
                 p.data = p.data - self.state[p].setdefault("rate", 0.1) * p.grad
 
 
-def lines_run(kind, count, grouped, lazy):
+def lines_run(kind, count, grouped, lazy, file=None):
     params, lines = [ad.ones(2, requires_grad=True) for _ in range(count)], 0
     for p in params:
         p.grad = ad.ones(2)
 
     def note(frame, event, argument):
         nonlocal lines
+        if file not in (None, frame.f_code.co_filename):
+            return None
         lines += 1
         return note
 
@@ -45,6 +48,15 @@ def lines_run(kind, count, grouped, lazy):
 @pytest.mark.parametrize("grouped", [False, True], ids=["one group", "a group each"])
 @pytest.mark.parametrize("lazy", [False, True], ids=["eager", "lazy"])
 @pytest.mark.eager
-def test_the_first_step_is_linear(kind, grouped, lazy):
+def test_the_first_step_is_linear(kind, grouped, lazy, monkeypatch):
+    # The planner's count depends on what earlier tests have left in its caches.
+    monkeypatch.setattr("dispatch.settings.compiles_always", False)
     _, few, many = (lines_run(kind, count, grouped, lazy) for count in (2, 50, 200))
     assert many < 4.2 * few
+
+
+@pytest.mark.eager
+def test_binding_the_kernels_of_a_step_is_linear(monkeypatch):
+    monkeypatch.setattr("dispatch.settings.compiles_always", True)
+    few, many = (lines_run(ad.optim.Adagrad, count, True, True, building.__file__) for count in (21, 84))
+    assert 2 * few < many < 6 * few
