@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from operator import is_
+from operator import is_, itemgetter
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from autodiff.autograd.graph import DataAlias
 from autodiff.autograd.record import alias_of
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
+ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 
 
 class Place(NamedTuple):
@@ -112,9 +114,7 @@ class Guards:
         self._are_identical: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", variables)
 
     def _tests(self) -> Iterator[tuple[Any, ...]]:
-        for place, value in self._places:
-            form, *objects = place.shortcut if place.shortcut and value is not MISSING else ("{}()", place.read)
-            yield f"{form} is {{}}", *objects, value
+        yield from self._tests_of_places()
         views, items = [], []
         for extent, length in self._extents:
             if extent.names and type(extent.view) is dict:
@@ -137,6 +137,22 @@ class Guards:
                 yield "not {}.hooks", x.context.node
             elif x.origin is not None:  # a view is enabled when its base is
                 yield "{}.context is {}", x.origin.base, x.origin.base.context
+
+    def _tests_of_places(self) -> Iterator[tuple[Any, ...]]:
+        """Definitions are equal only to themselves, so all those of one namespace are fetched and compared together."""
+        definitions: dict[int, tuple[Any, dict[str, Any]]] = {}
+        for place, value in self._places:
+            form, *objects = place.shortcut if place.shortcut and value is not MISSING else ("{}()", place.read)
+            if form == ENTRY and type(value) in (FunctionType, ModuleType, property, type):
+                namespace, name = objects
+                definitions.setdefault(id(namespace), (namespace, {}))[1][name] = value
+            else:
+                yield f"{form} is {{}}", *objects, value
+        for namespace, values in definitions.values():
+            if len(values) > 2:
+                yield "{}({}) == {}", itemgetter(*values), namespace, tuple(values.values())
+            else:
+                yield from ((f"{ENTRY} is {{}}", namespace, name, value) for name, value in values.items())
 
     def outlived(self) -> bool:
         """Whether a tensor has moved to other memory, so that these guards only keep the old memory alive."""

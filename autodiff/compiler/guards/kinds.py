@@ -13,6 +13,7 @@ import sysconfig
 import types
 import typing
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,31 @@ def is_own_definition(function: Any) -> bool:
         return False
     wrapped = vars(function).get("__wrapped__")
     return is_own_module(function.__module__) and (wrapped is None or is_own_definition(wrapped))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def is_exported(cls: type) -> bool:
+    """Whether one of the project's packages exports a class."""
+    parents = itertools.accumulate(cls.__module__.split("."), "{}.{}".format) if is_own_module(cls.__module__) else ()
+    return any(cls.__name__ in vars(sys.modules[parent]).get("__all__", ()) for parent in parents)
+
+
+def public_names(frame: types.FrameType) -> Iterator[tuple[dict[str, Any], str]]:
+    """The public functions and classes that the project's code names, each with the namespace that it is read from."""
+    names, variables = frame.f_code.co_names, frame.f_globals
+    modules = [x for x in map(variables.get, names) if type(x) is types.ModuleType and is_own_module(x.__name__)]
+    for namespace in (variables, *map(vars, modules)):
+        if "__file__" in namespace and reads_layers(namespace["__file__"]):
+            yield from ((namespace, name) for name in names if _is_public(namespace, name))
+
+
+def _is_public(namespace: dict[str, Any], name: str) -> bool:
+    """A module without `__all__` exports the functions that it defines, and whatever stands in for one."""
+    if "__all__" in namespace:
+        return name in namespace["__all__"] and name in namespace
+    value = namespace.get(name)
+    is_defined = type(value) is types.FunctionType and value.__module__ == namespace["__name__"]
+    return not name.startswith("_") and (is_defined or type(value) is functools.partial)
 
 
 def is_own(filename: str) -> bool:

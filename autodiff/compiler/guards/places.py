@@ -11,7 +11,7 @@ from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from autodiff.compiler.guards import kinds
-from autodiff.compiler.guards.check import MISSING, Extent, Place, same
+from autodiff.compiler.guards.check import ENTRY, MISSING, Extent, Place, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
 _FEW = 8
@@ -20,7 +20,7 @@ _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__",
 
 
 def entry(label: str, namespace: dict[str, Any], key: str) -> Place:
-    shortcut = ("{}[{}]", namespace, key) if type(namespace) is dict else ()
+    shortcut = (ENTRY, namespace, key) if type(namespace) is dict else ()
 
     def write(value: Any) -> None:
         dict.pop(namespace, key) if value is MISSING else dict.__setitem__(namespace, key, value)
@@ -52,8 +52,14 @@ def attribute(label: str, owner: Any, name: str) -> Place:
         return Place(label, partial(getattr, owner, name), partial(setattr, owner, name))
     if isinstance(owner, type):
         read, write = partial(vars(owner).get, name, MISSING), partial(_set_on_class, owner, name)
-        return Place(label, read, write, ("{}[{}]", vars(owner), name))
+        return Place(label, read, write, (ENTRY, _namespace_of(owner), name))
     return field(label, owner, name) if name in slots(owner) else entry(label, vars(owner), name)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _namespace_of(cls: type) -> Any:
+    """`vars` gives a new proxy each time, and guards are grouped by their namespace's identity."""
+    return vars(cls)
 
 
 def _set_on_class(cls: type, name: str, value: Any) -> None:

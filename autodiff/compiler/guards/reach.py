@@ -36,7 +36,7 @@ from autodiff.compiler.guards.check import MISSING, Guards, Place
 from autodiff.compiler.guards.names import names_in, nested
 from autodiff.complex import Paired, unpaired
 from autodiff.functions import arguments
-from autodiff.nn import functional
+from autodiff.functions.methods import Methods
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -120,7 +120,7 @@ class Reach:
         code = frame.f_code
         if code.co_name == "__getattr__" and kinds.is_own(code.co_filename):
             self._absent(frame.f_locals[code.co_varnames[code.co_argcount - 1]])
-        if self._foreign and kinds.is_own(code.co_filename) and kinds.reads_layers(code.co_filename):
+        if kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename):
             self._handed_over(frame)
         if id(code) in self._ran:
             return
@@ -149,11 +149,17 @@ class Reach:
                 self._attribute(scope, name)
 
     def _handed_over(self, frame: FrameType) -> None:
-        """Guard what the project's code may read of a duck-typed argument, such as a user's wrapper of an optimizer."""
-        for scope in [self._foreign[id(x)] for x in frame.f_locals.values() if id(x) in self._foreign]:
-            names = {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)}
-            self._whole(scope, names)
-            self._search()
+        """Guard what the project's code may read through its arguments.
+
+        That is the class of `self`, which users may patch even if the call made the instance, and the attributes of
+        a duck-typed object, such as a user's wrapper of an optimizer.
+        """
+        variables = frame.f_locals
+        if "self" in variables and kinds.is_exported(kind := type(variables["self"])):
+            self._unvisited.append((kind.__name__, kind))
+        for scope in [self._foreign[id(x)] for x in variables.values() if id(x) in self._foreign]:
+            self._whole(scope, {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)})
+        self._search()
 
     def _enter_own(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -163,9 +169,14 @@ class Reach:
             self._spell(self._layer_names, unnamed.spelled_by_own(code))
             if "param_groups" in code.co_names and code.co_qualname.partition(".<")[0] not in _UPDATES:
                 self._spell(self._attributes, ["param_groups"])
-            if frame.f_globals.get("F") is functional:  # which users patch
-                for name in sorted(vars(functional).keys() & code.co_names):
-                    self._guard(places.entry(f"F.{name}", vars(functional), name))
+            for namespace, name in kinds.public_names(frame):
+                self._public_name(namespace, name)
+
+    def _public_name(self, namespace: dict[str, Any], name: str) -> None:
+        """Users may patch a public name that the project's own code calls, such as `F.relu` in a layer."""
+        if (id(namespace), name) not in self._variables:
+            self._variables.add((id(namespace), name))
+            self._guard(places.entry(f"{namespace['__name__']}.{name}", namespace, name))
 
     def _enter_users(self, frame: FrameType) -> None:
         code, names = frame.f_code, names_in(frame.f_code)
@@ -260,6 +271,8 @@ class Reach:
         elif issubclass(kind, enum.Enum):
             self._attribute(self._scope(label, value, is_ours=False), "_value_")
             self._unvisited.append((label, kind))
+        elif kind is functools.cached_property and kinds.is_own_module(value.func.__module__):
+            pass  # it only adds an attribute, which the guard on an outside instance's attributes notices
         elif kind not in _FIELDS:
             self._instance(label, value)
 
@@ -303,9 +316,9 @@ class Reach:
         for name, value in list(vars(cls).items()):
             if type(value) in kinds.IMMUTABLE and not name.startswith("__"):
                 self._attribute(scope, name)
-            elif name.startswith("__") and type(value) is FunctionType:  # an operator is called without being named
-                place = places.attribute(f"{cls.__name__}.{name}", cls, name)
-                self._when_it_runs(value, partial(self.guards.add_place, place))
+            elif cls not in Methods.__mro__:  # a patch to one of these private bases' methods lands in `Tensor`
+                for function in kinds.functions_in(value):
+                    self._when_it_runs(function, partial(self._attribute, scope, name))
 
     def _when_it_runs(self, function: Callable[..., Any], guard: Callable[[], Any]) -> None:
         if id(function.__code__) in self._ran:

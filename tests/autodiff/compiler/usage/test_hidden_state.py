@@ -279,15 +279,36 @@ def test_the_watcher_leaves_once_a_call_is_lazy():
     assert ad.compile(lambda x: (x.sum().item(), probe())[1])(X) == probe()
 
 
-@pytest.mark.parametrize(("name", "use"), [("__matmul__", lambda x: x @ x), ("__len__", lambda x: x * len(x))])
+def one_hot_entropy(x):
+    return ad.distributions.OneHotCategorical(logits=x, validate_args=False).entropy()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "use"),
+    [
+        (ad.Tensor, "__matmul__", lambda x: x @ x),
+        (ad.Tensor, "__len__", lambda x: x * len(x)),
+        (ad.Tensor, "flatten", nn.Sequential(nn.Flatten(0), nn.Tanh())),
+        (ad.Tensor, "mT", lambda x: F.linear(x, x[None] * 2).add(x[None].mT)),
+        (ad.distributions.Categorical, "entropy", one_hot_entropy),
+        (F, "softmax", nn.Softmax(0)),
+        (nn.init, "calculate_gain", lambda x: x * nn.init.kaiming_uniform_(ad.empty(2, 2), generator=None).abs().sum()),
+    ],
+)
 @as_eager
-def test_patching_an_operator(compile, name, use, monkeypatch):
-    original = getattr(ad.Tensor, name)
+def test_patching_what_only_the_library_names(compile, owner, name, use, monkeypatch):
+    original = getattr(owner, name)
+    call = original.fget if isinstance(original, property) else original
+
+    def doubled(*args, **kwargs):
+        return 2 * call(*args, **kwargs)
+
+    ad.manual_seed(0)
     with monkeypatch.context() as patch:
-        patch.setattr(ad.Tensor, name, original)
+        patch.setattr(owner, name, original)
         step = compile(use)
         yield from settle(step, X)
-        patch.setattr(ad.Tensor, name, lambda *operands: 2 * original(*operands))
+        patch.setattr(owner, name, property(doubled) if call is not original else doubled)
         yield step(X)
 
 
