@@ -12,6 +12,10 @@ for _package, _known_file in (("dispatch", "execute.py"), ("backends", "arrays.p
     if _spec and _spec.origin and not os.path.exists(os.path.join(os.path.dirname(_spec.origin), _known_file)):
         raise ImportError(f"{_spec.origin} hides autodiff's own package {_package!r}; rename it, or move it away")
 
+# After a matmul, OpenBLAS's threads spin for 2^28 cycles, on the cores that a plan's threads need next. It reads this
+# exponent when NumPy is first imported.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
+
 from autodiff import autograd, core
 from autodiff.autograd import (
     enable_grad,

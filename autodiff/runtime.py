@@ -68,7 +68,10 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Every built-in kernel already gives the same bits on every run, so this only records the wish."""
+    """Keep eager mode from switching to plans, so that a call's bits do not depend on how many came before it.
+
+    Even without it, a program gives the same bits on every run.
+    """
     settings.deterministic = bool(mode)
 
 

@@ -22,7 +22,7 @@ import other_models
 import workloads
 
 CHECKED_STEPS = 12
-LONGEST_WARM_UP = 120  # seconds
+LONGEST_WARM_UP, SETTLED = 120, 10  # seconds
 
 
 def plain_step(loss_of, optimizer):
@@ -150,6 +150,8 @@ def serve(entrant, workload, args, prepare=prepare):
     loss, warm_up = run(CHECKED_STEPS)
     if entrant.startswith("ours-lazy"):
         warm_up += until_fused(run)
+    elif entrant.startswith("ours-eager"):
+        warm_up += until_settled(run)
     print(json.dumps({"loss": loss, "warm_up_s": warm_up}), flush=True)
     steps = 0
     for line in sys.stdin:
@@ -168,6 +170,19 @@ def until_fused(run):
         if autodiff.lazy_report().fused_share > 0.9:
             break
     return seconds
+
+
+def until_settled(run):
+    """The seconds until eager mode compiles its last plan, after which it has compiled none for `SETTLED` seconds."""
+    import autodiff
+
+    seconds = changed = planned = 0
+    while seconds < min(changed + SETTLED, LONGEST_WARM_UP):
+        autodiff.lazy_report(reset=True)
+        seconds += run(8)[1]
+        if (calls := autodiff.lazy_report().eager_plan_calls) != planned:
+            changed, planned = seconds, calls
+    return changed
 
 
 def answer(worker):

@@ -19,6 +19,7 @@ from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
 from dispatch.lazy import pending
+from dispatch.lazy.eager_plans import EagerPlans
 from dispatch.primitives import Call, Primitive, View
 from dispatch.primitives.routines import Routine, detour
 from dispatch.registry import backend_for
@@ -61,7 +62,7 @@ class Active(threading.local):
     free_plans = 0  # how many more traces are compiled at first sight
 
     def __init__(self) -> None:
-        self.traces = _Traces()
+        self.traces, self.eager_plans = _Traces(), EagerPlans()
 
 
 active = Active()
@@ -111,6 +112,19 @@ def laziness(lazy: bool) -> Iterator[None]:
             active.lazy = own
         if not active.lazy:
             cut()
+
+
+def recorder(function: Any, device: Device) -> Trace | EagerPlans | None:
+    """What may take a call of `function` as one composite: in lazy mode the device's trace, or else a plan."""
+    if active.capture is not None:
+        return None
+    if active.lazy:
+        return None if (trace := active.traces[device]).skipping else trace
+    return (
+        None
+        if active.eager_plans.skips(function) or (active.watcher and active.watcher.stepwise)
+        else active.eager_plans
+    )
 
 
 def cut() -> None:

@@ -10,6 +10,8 @@ os.environ.setdefault("AUTODIFF_JUNK", "1")
 import pytest
 
 import autodiff as ad
+from dispatch.execute import active
+from dispatch.lazy.eager_plans import EagerPlans
 
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
 REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
@@ -49,6 +51,7 @@ def other_device(request):
 @pytest.fixture(autouse=True)
 def settings_at_their_defaults():
     ad.default_generator.manual_seed(0)
+    active.eager_plans = EagerPlans()  # or a test's rounding would depend on the tests before it
     yield
     ad.set_float32_matmul_precision("highest")
 

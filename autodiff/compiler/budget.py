@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from dispatch.lazy.policy import compile_seconds, eager_seconds
+from dispatch.lazy.costs import compile_seconds, eager_seconds
 from dispatch.plan.plan import Plan
 from dispatch.registry import discover
 

@@ -1,4 +1,4 @@
-"""A built-in optimizer's whole update as one composite, for lazy mode.
+"""A built-in optimizer's whole update as one composite.
 
 Parameters, gradients and state are gathered afresh at each step, as the operands. So nothing that the user does to
 them between steps can go unseen, and optimizers of one architecture share a decomposition and its plans.
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     """Returns False if the update is still to be made."""
-    groups = [group.copy() for group in optimizer.param_groups]
-    first = next((p for group in groups for p in group["params"]), None)
-    if first is None or (trace := execute.active.traces[first.layout.device]).skipping:
+    first = next((p for group in optimizer.param_groups for p in group["params"]), None)
+    if first is None or (trace := execute.recorder(type(optimizer), first.layout.device)) is None:
         return False
+    groups = [group.copy() for group in optimizer.param_groups]
     try:
         described = _described(optimizer, groups)
     except ComplexError:

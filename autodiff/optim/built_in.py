@@ -188,12 +188,11 @@ class BuiltInOptimizer(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
-        is_lazy = execute.active.lazy and execute.active.capture is None
         if (planned := self._planned) is not None:
             self.update_groups([(group["params"], partial(planned, n)) for n, group in enumerate(self.param_groups)])
-        elif not (is_lazy and step_at_once(self)):
+        elif execute.active.capture is not None or not step_at_once(self):
             self.update_groups([(group["params"], group.copy) for group in self.param_groups])
-        if is_lazy:
+        if execute.active.lazy and execute.active.capture is None:
             execute.cut()
         return loss
 

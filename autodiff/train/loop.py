@@ -27,6 +27,7 @@ from autodiff.train.run import Run, require, shown
 from autodiff.train.steps import Measure, Steps
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, WeightedRandomSampler, positive
 from dispatch.dtypes import DType, bfloat16, float16, float32
+from dispatch.execute import active
 
 _LONG_RUN = 4096  # steps, from which on it repays compiling a group of them
 
@@ -95,7 +96,12 @@ def fit(
     if folder and len(history) < epochs and not history.stopped_early:
         folder.prepare()
     _warn_of_shared_data(run.loaders)
-    with _mode_switch(model) as set_mode, _unpadded(run.loaders), _bar(train_loader, epochs, run, progress) as bar:
+    with (
+        active.eager_plans.paused(),  # a resumed run would switch to them at another step, and round differently
+        _mode_switch(model) as set_mode,
+        _unpadded(run.loaders),
+        _bar(train_loader, epochs, run, progress) as bar,
+    ):
         while len(history) < epochs and not history.stopped_early:
             bar.set_description(f"epoch {len(history) + 1}/{epochs}", refresh=False)
             set_mode(True)

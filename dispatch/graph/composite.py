@@ -67,8 +67,8 @@ class Composite:
         devices = {node.layout.device for node in graph.nodes}
         if len(devices) != 1:
             raise NotComposite("it spans devices")
-        self.name, self.key = name, key
-        checks_at_once = any(map(_is_check, graph.nodes)) and not backend_for(*devices).defers_faults
+        self.name, self.key, (self.device,) = name, key, devices
+        checks_at_once = any(map(_is_check, graph.nodes)) and not backend_for(self.device).defers_faults
         self.checks = Checks(graph) if checks_at_once else None
         self.graph = graph if self.checks is None else _without_checks(graph)
         self.calls = [node.call for node in self.graph.nodes if node.call]
@@ -86,6 +86,17 @@ class Composite:
     def holds(self, given: Sequence[Any]) -> bool:
         """Whether the decomposition is right for a call with these values, such as an optimizer's flags."""
         return self._evaluated(self._assumptions, given) == self._answers
+
+    def can_overwrite(self, storages: list[Storage]) -> bool:
+        """It takes each operand that it writes for the whole of a storage that no other operand shares."""
+        has_repeats = len(set(storages)) < len(storages)
+        for n, _ in self.writes:
+            storage = storages[n]
+            if storage.refusal or storage.layout.size != self.operands[n].size:
+                return False
+            if has_repeats and storages.count(storage) > 1:
+                return False
+        return True
 
     def numbers(self, given: Sequence[Any]) -> list[Any]:
         """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""

@@ -20,6 +20,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.composite import Composite
 from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout, layout_of
+from dispatch.lazy import pending
 from dispatch.lazy.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.lazy.trie import Entry, Write, operands_of
 from dispatch.plan.plan import Plan
@@ -103,6 +104,65 @@ class FusedTrace:
         return buffers
 
 
+class FusedComposite:
+    """The plan for one composite, which eager mode runs at once. Each operand is an argument, at any offset."""
+
+    def __init__(self, composite: Composite, scratch: Scratch) -> None:
+        self._composite, self._scratch, self._environment = composite, scratch, _environment()
+        self._numbers: list[Any] = []
+        builder = _Builder(self._numbers, [], ())
+        graph = builder.graph_of(composite)
+        with announced(graph):
+            self._plan = Plan(graph, providers(), tf32=settings.allows_tf32())
+            self._replay: KernelReplay | None = KernelReplay(self._plan, (), scratch)
+        self._feeds = [feed.reads for feed in builder.capture.feeds.values()]
+        self._alias = backend_for(composite.device).alias
+        self._runs, self._released_after = 0, -1
+
+    def is_current(self) -> bool:
+        return self._environment == _environment()
+
+    def release(self) -> None:
+        """As `FusedTrace.release`."""
+        if self._released_after in (-1, self._runs):
+            self._replay = None
+        self._released_after = self._runs
+
+    def __call__(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
+        """None if these operands do not suit it, and then nothing has been done."""
+        composite = self._composite
+        if (buffers := self._buffers(storages, offsets)) is None:
+            return None
+        if composite.checks is not None:
+            composite.checks(storages, offsets)
+        replay = self._replay = self._replay or KernelReplay(self._plan, (), self._scratch)
+        if self._feeds:
+            self._numbers[:] = composite.numbers(given)
+            for position, reads in enumerate(self._feeds):
+                replay.feed(position, [read() for read in reads])
+        for n, count in composite.writes:
+            storages[n].writes += count
+        self._runs += 1
+        return list(map(Storage, replay(buffers), composite.results))
+
+    def _buffers(self, storages: list[Storage], offsets: list[int]) -> list[Any] | None:
+        composite = self._composite
+        if composite.writes:
+            written = [storages[n] for n, _ in composite.writes]
+            if any(storage.loans for storage in written) or not composite.can_overwrite(storages):
+                return None  # shared memory may be another operand's too
+            for storage in written if pending.traces else ():
+                pending.settle(storage)
+        buffers = []
+        for storage, offset, span in zip(storages, offsets, composite.operands):
+            if type(storage) is not Storage and storage.actual is not storage:
+                return None
+            if (buffer := self._alias((storage.buffer, offset), span) if offset else storage.buffer) is None:
+                return None
+            buffers.append(buffer)
+        return buffers
+
+
 class _Builder:
     """Replays a trace's entries under a capture, with each composite and formula replaced by its primitives."""
 
@@ -120,6 +180,12 @@ class _Builder:
                 homes = [results[x] if x >= 0 else storages[x] for x in references]
                 results += self._operation(operation, list(map(self._operand, homes, operands_of(operation))))
         return self.capture.graph([self.capture.contents(results[slot]) for slot in live])
+
+    def graph_of(self, composite: Composite) -> Any:
+        operands = [self.capture.argument(layout) for layout in composite.operands]
+        with execute.capturing(self.capture):
+            results = self._composite(composite, operands)
+        return self.capture.graph([self.capture.contents(storage) for storage in results])
 
     def _operand(self, storage: Storage, layout: Layout) -> Any:
         position = self._next_offset()

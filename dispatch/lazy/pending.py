@@ -16,7 +16,7 @@ from dispatch.errors import KernelError
 from dispatch.tensor import Storage
 
 if TYPE_CHECKING:
-    from dispatch.lazy.fused import FusedTrace
+    from dispatch.lazy.fused import FusedComposite, FusedTrace
     from dispatch.lazy.trace import Trace
 
 lock = threading.RLock()
@@ -25,7 +25,7 @@ lock = threading.RLock()
 traces: dict[Trace, None] = {}
 """Those with work that has not run."""
 
-plans: weakref.WeakSet[FusedTrace] = weakref.WeakSet()
+plans: weakref.WeakSet[FusedTrace | FusedComposite] = weakref.WeakSet()
 
 raw_buffer, set_raw_buffer = vars(Storage)["buffer"].__get__, vars(Storage)["buffer"].__set__
 

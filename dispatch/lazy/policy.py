@@ -2,22 +2,19 @@
 
 Recording a trace that has no plan only costs time, so such traces are *sampled*: most visits run eagerly, and a
 recorded one stands for those that were skipped. A trace is compiled once the eager work that it stands for repays
-that, as in the ski-rental problem.
-
-The seconds here are estimates from counts and sizes. No clock and no cache is asked, so a program switches to fused
-kernels, whose sums round differently, at the same step on every run.
+that, as in the ski-rental problem. All seconds here are the estimates of `costs`.
 """
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dispatch import primitives as P
 from dispatch.devices import Device
-from dispatch.layout import Layout
+from dispatch.lazy.costs import LEAST_SAVING, compile_seconds, eager_seconds
+from dispatch.lazy.report import warn_of_failure
 from dispatch.lazy.trie import Entry, calls_of
 from dispatch.registry import backend_for, discover
 
@@ -29,7 +26,6 @@ _RARE = 8  # stretches between two visits
 _SAMPLE_SPACING = 13  # it stays odd and keeps growing, so that samples do not fall in step with a loop's own period
 
 _ENTRY_SECONDS, _FLUSH_SECONDS = 6e-6, 40e-6  # what a trace costs the host even when it has a plan
-_LEAST_SAVING = 0.25  # as a share of its eager time
 _MAIN_SHARE = 1 / 8  # of the eager work, from which on a trace is the program's main loop
 _RENT_IF_MAIN, _RENT = 0.5, 8.0  # the seconds that a plan would have saved, for each second of compiling
 _FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # bound all compiling together
@@ -45,23 +41,6 @@ def sample(entry: Entry, now: int) -> int:
     weight, entry.sampled = visits - entry.sampled, visits
     entry.due = visits + min(visits, _SAMPLE_SPACING + visits // 32 * 2)
     return weight
-
-
-def eager_seconds(call: P.Call, gpu: bool) -> float:
-    """On the low side, so that compiling is never thought to have been repaid when it has not."""
-    read = [x for x in call.operands if isinstance(x, Layout)][call.primitive is P.gather :]
-    traffic = call.result.nbytes + sum(min(x.nbytes, x.span.nbytes) for x in read)
-    multiplications = call.result.size * call.layout(0).shape[-1] if call.primitive is P.matmul else 0
-    if gpu:
-        return 12e-6 + traffic / 2e12 + multiplications / 2e13
-    gathered = call.result.size if call.primitive is P.cast and not read[0].contiguous else 0  # as for a convolution
-    return 7e-6 + traffic / 1e10 + multiplications / 5e10 + gathered / 1e9
-
-
-def compile_seconds(calls: Sequence[P.Call]) -> float:
-    """With a cold cache. Planning grows with the graph, and building with its variety, since kernels are shared."""
-    kinds = {(call.primitive, call.result, *call.operands) for call in calls}
-    return 0.5 + 0.006 * len(kinds) + 0.001 * len(calls) * (1 + len(calls) / 8000)
 
 
 class Ending:
@@ -115,7 +94,7 @@ class Planner:
         ending.rent += saving
         self._unfused += max(saving, 0)
         self.work += seconds
-        if not always and saving < _LEAST_SAVING * seconds:
+        if not always and saving < LEAST_SAVING * seconds:
             ending.obstacle = "too little work to gain from fusing"
         if ending.obstacle is None and (always or self._repays(ending)):
             return self._compile(ending)
@@ -141,7 +120,7 @@ class Planner:
             ending.plan = FusedTrace(ending.entry, sorted(ending.live), ending.offsets, ending.varying, self._scratch)
         except Exception as error:  # the work must still be done, and eager kernels need less memory and no compiler
             ending.obstacle = f"compiling it failed with {type(error).__name__}"
-            warnings.warn(f"A lazy trace will run unfused, and more slowly, since {error}", stacklevel=1)
+            warn_of_failure(error, "A lazy trace")
             return None
         self._spent += ending.compile_seconds
         self._planned.append(ending)

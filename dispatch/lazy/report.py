@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -15,6 +16,7 @@ class LazyReport:
 
     def __init__(self) -> None:
         self.fused_operations = self.unfused_operations = self.plans_compiled = 0
+        self.eager_plan_calls = 0  # of layers, backward passes and updates that eager mode ran on a plan
         self.flushes: Counter[str] = Counter()  # by the user's file and line
         self._waiting: Counter[tuple[str, str]] = Counter()
         self._novel: dict[str, tuple[int, Any, Any]] = {}
@@ -57,6 +59,10 @@ class LazyReport:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def warn_of_failure(error: Exception, what: str) -> None:
+    warnings.warn(f"{what} will run unfused, and more slowly, since {error}", stacklevel=1)
 
 
 def _change(old: Any, new: Any) -> str:

@@ -140,7 +140,7 @@ class Trace:
     ) -> list[Storage] | None:
         """The results of a composite, or None if its parts are to be run instead."""
         written = [n for n, _ in composite.writes] if composite.writes else ()
-        if written and not _can_overwrite(composite, storages):
+        if written and not composite.can_overwrite(storages):
             return None
         if composite.checks is not None:
             composite.checks(storages, offsets)
@@ -405,15 +405,3 @@ def _is_table(operation: Operation, position: int) -> bool:
     if isinstance(operation, Composite):
         return position in operation.looked_up
     return isinstance(operation, P.Call) and operation.primitive is P.gather and position == 0
-
-
-def _can_overwrite(composite: Composite, storages: list[Storage]) -> bool:
-    """A decomposition takes each operand that it writes for the whole of a storage that no other operand shares."""
-    has_repeats = len(set(storages)) < len(storages)
-    for n, _ in composite.writes:
-        storage = storages[n]
-        if storage.refusal or storage.layout.size != composite.operands[n].size:
-            return False
-        if has_repeats and storages.count(storage) > 1:
-            return False
-    return True

@@ -1,8 +1,10 @@
 """Composite operations: library calls that lazy mode records as one operation each, gradient graph included.
 
-Eagerly, and under `ad.compile`'s capture, a composite is simply its Python function. In lazy mode that function runs
-once for each signature, on stand-ins (`calls`). Later calls skip it, and give their results one folded gradient node
-in place of the function's many (`folding`). A whole backward pass becomes a composite in the same way (`backward`).
+Under `ad.compile`'s capture a composite is simply its Python function. In lazy mode that function runs once for each
+signature, on stand-ins (`calls`). Later calls skip it, and give their results one folded gradient node in place of
+the function's many (`folding`). A whole backward pass becomes a composite in the same way (`backward`).
+
+Eager mode runs the Python function until a signature has recurred enough to repay a plan (`lazy.eager_plans`).
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.autograd.composites.calls import RUN_PARTS, call_lazily
+from autodiff.autograd.composites.calls import RUN_PARTS, call_at_once
 from autodiff.autograd.composites.own_rules import with_gradient, with_implementation
 from autodiff.autograd.modes import Function, autocasting, mode
 from dispatch.errors import ComplexError
@@ -40,10 +42,8 @@ def composite(
                     return call(*args, **kwargs)
             if active.capture is not None:
                 return active.capture.call_composite(call, function, args, kwargs)
-            if not active.lazy:
-                return function(*args, **kwargs)
             try:
-                result = call_lazily(function, args, kwargs)
+                result = call_at_once(function, args, kwargs)
             except ComplexError:
                 result = RUN_PARTS
             return function(*args, **kwargs) if result is RUN_PARTS else result

@@ -54,13 +54,13 @@ def backward(
         return _observed(partial(backward, tensors, grad_tensors, retain_graph, create_graph, inputs), keep)
     if mode.passes is not None and not keep:
         tensors = _noted(tensors, mode.passes)
-    if not active.lazy or active.capture is not None or not isinstance(tensors, DispatchTensor):
+    if active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
-    trace = active.traces[tensors.layout.device]
-    is_plain = inputs is None and not (create_graph or trace.skipping)
-    if not (is_plain and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), keep)):
+    trace = execute.recorder(backward, tensors.layout.device) if inputs is None and not create_graph else None
+    if not (trace and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), keep)):
         engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
-    trace.after_backward()
+    if active.lazy:
+        active.traces[tensors.layout.device].after_backward()
 
 
 def grad(
@@ -83,7 +83,7 @@ def grad(
     keep = create_graph if retain_graph is None else retain_graph
     if mode.passes is not None and not keep:
         outputs = _noted(outputs, mode.passes)
-    if active.lazy and active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
+    if active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
         outputs = engine.listed(outputs)
         grad_outputs = [None] * len(outputs) if grad_outputs is None else engine.listed(grad_outputs)
         if found := _differentiate_at_once(Description(outputs, grad_outputs, create_graph), inputs, keep):
@@ -139,8 +139,10 @@ def _accumulate(twin: Twin, capture: Decomposition) -> tuple[list[Storage], list
 def _differentiate_at_once(graph: Description, inputs: list[Any], keep: bool) -> Any:
     if not (graph.outputs and inputs and all(isinstance(x, DispatchTensor) for x in (*graph.outputs, *inputs))):
         return None
-    trace, wanted = active.traces[graph.outputs[0].layout.device], [context_of(x).node for x in inputs]
-    if trace.skipping or not graph.walk(accumulates=False) or not all(node in graph.numbers for node in wanted):
+    if (trace := execute.recorder(grad, graph.outputs[0].layout.device)) is None:
+        return None
+    wanted = [context_of(x).node for x in inputs]
+    if not graph.walk(accumulates=False) or not all(node in graph.numbers for node in wanted):
         return None
     graph.signature += "by", *(graph.numbers[node] for node in wanted)
     if not (done := _applied(trace, "grad", graph, keep, partial(_differentiate, wanted, graph.create_graph))):

@@ -1,4 +1,4 @@
-"""Finds the decomposition for a signature, or makes one if lazy mode is about to record it.
+"""Finds the decomposition for a signature, or makes one if a trace is about to record it, or eager mode to plan it.
 
 A signature's last item holds the *constants*: numbers, such as a dropout probability, that are built into the
 decomposition. One stretch may use a signature with several, as a model's layers do. Constants that first appear in a
@@ -50,7 +50,8 @@ def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | N
 
 def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompose: Decompose) -> Specialisation:
     """Decompose a call that is not `known`, if the trace would record it. `shown` describes it in a report."""
-    stretch, first = (id(trace), trace.stretches), _first.get(signature[:-1]) if signature[-1] else None
+    has_constants = signature[-1] and trace.stretches is not None
+    stretch, first = (id(trace), trace.stretches), _first.get(signature[:-1]) if has_constants else None
     if (first is not None and first.stretch != stretch) or not trace.wants(hash(signature), shown):
         return _PARTS
     capture = Decomposition()
@@ -61,7 +62,7 @@ def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompo
     except Exception:  # if the error is the user's, running the parts raises it again
         found = Specialisation(stretch=stretch)
     capture.given.clear()
-    if signature[-1]:
+    if has_constants:
         _first.add(signature[:-1], found)
     if (latest := _known.pop(signature, None)) is not None:
         found.older, latest.older = [latest, *latest.older][:_MOST_OLDER], []

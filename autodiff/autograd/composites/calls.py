@@ -1,4 +1,4 @@
-"""One call of a composite in lazy mode."""
+"""One call of a composite as one operation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from autodiff.autograd.record import context_of
 from dispatch import execute
 from dispatch.devices import Device
 from dispatch.dtypes import DType
-from dispatch.execute import active
 from dispatch.graph.composite import Decomposition, NotComposite
 from dispatch.layout import Layout
 from dispatch.primitives import Primitive
@@ -104,14 +103,13 @@ class Returned(NamedTuple):
         return value
 
 
-def call_lazily(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = args[0] if args else next(iter(kwargs.values()), None)
     if type(first) is list and first:
         first = first[0]
     if not isinstance(first, DispatchTensor) or anomaly.enabled:
         return RUN_PARTS
-    trace = active.traces[first.layout.device]
-    if trace.skipping:
+    if (trace := execute.recorder(function, first.layout.device)) is None:
         return RUN_PARTS
     given, tracks = _Arguments(function), mode.enabled
     if not given.add((*args, *kwargs.items()) if kwargs else args, tracks):

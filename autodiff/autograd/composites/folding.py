@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from autodiff.autograd.graph import Node, RuleNode, Saved, next_order
 from autodiff.autograd.record import context_of
+from dispatch.execute import active
 from dispatch.graph.composite import NotComposite
 from dispatch.layout import Layout
 from dispatch.lazy.pending import lock
@@ -101,6 +102,8 @@ class Template:
         for output in self.outputs:
             result = results[output.position]
             result.context = Enabled(fold.node(output, result.layout))
+        if not active.lazy:
+            fold.unfold()  # so that the backward pass has one signature, whichever composites have plans so far
 
 
 def _among(saved: list[Saved], operands: list[Any]) -> list[Any]:

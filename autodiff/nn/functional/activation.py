@@ -115,6 +115,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
+@composite()
 def _hardsigmoid(x: Tensor) -> Tensor:
     return _hardtanh(x + 3, 0.0, 6.0) / 6
 
@@ -124,6 +125,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return _activate(_hardsigmoid, input, inplace)
 
 
+@composite()
 def _hardswish(x: Tensor) -> Tensor:
     return x * _hardsigmoid(x)
 

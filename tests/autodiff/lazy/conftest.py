@@ -2,6 +2,7 @@ import pytest
 
 import autodiff as ad
 from dispatch import settings
+from dispatch.lazy import eager_plans
 from tests.autodiff.lazy.helpers import forget_everything
 
 
@@ -17,3 +18,12 @@ def nothing_seen_yet(monkeypatch):
 @pytest.fixture
 def always(monkeypatch):
     monkeypatch.setattr(settings, "compiles_always", True)
+
+
+@pytest.fixture
+def plans_at_once(monkeypatch):
+    """Eager mode compiles every composite at first sight."""
+    monkeypatch.setattr(eager_plans, "_WEIGHT", 0)
+    monkeypatch.setattr(eager_plans, "_STRIDES", (1,))
+    monkeypatch.setattr(eager_plans, "_FEWEST_CALLS", 0)
+    monkeypatch.setattr(eager_plans, "_break_even", lambda *_: 0)

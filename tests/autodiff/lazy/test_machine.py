@@ -21,8 +21,8 @@ SLOTS = 3
 class World:
     """Each action takes two slots and a number. Values stay bounded, so that rounding is all that differs."""
 
-    def __init__(self, device, is_lazy):
-        self.is_lazy, self.generator_state = is_lazy, ad.get_rng_state()
+    def __init__(self, device, mode):
+        self.mode, self.generator_state = mode, ad.get_rng_state()
         self.values = [wave(device, 3, 3, phase=n) for n in range(SLOTS)]
         self.weight, self.bias = wave(device, 3, 3, phase=5).requires_grad_(), wave(device, 3).requires_grad_()
         self.optimizer = ad.optim.SGD([self.weight, self.bias], lr=0.1, momentum=0.5)
@@ -31,7 +31,7 @@ class World:
     def do(self, action, *arguments):
         """Lazy mode is switched without the flush that leaving a `with` block has."""
         ad.set_rng_state(self.generator_state)
-        execute.active.lazy = self.is_lazy
+        execute.active.lazy, execute.active.eager_plans.is_paused = self.mode == "lazy", self.mode != "eager plans"
         try:
             return on_host([getattr(self, action)(*arguments)])
         except ad.GradientError as error:
@@ -103,12 +103,12 @@ class World:
 ACTIONS = [name for name in vars(World) if not name.startswith("_") and name != "do"]
 
 
-def machine(device):
+def machine(device, mode):
     class Machine(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
             forget_everything()
-            self.eager, self.lazy, self.recent = World(device, False), World(device, True), []
+            self.eager, self.lazy, self.recent = World(device, "parts"), World(device, mode), []
 
         def both(self, *action):
             assert_same(self.lazy.do(*action), self.eager.do(*action))
@@ -133,10 +133,10 @@ def machine(device):
     return Machine
 
 
-def explore(device, examples, phases=tuple(Phase)):
+def explore(device, examples, phases=tuple(Phase), mode="lazy"):
     options = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck), "phases": phases}
     chosen = settings(max_examples=examples, stateful_step_count=6, derandomize=not LONG, **options)
-    run_state_machine_as_test(machine(device), settings=chosen)
+    run_state_machine_as_test(machine(device, mode), settings=chosen)
 
 
 @pytest.fixture
@@ -151,6 +151,11 @@ def test_recording(device, unfused):
 
 def test_plans(device):
     explore(device, 200 if LONG else 8)
+
+
+def test_eager_plans(device, plans_at_once):
+    explore(device, 200 if LONG else 8, mode="eager plans")
+    assert execute.active.eager_plans._plans
 
 
 def fits_any_offsets(plan, results, offsets):
