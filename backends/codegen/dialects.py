@@ -21,6 +21,7 @@ class Dialect:
     offsets_pointers: bool  # whether the host can pass a pointer into the middle of a buffer
     restrict: str = "restrict "
     overlaps: bool = False
+    vector_math: tuple[str, ...] = ("vector.h", "vector_doubles.h")  # for a CPU
 
 
 C = Dialect(
@@ -54,7 +55,7 @@ class Machine:
 
     @property
     def prelude(self) -> str:
-        files = [self.dialect.prelude, "common.h", *([] if self.target.gpu else ["vector.h"])]
+        files = [self.dialect.prelude, "common.h", *(() if self.target.gpu else self.dialect.vector_math)]
         return f"#define VECTOR_BYTES {self.vector_bytes}\n" + "".join(map(_read, files))
 
 

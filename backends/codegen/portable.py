@@ -6,12 +6,12 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from backends.codegen.dialects import Dialect, Machine
 from backends.codegen.loops.arrays import SmallStackUnit
 from backends.codegen.source import _NARROW, _indented, _structure, _write
-from backends.codegen.writer import STORED, Scope, c_type
+from backends.codegen.writer import IN_FLOATS, STORED, Scope, c_type
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
@@ -19,7 +19,8 @@ from dispatch.ir.expr import Expr
 from dispatch.plan.portable import TARGET, Function
 from dispatch.plan.steps import Launch
 
-_MACHINE = Machine(Dialect("portable.h", "KERNEL void {name}({parameters})", offsets_pointers=True), TARGET)
+_DIALECT = Dialect("portable.h", "KERNEL void {name}({parameters})", offsets_pointers=True, vector_math=("vector.h",))
+_MACHINE = Machine(_DIALECT, TARGET)
 _DTYPES = {STORED[dtype.name]: dtype for dtype in dtypes.ALL} | {"wide_float": dtypes.float64}
 _LIBM = re.compile(
     r"\b(a?sin|a?cos|a?tan|atan2|sinh|cosh|expm1|log1p|sqrt|pow|fmod|fabs|copysign|floor|ceil|trunc|rint)\("
@@ -32,6 +33,8 @@ def _in_single_precision(text: str) -> str:
 
 
 class _Unit(SmallStackUnit):
+    vector_math: ClassVar[dict[DType, str]] = {dtypes.float32: IN_FLOATS}  # on a microcontroller, doubles are slow
+
     def operation(self, primitive: P.Elementwise, dtype: DType, args: list[str]) -> str:
         """Work on integers is a function, where a compiler sees no constant that overflows or is a zero divisor."""
         names, kind = list(primitive.operands), c_type(dtype)
@@ -94,6 +97,8 @@ def program(launches: Sequence[Launch]) -> tuple[str, list[Function]]:
 _WITHOUT_EXACT_FLOATS = """
 // Those depend on each step being rounded to a float, which the x87 does not do.
 #if FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2 || FLT_EVAL_METHOD < 0
+#define cosh_float coshf
+#define sinh_float sinhf
 #define exp_float expf
 #define expm1_float expm1f
 #define log1p_float log1pf

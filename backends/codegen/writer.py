@@ -6,7 +6,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,8 @@ STORED = {
     "float16": "u16", "bfloat16": "u16", "float32": "float", "float64": "double",
 }  # fmt: skip
 _LONG_STRIDE = 4
-_VECTORISED = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf|sin|cos|atan|atan2)\(")
+IN_FLOATS = "exp|expm1|log|log1p|tanh|sinh|cosh|erf|asin|acos|atan|atan2"
+"""The functions that `vector.h` has."""
 _INDEX_FORMS = {
     "times": "{} * {}",
     "over": "(uidx){} / (uidx){}",
@@ -48,6 +49,11 @@ class Part(NamedTuple):
 class Unit:
     """The names within one function: its buffers, its run-time numbers and the helpers that it calls."""
 
+    vector_math: ClassVar[dict[DType, str]] = {
+        dtypes.float32: f"{IN_FLOATS}|sin|cos|tan|pow|fmod",
+        dtypes.float64: "exp|expm1|log|log1p|tanh",
+    }
+
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:
         self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}
         self.vectorised, self.misreads_masks = vectorised, misreads_masks
@@ -62,8 +68,8 @@ class Unit:
     def operation(self, primitive: P.Elementwise, dtype: DType, args: list[str]) -> str:
         text, name = primitive.c if dtype.is_floating_point else primitive.c_int, c_type(dtype)
         words = {"T": name, "U": "u64" if dtype.itemsize == 8 else "u32"}
-        if self.vectorised and dtype is dtypes.float32:
-            text = _VECTORISED.sub(r"\1_float(", text)
+        if self.vectorised and dtype in self.vector_math:
+            text = re.sub(rf"\b({self.vector_math[dtype]})\(", rf"\1_{name}(", text)
         if "return" not in text:
             words |= dict(zip(primitive.operands, args))
         text = re.sub(r"\b[A-Za-z]+\b", lambda word: words.get(word[0], word[0]), text)

@@ -1,29 +1,76 @@
-"""The math functions that plans on a CPU have of their own, over the whole range of float32."""
+"""The branch-free math functions that CPU kernels use, against a wider type."""
 
 import numpy as np
 import pytest
 
 import autodiff as ad
+from dispatch.registry import discover
 
-NAMES = {"sin": np.sin, "cos": np.cos, "expm1": np.expm1, "log1p": np.log1p, "atan": np.arctan, "atan2": np.arctan2}
+pytestmark = pytest.mark.filterwarnings("error:A compiled function will run unfused")
+UNARY = {
+    **{
+        name: getattr(np, name)
+        for name in ("sin", "cos", "tan", "exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh")
+    },
+    **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan")},
+}
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 89.4, -709.7, 709.7]
 
 
-def arguments():
+def arguments(dtype=np.float32):
     """Every exponent, and the floats nearest to multiples of pi / 2, of which 7.729179e28 is the nearest of all."""
-    spread = np.arange(0, 2**32, 40_009, dtype=np.int64).astype(np.uint32).view(np.float32)
-    special = [0.0, -0.0, np.inf, -np.inf, 1.0, -1.0, 7.729179e28, *(np.arange(1, 20_000) * np.pi / 2)]
-    x = np.concatenate([spread[~(np.abs(spread) < 2e-38)], np.array(special, np.float32)])
-    return x, np.random.default_rng(0).permutation(x)
+    bits = np.dtype(dtype).itemsize * 8
+    spread = (np.arange(100_003, dtype=np.uint64) * np.uint64(2**bits // 100_003)).astype(f"u{bits // 8}").view(dtype)
+    turns, rng = np.arange(1, 20_000) * np.pi / 2, np.random.default_rng(0)
+    moderate = rng.normal(size=60_000) * np.repeat([0.5, 4, 40], 20_000)
+    normal = spread[np.abs(spread) > 2 * np.finfo(dtype).tiny]
+    x = np.concatenate([normal, np.array([*SPECIAL, 7.729179e28, *turns, *moderate], dtype)])
+    return x, rng.permutation(x)
 
 
-@pytest.mark.parametrize("name", NAMES)
-@np.errstate(all="ignore")
-def test_within_three_last_places(name):
-    operands = arguments()[: 1 + (name == "atan2")]
-    actual = ad.compile(getattr(ad, name))(*map(ad.tensor, operands)).numpy()
-    exact = NAMES[name](*(x.astype(np.float64) for x in operands))
-    rounded, is_number = exact.astype(np.float32), np.isfinite(exact.astype(np.float32))
-    allowed = np.maximum(3 * np.spacing(np.abs(rounded)), 1.2e-38)  # plans flush denormals
-    assert (np.abs(actual - exact) <= allowed)[is_number].all()
+def pairs():
+    """Any two floats, two of moderate size, and every two special ones."""
+    (a, b), (first, second) = arguments(), np.array(np.meshgrid(SPECIAL, SPECIAL), np.float32).reshape(2, -1)
+    moderate = a[-60_000:]
+    return np.concatenate([a, np.abs(moderate), moderate, first]), np.concatenate(
+        [b, moderate[::-1], np.rint(moderate[::-1]), second]
+    )
+
+
+def assert_within(last_places, name, reference, operands, device):
+    actual = ad.compile(getattr(ad, name))(*(ad.tensor(x, device=device) for x in operands)).cpu().numpy()
+    with np.errstate(all="ignore"):
+        exact = reference(*(x.astype(np.longdouble if x.itemsize == 8 else np.float64) for x in operands))
+        rounded = exact.astype(actual.dtype)
+        is_number = np.isfinite(rounded)
+        allowed = np.maximum(
+            last_places * np.spacing(np.abs(rounded)), np.finfo(actual.dtype).tiny
+        )  # plans flush denormals
+        assert (np.abs(actual - exact) <= allowed)[is_number].all()
     np.testing.assert_array_equal(actual[~is_number], rounded[~is_number])
     np.testing.assert_array_equal(np.signbit(actual[is_number]), np.signbit(rounded[is_number]))
+
+
+@pytest.fixture
+def cpu(device):
+    """A GPU has its vendor's functions."""
+    if discover(device.type)[device.index].gpu:
+        pytest.skip("this device is no CPU")
+    return device
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_a_float_is_within_three_last_places(name, cpu):
+    assert_within(3, name, UNARY[name], arguments()[:1], cpu)
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
+def test_a_double_is_within_three_last_places(name, cpu):
+    assert_within(3, name, UNARY[name], arguments(np.float64)[:1], cpu)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "last_places"), [("atan2", np.arctan2, 3), ("pow", np.power, 0.501), ("fmod", np.fmod, 0)]
+)
+def test_two_floats(name, reference, last_places, cpu):
+    assert_within(last_places, name, reference, pairs(), cpu)

@@ -24,6 +24,8 @@ typedef int8_t i8; typedef int16_t i16; typedef int32_t i32; typedef int64_t i64
 
 FUNCTION float as_float(u32 bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
 FUNCTION u32 as_uint(float x) { u32 bits; __builtin_memcpy(&bits, &x, 4); return bits; }
+FUNCTION double as_double(u64 bits) { double x; __builtin_memcpy(&x, &bits, 8); return x; }
+FUNCTION u64 as_ulong(double x) { u64 bits; __builtin_memcpy(&bits, &x, 8); return bits; }
 FUNCTION u64 mul_hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
 typedef float float_vector __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));

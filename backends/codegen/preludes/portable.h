@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
-#define SLOW_DOUBLES  // as on a microcontroller
 #ifdef PRINTS
 #include <inttypes.h>
 #include <stdio.h>

@@ -95,28 +95,18 @@ FUNCTION float atan2_float(float y, float x) {
 
 FUNCTION float atan_float(float x) { return copysign(first_quadrant(fabs(x), 1.0f), x); }
 
-#if defined(SLOW_DOUBLES) || (defined(__OPENCL_VERSION__) && !defined(cl_khr_fp64))
-FUNCTION float sin_float(float x) { return sin(x); }
-FUNCTION float cos_float(float x) { return cos(x); }
-#else
-FUNCTION double fraction(double x) { return x - rint(x); }
+FUNCTION float asin_float(float x) { return copysign(first_quadrant(fabs(x), sqrt((1.0f - x) * (1.0f + x))), x); }
+FUNCTION float acos_float(float x) { return atan2_float(sqrt((1.0f - x) * (1.0f + x)), x); }
 
-// The sine of x plus a part of a turn. Each piece of 1 / 2 pi but the last has 29 bits, so its product with any float
-// is exact, and whole turns can be dropped from it however large x is.
-FUNCTION float shifted_sine(double x, double shift) {
-    double turns = fraction(x * 0x1.45f306dp-3) + fraction(x * 0x1.9391054p-32) + shift;
-    turns += fraction(x * 0x1.4fe13abp-61) + fraction(x * 0x1.d1f534dp-90);
-    double rest = fraction(x * 0x1.b81b6c5p-119) + x * 0x1.5993c439041fep-150, halves = rint(2 * (turns + rest));
-    float r = (float)((turns - 0.5 * halves + rest) * 6.283185307179586), z = r * r;  // |r| <= pi / 2
-    float p = MAD(MAD(MAD(2.60578039e-6f, z, -0.000198096028f), z, 0.00833306624f), z, -0.166666596f);
-    float sine = MAD(p, z * r, r), size = fabs(sine) > 1.0f ? copysign(1.0f, sine) : sine;
-    return as_float(as_uint(size) ^ as_uint((float)halves + 12582912.0f) << 31);  // each half turn flips the sign
+// Half of exp(size) for a size above 16, which is finite a little further than exp is.
+FUNCTION float halved_exp(float size) { return exp_float(size - 1.0f) * 1.35914091f; }
+
+FUNCTION float sinh_float(float x) {
+    float size = fabs(x), t = expm1_float(size), near = 0.5f * (t + t / (t + 1.0f)), far = halved_exp(size);
+    return copysign(size > 16.0f ? far : near, x);
 }
 
-FUNCTION float sin_float(float x) {
-    float sine = shifted_sine(x, 0.0);
-    return x == 0.0f ? x : sine;
+FUNCTION float cosh_float(float x) {
+    float size = fabs(x), t = exp_float(size), near = MAD(0.5f, t, 0.5f / t), far = halved_exp(size);
+    return size > 16.0f ? far : near;
 }
-
-FUNCTION float cos_float(float x) { return shifted_sine(x, 0.25); }
-#endif

@@ -1,0 +1,123 @@
+
+// More functions without branches, as in vector.h: those of doubles, and those of floats that need a double's precision.
+// The polynomials of doubles are Taylor series.
+#if defined(__OPENCL_VERSION__) && !defined(cl_khr_fp64)
+#define sin_float sin
+#define cos_float cos
+#define tan_float tan
+#define pow_float pow
+#define fmod_float fmod
+#else
+#ifdef __OPENCL_VERSION__
+#define WIDE_MAD fma
+#else
+#define WIDE_MAD MAD
+#endif
+#define CUBIC(x, a, b, c, d) WIDE_MAD(WIDE_MAD(d, x, c), x * x, WIDE_MAD(b, x, a))
+#define TO_INTEGER 0x1.8p52  // adding it rounds to an integer, which is then in the low bits
+#define LN2_HIGH 0x1.62e42fee00000p-1
+#define LN2_LOW 0x1.a39ef35793c76p-33
+
+FUNCTION double power_of_two(double n) { return as_double(as_ulong(n + (TO_INTEGER + 1023)) << 52); }
+
+// exp(r) - 1, for |r| <= log(2) / 2.
+FUNCTION double small_expm1(double r) {
+    double z = r * r, zz = z * z, p = CUBIC(r, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800);
+    p = WIDE_MAD(p, zz, CUBIC(r, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880));
+    return WIDE_MAD(WIDE_MAD(p, zz, CUBIC(r, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120)), z, r);
+}
+
+FUNCTION double doublings(double x) { return rint(x * 1.4426950408889634); }
+FUNCTION double less_doublings(double x, double n) { return WIDE_MAD(n, -LN2_LOW, WIDE_MAD(n, -LN2_HIGH, x)); }
+
+// The power of two is applied in two halves, since the whole may be out of range where the result is not.
+FUNCTION double exp_double(double x) {
+    double n = doublings(x), half_n = rint(0.5 * n);
+    double inside = (small_expm1(less_doublings(x, n)) + 1.0) * power_of_two(half_n) * power_of_two(n - half_n);
+    double outside = x < 0 ? 0.0 : x * INFINITY;
+    return fabs(x) < 750.0 ? inside : outside;
+}
+
+FUNCTION double expm1_double(double x) {
+    double n = doublings(x), scale = power_of_two(n), far = exp_double(x) - 1.0;
+    double near = WIDE_MAD(small_expm1(less_doublings(x, n)), scale, scale - 1.0);
+    return copysign(fabs(x) < 8.0 ? near : far, x);
+}
+
+FUNCTION double log_double(double x) {
+    u64 bits = as_ulong(x < 0x1p-1022 ? x * 0x1p52 : x) + (0x3ff0000000000000 - 0x3fe6a09e667f3bcd);
+    double n = as_double(bits >> 52 | 0x4330000000000000) - (x < 0x1p-1022 ? 0x1p52 + 1075 : 0x1p52 + 1023);
+    double f = as_double((bits & 0xfffffffffffff) + 0x3fe6a09e667f3bcd) - 1.0;  // as in log_float
+    double s = f / (2.0 + f), z = s * s, zz = z * z * (z * z), p = WIDE_MAD(2.0 / 21, z, 2.0 / 19);
+    p = WIDE_MAD(p, zz, CUBIC(z, 2.0 / 11, 2.0 / 13, 2.0 / 15, 2.0 / 17));
+    double tail = z * WIDE_MAD(p, zz, CUBIC(z, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9));
+    double result = WIDE_MAD(n, LN2_HIGH, WIDE_MAD(n, LN2_LOW, WIDE_MAD(s, tail - f, f)));
+    result = x < INFINITY ? result : x;
+    result = x < 0 ? (double)NAN : result;
+    return x == 0 ? (double)-INFINITY : result;
+}
+
+FUNCTION double log1p_double(double x) {
+    double sum = 1.0 + x, lost = (x - (sum - 1.0)) / sum;
+    return copysign(log_double(sum) + ((sum > 0.0) & (sum < 0x1p53) ? lost : 0.0), x < -1.0 ? (double)NAN : x);
+}
+
+FUNCTION double tanh_double(double x) {
+    double t = expm1_double(2.0 * fabs(x));
+    return copysign(fabs(x) > 20.0 ? 1.0 : t / (t + 2.0), x);
+}
+
+FUNCTION float pow_float(float a, float b) {
+    float size = (float)exp_double(b * log_double(fabs(a))), half_b = 0.5f * b;
+    size = (b == 0.0f) | (a == 1.0f) | ((a == -1.0f) & (fabs(b) == INFINITY)) ? 1.0f : size;
+    float of_whole_b = rint(half_b) == half_b ? size : copysign(size, a);
+    float of_other_b = (a < 0.0f) & (a > -INFINITY) ? NAN : size;
+    return rint(b) == b ? of_whole_b : of_other_b;
+}
+
+// Long division by 28 bits at a time. Each product of a quotient and the divisor is exact, and so is each remainder.
+#define LESS_MULTIPLE(scale) rest -= rint(rest * (inverse / scale)) * (divisor * scale);
+FUNCTION float fmod_float(float a, float b) {
+    double rest = fabs(a), divisor = fabs(b), inverse = 1.0 / divisor;
+    LESS_MULTIPLE(0x1p252) LESS_MULTIPLE(0x1p224) LESS_MULTIPLE(0x1p196) LESS_MULTIPLE(0x1p168) LESS_MULTIPLE(0x1p140)
+    LESS_MULTIPLE(0x1p112) LESS_MULTIPLE(0x1p84) LESS_MULTIPLE(0x1p56) LESS_MULTIPLE(0x1p28) LESS_MULTIPLE(1.0)
+    float size = (float)(rest + (rest < 0.0 ? divisor : 0.0));
+    return fabs(a) < fabs(b) ? a : copysign(size, a);
+}
+
+FUNCTION double fraction(double x) { return x - rint(x); }
+
+// The turns in x radians, less some whole ones, as a sum of two terms. Each piece of 1 / 2 pi but the last has 29 bits,
+// so its product with any float is exact, and whole turns can be dropped from it however large x is.
+FUNCTION double coarse_turns(double x, double shift) {
+    double turns = fraction(x * 0x1.45f306dp-3) + fraction(x * 0x1.9391054p-32) + shift;
+    return turns + (fraction(x * 0x1.4fe13abp-61) + fraction(x * 0x1.d1f534dp-90));
+}
+
+FUNCTION double fine_turns(double x) { return fraction(x * 0x1.b81b6c5p-119) + x * 0x1.5993c439041fep-150; }
+
+// The sine of x plus a part of a turn.
+FUNCTION float shifted_sine(double x, double shift) {
+    double turns = coarse_turns(x, shift), rest = fine_turns(x), halves = rint(2 * (turns + rest));
+    float r = (float)((turns - 0.5 * halves + rest) * 6.283185307179586), z = r * r;  // |r| <= pi / 2
+    float p = MAD(MAD(MAD(2.60578039e-6f, z, -0.000198096028f), z, 0.00833306624f), z, -0.166666596f);
+    float sine = MAD(p, z * r, r), size = fabs(sine) > 1.0f ? copysign(1.0f, sine) : sine;
+    return as_float(as_uint(size) ^ as_uint((float)halves + 12582912.0f) << 31);  // each half turn flips the sign
+}
+
+FUNCTION float sin_float(float x) {
+    float sine = shifted_sine(x, 0.0);
+    return x == 0.0f ? x : sine;
+}
+
+FUNCTION float cos_float(float x) { return shifted_sine(x, 0.25); }
+
+FUNCTION float tan_float(float x) {
+    double turns = coarse_turns(x, 0.0), rest = fine_turns(x), quarters = rint(4 * (turns + rest));
+    double r = (turns - 0.25 * quarters + rest) * 6.283185307179586, z = r * r;  // |r| <= pi / 4
+    double above = r * WIDE_MAD(z - 105.0, z, 945.0), below = WIDE_MAD(WIDE_MAD(15.0, z, -420.0), z, 945.0);  // Pade's
+    double is_odd = fraction(0.5 * quarters);
+    float tangent = (float)((is_odd != 0.0 ? -below : above) / (is_odd != 0.0 ? above : below));
+    return x == 0.0f ? x : tangent;
+}
+#endif
