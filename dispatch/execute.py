@@ -19,7 +19,7 @@ from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
 from dispatch.lazy import pending
-from dispatch.lazy.eager_plans import EagerPlans
+from dispatch.lazy.eager_plans import EagerPlans, is_large
 from dispatch.primitives import Call, Primitive, View
 from dispatch.primitives.routines import Routine, detour
 from dispatch.registry import backend_for
@@ -158,12 +158,24 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
         return active.capture.record(call, operands)
     if active.lazy and (result := active.traces[call.result.device].record(call, operands)) is not None:
         return result
+    if call.is_large and not active.lazy and (result := _planned(call, operands)) is not None:
+        return result
     places = []
     for x in operands:
         places.append((x.storage.buffer, x.offset) if isinstance(x, DispatchTensor) else x)
     if call.launch is None or active.watcher is not None:
         return wrap(launch(call, places), call.result)
     return wrap(call.launch(places), call.result)
+
+
+def _planned(call: Call, operands: Sequence[Any]) -> Any:
+    """The result of a large primitive on all the threads, if it has recurred enough to have a plan."""
+    if (plans := recorder(call.primitive, CPU)) is not active.eager_plans or not plans.wants(hash(call), call):
+        return None
+    tensors = [x for x in operands if isinstance(x, DispatchTensor)]
+    numbers = [x for x in operands if not isinstance(x, DispatchTensor)]
+    results = plans.apply(plans.composite_of(call), [x.storage for x in tensors], [x.offset for x in tensors], numbers)
+    return results and new_tensor(results[0], call.result)
 
 
 def launch(call: Call, places: Sequence[Any]) -> Any:
@@ -202,6 +214,7 @@ def _check(signature: tuple[Any, ...]) -> Call:
         raise UnsupportedError(f"{backend.device} has no {primitive.name} operation; move the operands with .to('cpu')")
     for dtype in (call.result.dtype, *call.dtypes):
         _require_dtype(backend, dtype)
+    call.is_large = is_large(call)
     return _calls.add(signature, call)
 
 

@@ -18,7 +18,7 @@ from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout, layout_of
-from dispatch.primitives import TABLE, Call
+from dispatch.primitives import FAULTS, TABLE, Call
 from dispatch.primitives.formulas import Formula
 
 if TYPE_CHECKING:
@@ -86,6 +86,7 @@ class CpuBackend(ArrayBackend):
         """A user's kernel is generated even in eager mode, as a plan of its own."""
         if (
             TABLE.get(call.primitive.name) is call.primitive
+            or call.primitive in FAULTS
             or isinstance(call.primitive, Formula)
             or self.target() is None
         ):

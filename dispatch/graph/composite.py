@@ -7,9 +7,11 @@ providers need to know nothing of composites.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
 from dispatch.graph.varying import Varying
-from dispatch.layout import Layout
+from dispatch.layout import Layout, layout_of
 from dispatch.lazy.pending import lock
 from dispatch.registry import backend_for
 from dispatch.tensor import Storage, new_tensor
@@ -82,6 +84,21 @@ class Composite:
         self.owner: Any = None  # its entry in a cache, which then lasts as long as a trace refers to it
         self.reads = [read for feed in capture.feeds.values() for read in feed.reads]
         self.run = Schedule(self.graph)
+
+    @classmethod
+    def of_primitive(cls, call: P.Call) -> Composite:
+        """One primitive as a composite. Each call gives it the operands that are numbers."""
+        capture, positions = Decomposition(), itertools.count()
+
+        def stand_in(x: Any, dtype: dtypes.DType) -> Any:
+            if isinstance(x, Layout):
+                return capture.operand(x)
+            read = partial(capture.given.__getitem__, next(positions))
+            return capture.feed(read, layout_of((), dtype, call.result.device))
+
+        operands = list(map(stand_in, call.operands, call.dtypes))
+        result = capture.record(replace(call, operands=tuple(x.layout for x in operands), launch=None), operands)
+        return cls(call.primitive.name, hash(call), capture, [result.storage])
 
     def holds(self, given: Sequence[Any]) -> bool:
         """Whether the decomposition is right for a call with these values, such as an optimizer's flags."""

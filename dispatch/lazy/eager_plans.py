@@ -1,4 +1,5 @@
 """Eager mode's plans: a composite that keeps recurring is compiled on its own, and from then on runs as fused kernels.
+So is a large primitive on the CPU.
 
 Nothing is deferred. A call has its results when it returns, and leaves the same gradient graph as its parts would,
 so a plan for one composite never changes the signature of another, such as the backward pass.
@@ -11,12 +12,15 @@ estimates of `costs`. Each thread keeps its own counts, so a program gives the s
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from dispatch import primitives as P
 from dispatch import settings
 from dispatch.devices import CPU
+from dispatch.layout import Layout
 from dispatch.lazy import costs, pending
 from dispatch.lazy.report import reports, warn_of_failure
 from dispatch.registry import backend_for, discover
@@ -30,6 +34,7 @@ _STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven
 _WEIGHT = sum(_STRIDES) // len(_STRIDES)
 _FEWEST_CALLS = 3 * _WEIGHT  # before a signature is worth decomposing
 _CALL_SECONDS, _OPERAND_SECONDS = 20e-6, 1e-6  # what a call costs the host even when it has a plan
+_LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operand, and of its eager time
 _BLAS_SECONDS = 1e-3  # that other plans lose, while OpenBLAS's threads spin on their cores
 _RENT = 0.5  # the seconds saved for each second of compiling; the estimates of the former are on the low side
 _MOST_BYTES = 256 << 20  # of operands and results, since a plan frees none of them on the way, as the parts would
@@ -57,6 +62,7 @@ class EagerPlans:
         self._function: Any = None  # of the call that is being looked at
         self._accounts: dict[int, _Account] = {}
         self._plans: dict[Composite, FusedComposite] = {}  # the most recently used last
+        self._primitives: weakref.WeakKeyDictionary[P.Call, Composite] = weakref.WeakKeyDictionary()
         self._scratch: Scratch | None = None
         self.is_paused = False
 
@@ -105,6 +111,13 @@ class EagerPlans:
         finally:
             self.is_paused = False
 
+    def composite_of(self, call: P.Call) -> Composite:
+        if (composite := self._primitives.get(call)) is None:
+            from dispatch.graph.composite import Composite  # which imports this module
+
+            composite = self._primitives[call] = Composite.of_primitive(call)
+        return composite
+
     @property
     def _weight(self) -> int:
         return 1 if self._function in self._planned else _WEIGHT
@@ -136,6 +149,8 @@ class EagerPlans:
     def _compile(self, composite: Composite) -> FusedComposite | None:
         if os.environ.get("AUTODIFF_COMPILE") == "off" or backend_for(composite.device).target() is None:
             return None
+        if any(call.primitive is P.check_argument for call in composite.calls):
+            return None  # this device would report it at a later read, where the parts raise at once
         from dispatch.lazy.fused import FusedComposite, Scratch  # which imports the planner
 
         self._scratch = self._scratch or Scratch()
@@ -148,14 +163,35 @@ class EagerPlans:
         return plan
 
 
+def is_large(call: P.Call) -> bool:
+    """Whether a primitive is worth a plan of its own. NumPy runs it on one thread, and often without vectors."""
+    if (
+        call.result.device is not CPU
+        or max([x.size for x in call.operands if isinstance(x, Layout)] + [0]) < _LARGE_SIZE
+    ):
+        return False
+    seconds = costs.eager_seconds(call, gpu=False)
+    if call.primitive is P.matmul:  # only to keep BLAS's threads asleep, which matters if it is short
+        is_suited = call.result.dtype.is_floating_point and costs.wakes_blas_threads(call) and seconds < _BLAS_SECONDS
+    else:
+        is_kernel = isinstance(call.primitive, P.Elementwise | P.Reduction) or call.primitive is P.cast
+        is_suited = is_kernel and seconds > _LARGE_SECONDS
+    operands = zip(call.operands, call.dtypes)
+    return is_suited and all(
+        not x.before if isinstance(x, Layout) else dtype.is_floating_point for x, dtype in operands
+    )
+
+
 def _break_even(composite: Composite, has_plans: bool) -> float:
     """After how many calls a plan would have repaid compiling it."""
     device, calls = composite.device, composite.calls
     eager = sum(costs.eager_seconds(call, discover(device.type)[device.index].gpu) for call in calls)
+    if [call.primitive for call in calls] == [P.matmul]:
+        eager = 0.0  # a vendor's routine is as fast
     if has_plans and device is CPU and any(map(costs.wakes_blas_threads, calls)):
         eager += _BLAS_SECONDS
     saving = eager - _CALL_SECONDS - _OPERAND_SECONDS * len(composite.operands)
-    is_large = sum(layout.nbytes for layout in (*composite.operands, *composite.results)) > _MOST_BYTES
-    if is_large or saving < costs.LEAST_SAVING * eager:
+    is_huge = sum(layout.nbytes for layout in (*composite.operands, *composite.results)) > _MOST_BYTES
+    if is_huge or saving <= costs.LEAST_SAVING * eager:
         return float("inf")
     return max(_RENT * costs.compile_seconds(calls) / saving, _FEWEST_CALLS)

@@ -134,7 +134,10 @@ class FusedComposite:
         if (buffers := self._buffers(storages, offsets)) is None:
             return None
         if composite.checks is not None:
-            composite.checks(storages, offsets)
+            try:
+                composite.checks(storages, offsets)
+            except tuple(error for error, _ in P.FAULTS.values()):
+                return None  # the parts raise it in their own words
         replay = self._replay = self._replay or KernelReplay(self._plan, (), self._scratch)
         if self._feeds:
             self._numbers[:] = composite.numbers(given)

@@ -28,6 +28,7 @@ class Call:
     dtypes: tuple[DType, ...]  # what each operand is converted to first
     result: Layout
     launch: Callable[[Any], Any] | None = None  # the backend's, once it has run
+    is_large: bool = False  # whether eager mode may give it a plan of its own
 
     def layout(self, position: int) -> Layout:
         """Of an operand that is known to be a tensor."""

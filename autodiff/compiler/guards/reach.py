@@ -155,7 +155,8 @@ class Reach:
         a duck-typed object, such as a user's wrapper of an optimizer.
         """
         variables = frame.f_locals
-        if "self" in variables and kinds.is_exported(kind := type(variables["self"])):
+        kind: Any = type(variables.get("self"))
+        if kinds.is_exported(kind):
             self._unvisited.append((kind.__name__, kind))
         for scope in [self._foreign[id(x)] for x in variables.values() if id(x) in self._foreign]:
             self._whole(scope, {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)})

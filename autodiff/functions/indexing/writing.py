@@ -197,6 +197,8 @@ def scatter_reduce(
         raise ArgumentError(f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
 
     def combine(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+        if reduce == "sum" and include_self:
+            return scattered(target, dim, index, source, True)
         ones = target.new_ones((), dtype=dtypes.int64).expand(index.shape)
         hits = scattered(ones.new_zeros(target.shape), dim, index, ones, True)
         counted = (hits == 0) | include_self

@@ -78,4 +78,5 @@ def frexp(input: Tensor) -> Decomposed:
 @keywords
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent` in float64."""
-    return pow(*promoted(input, exponent, dtype=dtypes.float64))
+    base, power = promoted(input, exponent, dtype=dtypes.float64)
+    return pow(base, exponent if isinstance(exponent, int | float) else power)  # a number may have a shortcut

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from autodiff.autograd.record import apply_view
 from autodiff.functions.arguments import (
@@ -148,6 +149,15 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     require_ndim("combinations", input, 1, 1)
     if as_int(r) < 0:
         raise ArgumentError(f"combinations: r cannot be negative, got {r}")
-    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    positions = input.new_tensor(list(choose(range(len(input)), r)), dtype=dtypes.int64).flatten()
+    positions = input.new_tensor(_choices(len(input), r, with_replacement).reshape(-1), dtype=dtypes.int64)
     return input.index_select(0, positions).reshape((len(positions) // r, r) if r else 0)
+
+
+def _choices(n: int, r: int, with_replacement: bool) -> np.ndarray:
+    """Rows of `r` positions below `n`, in order. Each is extended by every position that leaves enough room."""
+    rows, least = np.zeros((1, 0), np.int64), np.zeros(1, np.int64)
+    for remaining in reversed(range(r)):
+        counts = np.maximum((n if with_replacement else n - remaining) - least, 0)
+        last = np.arange(counts.sum()) + np.repeat(least - (counts.cumsum() - counts), counts)
+        rows, least = np.column_stack([np.repeat(rows, counts, 0), last]), last + (not with_replacement)
+    return rows

@@ -89,6 +89,14 @@ def test_mistakes_are_raised_at_their_line():
 
 
 @pytest.mark.usefixtures("plans_at_once")
+def test_a_bad_argument_is_raised_at_once_and_in_its_own_words(device):
+    indices, table = ad.arange(3, device=device), wave(device, 3, 2)
+    F.embedding_bag(indices, table, indices)
+    with pytest.raises(ad.ArgumentError, match="never fall"):
+        F.embedding_bag(indices, table, ad.tensor([0, 2, 1], device=device))
+
+
+@pytest.mark.usefixtures("plans_at_once")
 def test_an_update_of_memory_that_is_shared_runs_its_parts():
     def program():
         array = np.ones(3, np.float32)
@@ -159,6 +167,29 @@ def test_a_failure_to_compile_leaves_the_parts(monkeypatch):
     with pytest.warns(UserWarning, match="softmax.* will run unfused") as caught:
         assert with_and_without_plans(lambda: [F.softmax(wave("cpu", 2, 3), 1) for _ in range(3)]) == 0
     assert len(caught) == 1
+
+
+@pytest.mark.usefixtures("plans_at_once")
+@pytest.mark.parametrize("dtype", [ad.float32, ad.float64, ad.int32])
+def test_large_primitives_take_each_calls_numbers_and_offsets(dtype):
+    def program():
+        x = (wave("cpu", 603, 500) * 4).to(dtype)
+        rows = [x[n : n + 600] for n in range(3)]
+        return [((y * (n + 0.5)).tanh().sum(1), y.T.contiguous()[0], (y > n).sum(), y + n) for n, y in enumerate(rows)]
+
+    assert with_and_without_plans(program) >= 3 * 4
+
+
+@pytest.mark.usefixtures("cheap_compiler")
+def test_a_bare_matmul_gets_a_plan_only_beside_others():
+    x = wave("cpu", 100, 100)
+    for _ in range(100):
+        x @ x
+    assert plan_calls() == 0
+    large = wave("cpu", 1 << 19)
+    for _ in range(100):
+        x @ x, large.exp()
+    assert {composite.name for composite in execute.active.eager_plans._plans} == {"matmul", "exp"}
 
 
 def steps(count, size=5):
