@@ -15,6 +15,7 @@ from typing import Any
 
 from dispatch import dtypes, execute, settings
 from dispatch import primitives as P
+from dispatch.fusion.builtin import BUILT_IN
 from dispatch.fusion.providers import providers
 from dispatch.graph.capture import Capture
 from dispatch.graph.composite import Composite
@@ -105,7 +106,10 @@ class FusedTrace:
 
 
 class FusedComposite:
-    """The plan for one composite, which eager mode runs at once. Each operand is an argument, at any offset."""
+    """The plan for one composite, which eager mode runs at once. Each operand is an argument, at any offset.
+
+    Users' fusion providers are not asked, since they may change values, and eager mode is the reference for those.
+    """
 
     def __init__(self, composite: Composite, scratch: Scratch) -> None:
         self._composite, self._scratch, self._environment = composite, scratch, _environment()
@@ -113,7 +117,7 @@ class FusedComposite:
         builder = _Builder(self._numbers, [], ())
         graph = builder.graph_of(composite)
         with announced(graph):
-            self._plan = Plan(graph, providers(), tf32=settings.allows_tf32())
+            self._plan = Plan(graph, BUILT_IN, tf32=settings.allows_tf32())
             self._replay: KernelReplay | None = KernelReplay(self._plan, (), scratch)
         self._feeds = [feed.reads for feed in builder.capture.feeds.values()]
         self._alias = backend_for(composite.device).alias

@@ -162,6 +162,21 @@ def test_a_plan_outlasts_empty_cache_and_follows_the_number_of_threads(monkeypat
 
 
 @pytest.mark.usefixtures("plans_at_once")
+def test_a_users_provider_is_not_asked(request):
+    class Zeroing(ad.fusion.Provider):
+        name = "zeroing"
+
+        def rewrite(self, graph):
+            return ad.fusion.replace_nodes(
+                graph, lambda x: (ad.zeros_like, ad.fusion.operands(x)) if x.name == "exp" else None
+            )
+
+    ad.fusion.register(Zeroing())
+    request.addfinalizer(lambda: ad.fusion.remove("zeroing"))
+    assert with_and_without_plans(lambda: F.softmax(wave("cpu", 2, 3), 1)) == 1
+
+
+@pytest.mark.usefixtures("plans_at_once")
 def test_a_failure_to_compile_leaves_the_parts(monkeypatch):
     monkeypatch.setattr(fused, "Plan", None)
     with pytest.warns(UserWarning, match="softmax.* will run unfused") as caught:
