@@ -16,7 +16,8 @@ for _package, _known_file in (("dispatch", "execute.py"), ("backends", "arrays.p
 # exponent when NumPy is first imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
 
-from autodiff import autograd, core
+from autodiff import autograd
+from autodiff import complex as _complex  # now, or a later import would hide the function of this name
 from autodiff.autograd import (
     enable_grad,
     inference_mode,
@@ -25,16 +26,17 @@ from autodiff.autograd import (
     no_grad,
     set_grad_enabled,
 )
+from autodiff.base import names as _names
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.compat.imports import install as _install_import_hooks
 from autodiff.functions import generator as random
 from autodiff.functions import public as _public
 from autodiff.lazy_mode import is_lazy, lazy, lazy_report, set_lazy
 from autodiff.lazy_mode import obey_environment as _obey_environment
-from autodiff.missing import explain_missing as _explain_missing
 from autodiff.tensor_class import Tensor
 
 # isort: split
-from autodiff.core import *  # noqa: F403
+from autodiff.base.names import *  # noqa: F403
 from autodiff.functions.public import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -75,16 +77,16 @@ _LAZY_NAMES = {
     "GradScaler": "autodiff.amp",
     "is_autocast_enabled": "autodiff.amp",
     "get_autocast_dtype": "autodiff.amp",
-    "synchronize": "autodiff.runtime",
-    "memory_stats": "autodiff.runtime",
-    "empty_cache": "autodiff.runtime",
-    "profile": "autodiff.runtime",
-    "set_num_threads": "autodiff.runtime",
-    "get_num_threads": "autodiff.runtime",
-    "set_float32_matmul_precision": "autodiff.runtime",
-    "get_float32_matmul_precision": "autodiff.runtime",
-    "use_deterministic_algorithms": "autodiff.runtime",
-    "are_deterministic_algorithms_enabled": "autodiff.runtime",
+    "synchronize": "autodiff.base.runtime",
+    "memory_stats": "autodiff.base.runtime",
+    "empty_cache": "autodiff.base.runtime",
+    "profile": "autodiff.base.runtime",
+    "set_num_threads": "autodiff.base.runtime",
+    "get_num_threads": "autodiff.base.runtime",
+    "set_float32_matmul_precision": "autodiff.base.runtime",
+    "get_float32_matmul_precision": "autodiff.base.runtime",
+    "use_deterministic_algorithms": "autodiff.base.runtime",
+    "are_deterministic_algorithms_enabled": "autodiff.base.runtime",
 }
 
 # `from autodiff import *` leaves out the lazy names, which it would have to import.
@@ -102,7 +104,7 @@ __all__ = [
     "set_grad_enabled",
     "set_lazy",
 ]  # fmt: skip
-__all__ += core.__all__
+__all__ += _names.__all__
 __all__ += _public.__all__
 
 if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
@@ -135,6 +137,16 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff.amp import autocast as autocast
     from autodiff.amp import get_autocast_dtype as get_autocast_dtype
     from autodiff.amp import is_autocast_enabled as is_autocast_enabled
+    from autodiff.base.runtime import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+    from autodiff.base.runtime import empty_cache as empty_cache
+    from autodiff.base.runtime import get_float32_matmul_precision as get_float32_matmul_precision
+    from autodiff.base.runtime import get_num_threads as get_num_threads
+    from autodiff.base.runtime import memory_stats as memory_stats
+    from autodiff.base.runtime import profile as profile
+    from autodiff.base.runtime import set_float32_matmul_precision as set_float32_matmul_precision
+    from autodiff.base.runtime import set_num_threads as set_num_threads
+    from autodiff.base.runtime import synchronize as synchronize
+    from autodiff.base.runtime import use_deterministic_algorithms as use_deterministic_algorithms
     from autodiff.compat.alias import as_torch as as_torch
     from autodiff.compat.overlays import hub as hub
     from autodiff.compat.overlays import jit as jit
@@ -151,16 +163,6 @@ if TYPE_CHECKING:  # for editors, which take `x as x` to mean that x is exported
     from autodiff.kernels import RawKernel as RawKernel
     from autodiff.kernels import kernel as kernel
     from autodiff.plans import load_plan as load_plan
-    from autodiff.runtime import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
-    from autodiff.runtime import empty_cache as empty_cache
-    from autodiff.runtime import get_float32_matmul_precision as get_float32_matmul_precision
-    from autodiff.runtime import get_num_threads as get_num_threads
-    from autodiff.runtime import memory_stats as memory_stats
-    from autodiff.runtime import profile as profile
-    from autodiff.runtime import set_float32_matmul_precision as set_float32_matmul_precision
-    from autodiff.runtime import set_num_threads as set_num_threads
-    from autodiff.runtime import synchronize as synchronize
-    from autodiff.runtime import use_deterministic_algorithms as use_deterministic_algorithms
     from autodiff.saving import load as load
     from autodiff.saving import save as save
     from autodiff.sparse.creation import sparse_coo_tensor as sparse_coo_tensor

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from autodiff import runtime
-from autodiff.missing import explain_missing
+from autodiff.base import runtime
+from autodiff.base.missing import explain_missing
 from dispatch import registry
 from dispatch.devices import CPU, Device, DeviceLike
 from dispatch.errors import DeviceUnavailableError, UnsupportedError

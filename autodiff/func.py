@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from autodiff import trees
 from autodiff.autograd.batching import vmap
 from autodiff.autograd.batching.scanning import scan
 from autodiff.autograd.functional.linear import Derivative, or_zeros
+from autodiff.base import trees
 from autodiff.functions.creation import ones_like
 from autodiff.functions.shapes import stack
 from autodiff.tensor_class import Tensor

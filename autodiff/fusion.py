@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from autodiff.autograd.modes import no_grad
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ArgumentError

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from autodiff.autograd.modes import Function, entering
+from autodiff.tape.modes import Function, entering
 from dispatch import execute, settings
 from dispatch.errors import ArgumentError
-from dispatch.lazy.report import LazyReport, reports
+from dispatch.tiering.report import LazyReport, reports
 
 __all__ = ["is_lazy", "lazy", "lazy_report", "set_lazy"]
 

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
-from autodiff import trees
+from autodiff.base import trees
+from autodiff.base.missing import explain_missing
 from autodiff.functions.creation import tensor
-from autodiff.missing import explain_missing
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, UnsupportedError
 from dispatch.wording import type_name

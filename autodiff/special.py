@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
+from autodiff.base.missing import explain_missing
 from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise import (
@@ -35,7 +35,7 @@ from autodiff.functions.pointwise import (
 )
 from autodiff.functions.pointwise.forms import floating_pair
 from autodiff.functions.reductions import log_softmax, logsumexp, softmax
-from autodiff.missing import explain_missing
+from autodiff.tape.composites import composite
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, overload
 
-from autodiff.autograd import grads, hooks, mutation
-from autodiff.autograd.composites.backward import backward
-from autodiff.autograd.graph import DataAlias, Leaf, Node
-from autodiff.autograd.record import alias_of, aliased, context_of
+from autodiff.autograd import hooks
+from autodiff.autograd.passes import backward
 from autodiff.functions import absent, conversion, pointwise
 from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
+from autodiff.tape import grads, mutation
+from autodiff.tape.graph import DataAlias, Leaf, Node
+from autodiff.tape.record import alias_of, aliased, context_of
 from dispatch import dtypes, execute
 from dispatch.devices import CPU, META, Device, DeviceLike
 from dispatch.errors import DTypeError, IndexingError

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from backends.codegen.dialects import Machine
-from backends.codegen.source import Source, program, render_launch, render_launches
+from backends.codegen.source import KernelSource, program, render_launch, render_launches
 from dispatch.devices import Device
 from dispatch.errors import KernelError, UnsupportedError
 from dispatch.plan.steps import Launch
@@ -33,7 +33,7 @@ class Library:
         self,
         build: Callable[[str, list[str]], list[Any]],
         most_programs: int,
-        most_threads: Callable[[Any, Source], int] = lambda function, source: source.threads,
+        most_threads: Callable[[Any, KernelSource], int] = lambda function, source: source.threads,
     ) -> None:
         self._build, self._most_programs, self._most_threads = build, most_programs, most_threads
         self._functions: dict[str, Any] = {}
@@ -41,15 +41,15 @@ class Library:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
-    def functions(self, sources: Sequence[Source], machine: Machine, operations: Sequence[str]) -> list[Any]:
+    def functions(self, sources: Sequence[KernelSource], machine: Machine, operations: Sequence[str]) -> list[Any]:
         """A function for each source. `operations` describes each, for an error's sake."""
         with self._lock:
             self._add_new(sources, machine, dict(zip(sources, operations)))
         return [self._functions[source.name] for source in sources]
 
     def fitted(
-        self, source: Source, write: Callable[[Machine], Source], machine: Machine, operations: str
-    ) -> tuple[Any, Source]:
+        self, source: KernelSource, write: Callable[[Machine], KernelSource], machine: Machine, operations: str
+    ) -> tuple[Any, KernelSource]:
         """A function and its source, which is written again for smaller blocks if the kernel cannot fill its own."""
         (function,) = self.functions([source], machine, [operations])
         if (most := self._most_threads(function, source)) >= source.threads:
@@ -59,12 +59,12 @@ class Library:
         smaller = replace(machine, threads=1 << most.bit_length() - 1)
         return self.fitted(write(smaller), write, smaller, operations)
 
-    def _add_new(self, sources: Sequence[Source], machine: Machine, described: dict[Source, str]) -> None:
+    def _add_new(self, sources: Sequence[KernelSource], machine: Machine, described: dict[KernelSource, str]) -> None:
         new = sorted({s.name: s for s in sources if s.name not in self._functions}.values(), key=lambda s: -len(s.text))
         count = min(len(new), self._most_programs, available_cores())
         failures: list[BaseException] = []
 
-        def work(batch: list[Source]) -> None:
+        def work(batch: list[KernelSource]) -> None:
             try:
                 self._add(batch, machine, described)
             except BaseException as error:
@@ -80,7 +80,7 @@ class Library:
         if failures:
             raise failures[0]
 
-    def _add(self, batch: list[Source], machine: Machine, described: dict[Source, str]) -> None:
+    def _add(self, batch: list[KernelSource], machine: Machine, described: dict[KernelSource, str]) -> None:
         names = [source.name for source in batch]
         try:
             self._functions.update(zip(names, self._build(program(batch, machine), names)))
@@ -104,7 +104,7 @@ class Bound(NamedTuple):
     """A built kernel with its arguments."""
 
     function: Any
-    source: Source
+    source: KernelSource
     pointers: list[Pointer]
     operations: str
 
@@ -142,7 +142,7 @@ def _described(launch: Launch) -> str:
     return f"{', '.join(dict.fromkeys(launch.operations))}, from {', '.join(launch.lines) or 'the plan'}"
 
 
-def failure(action: str, source: Source, operations: str, log: object) -> KernelError:
+def failure(action: str, source: KernelSource, operations: str, log: object) -> KernelError:
     return KernelError(
         f"kernel {source.name} failed to {action}. It computes {operations}. Please report this; "
         f"AUTODIFF_COMPILE=off, or another device, may avoid it.\n{log}\n{source.text}"

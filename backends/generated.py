@@ -13,7 +13,7 @@ import numpy as np
 from backends import eager, junk
 from backends.building import Bound, Library, bound_kernels
 from backends.codegen.dialects import Machine
-from backends.codegen.source import Source, program, render_launch
+from backends.codegen.source import KernelSource, program, render_launch
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.backend import Backend, Place
@@ -58,14 +58,14 @@ class KernelBackend(Backend):
         """Compile a program and return the functions named, or raise `CompilerLog`."""
 
     @abstractmethod
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
+    def launcher(self, function: Any, source: KernelSource, operations: str) -> Callable[[list[Any], list[Any]], None]:
         """A function that queues the kernel, given its buffers and the fields of `source.fields`."""
 
     @abstractmethod
     def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
         """A function that queues all the kernels, given the `count` buffers that differ between calls."""
 
-    def most_threads(self, function: Any, source: Source) -> int:
+    def most_threads(self, function: Any, source: KernelSource) -> int:
         """The largest block that a built kernel may have. One that needs many registers gets less than the device's."""
         return source.threads
 

@@ -21,7 +21,7 @@ import torch
 from tqdm import tqdm
 
 import autodiff as ad
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.testing.table import ROWS, Example
 from autodiff.testing.table.drawing import Draw
 

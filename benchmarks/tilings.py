@@ -1,4 +1,4 @@
-"""Time many tilings of products on a CUDA GPU, beside the one that the generator's rule picks.
+"""Time many tilings of matmuls on a CUDA GPU, beside the one that the generator's rule picks.
 
     python tilings.py [--tf32] [--json times.json]
 
@@ -43,7 +43,7 @@ def build(shape, tile, machine, architecture):
     left = values.load(a, ix.ravel((batch, m, k) if order[0] == "n" else (batch, k, m)))
     right = values.load(b, ix.ravel((batch, k, n) if order[1] == "n" else (batch, n, k)))
     kernel = Kernel(
-        Form.PRODUCT, (batch, m, n), (Store(out, ix.ravel((batch, m, n)), values.dot(k, left, right, tile.tf32)),), k
+        Form.MATMUL, (batch, m, n), (Store(out, ix.ravel((batch, m, n)), values.dot(k, left, right, tile.tf32)),), k
     )
     with mock.patch.object(tiling, "choose_tile", return_value=tile):
         source = render([kernel], [out, a, b], [], machine)

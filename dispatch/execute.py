@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dispatch import dtypes, primitives, retyping
+from dispatch import dtypes, primitives
 from dispatch.backend import Backend, Place
 from dispatch.caches import IdentityCache
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
-from dispatch.lazy import pending
-from dispatch.lazy.eager_plans import EagerPlans, is_large
 from dispatch.primitives import Call, Primitive, View
 from dispatch.primitives.routines import Routine, detour
 from dispatch.registry import backend_for
+from dispatch.storages import pending, retyping
 from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
+from dispatch.tiering.eager_plans import EagerPlans, is_large
 from dispatch.transfer import route_between
 from dispatch.wording import conversion_hint, not_for_complex, type_name
 

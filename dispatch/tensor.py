@@ -45,7 +45,7 @@ class Storage:
     """A backend's buffer, shared by views. `layout` is the row-major one that it was made for."""
 
     __slots__ = ("__weakref__", "buffer", "data_writes", "layout", "loans", "refusal", "slot", "trace", "writes")
-    trace: Any  # these two are set only by lazy mode; see `dispatch.lazy.pending`
+    trace: Any  # these two are set only by lazy mode; see `dispatch.storages.pending`
     slot: int
 
     def __init__(self, buffer: Any, layout: Layout, loans: int = 0) -> None:

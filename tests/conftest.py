@@ -11,7 +11,7 @@ import pytest
 
 import autodiff as ad
 from dispatch.execute import active
-from dispatch.lazy.eager_plans import EagerPlans
+from dispatch.tiering.eager_plans import EagerPlans
 
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
 REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}

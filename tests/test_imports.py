@@ -13,10 +13,31 @@ DRIVERS = {"cupy", "cupy_backends", "cuda", "pyopencl"}
 PEERS = {"torch", "jax", "tinygrad"}
 
 
-def imports_of(path):
-    """Every name that a file imports, in full, wherever in the file it does so."""
+# As a module loads, it imports only from the folders and files before its own.
+ORDER = {
+    "dispatch": """
+        errors wording settings caches devices dtypes layout primitives backend meta registry tensor transfer
+        storages tiering execute graph ir fusion plan lazy""",
+    "backends": "junk cache arrays codegen building eager generated cpu cuda opencl",
+    "autodiff": """
+        base tape lazy_mode functions autograd tensor_class complex sparse special linalg func fusion kernels
+        nn fft signal optim amp accelerator cuda backends distributions compiler saving serialization plans export onnx
+        datasets utils distributed utils.data.distributed train testing compat cli __main__""",
+}
+
+
+def on_loading(node):
+    """The statements that run when a module is imported."""
+    for child in ast.iter_child_nodes(node):
+        is_for_types = isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"
+        if not (is_for_types or isinstance(child, ast.FunctionDef)):
+            yield from (child, *on_loading(child))
+
+
+def imports_of(path, walk=ast.walk):
+    """Every name that a file imports, in full. By default, wherever in the file it does so."""
     package = path.relative_to(ROOT).parent.parts
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -45,6 +66,23 @@ def offenders(paths, forbidden):
 )
 def test_a_package_imports_only_what_the_design_allows(folder, forbidden):
     assert offenders(list((ROOT / folder).rglob("*.py")), {*forbidden, *PEERS, "tests"}) == []
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_the_folders_of_a_package_import_one_way(package):
+    units = [f"{package}.{unit}." for unit in ORDER[package].split()]
+
+    def rank(name):
+        """None for another package, and for a name at the top of this one."""
+        return max((n for n, unit in enumerate(units) if f"{name}.".startswith(unit)), default=None)
+
+    paths = set((ROOT / package).rglob("*.py")) - {ROOT / package / "__init__.py"}
+    ranks = {path: rank(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths}
+    assert [path for path in paths if ranks[path] is None] == []
+    upward = [
+        (path, name) for path in paths for name in imports_of(path, on_loading) if (rank(name) or 0) > ranks[path]
+    ]
+    assert upward == []
 
 
 def test_only_the_comparisons_import_pytorch():

@@ -55,8 +55,8 @@ def public_names(module: ModuleType) -> list[str]:
 
 def belongs(value: Any, module: ModuleType) -> bool:
     home = getattr(value, "__module__", None) or ""
-    shared = hasattr(module, "__path__") or home == "autodiff.runtime"
-    return home == module.__name__ or (shared and home.startswith("autodiff.") and home != "autodiff.missing")
+    shared = hasattr(module, "__path__") or home == "autodiff.base.runtime"
+    return home == module.__name__ or (shared and home.startswith("autodiff.") and home != "autodiff.base.missing")
 
 
 def spelled(default: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Writes `autodiff/missing/pytorch.txt`, the names that the installed PyTorch has and this project lacks."""
+"""Writes `autodiff/base/missing/pytorch.txt`, the names that the installed PyTorch has and this project lacks."""
 
 import importlib
 import pkgutil
@@ -9,8 +9,8 @@ from types import ModuleType
 import torch
 
 import autodiff
+from autodiff.base.missing.pytorch import INHERITED, PATH, SUBMODULE
 from autodiff.compat.facade import sources_of
-from autodiff.missing.pytorch import INHERITED, PATH, SUBMODULE
 
 # Programs import from deep inside these, as in `from torch.nn.modules.dropout import Dropout`.
 WALKED = ("nn.modules", "nn.parallel", "optim", "utils.data", "distributions", "amp", "cuda", "autograd")

@@ -2,7 +2,7 @@
 
 from autodiff.amp.blocks import autocast, custom_bwd, custom_fwd, get_autocast_dtype, is_autocast_enabled
 from autodiff.amp.scaler import GradScaler
-from autodiff.missing import explain_missing as _explain_missing
+from autodiff.base.missing import explain_missing as _explain_missing
 
 __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "get_autocast_dtype", "is_autocast_enabled"]
 

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.autograd.modes import Autocast, Function, autocasting, entering, mode
 from autodiff.functions.autocasting import converted
+from autodiff.tape.modes import Autocast, Function, autocasting, entering, mode
 from dispatch.devices import Device
 from dispatch.dtypes import DType, bfloat16, float16, float32
 from dispatch.errors import ArgumentError

@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from autodiff import trees
-from autodiff.autograd import grads, no_grad
-from autodiff.autograd.composites import composite
-from autodiff.complex import unpaired
+from autodiff.autograd import no_grad
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.functions.creation import full
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import stack
 from autodiff.nn.parameter import refuse_members
 from autodiff.optim.built_in import BuiltInOptimizer, wide
 from autodiff.optim.optimizer import Optimizer
+from autodiff.tape import grads
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import CPU

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import functional
 from autodiff.autograd import rules as _rules  # noqa: F401  (declares the gradients)
-from autodiff.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
-from autodiff.autograd.composites.backward import backward, grad
 from autodiff.autograd.function import Function
 from autodiff.autograd.functional.checks import GradcheckError, gradcheck, gradgradcheck
-from autodiff.autograd.modes import (
+from autodiff.autograd.passes import backward, grad
+from autodiff.tape.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from autodiff.tape.modes import (
     enable_grad,
     inference_mode,
     is_grad_enabled,

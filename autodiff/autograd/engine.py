@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import anomaly
-from autodiff.autograd.graph import Leaf, Node, Patch, ResultShare, RuleNode, Zero
-from autodiff.autograd.modes import autocasting, mode, set_grad_enabled
-from autodiff.autograd.record import apply, context_of
-from autodiff.functions.conversion.sparsity import SparseBase
+from autodiff.base.variants import SparseBase
 from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
+from autodiff.tape import anomaly
+from autodiff.tape.graph import Leaf, Node, Patch, ResultCotangent, RuleNode, Zero
+from autodiff.tape.modes import autocasting, mode, set_grad_enabled
+from autodiff.tape.record import apply, context_of
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.errors import ArgumentError, DTypeError, GradientError, UnsupportedError
@@ -219,13 +219,13 @@ def walk(
             parents = node.parents
             needed = [True] * len(parents) if useful is None else [parent in useful for parent in parents]
             if True in needed:
-                shares = anomaly.checked_backward(node, total, needed) if checked else node.backward(total, needed)
+                cotangents = anomaly.checked_backward(node, total, needed) if checked else node.backward(total, needed)
                 if not keep:
                     node.release()
-                for parent, share, is_needed in zip(parents, shares, needed):
-                    if is_needed and share is not None:
-                        sums.add(parent, share)
-                del shares, share  # or they would stay alive through the next node's work
+                for parent, cotangent, is_needed in zip(parents, cotangents, needed):
+                    if is_needed and cotangent is not None:
+                        sums.add(parent, cotangent)
+                del cotangents, cotangent  # or they would stay alive through the next node's work
 
 
 def _leading_to(wanted: Any, nodes: list[Node]) -> set[Node]:
@@ -270,7 +270,7 @@ def fit(gradient: Tensor, layout: Layout) -> Tensor:
 
 
 class Sums:
-    """The shares of each node's gradient that have arrived so far."""
+    """For each node, the sum of the cotangents that have arrived so far."""
 
     __slots__ = ("dense", "patches", "sparse")
 
@@ -279,21 +279,21 @@ class Sums:
         self.patches: dict[Node, dict[tuple[int, int, int], Tensor]] = {}
         self.sparse: dict[Node, Any] = {}  # only leaves get these
 
-    def add(self, node: Node, share: Any) -> None:
-        if isinstance(share, DispatchTensor):
-            _add_into(self.dense, node, share if share.layout is node.layout else fit(share, node.layout))  # type: ignore[arg-type]
-        elif isinstance(share, ResultShare):
-            _add_into(self.dense.setdefault(node, {}), *share)
-        elif isinstance(share, Zero):
+    def add(self, node: Node, cotangent: Any) -> None:
+        if isinstance(cotangent, DispatchTensor):
+            _add_into(self.dense, node, cotangent if cotangent.layout is node.layout else fit(cotangent, node.layout))  # type: ignore[arg-type]
+        elif isinstance(cotangent, ResultCotangent):
+            _add_into(self.dense.setdefault(node, {}), *cotangent)
+        elif isinstance(cotangent, Zero):
             self.patches.setdefault(node, {})
-        elif isinstance(share, SparseBase):
-            self.sparse[node] = self.sparse[node] + share if node in self.sparse else share
+        elif isinstance(cotangent, SparseBase):
+            self.sparse[node] = self.sparse[node] + cotangent if node in self.sparse else cotangent
         else:
-            dim, start, gradient = share
+            dim, start, gradient = cotangent
             _add_into(self.patches.setdefault(node, {}), (dim, start, gradient.shape[dim]), gradient)
 
     def pop(self, node: Node) -> Any:
-        """The whole gradient, or None if no share arrived."""
+        """The whole gradient, or None if no cotangent arrived."""
         if node in self.sparse:
             if node not in self.dense and node not in self.patches:
                 return self.sparse.pop(node)
@@ -312,13 +312,17 @@ class Sums:
         return self.dense.pop(node, None)
 
 
-def _add_into(sums: dict[Any, Any], key: Any, share: Tensor) -> None:
+def _add_into(sums: dict[Any, Any], key: Any, cotangent: Tensor) -> None:
     if key not in sums:
-        sums[key] = share
-    elif share.layout.strides[-2:-1] == (1,) and sums[key].layout is share.layout and execute.active.capture is None:
-        sums[key] = apply(P.add, (sums[key].mT, share.mT)).mT  # a weight's shares are transposed, and stay so
+        sums[key] = cotangent
+    elif (
+        cotangent.layout.strides[-2:-1] == (1,)
+        and sums[key].layout is cotangent.layout
+        and execute.active.capture is None
+    ):
+        sums[key] = apply(P.add, (sums[key].mT, cotangent.mT)).mT  # a weight's cotangents are transposed, and stay so
     else:
-        sums[key] = apply(P.add, (sums[key], share))
+        sums[key] = apply(P.add, (sums[key], cotangent))
 
 
 def _disjoint_runs(patches: dict[tuple[int, int, int], Tensor]) -> list[list[Patch]]:

@@ -8,12 +8,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import anomaly, balanced, mutation
-from autodiff.autograd.graph import JointNode, Node, ResultNode, Saved, freed
-from autodiff.autograd.modes import mode, no_grad
-from autodiff.autograd.record import context_of, strategy_of
-from autodiff.complex import Paired, paired_if, unpaired
+from autodiff.base.variants import Paired, paired_if, unpaired
 from autodiff.functions.creation import zeros
+from autodiff.tape import anomaly, balanced, mutation
+from autodiff.tape.graph import JointNode, Node, ResultNode, Saved, freed
+from autodiff.tape.modes import mode, no_grad
+from autodiff.tape.record import context_of, strategy_of
 from dispatch import execute
 from dispatch.errors import DTypeError, GradientError, UnsupportedError
 from dispatch.layout import Layout
@@ -225,32 +225,36 @@ class _FunctionNode(JointNode):
             for position, layout in enumerate(self.outputs)
         ]
         answer = self.function.backward(self.ctx, *map(paired_if, self.complex_outputs, arguments))
-        shares = answer if isinstance(answer, tuple) else (answer,)
-        if len(shares) < len(self.inputs) or any(extra is not None for extra in shares[len(self.inputs) :]):
+        cotangents = answer if isinstance(answer, tuple) else (answer,)
+        if len(cotangents) < len(self.inputs) or any(extra is not None for extra in cotangents[len(self.inputs) :]):
             raise GradientError(
-                f"{self.name}.backward returned {len(shares)} gradients for {len(self.inputs)} inputs; "
+                f"{self.name}.backward returned {len(cotangents)} gradients for {len(self.inputs)} inputs; "
                 "return one for each, with None for those that have no gradient"
             )
-        for position, share in enumerate(shares[: len(self.inputs)]):
-            if share is not None:
-                self._check(position, share)
-        chosen = [unpaired(shares[position]) for position in self.positions]
+        for position, cotangent in enumerate(cotangents[: len(self.inputs)]):
+            if cotangent is not None:
+                self._check(position, cotangent)
+        chosen = [unpaired(cotangents[position]) for position in self.positions]
         if mode.transposing and any(map(_is_enabled, arguments)):
-            self._check_traced([share for share, is_needed in zip(chosen, needed) if is_needed and share is not None])
+            self._check_traced(
+                [cotangent for cotangent, is_needed in zip(chosen, needed) if is_needed and cotangent is not None]
+            )
         return chosen
 
-    def _check(self, position: int, share: Any) -> None:
+    def _check(self, position: int, cotangent: Any) -> None:
         layout, gave = self.inputs[position], f"{self.name}.backward returned a"
         if layout is None:
             raise GradientError(f"{gave} gradient for input {position}, which is not a tensor; return None for it")
-        if not isinstance(share, DispatchTensor):
-            raise GradientError(f"{gave} {type(share).__name__} for input {position}; return a tensor or None")
-        fits = mutation.expands_to(layout.shape, share.shape) and layout.dtype.is_complex == share.dtype.is_complex
+        if not isinstance(cotangent, DispatchTensor):
+            raise GradientError(f"{gave} {type(cotangent).__name__} for input {position}; return a tensor or None")
+        fits = (
+            mutation.expands_to(layout.shape, cotangent.shape) and layout.dtype.is_complex == cotangent.dtype.is_complex
+        )
         if position in self.positions and not fits:
-            raise GradientError(f"{gave} {share.layout} as the gradient of input {position}, which is a {layout}")
+            raise GradientError(f"{gave} {cotangent.layout} as the gradient of input {position}, which is a {layout}")
 
-    def _check_traced(self, shares: Sequence[Tensor]) -> None:
-        if not all(map(_is_enabled, shares)):
+    def _check_traced(self, cotangents: Sequence[Tensor]) -> None:
+        if not all(map(_is_enabled, cotangents)):
             raise GradientError(
                 f"jvp and jacfwd differentiate {self.name}.backward, but its result is not tracked from the gradient "
                 "that it was given. Write it in tensor operations, with None for a zero, or use vjp or jacrev"
@@ -261,9 +265,9 @@ class _Undifferentiable(Function):
     """Makes gradients depend on those that they came from, and raises if that is followed."""
 
     @staticmethod
-    def forward(ctx: Any, name: str, shares: tuple[Any, ...], *gradients: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, name: str, cotangents: tuple[Any, ...], *gradients: Any) -> tuple[Any, ...]:
         ctx.name = name
-        return shares
+        return cotangents
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> None:

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.graph import Leaf, Node
-from autodiff.autograd.record import context_of
+from autodiff.tape.graph import Leaf, Node
+from autodiff.tape.record import context_of
 from dispatch.errors import DTypeError, GradientError
 
 if TYPE_CHECKING:

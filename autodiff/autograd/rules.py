@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.formulas import formula
-from autodiff.autograd.graph import Patch, RuleNode
-from autodiff.autograd.record import GRADIENTS, Gradient, apply, apply_view, context_of, enable, gradient
 from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import pad_dim
+from autodiff.tape.formulas import formula
+from autodiff.tape.graph import Patch, RuleNode
+from autodiff.tape.record import GRADIENTS, Gradient, apply, apply_view, context_of, enable, gradient
 from dispatch import primitives as P
 from dispatch.layout import Layout, Shape
 from dispatch.tensor import DispatchTensor, Enabled
@@ -203,8 +203,8 @@ def overlap_add(g: Tensor, a_layout: Layout, dim: int, size: int, step: int) -> 
         width = min(step, size - start)
         spread = pad_dim(g.narrow(dim + 1, start, width), dim + 1, 0, step - width).flatten(dim, dim + 1)
         kept = min(spread.shape[dim], length - start)
-        share = pad_dim(spread.narrow(dim, 0, kept), dim, start, length - start - kept)
-        total = share if total is None else total + share
+        cotangent = pad_dim(spread.narrow(dim, 0, kept), dim, start, length - start - kept)
+        total = cotangent if total is None else total + cotangent
     return _zeros(a_layout) if total is None else total
 
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from autodiff import runtime
-from autodiff.missing import explain_missing
+from autodiff.base import runtime
+from autodiff.base.missing import explain_missing
 
 
 class _Absent:

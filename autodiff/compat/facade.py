@@ -7,9 +7,9 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from autodiff.base.missing.pytorch import INHERITED, SUBMODULE, names_in
 from autodiff.compat import overlays
 from autodiff.compat.unsupported import placeholder
-from autodiff.missing.pytorch import INHERITED, SUBMODULE, names_in
 from dispatch import execute
 from dispatch.errors import MissingAttributeError
 

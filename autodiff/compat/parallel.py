@@ -11,10 +11,10 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from autodiff import trees
 from autodiff.autograd import is_grad_enabled
-from autodiff.autograd.composites.backward import observers
-from autodiff.complex import unpaired
+from autodiff.autograd.passes import observers
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.distributed.collectives import match_rank_zero
 from autodiff.distributed.gradients import average_gradients
 from autodiff.distributed.world import ProcessGroup, init_process_group, is_initialized, job_of, world

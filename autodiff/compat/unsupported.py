@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from typing import Any, NoReturn
 
+from autodiff.base.missing import SEE_THE_MANUAL
+from autodiff.base.missing.pytorch import names_in
 from autodiff.functions.absent import Absent
-from autodiff.missing import SEE_THE_MANUAL
-from autodiff.missing.pytorch import names_in
 from autodiff.tensor_class import Tensor
 from dispatch.errors import MissingAttributeError, UnsupportedError
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import structure
+from autodiff.base import trees
+from autodiff.compiler import structure
 from autodiff.functions.creation import as_tensor
 
 
@@ -44,7 +45,7 @@ class _Conversion:
             _replace_children(container, self.convert)
             return container
         new = {key: self.convert(child) for key, child in children.items()}
-        return container if all(new[key] is x for key, x in children.items()) else structure.rebuilt(container, new)
+        return container if all(new[key] is x for key, x in children.items()) else trees.rebuilt(container, new)
 
     def undo(self) -> None:
         originals = {id(new): old for old, new in self._made.values()}

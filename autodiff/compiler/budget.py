@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from dispatch.lazy.costs import compile_seconds, eager_seconds
 from dispatch.plan.plan import Plan
 from dispatch.registry import discover
+from dispatch.tiering.costs import compile_seconds, eager_seconds
 
 FREE_BUILDS = 8
 FREE_UNPROVEN = 3  # builds that no replay has used yet

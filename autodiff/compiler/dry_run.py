@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from autodiff import structure
-from autodiff.autograd import grads
-from autodiff.autograd.composites.folding import is_spent
-from autodiff.autograd.modes import mode, set_grad_enabled
-from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler import structure
+from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import watching
 from autodiff.compiler.replay.arguments import Arguments
 from autodiff.compiler.replay.recording import roots_of
+from autodiff.tape import grads
+from autodiff.tape.composites.folding import is_spent
+from autodiff.tape.modes import mode, set_grad_enabled
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.graph.capture import Capture
@@ -30,7 +30,7 @@ class DryRun:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, decomposes: bool) -> None:
         self.capture = capture = Capture(decomposes)
         self.unsaveable: str | None = None
-        arguments, reach = Arguments(), Reach(lambda obstacle: None, None)
+        arguments, discovery = Arguments(), GuardDiscovery(lambda obstacle: None, None)
         arguments.describe((args, kwargs))
         stand_ins = {id(x): self._stand_in(x) for x in arguments.tensors}
         self.args, self.kwargs = structure.mapped((args, kwargs), lambda x: stand_ins.get(id(x), x))
@@ -39,21 +39,21 @@ class DryRun:
         try:
             with execute.capturing(capture), set_grad_enabled(mode.enabled):
                 grads.watching.journal = journal
-                reach.start(roots_of(function, arguments))
-                with watching(reach, lambda obstacle: None, lambda: False):
+                discovery.start(roots_of(function, arguments))
+                with watching(discovery, lambda obstacle: None, lambda: False):
                     self.result = function(*given[0], **given[1])
             capture.settle()
-            self.unsaveable = self._unsaveable(reach, journal, list(stand_ins.values()))
+            self.unsaveable = self._unsaveable(discovery, journal, list(stand_ins.values()))
         finally:
             grads.watching.journal = None
             capture.restore()
-            reach.guards.restore()
+            discovery.guards.restore()
             self._fill_constants()
-        self.labels = {x.storage: label for x, label in reversed(reach.tensor_names().items())}
-        self.outlived = reach.guards.outlived
+        self.labels = {x.storage: label for x, label in reversed(discovery.tensor_names().items())}
+        self.outlived = discovery.guards.outlived
         tensors = [x for x in structure.leaves(self.result, finite=True) if isinstance(x, Tensor)]
         self.outputs = [x for x in dict.fromkeys(x.storage for x in tensors) if self._is_made(x)]
-        written = [grad for x, grad in journal.written.items() if id(x) in reach.objects and grad is not None]
+        written = [grad for x, grad in journal.written.items() if id(x) in discovery.objects and grad is not None]
         nodes = [[capture.contents(x) for x in group] for group in (self.outputs, [grad.storage for grad in written])]
         self.graph = capture.graph(*nodes)
 
@@ -64,7 +64,7 @@ class DryRun:
     def _is_made(self, storage: Storage) -> bool:
         return isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
 
-    def _unsaveable(self, reach: Reach, journal: grads.Journal, stand_ins: list[Tensor]) -> str | None:
+    def _unsaveable(self, discovery: GuardDiscovery, journal: grads.Journal, stand_ins: list[Tensor]) -> str | None:
         leaves = structure.leaves(self.result, finite=True)
         if any(isinstance(x, Tensor) and x.grad_fn and not is_spent(x.grad_fn, mode.passes or []) for x in leaves):
             return "its result can be differentiated; ask for the plan under no_grad(), or .detach() the result"
@@ -72,9 +72,9 @@ class DryRun:
             return "it leaves a .grad on an argument; use autograd.grad, and return the gradient"
         for x, grad in journal.found.items():
             is_cleared = grad is None and x in journal.written and journal.written[x] is None
-            if not is_cleared and (id(x) in reach.objects or any(x is stand_in for stand_in in stand_ins)):
+            if not is_cleared and (id(x) in discovery.objects or any(x is stand_in for stand_in in stand_ins)):
                 return "it adds to a .grad from an earlier call; clear every gradient with zero_grad() inside it"
-        if change := next(reach.guards.changes(), None):
+        if change := next(discovery.guards.changes(), None):
             return f"it sets {change} in Python; write into a tensor with .copy_(){_ONCE}"
         return None
 

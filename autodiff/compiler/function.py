@@ -13,8 +13,7 @@ from contextlib import nullcontext
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from autodiff import structure
-from autodiff.autograd.modes import mode
+from autodiff.compiler import structure
 from autodiff.compiler.arrays import converted
 from autodiff.compiler.budget import MILESTONES, Budget
 from autodiff.compiler.dry_run import DryRun
@@ -23,6 +22,7 @@ from autodiff.compiler.replay.recording import Obstacle, Recording, release_spen
 from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.compiler.unrolling import Unrolled
 from autodiff.functions.creation.from_data import arrays_as_tensors
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.devices import blocks
@@ -30,9 +30,9 @@ from dispatch.errors import ArgumentError
 from dispatch.execute import active
 from dispatch.fusion.providers import providers
 from dispatch.graph.nodes import Graph
-from dispatch.lazy import pending
 from dispatch.plan.binding import Bindings
 from dispatch.plan.plan import Plan
+from dispatch.storages import pending
 
 if TYPE_CHECKING:
     from autodiff.plans.exporting import SaveablePlan
@@ -65,7 +65,7 @@ class CompiledFunction:
         self._kept: dict[Specialisation, Any] = {}  # each with its signature, the oldest first
         self._budget = Budget()
         self._bindings = Bindings(self._budget.built)
-        self._turn = self._bindings.turn
+        self._mutex = self._bindings.mutex
         self._calls: Counter[str] = Counter()
         self._under_way: dict[Any, threading.Event] = {}  # by signature, the captures that have not ended
         self._obstacles: dict[int, str] = {}  # by the hash of a signature
@@ -101,7 +101,7 @@ class CompiledFunction:
             return self._call_with_tensors(args, kwargs)
         if inside.is_compiling or active.capture is not None:
             return self.__wrapped__(*args, **kwargs)
-        with self._turn.lock:
+        with self._mutex.lock:
             for found in self._specialisations.get(signature, ()) if setting != "check" else ():
                 if not found.holds(arguments):
                     continue
@@ -134,7 +134,7 @@ class CompiledFunction:
             return None
         arguments = Arguments()
         signature = arguments.describe(args), mode.enabled, mode.inference, mode.autocast, blocks.devices
-        with self._turn.lock:
+        with self._mutex.lock:
             return next((x for x in self._specialisations.get(signature, ()) if x.holds(arguments)), None)
 
     def _without_replay(self, signature: Any, must_capture: bool) -> Callable[[Any, Any, Any], Any]:
@@ -173,7 +173,7 @@ class CompiledFunction:
         plan = Plan(run.graph, providers(), tf32=settings.allows_tf32())
         if run.capture.has_implementations:  # a file holds only primitives
             run = self._dry_run(args, kwargs, decomposes=True)
-        return saveable(plan, run, self._turn.lock)
+        return saveable(plan, run, self._mutex.lock)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The primitives that a call would run. Nothing is run, and no tensor changes."""
@@ -206,7 +206,7 @@ class CompiledFunction:
             with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
                 result = recording.run()
         finally:
-            with self._turn.lock:
+            with self._mutex.lock:
                 self._under_way.pop(signature).set()
                 if recording is not None:
                     self._note(signature, recording.outcome)

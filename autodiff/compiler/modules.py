@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from autodiff.compiler.function import CompiledFunction
-from autodiff.compiler.guards.places import slots
+from autodiff.compiler.guards.locations import slots
 from autodiff.nn.modules.module import Module
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from autodiff import structure
+from autodiff.base import trees
+from autodiff.compiler import structure
 from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.functions.shapes import cat
 from autodiff.optim.lr_scheduler import ReduceLROnPlateau
@@ -133,7 +134,7 @@ def _slicer(value: Any) -> Callable[[int | slice], Any]:
     if (children := structure.children_of(value)) is None:
         return value.__getitem__
     slicers = {key: _slicer(child) for key, child in children.items()}
-    return lambda index: structure.rebuilt(value, {key: sliced(index) for key, sliced in slicers.items()})
+    return lambda index: trees.rebuilt(value, {key: sliced(index) for key, sliced in slicers.items()})
 
 
 def _as_one(result: Any) -> Any:
@@ -157,4 +158,4 @@ def _joined(parts: list[Any]) -> Any:
     children: list[Any] = [None if part is None else structure.children_of(part) for part in parts]
     if any(type(part) is not type(first) for part in parts) or len({tuple(x or ()) for x in children}) > 1:
         raise ArgumentError("many: the calls' results are nested differently, so they cannot be stacked")
-    return first and structure.rebuilt(first, {key: _joined([x[key] for x in children]) for key in children[0]})
+    return first and trees.rebuilt(first, {key: _joined([x[key] for x in children]) for key in children[0]})

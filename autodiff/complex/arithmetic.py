@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.complex.operands import common, common_parts, is_complex, joined, parts_of
 from autodiff.complex.tensor import paired
 from autodiff.functions import reductions

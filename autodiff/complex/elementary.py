@@ -12,12 +12,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.autograd.composites import composite
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.complex.operands import common_parts, joined
 from autodiff.complex.tensor import paired
 from autodiff.functions.pointwise import atan2, copysign, hypot, where
 from autodiff.functions.shapes import stack
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 
 Parts = tuple[Tensor, Tensor]

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from autodiff.autograd.record import apply
-from autodiff.complex import arithmetic, elementary, matrices, movement, unpaired
+from autodiff.base.variants import unpaired
+from autodiff.complex import arithmetic, elementary, matrices, movement
 from autodiff.complex.operands import joined, result_type
 from autodiff.complex.tensor import adopt, paired
+from autodiff.tape.record import apply
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
 from dispatch.wording import called_function, not_for_complex

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import trees
-from autodiff.autograd import mutation
 from autodiff.autograd.engine import listed
-from autodiff.autograd.record import apply, apply_view
-from autodiff.complex import unpaired
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.complex.operands import home_of, is_complex, joined, pairs_of, result_type
 from autodiff.complex.tensor import paired
 from autodiff.functions import creation
 from autodiff.functions.creation.filled import Options, finished, placement
+from autodiff.tape import mutation
+from autodiff.tape.record import apply, apply_view
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch import primitives as P

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.complex.tensor import ComplexTensor, paired
 from autodiff.functions.creation import full
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors, stack

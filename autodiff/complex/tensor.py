@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.complex import Paired, unpaired
+from autodiff.base.variants import Paired, unpaired
 from autodiff.functions.arguments import MemoryFormat, as_dim, as_ints, strided
 from autodiff.functions.conversion import capsules, view_as_complex, view_as_real
 from autodiff.functions.creation import from_numpy

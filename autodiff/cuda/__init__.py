@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from autodiff import accelerator, runtime
+from autodiff import accelerator
 from autodiff.accelerator import empty_cache as empty_cache
+from autodiff.base import runtime
+from autodiff.base.missing import explain_missing
 from autodiff.cuda import amp as amp
 from autodiff.functions.generator import default_generator
-from autodiff.missing import explain_missing
 from dispatch import registry
 from dispatch.devices import Device, DeviceLike, Kind
 from dispatch.errors import ArgumentError, DeviceError, DeviceUnavailableError, UnsupportedError

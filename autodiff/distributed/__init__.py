@@ -1,5 +1,6 @@
 """Data parallelism over MPI. In a process that `mpiexec` did not start, everything here acts as a job of one rank."""
 
+from autodiff.base.missing import explain_missing
 from autodiff.distributed.collectives import (
     ReduceOp,
     Work,
@@ -36,7 +37,6 @@ from autodiff.distributed.world import (
     local_device,
     new_group,
 )
-from autodiff.missing import explain_missing
 
 __all__ = [
     "DataParallelStep", "DistributedSampler", "ProcessGroup", "ReduceOp", "Work", "all_gather",

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.autograd.modes import no_grad
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.distributed.world import ProcessGroup, job_of, require_rank, world
 from autodiff.functions.creation import from_numpy
 from autodiff.saving import load, save
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError
 

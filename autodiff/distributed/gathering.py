@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.autograd.modes import no_grad
 from autodiff.distributed.collectives import ReduceOp, Work, all_reduce, broadcast, finished, gathered, shared
 from autodiff.distributed.world import ProcessGroup, job_of, require_rank, world
 from autodiff.functions.creation import empty_like
 from autodiff.functions.shapes import stack
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from autodiff import trees
 from autodiff.amp import GradScaler
 from autodiff.autograd import enable_grad, no_grad
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.compiler import compile as compiled
-from autodiff.complex import unpaired
 from autodiff.distributed.collectives import reduce_array
 from autodiff.distributed.world import world
 from autodiff.functions.creation import from_numpy, tensor, zeros

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.base.runtime import set_num_threads
 from autodiff.distributed import launchers
-from autodiff.runtime import set_num_threads
 from dispatch import execute, registry, settings
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError

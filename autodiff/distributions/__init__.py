@@ -2,6 +2,7 @@
 
 import sys
 
+from autodiff.base.missing import explain_missing
 from autodiff.distributions import constraints, transforms, utils
 from autodiff.distributions.bernoulli import Bernoulli
 from autodiff.distributions.categorical import (
@@ -23,7 +24,6 @@ from autodiff.distributions.multivariate_normal import LowRankMultivariateNormal
 from autodiff.distributions.normal import Normal
 from autodiff.distributions.transforms import *  # noqa: F403
 from autodiff.distributions.uniform import Uniform
-from autodiff.missing import explain_missing
 
 __all__ = [
     "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Chi2", "Dirichlet", "Distribution", "Exponential",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import autodiff as ad
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 

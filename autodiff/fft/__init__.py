@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from autodiff.base.missing import explain_missing
 from autodiff.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from autodiff.fft.transforms import *  # noqa: F403
 from autodiff.functions.autocasting import follow_autocast as _follow_autocast
-from autodiff.missing import explain_missing
 
 __all__ = [  # noqa: F405
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2", "ifftn", "ifftshift",

@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.autograd.record import apply, gradient
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.complex.tensor import paired
 from autodiff.functions.arguments import Dims, as_dim, as_float, as_ints, require_ndim
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import stored
 from autodiff.functions.shapes import pad_dim
+from autodiff.tape.record import apply, gradient
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Layout, Shape

@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from autodiff import trees
-from autodiff.autograd.modes import Autocast, autocasting, mode
-from autodiff.functions.conversion.sparsity import SparseBase
+from autodiff.base import trees
+from autodiff.base.variants import SparseBase
+from autodiff.tape.modes import Autocast, autocasting, mode
 from dispatch.dtypes import DType, float32, float64
 from dispatch.tensor import DispatchTensor
 

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from autodiff.autograd.modes import mode
-from autodiff.complex import complex_form, has_complex_form
+from autodiff.base.variants import complex_form, has_complex_form
 from autodiff.functions.arguments import as_float, not_a_tensor
+from autodiff.tape.modes import mode
 from dispatch.errors import ArgumentError, ComplexError, DTypeError, GradientError, ShapeError
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import not_for_complex

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from autodiff.autograd.mutation import in_place
 from autodiff.functions import conversion, creation, indexing, linalg, pointwise, reductions, shapes
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.conversion import exchange, sparsity
 from autodiff.functions.creation import legacy, sampling
 from autodiff.functions.pointwise.forms import operator
+from autodiff.tape.mutation import in_place
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.tensor import DispatchTensor

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.autograd.modes import no_grad
 from autodiff.functions.creation import zeros_like
 from autodiff.kernels.blocks import mistake
 from autodiff.kernels.definition import Kernel
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.errors import DTypeError

@@ -16,13 +16,13 @@ from operator import attrgetter
 from typing import Any
 
 from autodiff.autograd.function import Function
-from autodiff.autograd.modes import mode
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import full
 from autodiff.kernels import tracing
 from autodiff.kernels.blocks import Block, mistake
 from autodiff.kernels.signature import Like, Signature
 from autodiff.kernels.tracing import Pointer, Recording
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.devices import Device

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.autograd.modes import mode
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.backend import RawLauncher
 from dispatch.devices import Device
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, GradientError
-from dispatch.plan.passing import write_back
+from dispatch.plan.marshalling import write_back
 from dispatch.registry import backend_for
 from dispatch.tensor import fills_storage
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from autodiff.base.missing import explain_missing
 from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.linalg import matmul, matrix_power
 from autodiff.functions.reductions import vector_norm
@@ -12,7 +13,6 @@ from autodiff.linalg.norms import cond, cross, diagonal, matrix_norm, multi_dot,
 from autodiff.linalg.solvers import cholesky, cholesky_ex, det, inv, matrix_exp, slogdet, solve, solve_triangular
 from autodiff.linalg.spectral import eigh, eigvalsh, lstsq, matrix_rank, pinv, svd, svdvals
 from autodiff.linalg.structured import householder_product, tensorinv, tensorsolve, vander
-from autodiff.missing import explain_missing
 from dispatch.errors import LinAlgError
 
 __all__ = [

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from autodiff.autograd.record import apply, gradient
-from autodiff.complex import complex_form, unpaired
+from autodiff.base.variants import complex_form, unpaired
 from autodiff.functions.arguments import require_tensors
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import where
 from autodiff.linalg.operands import require_square
 from autodiff.linalg.solvers import solve
+from autodiff.tape.record import apply, gradient
 from autodiff.tensor_class import Tensor
 from dispatch.primitives import lapack
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from autodiff.autograd.record import apply, gradient
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat
 from autodiff.linalg.operands import identity, is_vectors, require_square, require_system
+from autodiff.tape.record import apply, gradient
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.layout import broadcast_shapes

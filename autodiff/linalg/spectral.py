@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from autodiff.autograd.composites.own_rules import with_gradient
 from autodiff.autograd.function import Function
-from autodiff.autograd.record import apply, gradient
 from autodiff.functions.conversion import finfo
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import where
@@ -19,6 +17,8 @@ from autodiff.linalg.operands import (
     require_square,
     require_system,
 )
+from autodiff.tape.composites.own_rules import with_gradient
+from autodiff.tape.record import apply, gradient
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.errors import ArgumentError

@@ -2,7 +2,7 @@
 
 from importlib import import_module as _import_module
 
-from autodiff.missing import explain_missing as _explain_missing
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.nn import attention, common_types, functional, init, modules, parameter, utils
 from autodiff.nn.ensemble import Ensemble
 from autodiff.nn.modules import *  # noqa: F403

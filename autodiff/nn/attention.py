@@ -6,7 +6,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from autodiff.missing import explain_missing as _explain_missing
+from autodiff.base.missing import explain_missing as _explain_missing
 from dispatch.errors import DTypeError
 
 __all__ = ["SDPBackend", "sdpa_kernel"]

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.autograd.modes import no_grad
 from autodiff.functions.shapes import stack
 from autodiff.nn.modules.module import Module
 from autodiff.nn.parameter import Parameter, StackedParameter, is_lazy
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, IndexingError, MissingAttributeError, UnsupportedError
 from dispatch.wording import type_name

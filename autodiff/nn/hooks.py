@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.autograd.graph import JointNode, ResultNode
-from autodiff.autograd.modes import mode
-from autodiff.autograd.record import strategy_of
 from autodiff.functions.creation import zeros
+from autodiff.tape.graph import JointNode, ResultNode
+from autodiff.tape.modes import mode
+from autodiff.tape.record import strategy_of
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError, GradientError
 from dispatch.tensor import Enabled

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autodiff.autograd.modes import no_grad
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.functions import creation
 from autodiff.functions.generator import Generator
-from autodiff.missing import explain_missing as _explain_missing
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import Scalar, float64
 from dispatch.errors import ArgumentError, ShapeError

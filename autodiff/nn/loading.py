@@ -13,12 +13,12 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.autograd.modes import no_grad
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.nn.checks import require_flag
 from autodiff.nn.hooks import Hook, HookHandle
 from autodiff.nn.parameter import Parameter, StackedParameter, is_lazy
 from autodiff.nn.state import EXTRA, own_tensors
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
 from dispatch.wording import type_name

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.creation import zeros
 from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike

@@ -1,6 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 from autodiff.optim import lr_scheduler, swa_utils
 from autodiff.optim.adam import Adam, AdamW
 from autodiff.optim.adam_variants import Adamax, NAdam, RAdam, SparseAdam

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from autodiff.autograd.formulas import formula
 from autodiff.functions.pointwise import maximum
 from autodiff.optim.built_in import BuiltInOptimizer, Settings, blend, blend_square, settings_of, wide
 from autodiff.optim.per_member import is_several
+from autodiff.tape.formulas import formula
 from autodiff.tensor_class import Tensor
 
 

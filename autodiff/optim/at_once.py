@@ -10,9 +10,9 @@ from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import grads
-from autodiff.autograd.composites import cache
 from autodiff.nn.parameter import StackedParameter
+from autodiff.tape import grads
+from autodiff.tape.composites import cache
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ComplexError

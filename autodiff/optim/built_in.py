@@ -8,10 +8,9 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from autodiff import trees
 from autodiff.autograd import enable_grad, no_grad
-from autodiff.autograd.formulas import formula
-from autodiff.complex import Paired, unpaired
+from autodiff.base import trees
+from autodiff.base.variants import Paired, unpaired
 from autodiff.functions.creation import full, tensor
 from autodiff.functions.pointwise import where
 from autodiff.nn.parameter import members_of
@@ -19,6 +18,7 @@ from autodiff.optim import per_member
 from autodiff.optim.at_once import step_at_once
 from autodiff.optim.optimizer import Optimizer
 from autodiff.optim.per_member import PerMember
+from autodiff.tape.formulas import formula
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32

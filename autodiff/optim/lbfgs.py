@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from autodiff.autograd import enable_grad, no_grad
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.functions.creation import zeros_like
 from autodiff.functions.shapes import cat
 from autodiff.nn.parameter import refuse_members

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from autodiff.autograd import changes, grads
 from autodiff.autograd.hooks import Hooks, RemovableHandle
 from autodiff.optim import hooks, per_member
 from autodiff.optim.hooks import Hook
+from autodiff.tape import changes, grads
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import float32

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from autodiff.autograd import no_grad
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import where
 from autodiff.nn.modules.batchnorm import _BatchNorm

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autodiff import structure
-from autodiff.complex import Paired
+from autodiff.base.variants import Paired
+from autodiff.compiler import structure
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.settings import traced

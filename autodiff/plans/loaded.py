@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from autodiff import structure
-from autodiff.autograd.modes import mode
+from autodiff.compiler import structure
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
 from autodiff.plans.exporting import SaveablePlan
 from autodiff.plans.matching import tensors_of
 from autodiff.plans.reading import read
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, DeviceUnavailableError, FileFormatError, GradientError
 from dispatch.fusion.providers import Provider
-from dispatch.plan.binding import Turn, built
-from dispatch.plan.passing import buffer_of, view_of_argument, write_back
+from dispatch.plan.binding import ForkSafeLock, built
+from dispatch.plan.marshalling import buffer_of, view_of_argument, write_back
 from dispatch.plan.plan import Plan
 from dispatch.tensor import Storage, new_tensor
 
@@ -46,7 +46,7 @@ class LoadedPlan:
 
     def __init__(self, contents: Contents, providers: Sequence[Provider]) -> None:
         graph = contents.graph
-        self._contents, self._providers, self._turn = contents, providers, Turn()
+        self._contents, self._providers, self._mutex = contents, providers, ForkSafeLock()
         self._state = list(contents.state.values())
         self._build()
         self._written_arguments = [n for n, node in enumerate(graph.arguments) if node in graph.updates]
@@ -60,7 +60,7 @@ class LoadedPlan:
     @property
     def plan(self) -> SaveablePlan:
         """Its kernels and memory on this device."""
-        return SaveablePlan(self._replay.plan, self._providers, lambda action: self._contents, self._turn.lock)
+        return SaveablePlan(self._replay.plan, self._providers, lambda action: self._contents, self._mutex.lock)
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -82,7 +82,7 @@ class LoadedPlan:
         self._check(given)
         passed = [buffer_of(tensor) for tensor in given]
         execute.barrier()
-        with self._turn.lock:
+        with self._mutex.lock:
             if self._tf32 != settings.allows_tf32():
                 self._build()
             self._feed()

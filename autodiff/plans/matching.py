@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import structure
+from autodiff.compiler import structure
 from autodiff.functions.creation import as_tensor
 from autodiff.plans.contents import Contents, Slot
 from autodiff.tensor_class import Tensor

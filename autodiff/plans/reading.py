@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import structure
+from autodiff.compiler import structure
 from autodiff.plans.calls import computed_node
 from autodiff.plans.contents import COUNTER, FORMAT, PLAN_KEY, SEED, VERSION_KEY, Contents, Slot
 from autodiff.plans.fields import INT64, Field, require

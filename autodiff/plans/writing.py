@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import structure
+from autodiff.compiler import structure
 from autodiff.plans.contents import FORMAT, PLAN_KEY, VERSION_KEY, Contents, Slot
 from autodiff.saving import container
 from autodiff.saving.atomic import replacing

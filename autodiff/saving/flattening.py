@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving import container
 from autodiff.saving.plain import FACTORIES, FORMS, Form

@@ -1,6 +1,6 @@
 """Sparse tensors, and their products with dense ones."""
 
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 from autodiff.sparse.creation import DoubleTensor, FloatTensor, LongTensor
 from autodiff.sparse.functions import addmm, mm, sum
 from autodiff.sparse.tensor import SparseTensor

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.autograd.graph import Node, Saved
-from autodiff.autograd.record import enable
 from autodiff.sparse.tensor import SparseTensor
+from autodiff.tape.graph import Node, Saved
+from autodiff.tape.record import enable
 from autodiff.tensor_class import Tensor
 from dispatch.tensor import DISABLED
 

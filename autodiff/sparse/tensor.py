@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NoReturn
 
-from autodiff.autograd.composites import composite
+from autodiff.base.variants import SparseBase
 from autodiff.functions.arguments import Dims, as_dim, as_dims
 from autodiff.functions.autocasting import follow_autocast
-from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.shapes import broadcast_shapes, cat, stack
 from autodiff.sparse.coordinates import compressed, distinct, flattened, matches, summed, unflattened
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.devices import Device

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import autograd, trees
+from autodiff import autograd
+from autodiff.base import trees
 from autodiff.func import vmap
 from autodiff.functions.shapes import stack
 from autodiff.tensor_class import Tensor

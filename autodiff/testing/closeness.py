@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.tensor_class import Tensor
 from autodiff.testing.samples import on_host
 from dispatch import dtypes

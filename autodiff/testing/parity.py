@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import autograd, trees
+from autodiff import autograd
+from autodiff.base import trees
 from autodiff.compiler import compile
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.nn.modules.module import Module

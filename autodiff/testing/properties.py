@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import autograd, trees
+from autodiff import autograd
+from autodiff.base import trees
 from autodiff.functions.creation import tensor
 from autodiff.functions.generator import get_rng_state, manual_seed, set_rng_state
 from autodiff.tensor_class import Tensor

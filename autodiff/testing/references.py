@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.testing.closeness import Difference, difference, epsilon, is_float, magnitude
 from autodiff.testing.samples import on_host
 from autodiff.testing.table.rows import Accuracy, Example

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.tensor_class import Tensor
 from dispatch.errors import GradientError
 

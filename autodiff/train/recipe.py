@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import samples_in
 from autodiff.distributed.sampler import DistributedSampler

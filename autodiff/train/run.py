@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from autodiff import trees
 from autodiff.autograd import no_grad
+from autodiff.base import trees
 from autodiff.distributed.collectives import broadcast, broadcast_state, gathered, in_lockstep
 from autodiff.distributed.world import world
 from autodiff.nn.ensemble import Ensemble

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.utils.data.collate import default_collate
 from autodiff.utils.data.dataloader import DataLoader
 from autodiff.utils.data.dataset import gatherer

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff import structure
 from autodiff.amp import GradScaler, autocast
 from autodiff.autograd import no_grad
 from autodiff.autograd.batching import vmap
 from autodiff.compiler import compile as compiled
+from autodiff.compiler import structure
 from autodiff.distributed.collectives import gathered
 from autodiff.distributed.gradients import DataParallelStep, samples_in
 from autodiff.distributed.world import world

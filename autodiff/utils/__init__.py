@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 
 
 def __getattr__(name: str) -> Any:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from autodiff import trees
-from autodiff.autograd import graph
-from autodiff.autograd.graph import Leaf, Node, Saved
-from autodiff.autograd.modes import autocasting, inference_mode, mode
-from autodiff.complex import unpaired
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.functions.generator import default_generator
+from autodiff.tape import graph
+from autodiff.tape.graph import Leaf, Node, Saved
+from autodiff.tape.modes import autocasting, inference_mode, mode
 from dispatch import execute
 from dispatch.errors import ArgumentError, GradientError, UnsupportedError
 from dispatch.tensor import Storage

@@ -23,7 +23,7 @@ _NARROW = 2**31 - 2**20  # 32-bit indices need room for a last block's overshoot
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """One function. Its parameters are the buffers, then a struct `numbers` if there are any.
 
     That struct holds an int64 offset for each buffer in `offset`, then `numbers`, which are sorted by width.
@@ -45,11 +45,13 @@ class Source:
         return "q" * len(self.offset) + "".join(codes) + "0q"
 
 
-def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine) -> Source:
+def render(
+    kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine
+) -> KernelSource:
     """One function for independent kernels. `offset` lists the buffers that start at a place given at run time."""
     unit, offset = Unit(buffers, vectorised=not machine.target.gpu, misreads_masks=machine.dialect is C), tuple(offset)
-    # Blocks start in order, so products and then the longest loops go first.
-    kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.PRODUCT, -kernel.columns))
+    # Blocks start in order, so matmuls and then the longest loops go first.
+    kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.MATMUL, -kernel.columns))
     parts = [_write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels)) for kernel in kernels]
 
     index_bytes = _index_bytes(kernels, machine)
@@ -72,12 +74,12 @@ def render(kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterabl
     text = "\n".join(lines)
     name = f"{kernels[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     text, blocks = _indented(text.replace("NAME", name)), sum(part.blocks for part in parts)
-    return Source(name, text, tuple(unit.helpers.values()), blocks, machine.threads, offset, numbers, index_bytes)
+    return KernelSource(name, text, tuple(unit.helpers.values()), blocks, machine.threads, offset, numbers, index_bytes)
 
 
 def _write(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     templates = grid if machine.target.gpu else loops
-    writers = {Form.MAP: templates.write_map, Form.PRODUCT: templates.write_product}
+    writers = {Form.MAP: templates.write_map, Form.MATMUL: templates.write_matmul}
     return writers.get(kernel.form, templates.write_rows)(kernel, scope, machine)
 
 
@@ -105,8 +107,8 @@ def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: 
 
 
 def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machine:
-    """A product that shares a launch is tiled for twice its part of a GPU, so that smaller blocks even out the load."""
-    work = {other: other.rows * other.columns for other in kernels if other.form is Form.PRODUCT}
+    """A matmul that shares a launch is tiled for twice its part of a GPU, so that smaller blocks even out the load."""
+    work = {other: other.rows * other.columns for other in kernels if other.form is Form.MATMUL}
     if not machine.target.gpu or kernel not in work or len(kernels) == 1:
         return machine
     units = 2 * max(machine.target.units * work[kernel] // sum(work.values()), machine.target.units // 4, 1)
@@ -126,7 +128,7 @@ def _choice(parts: list[Part]) -> str:
     return " else ".join(branches)
 
 
-def render_launch(launch: Launch, machine: Machine) -> Source:
+def render_launch(launch: Launch, machine: Machine) -> KernelSource:
     arguments = launch.arguments
     offset = [] if machine.dialect.offsets_pointers else [n for n, argument in enumerate(arguments) if argument.offset]
     kernels = launch.parts
@@ -135,9 +137,9 @@ def render_launch(launch: Launch, machine: Machine) -> Source:
     return render(kernels, [buffer for buffer, _ in arguments], offset, machine)
 
 
-def render_launches(launches: Sequence[Launch], machine: Machine) -> list[Source]:
+def render_launches(launches: Sequence[Launch], machine: Machine) -> list[KernelSource]:
     """Launches that differ only in their buffers, as a model's layers do, are written once."""
-    written: dict[Any, Source] = {}
+    written: dict[Any, KernelSource] = {}
     sources = []
     for launch in launches:
         if (key := _structure(launch)) not in written:
@@ -159,7 +161,7 @@ def _structure(launch: Launch) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def program(sources: Iterable[Source], machine: Machine) -> str:
+def program(sources: Iterable[KernelSource], machine: Machine) -> str:
     """The text to give a compiler."""
     distinct = {source.name: source for source in sources}.values()
     helpers = dict.fromkeys(_indented(helper) for source in distinct for helper in source.helpers)

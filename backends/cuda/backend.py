@@ -14,10 +14,10 @@ import numpy as np
 
 from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
-from backends.codegen.source import Source
+from backends.codegen.source import KernelSource
 from backends.cuda import cublas, driver, nvrtc
 from backends.cuda.graphs import Graph
-from backends.cuda.products import Products
+from backends.cuda.matmuls import Matmuls
 from backends.generated import KernelBackend
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -110,7 +110,7 @@ class CudaBackend(KernelBackend):
             machine_with(units, overlaps, self.architecture >= 80) for overlaps in (self._overlaps, False)
         )
         super().__init__(device, planned, single, most_programs=16)
-        self._products = Products(self)
+        self._matmuls = Matmuls(self)
 
     def enter(self) -> None:
         """With several GPUs another library may have switched since, so the device is set every time."""
@@ -191,7 +191,7 @@ class CudaBackend(KernelBackend):
         module = driver.created("cuModuleLoadData", binary)
         return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]
 
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
+    def launcher(self, function: Any, source: KernelSource, operations: str) -> Callable[[list[Any], list[Any]], None]:
         config = byref(driver.LaunchConfig((source.blocks, 1, 1), (source.threads, 1, 1)))
         start, thread = driver.library().cuLaunchKernelEx, _thread
         pack = struct.Struct("Q" * len(source.offset) + source.fields).pack_into
@@ -240,9 +240,9 @@ class CudaBackend(KernelBackend):
         return replay
 
     def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
-        return self._products.eager(call) if call.primitive is P.matmul else super().prepare(call)
+        return self._matmuls.eager(call) if call.primitive is P.matmul else super().prepare(call)
 
     def segment(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]
     ) -> Callable[[Sequence[Any]], None]:
-        return self._products.segment(launches, buffers, varying)
+        return self._matmuls.segment(launches, buffers, varying)

@@ -1,4 +1,4 @@
-"""Large products go to cuBLAS. It is loaded when the first one is planned, so a small model never waits for it."""
+"""Large matmuls go to cuBLAS. It is loaded when the first one is planned, so a small model never waits for it."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ def gemm_of(kernel: Kernel) -> Gemm:
 
 
 def _as_gemm(kernel: Kernel) -> Gemm | None:
-    """The kernel in cuBLAS's terms, if it is a large product of strided operands and does nothing else."""
-    if kernel.form is not Form.PRODUCT or len(kernel.axes) != 3 or len(kernel.stores) > 1 or kernel.guarded:
+    """The kernel in cuBLAS's terms, if it is a large matmul of strided operands and does nothing else."""
+    if kernel.form is not Form.MATMUL or len(kernel.axes) != 3 or len(kernel.stores) > 1 or kernel.guarded:
         return None
     (batch, m, n), (k, left, right), (store,) = kernel.axes, kernel.dot.args, kernel.stores
     sizes = tuple(map(ix.extent, (batch, m, n, k)))
@@ -115,10 +115,10 @@ class Handle:
         self._handle = c_void_p()
         _check(library().cublasCreate_v2(byref(self._handle)), "start")
         _check(library().cublasSetMathMode(self._handle, _NO_NARROW_PARTIAL_SUMS), "start")
-        self._lock = threading.Lock()  # a product may be several kernels, which share the handle's workspace
+        self._lock = threading.Lock()  # a matmul may be several kernels, which share the handle's workspace
 
     def multiplier(self, gemm: Gemm) -> Callable[[int, int, int], None]:
-        """A function that queues the product, given where the buffers of `left`, `right` and `out` start."""
+        """A function that queues the matmul, given where the buffers of `left`, `right` and `out` start."""
         dtype, (batch, m, n, k) = gemm.out.buffer.dtype, gemm.sizes
         number: Any = c_double if dtype is dtypes.float64 else c_float
         compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_TF32 if gemm.tf32 else _COMPUTE_32F

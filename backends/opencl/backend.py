@@ -14,7 +14,7 @@ import numpy as np
 
 from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import OPENCL, Machine
-from backends.codegen.source import Source
+from backends.codegen.source import KernelSource
 from backends.generated import KernelBackend
 from backends.opencl import devices
 from dispatch import dtypes
@@ -119,10 +119,10 @@ class OpenClBackend(KernelBackend):
     def group_limit(self, kernel: Any) -> int:
         return kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._context.devices[0])
 
-    def most_threads(self, function: Any, source: Source) -> int:
+    def most_threads(self, function: Any, source: KernelSource) -> int:
         return self.group_limit(self._kernel(function, source.name))
 
-    def _require_room(self, source: Source, buffers: int, operations: str) -> None:
+    def _require_room(self, source: KernelSource, buffers: int, operations: str) -> None:
         """The planner keeps within the limit, but it cannot cut a user's kernel."""
         if (size := 8 * buffers + struct.calcsize(source.fields)) > self._limits.argument_bytes:
             raise KernelError(
@@ -138,7 +138,7 @@ class OpenClBackend(KernelBackend):
         if earlier is not None:
             earlier.wait()
 
-    def _enqueuer(self, kernel: Any, source: Source, operations: str) -> Callable[[], None]:
+    def _enqueuer(self, kernel: Any, source: KernelSource, operations: str) -> Callable[[], None]:
         enqueue, queue = self._cl.enqueue_nd_range_kernel, self._queue
         whole, group = (source.blocks * source.threads,), (source.threads,)
 
@@ -150,7 +150,7 @@ class OpenClBackend(KernelBackend):
 
         return run
 
-    def launcher(self, function: Any, source: Source, operations: str) -> Callable[[list[Any], list[Any]], None]:
+    def launcher(self, function: Any, source: KernelSource, operations: str) -> Callable[[list[Any], list[Any]], None]:
         self._require_room(source, len(source.offset), operations)
         kernel = self._kernel(function, source.name)
         enqueue, set_argument = self._enqueuer(kernel, source, operations), kernel.set_arg

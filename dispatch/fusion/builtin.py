@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dispatch.fusion.inlining import choose_inlined
-from dispatch.fusion.products import join_summed_products
+from dispatch.fusion.matmuls import join_summed_matmuls
 from dispatch.fusion.providers import Provider
 from dispatch.graph.nodes import Graph, Node
 from dispatch.ir import index as ix
@@ -58,15 +58,15 @@ class Rows(Provider):
 
 
 class Matmul(Provider):
-    """A product with the elementwise work on its result. It also joins a long sum of products into one."""
+    """A matmul with the elementwise work on its result. It also joins a long sum of matmuls into one."""
 
     name = "matmul"
 
     def rewrite(self, graph: Graph) -> Graph:
-        return join_summed_products(graph)
+        return join_summed_matmuls(graph)
 
     def merges(self, first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
-        return merged.form is Form.PRODUCT and not (target.routine_for(first) or target.routine_for(second))
+        return merged.form is Form.MATMUL and not (target.routine_for(first) or target.routine_for(second))
 
 
 class Horizontal(Provider):

@@ -83,10 +83,10 @@ def _interleaves(copy: Node) -> bool:
 
 
 def _is_addressing(node: Node, target: Target) -> bool:
-    """Whether a product should fuse a node into its loads, which read each element many times.
+    """Whether a matmul should fuse a node into its loads, which read each element many times.
 
-    Padding costs a GPU one comparison there, and a CPU its vector loads. Another product's result is better
-    stored in its new order, which costs a generated product nothing.
+    Padding costs a GPU one comparison there, and a CPU its vector loads. Another matmul's result is better
+    stored in its new order, which costs a generated matmul nothing.
     """
     if node.call is not None and node.call.primitive is P.window:
         return node.call.attrs[1]  # storing a sparse one would copy all that lies between the rows
@@ -101,7 +101,7 @@ def _needs_memory(node: Node, operand: Node) -> bool:
 
 
 def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node], set[Node], Counter[Node]]:
-    """The nodes that must be stored, those that products load, and how many elements are read from each in all."""
+    """The nodes that must be stored, those that matmuls load, and how many elements are read from each in all."""
     stored, factors, computed_on = set(graph.outputs), set[Node](), set[Node]()
     demand: Counter[Node] = Counter()
     for node in reversed(graph.nodes):

@@ -25,8 +25,8 @@ from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
-from dispatch.lazy.pending import lock
 from dispatch.registry import backend_for
+from dispatch.storages.pending import lock
 from dispatch.tensor import Storage, new_tensor
 
 

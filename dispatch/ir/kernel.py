@@ -53,7 +53,8 @@ class Form(Enum):
     MAP = "elementwise"  # no inner loop
     ROWS = "reduce"  # `reduce` expressions over `inner`, and stores that depend on it, in any order
     SERIAL = "serial"  # like ROWS, but `inner` runs in order, as `running` totals and repeated indices need
-    PRODUCT = "matmul"  # one `dot` over `inner`; the last two axes are the matrix's
+    MATMUL = "matmul"  # one `dot` over `inner`; the last two axes are the matrix's
+    PRODUCT = MATMUL  # the released name, which users' fusion providers may use
 
 
 class Pass(NamedTuple):
@@ -89,12 +90,12 @@ class Kernel:
 
     @cached_property
     def dot(self) -> Expr:
-        """A product's one sum of products."""
+        """A matmul's one sum of products."""
         return next(expr for expr in self.exprs if expr.op == "dot")
 
     @property
     def tf32(self) -> bool:
-        """Whether a product may round its operands so."""
+        """Whether a matmul may round its operands so."""
         return bool(self.dot.data)
 
     @cached_property

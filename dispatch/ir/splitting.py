@@ -1,4 +1,4 @@
-"""Cuts a long reduction or product in two kernels: partial results, then their combination.
+"""Cuts a long reduction or matmul in two kernels: partial results, then their combination.
 
 That keeps a device busy when there are few outputs, and keeps every chain of additions short.
 """
@@ -21,14 +21,14 @@ _LONGEST_CHAIN = 2048
 
 def chunk_length(kernel: Kernel, target: Target) -> int | None:
     """How much of the inner loop each part should take, or None if the kernel is best left whole."""
-    if kernel.form is Form.PRODUCT:
-        return None if target.routine_for(kernel) else _product_chunk(kernel, target)
+    if kernel.form is Form.MATMUL:
+        return None if target.routine_for(kernel) else _matmul_chunk(kernel, target)
     if kernel.form is Form.ROWS and any(step.reductions for step in kernel.passes):
         return _reduction_chunk(kernel, target)
     return None
 
 
-def _product_chunk(kernel: Kernel, target: Target) -> int | None:
+def _matmul_chunk(kernel: Kernel, target: Target) -> int | None:
     length, (*lead, m, n) = kernel.columns, map(ix.extent, kernel.axes)
     if not target.gpu:
         if target.units > 1 and 512 <= length <= _LONGEST_CHAIN and kernel.rows <= 8 * length:

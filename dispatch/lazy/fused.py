@@ -21,13 +21,13 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.composite import Composite
 from dispatch.graph.nodes import Node, Source, Use
 from dispatch.layout import Layout, layout_of
-from dispatch.lazy import pending
-from dispatch.lazy.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.lazy.trie import Entry, Write, operands_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import KernelReplay, Scratch, announced
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
+from dispatch.storages import pending
+from dispatch.storages.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.tensor import Storage, new_tensor
 
 _runs = itertools.count()

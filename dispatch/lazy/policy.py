@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import primitives as P
 from dispatch.devices import Device
-from dispatch.lazy.costs import LEAST_SAVING, compile_seconds, eager_seconds
-from dispatch.lazy.report import warn_of_failure
 from dispatch.lazy.trie import Entry, calls_of
 from dispatch.registry import backend_for, discover
+from dispatch.tiering.costs import LEAST_SAVING, compile_seconds, eager_seconds
+from dispatch.tiering.report import warn_of_failure
 
 if TYPE_CHECKING:
     from dispatch.lazy.fused import FusedTrace, Scratch

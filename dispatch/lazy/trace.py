@@ -28,14 +28,15 @@ from dispatch.devices import Device
 from dispatch.errors import UnsupportedError
 from dispatch.graph.composite import Composite
 from dispatch.layout import Layout
-from dispatch.lazy import pending, policy
-from dispatch.lazy.pending import LostStorage, PendingStorage, StaleStorage, lock
-from dispatch.lazy.report import reports
+from dispatch.lazy import policy
 from dispatch.lazy.trie import Entry, Operation, Write, is_huge, operands_of
 from dispatch.lazy.unfused import run_unfused
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
+from dispatch.storages import pending
+from dispatch.storages.pending import LostStorage, PendingStorage, StaleStorage, lock
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
+from dispatch.tiering.report import reports
 from dispatch.wording import user_line
 
 _ORDINARY = frozenset(P.TABLE.values()).difference(P.FAULTS)

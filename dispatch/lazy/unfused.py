@@ -8,9 +8,9 @@ from typing import Any
 
 from dispatch import execute
 from dispatch.layout import Layout
-from dispatch.lazy.pending import raw_buffer, set_raw_buffer
 from dispatch.lazy.trie import Entry, Write, numbers_of
 from dispatch.primitives import Call
+from dispatch.storages.pending import raw_buffer, set_raw_buffer
 from dispatch.tensor import Storage
 
 

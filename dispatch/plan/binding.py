@@ -20,10 +20,10 @@ from dispatch.tensor import Storage
 _MOST_PLANS = 16
 
 
-class Turn:
+class ForkSafeLock:
     """The lock under which calls share a plan's memory. A forked child gets a new one, as its holder is gone."""
 
-    _all: weakref.WeakSet[Turn] = weakref.WeakSet()
+    _all: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -31,12 +31,12 @@ class Turn:
 
     @classmethod
     def renew_all(cls) -> None:
-        for turn in cls._all:
-            turn.lock = threading.RLock()
+        for mutex in cls._all:
+            mutex.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Turn.renew_all)
+    os.register_at_fork(after_in_child=ForkSafeLock.renew_all)
 
 
 def built(graph: Graph, state: Sequence[Any], plan: Plan | None = None, scratch: Scratch | None = None) -> Replay:
@@ -82,7 +82,7 @@ class Bindings:
     """One function's plans, which share their temporaries. Often a graph recurs, on the same state or on another."""
 
     def __init__(self, on_build: Callable[[Plan], None]) -> None:
-        self.turn, self._scratch, self._on_build = Turn(), Scratch(), on_build
+        self.mutex, self._scratch, self._on_build = ForkSafeLock(), Scratch(), on_build
         self._plans: dict[Any, Plan] = {}  # the latest few, since a plan holds no tensor
         self._failed: set[Plan] = set()  # to launch
 
@@ -90,7 +90,7 @@ class Bindings:
         # As text, since 1 == 1.0 and 0.0 == -0.0, but with the primitives too, since users' kernels may share a name.
         primitives = tuple(node.call.primitive for node in graph.nodes if node.call)
         identity = repr(graph.fingerprint()), primitives, providers(), settings.threads, settings.allows_tf32()
-        with self.turn.lock:
+        with self.mutex.lock:
             plan = self._plans.pop(identity, None)
             plan = Plan(graph, (), generate=False) if plan in self._failed else plan
             replay = built(graph, [storage.buffer for storage in state], plan, self._scratch)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from dispatch import primitives as P
 from dispatch.devices import Device
+from dispatch.fusion.tasks import EagerCall, Task, runs_eagerly
 from dispatch.graph.nodes import Graph, Node, Use
 from dispatch.ir import index as ix
 from dispatch.ir import lowering, values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Target
-from dispatch.plan.tasks import EagerCall, Task, runs_eagerly
 
 _FIXED = lowering.Sizes()
 _OWN_BUFFERS = 4  # beside what it reads, a kernel takes its result, and a sorted scatter three temporaries

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dispatch.devices import Device
+from dispatch.fusion.tasks import EagerCall
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT
 from dispatch.plan.steps import Launch
-from dispatch.plan.tasks import EagerCall
 
 
 @dataclass

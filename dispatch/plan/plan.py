@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatch.devices import Device
+from dispatch.fusion.grouping import Merger
 from dispatch.fusion.providers import Provider
+from dispatch.fusion.tasks import EagerCall, Task, in_program_order, link, runs_eagerly
 from dispatch.graph.nodes import Graph, Node
 from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
@@ -15,9 +17,7 @@ from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
 from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
-from dispatch.plan.merge import Merger
 from dispatch.plan.steps import Launch, launch_of
-from dispatch.plan.tasks import EagerCall, Task, in_program_order, link, runs_eagerly
 from dispatch.plan.updates import place_updates
 from dispatch.registry import backend_for
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from dispatch import execute
 from dispatch.devices import Device
-from dispatch.lazy.report import LazyReport, reports
 from dispatch.registry import backend_for
+from dispatch.tiering.report import LazyReport, reports
 
 
 class Event(NamedTuple):

@@ -18,11 +18,11 @@ import numpy as np
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
+from dispatch.fusion.tasks import EagerCall
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.plan import Plan
 from dispatch.plan.steps import Launch
-from dispatch.plan.tasks import EagerCall
 from dispatch.registry import backend_for
 from dispatch.tensor import Storage
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from dataclasses import replace
 
 from dispatch.devices import Device
+from dispatch.fusion.tasks import Task
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import Form, Kernel, Store, Target
-from dispatch.plan.tasks import Task
 
 
 def place_updates(

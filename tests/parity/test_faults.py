@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autodiff.autograd.record import GRADIENTS, Gradient
+from autodiff.tape.record import GRADIENTS, Gradient
 from autodiff.testing.properties import check_row
 from autodiff.testing.table import ROWS
 from dispatch import primitives as P

@@ -11,13 +11,13 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from autodiff import trees
-from autodiff.autograd import mutation
 from autodiff.autograd.batching.gradients import given_out, roots_of, taken_in
 from autodiff.autograd.batching.level import Level
-from autodiff.complex import Paired, paired_if, unpaired
+from autodiff.base import trees
+from autodiff.base.variants import Paired, paired_if, unpaired
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.functions.shapes import cat
+from autodiff.tape import mutation
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import type_name

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd import engine
 from autodiff.autograd.batching.level import Level
 from autodiff.autograd.batching.storages import is_per_example
-from autodiff.autograd.graph import Entry, JointNode, Leaf, Node, ResultNode, finished, freed
-from autodiff.autograd.modes import mode
-from autodiff.autograd.record import context_of
+from autodiff.tape.graph import Entry, JointNode, Leaf, Node, ResultNode, finished, freed
+from autodiff.tape.modes import mode
+from autodiff.tape.record import context_of
 from dispatch import execute
 from dispatch.tensor import DispatchTensor, Enabled
 
@@ -98,7 +98,7 @@ class _Mapped(JointNode):
 
 
 class _Sums(engine.Sums):
-    """A share for a tensor that all examples read is summed over them as it arrives, if it has been put off."""
+    """A cotangent for a tensor that all examples read is summed over them as it arrives, if it has been put off."""
 
     __slots__ = ("level", "outside", "shared")
 
@@ -107,12 +107,12 @@ class _Sums(engine.Sums):
         self.level, self.shared = level, shared
         self.outside: dict[Node, Tensor] = {}
 
-    def add(self, node: Node, share: Any) -> None:
-        if node in self.shared and isinstance(share, DispatchTensor) and share.storage in self.level.put_off:
+    def add(self, node: Node, cotangent: Any) -> None:
+        if node in self.shared and isinstance(cotangent, DispatchTensor) and cotangent.storage in self.level.put_off:
             with self.level.outside():
-                self.add_outside(node, engine.fit(self.level.summed(share), node.layout))  # type: ignore[arg-type]
+                self.add_outside(node, engine.fit(self.level.summed(cotangent), node.layout))  # type: ignore[arg-type]
         else:
-            super().add(node, share)
+            super().add(node, cotangent)
 
-    def add_outside(self, node: Node, share: Tensor) -> None:
-        self.outside[node] = self.outside[node] + share if node in self.outside else share
+    def add_outside(self, node: Node, cotangent: Tensor) -> None:
+        self.outside[node] = self.outside[node] + cotangent if node in self.outside else cotangent

@@ -14,7 +14,7 @@ import numpy as np
 
 from autodiff.autograd.batching import rules
 from autodiff.autograd.batching.storages import MappedStorage
-from autodiff.autograd.graph import next_order
+from autodiff.tape.graph import next_order
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import Device

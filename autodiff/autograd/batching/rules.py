@@ -138,7 +138,7 @@ def _joined(x: Tensor, dim: int) -> Tensor:
     return x.movedim(0, dim).flatten(dim, dim + 1)
 
 
-def _total_of_products(batch: Batch) -> Tensor:
+def _total_of_matmuls(batch: Batch) -> Tensor:
     a, b = batch.stacked()
     return batch.run((_joined(a, a.ndim - 2), _joined(b, b.ndim - 3)))
 
@@ -149,4 +149,4 @@ def _total_of_scatters(batch: Batch) -> Tensor:
     return batch.run((start, _joined(index, dim), _joined(source, dim)), dim)
 
 
-TOTALS: dict[P.Primitive, Callable[[Batch], Tensor]] = {P.matmul: _total_of_products, P.scatter_add: _total_of_scatters}
+TOTALS: dict[P.Primitive, Callable[[Batch], Tensor]] = {P.matmul: _total_of_matmuls, P.scatter_add: _total_of_scatters}

@@ -10,14 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff import trees
 from autodiff.autograd import engine
 from autodiff.autograd.batching.gradients import split
 from autodiff.autograd.batching.steps import Port, StepCapture, blocks_per_draw
-from autodiff.autograd.graph import JointNode, Node, ResultNode, Saved, freed
-from autodiff.autograd.modes import mode
-from autodiff.autograd.record import context_of
+from autodiff.base import trees
 from autodiff.functions.creation import zeros
+from autodiff.tape.graph import JointNode, Node, ResultNode, Saved, freed
+from autodiff.tape.modes import mode
+from autodiff.tape.record import context_of
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
 from dispatch.plan import loops
@@ -176,10 +176,10 @@ class _Scanned(JointNode):
             sliced, sliced_ports = capture.inputs([_one_step(gradient[n]) for n in given], [True] * len(given))
             roots = [(scan.next + scan.outputs)[n].gradient for n in floating + given]
             seeds = [(root, g) for root, g in zip(roots, carried[: len(floating)] + sliced) if root]
-            shares = self._shares(seeds, [inputs[n] for n in floating + summed + stacked])
+            cotangents = self._cotangents(seeds, [inputs[n] for n in floating + summed + stacked])
             for n in range(len(floating), len(starts)):
-                shares[n] = shares[n] + carried[n]
-            results = capture.outputs(shares)
+                cotangents[n] = cotangents[n] + carried[n]
+            results = capture.outputs(cotangents)
         every_slice, outputs = scan.carried + scan.sliced + sliced_ports, results[len(starts) :]
         other_way = _Scan(
             capture, carried_ports, every_slice, results[: len(starts)], outputs, scan.length, not scan.reverse
@@ -187,7 +187,7 @@ class _Scanned(JointNode):
         found = dict(zip(floating + summed + stacked, other_way.run(starts, began + [gradient[n] for n in given])))
         return [found.get(place) for place in self.places]
 
-    def _shares(self, seeds: list[tuple[Node, Tensor]], nodes: list[Any]) -> list[Tensor]:
+    def _cotangents(self, seeds: list[tuple[Node, Tensor]], nodes: list[Any]) -> list[Tensor]:
         sums = engine.Sums()
         engine.walk(self.inside, seeds, {*nodes}, lambda *_: None, True, mode.enabled, sums)
         return [_zeros(node.layout) if (x := sums.pop(node)) is None else x.to_dense() for node in nodes]

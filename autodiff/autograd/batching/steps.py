@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from autodiff.autograd import graph
-from autodiff.autograd.modes import mode
-from autodiff.autograd.record import context_of
 from autodiff.functions.creation import arange, tensor
+from autodiff.tape import graph
+from autodiff.tape.modes import mode
+from autodiff.tape.record import context_of
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.errors import UnsupportedError
 from dispatch.layout import Layout, layout_of
-from dispatch.lazy import pending
+from dispatch.storages import pending
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff import trees
 from autodiff.autograd.functional.linear import Derivative, or_zeros
+from autodiff.base import trees
 from autodiff.functions.creation import ones_like
 from dispatch.errors import ArgumentError, GradientError, ShapeError
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff import trees
 from autodiff.autograd import engine
-from autodiff.complex import Paired, paired_if, unpaired
+from autodiff.base import trees
+from autodiff.base.variants import Paired, paired_if, unpaired
 from autodiff.functions.creation import tensor
 from dispatch import dtypes, execute
 from dispatch.errors import ArgumentError, GradientError

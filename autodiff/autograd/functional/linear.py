@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from autodiff import trees
 from autodiff.autograd import engine
-from autodiff.autograd.graph import Entry, Leaf, Node, finished
-from autodiff.autograd.modes import inference_mode, mode, set_grad_enabled
-from autodiff.autograd.record import context_of
-from autodiff.complex import Paired
+from autodiff.base import trees
+from autodiff.base.variants import Paired
 from autodiff.functions.creation import arange, zeros, zeros_like
 from autodiff.functions.shapes import stack
+from autodiff.tape.graph import Entry, Leaf, Node, finished
+from autodiff.tape.modes import inference_mode, mode, set_grad_enabled
+from autodiff.tape.record import context_of
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dispatch.tensor import DispatchTensor, Enabled
 from dispatch.wording import not_for_complex

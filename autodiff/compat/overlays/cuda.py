@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from autodiff import accelerator, cuda, runtime
+from autodiff import accelerator, cuda
+from autodiff.base import runtime
 from autodiff.compat.devices import meaning
 from autodiff.compat.overlays.inert import always, block, never, nothing
 from autodiff.functions.creation import legacy

@@ -12,14 +12,14 @@ from operator import is_, itemgetter
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from autodiff.autograd.graph import DataAlias
-from autodiff.autograd.record import alias_of
+from autodiff.tape.graph import DataAlias
+from autodiff.tape.record import alias_of
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Somewhere that holds one value: a global, a closure's cell or an attribute."""
 
     label: str
@@ -59,14 +59,14 @@ class _Facts(NamedTuple):
 
 class Guards:
     def __init__(self) -> None:
-        self._places: list[tuple[Place, Any]] = []
+        self._locations: list[tuple[Location, Any]] = []
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
         self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
 
-    def add_place(self, place: Place) -> Any:
-        self._places.append((place, value := place.read()))
+    def add_location(self, location: Location) -> Any:
+        self._locations.append((location, value := location.read()))
         self.size += 1
         return value
 
@@ -86,7 +86,7 @@ class Guards:
 
     def changes(self) -> Iterator[str]:
         """The labels of all that is not as it was."""
-        yield from (place.label for place, value in self._places if not same(place.read(), value))
+        yield from (location.label for location, value in self._locations if not same(location.read(), value))
         for extent, length in self._extents:
             if extent.names is not None:
                 yield from (f"{extent.label}.{name}" for name in sorted(extent.names ^ {*extent.view}))
@@ -114,7 +114,7 @@ class Guards:
         self._are_identical: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", variables)
 
     def _tests(self) -> Iterator[tuple[Any, ...]]:
-        yield from self._tests_of_places()
+        yield from self._tests_of_locations()
         views, items = [], []
         for extent, length in self._extents:
             if extent.names and type(extent.view) is dict:
@@ -138,11 +138,13 @@ class Guards:
             elif x.origin is not None:  # a view is enabled when its base is
                 yield "{}.context is {}", x.origin.base, x.origin.base.context
 
-    def _tests_of_places(self) -> Iterator[tuple[Any, ...]]:
+    def _tests_of_locations(self) -> Iterator[tuple[Any, ...]]:
         """Definitions are equal only to themselves, so all those of one namespace are fetched and compared together."""
         definitions: dict[int, tuple[Any, dict[str, Any]]] = {}
-        for place, value in self._places:
-            form, *objects = place.shortcut if place.shortcut and value is not MISSING else ("{}()", place.read)
+        for location, value in self._locations:
+            form, *objects = (
+                location.shortcut if location.shortcut and value is not MISSING else ("{}()", location.read)
+            )
             if form == ENTRY and type(value) in (FunctionType, ModuleType, property, type):
                 namespace, name = objects
                 definitions.setdefault(id(namespace), (namespace, {}))[1][name] = value
@@ -162,9 +164,9 @@ class Guards:
         """Put back all that a dry run has changed in Python."""
         for extent, _ in self._extents:
             extent.restore()
-        for place, value in self._places:
-            if not same(place.read(), value):
-                place.write(value)
+        for location, value in self._locations:
+            if not same(location.read(), value):
+                location.write(value)
         for _, tensor, facts in self._facts:
             if _Facts.of(tensor)[4:] != facts[4:]:
                 tensor.detach_().requires_grad_(facts.strategy is not None, checkpointing=facts.strategy)

@@ -93,14 +93,17 @@ _REPLAYABLE = (
         os.path.join(OWN_CODE[0], *path.split("/"))
         for path in (
             "autograd/", "compiler/", "distributions/", "functions/", "kernels/", "nn/", "optim/", "testing/", "cli/",
-            "__init__.py", "amp/", "func.py", "linalg/", "missing/", "special.py", "structure.py",
-            "tensor_class.py", "trees.py", "train/steps.py", "distributed/gradients.py", "sparse/",
+            "__init__.py", "amp/", "func.py", "linalg/", "base/missing/", "base/trees.py", "base/variants.py",
+            "special.py", "tape/", "tensor_class.py", "train/steps.py", "distributed/gradients.py", "sparse/",
             "compat/devices.py", "compat/einops_backend.py", "compat/facade.py", "compat/overlays/inert.py",
             "compat/overlays/jit.py", "compat/overlays/top.py", "compat/members.py", "complex/", "fft/",
         )
     ),
 )  # fmt: skip
-_ENGINE = (*OWN_CODE[1:], *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "functions", "compiler")))
+_ENGINE = (
+    *OWN_CODE[1:],
+    *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "compiler", "functions", "tape")),
+)
 _COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
 _SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")

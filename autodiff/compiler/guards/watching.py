@@ -1,4 +1,4 @@
-"""Shows a `Reach` each function that is about to run."""
+"""Shows a `GuardDiscovery` each function that is about to run."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler.guards.discovery import GuardDiscovery
 
 
 class _Pause(threading.local):
@@ -31,7 +31,7 @@ def unwatched() -> Iterator[None]:
 
 
 @contextmanager
-def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bool]) -> Iterator[None]:
+def watching(discovery: GuardDiscovery, meet: Callable[[str], None], is_over: Callable[[], bool]) -> Iterator[None]:
     """It takes whichever of Python's two hooks a debugger, a profiler or a coverage tool has left free."""
 
     def note(frame: FrameType, event: str, argument: Any) -> None:
@@ -39,7 +39,7 @@ def watching(reach: Reach, meet: Callable[[str], None], is_over: Callable[[], bo
             stop()  # the rest of the call may be a whole training run
         elif event == "call" and not _pause.is_on:
             try:
-                reach.enter(frame)
+                discovery.enter(frame)
             except Exception as error:  # which must not pass for the function's own
                 if is_over():
                     raise  # an obstacle has run the function's work so far, and that failed

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff import structure
-from autodiff.complex import is_plain_complex
+from autodiff.base.variants import is_plain_complex
+from autodiff.compiler import structure
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
 from dispatch.dtypes import DType

@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.autograd import grads
-from autodiff.autograd.record import alias_of
 from autodiff.compiler.guards.watching import unwatched
 from autodiff.compiler.replay.arguments import Span
+from autodiff.tape import grads
+from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -22,10 +22,10 @@ from dispatch.graph.capture import Capture, Feed
 from dispatch.graph.evaluate import evaluate
 from dispatch.graph.nodes import Node, Source, Use, computed
 from dispatch.layout import Layout
-from dispatch.lazy.pending import LostStorage, PendingStorage, set_raw_buffer
 from dispatch.plan.binding import Bindings, Bound
-from dispatch.plan.passing import buffer_of, write_back
+from dispatch.plan.marshalling import buffer_of, write_back
 from dispatch.registry import backend_for
+from dispatch.storages.pending import LostStorage, PendingStorage, set_raw_buffer
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 
@@ -154,7 +154,7 @@ class LiveCapture(Capture):
             self._has_run.set()
 
     def _fill(self, bound: Bound, storages: list[Storage]) -> None:
-        with self._bindings.turn.lock:
+        with self._bindings.mutex.lock:
             buffers = self._launch(bound)
         kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
         buffers += [execute.snapshot((buffer, 0), node.layout) for buffer, node in kept]

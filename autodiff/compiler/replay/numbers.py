@@ -6,7 +6,7 @@ import copy
 from operator import call
 from typing import Any
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.optim.built_in import Flags
 from dispatch.graph.capture import Capture
 from dispatch.plan.binding import Bound

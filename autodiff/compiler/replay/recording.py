@@ -12,24 +12,25 @@ from collections.abc import Callable
 from operator import is_
 from typing import Any, NamedTuple
 
-from autodiff import structure
-from autodiff.autograd import grads
-from autodiff.autograd.composites.folding import is_spent
-from autodiff.autograd.modes import mode
-from autodiff.compiler.guards import kinds, places
-from autodiff.compiler.guards.reach import Reach
+from autodiff.base import trees
+from autodiff.compiler import structure
+from autodiff.compiler.guards import kinds, locations
+from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import watching
 from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_plain_container, position_of, spans_of
 from autodiff.compiler.replay.live import LiveCapture
 from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.compiler.replay.versions import Versions, counts_of
 from autodiff.functions.generator import default_generator
+from autodiff.tape import grads
+from autodiff.tape.composites.folding import is_spent
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.layout import Layout
-from dispatch.lazy.pending import PendingStorage
 from dispatch.plan.binding import Bindings
 from dispatch.registry import backend_for
+from dispatch.storages.pending import PendingStorage
 from dispatch.tensor import DISABLED, Storage, fills_storage, new_tensor, shown_by, wrap
 
 Maker = Callable[[list[Tensor], list[Any]], Any]
@@ -68,7 +69,7 @@ class Recording:
         self._spans = spans_of(self._arguments.tensors)
         self._counts = [(x, counts_of(x)) for x in self._arguments.tensors]
         self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings)
-        self._reach = Reach(self._capture.give_up, self._capture.arguments)
+        self._discovery = GuardDiscovery(self._capture.give_up, self._capture.arguments)
         self._outputs: list[Storage] = []
         self._returned: set[int] = set()
         self.outcome = Obstacle("it raised an exception", may_pass=True)
@@ -83,8 +84,8 @@ class Recording:
             with execute.capturing(capture):
                 grads.watching.journal = capture.journal
                 self._check_arguments()
-                self._reach.start(roots_of(self._function, self._arguments))
-                with watching(self._reach, capture.give_up, lambda: capture.is_over):
+                self._discovery.start(roots_of(self._function, self._arguments))
+                with watching(self._discovery, capture.give_up, lambda: capture.is_over):
                     result = self._function(*self._args, **self._kwargs)
         except BaseException:
             if not capture.is_over:
@@ -120,7 +121,7 @@ class Recording:
         if modes != (mode.enabled, mode.inference, mode.autocast):
             return "grad mode or autocast"
         settings = [*capture.assumptions.items(), *capture.fed.items()]
-        return next(self._reach.guards.changes(), "a setting" if any(x() != old for x, old in settings) else None)
+        return next(self._discovery.guards.changes(), "a setting" if any(x() != old for x, old in settings) else None)
 
     def _finish(self, result: Any, replays: bool) -> None:
         """A call that only set something up gets the same plan as the next, which will be replayed."""
@@ -137,14 +138,14 @@ class Recording:
         if stray:
             self.outcome = Obstacle(stray)
         elif replays:
-            versions = Versions(capture.writes_before, self._reach.guards.aliases, self._counts)
-            self.outcome = Specialisation(self._reach, capture, bound, self._spans, versions, make, gradients)
+            versions = Versions(capture.writes_before, self._discovery.guards.aliases, self._counts)
+            self.outcome = Specialisation(self._discovery, capture, bound, self._spans, versions, make, gradients)
 
     def _maker(self, value: Any) -> Maker:
         """A replay gives back what existed before, and makes anew what the call made."""
         if (n := position_of(value, self._arguments.tensors)) is not None:
             return lambda given, results: given[n]
-        if id(value) in self._reach.objects or kinds.is_constant(value):
+        if id(value) in self._discovery.objects or kinds.is_constant(value):
             return lambda given, results: value
         if type(value) is not tuple and (id(value) in self._returned or id(value) in self._arguments.containers):
             raise _NotReplayable(f"it returns a {type(value).__name__} twice, or one that it was given; return a copy")
@@ -157,8 +158,8 @@ class Recording:
         makers = {key: self._maker(child) for key, child in children.items()}
         if type(value) is tuple:
             return lambda *data: tuple([make(*data) for make in makers.values()])
-        empty = structure.rebuilt(value, dict.fromkeys(children))  # which holds none of this call's tensors
-        return lambda *data: structure.rebuilt(empty, {key: make(*data) for key, make in makers.items()})
+        empty = trees.rebuilt(value, dict.fromkeys(children))  # which holds none of this call's tensors
+        return lambda *data: trees.rebuilt(empty, {key: make(*data) for key, make in makers.items()})
 
     def _tensor_maker(self, tensor: Tensor) -> Maker:
         storage, layout, offset = shown_by(tensor)
@@ -174,7 +175,7 @@ class Recording:
         journal, taken = self._capture.journal, set(self._outputs)
         if any(_among(x, self._arguments.tensors) for x in (*journal.written, *journal.found)):
             raise _NotReplayable("it uses the .grad of an argument; make that an nn.Parameter, or use autograd.grad")
-        gradients = {x: grads.stored(x) for x in journal.written if id(x) in self._reach.objects}
+        gradients = {x: grads.stored(x) for x in journal.written if id(x) in self._discovery.objects}
         for grad in [x for x in gradients.values() if x is not None]:
             is_own = type(grad.storage) is PendingStorage and fills_storage(grad) and grad.storage not in taken
             if not is_own or grad.requires_grad or grad.storage.refusal:
@@ -184,13 +185,12 @@ class Recording:
 
     def _stray(self, kept: list[Storage]) -> str | None:
         """Something that the call used or made, and that the guards or the results do not account for."""
-        capture, reached = self._capture, self._reach.objects
+        capture, reached = self._capture, self._discovery.objects
         found = {x: grad for x, grad in capture.journal.found.items() if id(x) in reached}
-        known = {x.storage for x in (*self._reach.guards.tensors, *found.values()) if x is not None}
-        if self._reach.handler and any(node.call and node.call.primitive.raises for node in capture.nodes):
-            return (
-                f"{self._reach.handler}: it may handle the error of a bad index, divisor or matrix; handle that outside"
-            )
+        known = {x.storage for x in (*self._discovery.guards.tensors, *found.values()) if x is not None}
+        handler = self._discovery.handler
+        if handler and any(node.call and node.call.primitive.raises for node in capture.nodes):
+            return f"{handler}: it may handle the error of a bad index, divisor or matrix; handle that outside"
         if not known.issuperset(capture.state) or any(
             grad is not None and grad.requires_grad for grad in found.values()
         ):
@@ -213,7 +213,7 @@ def _held_by(container: Any) -> dict[Any, Any]:
     children = structure.children_of(container) or {}
     if isinstance(container, dict | list | tuple) or not dataclasses.is_dataclass(container):
         return children
-    slots = [name for name in places.slots(container) if hasattr(container, name)]
+    slots = [name for name in locations.slots(container) if hasattr(container, name)]
     return {key: x for key, x in children.items() if key in slots or key in getattr(container, "__dict__", ())}
 
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from autodiff.autograd import grads
-from autodiff.compiler.guards.reach import Reach
+from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.replay.arguments import Arguments, Span
 from autodiff.compiler.replay.live import LiveCapture, spanned
 from autodiff.compiler.replay.numbers import Numbers
 from autodiff.compiler.replay.versions import Versions, counts_of
+from autodiff.tape import grads
 from autodiff.tensor_class import Tensor
 from dispatch.errors import KernelError
 from dispatch.plan.binding import Bound
-from dispatch.plan.passing import buffer_of, write_back
+from dispatch.plan.marshalling import buffer_of, write_back
 from dispatch.tensor import Storage, new_tensor, shown_by
 
 _loans = attrgetter("loans")
@@ -24,7 +24,7 @@ _loans = attrgetter("loans")
 class Specialisation:
     def __init__(
         self,
-        reach: Reach,
+        discovery: GuardDiscovery,
         capture: LiveCapture,
         bound: Bound,
         spans: list[Span],
@@ -32,9 +32,9 @@ class Specialisation:
         make: Callable[[list[Tensor], list[Any]], Any],
         gradients: dict[Tensor, Tensor | None],
     ) -> None:
-        self.guards, self.bound, self.replays = reach.guards, bound, 0
-        self._reached, self._spans, self._make = reach.objects, spans, make
-        self.numbers = Numbers(capture, reach.groups)
+        self.guards, self.bound, self.replays = discovery.guards, bound, 0
+        self._reached, self._spans, self._make = discovery.objects, spans, make
+        self.numbers = Numbers(capture, discovery.groups)
         self._storages = {*capture.state, *(x.storage for x in self.guards.tensors)}
         self._written, self._versions = bound.written_state, versions
         self._found = [

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from autodiff.autograd.graph import DataAlias
-from autodiff.autograd.record import alias_of
+from autodiff.tape.graph import DataAlias
+from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
-from dispatch import retyping
+from dispatch.storages import retyping
 from dispatch.tensor import Storage
 
 Counts = tuple[int, int, int]

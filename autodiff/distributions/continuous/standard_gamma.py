@@ -17,8 +17,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import autodiff as ad
-from autodiff.autograd.composites import composite
 from autodiff.distributions.utils import open_uniform
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 
 _STIRLING_FROM = 30

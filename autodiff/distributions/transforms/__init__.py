@@ -1,5 +1,6 @@
 """Functions with inverses and Jacobians, for changing a distribution's variable."""
 
+from autodiff.base.missing import explain_missing
 from autodiff.distributions.transforms.base import (
     ComposeTransform,
     IndependentTransform,
@@ -23,7 +24,6 @@ from autodiff.distributions.transforms.shaped import (
     SoftmaxTransform,
     StickBreakingTransform,
 )
-from autodiff.missing import explain_missing
 
 __all__ = [
     "AbsTransform", "AffineTransform", "ComposeTransform", "CumulativeDistributionTransform", "ExpTransform",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff import structure
+from autodiff.compiler import structure
 from autodiff.export.c.literals import c_type, number, quoted
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
@@ -19,13 +19,13 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.fusion.providers import Provider
+from dispatch.fusion.tasks import EagerCall
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT
 from dispatch.layout import Layout
 from dispatch.plan.portable import Function, PortablePlan
 from dispatch.plan.steps import Launch
-from dispatch.plan.tasks import EagerCall
 from dispatch.tensor import new_tensor
 
 

@@ -9,12 +9,13 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from autodiff import trees
-from autodiff.autograd import changes, no_grad
+from autodiff.autograd import no_grad
+from autodiff.base import trees
 from autodiff.export.onnx.tracing import Tracer, require_forms
 from autodiff.export.onnx.values import WEIGHT, Setting, Site, Value, needed_for
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.nn import Module
+from autodiff.tape import changes
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import Device

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.export.onnx import values as V
 from autodiff.export.onnx.layers import FORMS, SHAPED_FORMS
 from autodiff.export.onnx.primitives import of_primitive, of_view

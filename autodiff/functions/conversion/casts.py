@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.mutation import set_requires_grad
-from autodiff.autograd.record import alias_of, aliased, apply, apply_view
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.arguments import MemoryFormat, not_a_tensor
+from autodiff.tape.composites import composite
+from autodiff.tape.mutation import set_requires_grad
+from autodiff.tape.record import alias_of, aliased, apply, apply_view
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device, DeviceLike

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from autodiff.complex import Paired, complex_form
+from autodiff.base.variants import Paired, complex_form
 from autodiff.functions.arguments import require_tensors
 from dispatch import dtypes
 from dispatch.errors import DTypeError, MissingAttributeError, ShapeError

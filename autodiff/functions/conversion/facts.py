@@ -6,8 +6,7 @@ import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from autodiff.complex import complex_form
-from autodiff.functions.conversion.sparsity import SparseBase
+from autodiff.base.variants import SparseBase, complex_form
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Category, DType, Scalar

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.modes import is_grad_enabled
-from autodiff.autograd.record import apply_view
-from autodiff.complex import Paired, complex_form
+from autodiff.base.variants import Paired, complex_form
+from autodiff.tape.modes import is_grad_enabled
+from autodiff.tape.record import apply_view
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import Category
 from dispatch.errors import DTypeError, GradientError, ShapeError
-from dispatch.lazy.pending import Loan
 from dispatch.registry import backend_for
+from dispatch.storages.pending import Loan
 from dispatch.tensor import DISABLED, Checkpointing, DispatchTensor, new_tensor
 
 if TYPE_CHECKING:

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from autodiff.sparse.tensor import Format, SparseTensor
     from autodiff.tensor_class import Tensor
-
-
-class SparseBase:
-    """The base of `SparseTensor`, by which dense functions know one without importing it."""
-
-    to_dense: Callable[..., Tensor]
 
 
 def to_sparse(self: Tensor, sparse_dim: int | None = None, *, layout: Format | None = None) -> SparseTensor:

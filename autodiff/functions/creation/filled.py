@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.arguments import MemoryFormat, as_device, as_ints, require_tensors, strided
 from autodiff.functions.conversion.casts import in_format
 from autodiff.functions.conversion.facts import fitting

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.arguments import as_device, as_int
 from autodiff.functions.conversion.exchange import from_dlpack
 from autodiff.functions.conversion.facts import fitting

@@ -6,9 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.mutation import assign
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import (
     as_float,
     as_int,
@@ -24,6 +21,9 @@ from autodiff.functions.creation.filled import Options, finished, like, placemen
 from autodiff.functions.generator import Generator, random_bits
 from autodiff.functions.reductions import searchsorted
 from autodiff.functions.shapes import broadcast_shapes
+from autodiff.tape.composites import composite
+from autodiff.tape.mutation import assign
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import Device

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors, stack
+from autodiff.tape.record import apply
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import CPU

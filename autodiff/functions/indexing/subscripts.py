@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.mutation import assign
-from autodiff.autograd.record import apply, apply_view
 from autodiff.functions.arguments import require_tensors
 from autodiff.functions.creation import tensor
 from autodiff.functions.indexing.reading import beside, checked, nonzero, spread_along
 from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import broadcast_shapes
+from autodiff.tape.mutation import assign
+from autodiff.tape.record import apply, apply_view
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device

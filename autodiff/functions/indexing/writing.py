@@ -6,10 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.modes import no_grad
-from autodiff.autograd.mutation import assign
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, not_a_tensor, require, require_ndim, require_tensors
 from autodiff.functions.conversion.facts import fitting
 from autodiff.functions.creation import full
@@ -17,6 +13,10 @@ from autodiff.functions.decorators import keywords
 from autodiff.functions.indexing.reading import checked, cropped, require_mask, spread_along
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import broadcast_tensors, pad_dim, pad_dims
+from autodiff.tape.composites import composite
+from autodiff.tape.modes import no_grad
+from autodiff.tape.mutation import assign
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.record import apply
+from autodiff.base.variants import SparseBase
 from autodiff.functions.arguments import as_int, require_floating, require_ndim, require_tensors
 from autodiff.functions.conversion import result_type
-from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.creation import eye
 from autodiff.functions.decorators import keywords, rounded_once, stored
 from autodiff.functions.linalg.aliases import inverse
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.arguments import require_floating, require_tensors
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type
 from autodiff.functions.decorators import floating, keywords, stored
 from autodiff.functions.pointwise.comparison import signbit, where
 from autodiff.functions.pointwise.forms import binary, floating_pair, promoted, unary
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import DType

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.comparison import where
 from autodiff.functions.pointwise.higher import polynomial
+from autodiff.tape.composites import composite
 from dispatch import dtypes
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_float, require_tensors
 from autodiff.functions.conversion.complexes import view_as_complex, view_as_real
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise.forms import binary, promoted
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import Category

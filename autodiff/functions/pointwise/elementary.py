@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_float, require_tensors
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, isnan, maximum, minimum, where
 from autodiff.functions.pointwise.forms import binary, floating_pair, unary
+from autodiff.tape.composites import composite
 from dispatch import primitives as P
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import require_floating
 from autodiff.functions.conversion.facts import finfo, result_type
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise.arithmetic import pow
 from autodiff.functions.pointwise.comparison import where
 from autodiff.functions.pointwise.forms import floating_pair, promoted
+from autodiff.tape.composites import composite
 from dispatch import dtypes
 from dispatch.errors import DTypeError
 

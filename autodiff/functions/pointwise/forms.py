@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.record import apply
+from autodiff.base.variants import SparseBase
 from autodiff.functions.conversion.facts import result_type
-from autodiff.functions.conversion.sparsity import SparseBase
 from autodiff.functions.decorators import keywords, stored
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import CPU

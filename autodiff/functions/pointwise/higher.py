@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_int
 from autodiff.functions.decorators import floating
 from autodiff.functions.pointwise.arithmetic import copysign
 from autodiff.functions.pointwise.comparison import isinf, where
 from autodiff.functions.pointwise.forms import floating_pair, unary
+from autodiff.tape.composites import composite
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import Dims, as_dims, as_int
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import keywords
 from autodiff.functions.pointwise import maximum, minimum, where
 from autodiff.functions.reductions.totals import dropped, reduce
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from dispatch import primitives as P
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import (
     as_dims,
     as_int,
@@ -22,6 +20,8 @@ from autodiff.functions.pointwise.forms import promoted
 from autodiff.functions.reductions.extremes import Selection, share_among_ties
 from autodiff.functions.reductions.totals import dropped
 from autodiff.functions.shapes import pad_dim
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.errors import ArgumentError, IndexingError, ShapeError

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, require_ndim, require_tensors, widest_float
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import floating, keywords, rounded_once
 from autodiff.functions.pointwise import logaddexp, where
 from autodiff.functions.reductions.extremes import Selection
 from autodiff.functions.shapes import cat, pad_dim
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType, Scalar

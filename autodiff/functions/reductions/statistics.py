@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import (
     Dims,
     as_dim,
@@ -19,6 +18,7 @@ from autodiff.functions.arguments import (
 from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.pointwise import where
 from autodiff.functions.reductions.totals import count_along
+from autodiff.tape.composites import composite
 from dispatch import execute
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, UnsupportedError

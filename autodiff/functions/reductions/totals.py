@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.formulas import formula
-from autodiff.autograd.record import apply, apply_view
 from autodiff.functions.arguments import Dims, as_dim, as_dims, as_ints, require_floating
 from autodiff.functions.decorators import floating, keywords
+from autodiff.tape.composites import composite
+from autodiff.tape.formulas import formula
+from autodiff.tape.record import apply, apply_view
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType

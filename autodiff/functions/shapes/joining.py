@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.views import atleast_1d, atleast_2d, atleast_3d, narrow, select, unsqueeze
+from autodiff.tape.record import apply
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, ShapeError

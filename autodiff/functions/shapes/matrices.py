@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autodiff.autograd.record import apply_view
 from autodiff.functions.arguments import as_int, require_ndim, require_tensors
 from autodiff.functions.creation import positions, tensor
 from autodiff.functions.shapes.joining import cat, pad_dim, pad_dims
+from autodiff.tape.record import apply_view
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.devices import DeviceLike

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.autograd.record import apply_view
 from autodiff.functions.arguments import (
     Dims,
     as_dim,
@@ -20,6 +19,7 @@ from autodiff.functions.arguments import (
 )
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.joining import cat, stack
+from autodiff.tape.record import apply_view
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Category

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from autodiff.autograd.modes import is_grad_enabled
-from autodiff.autograd.mutation import rebind
-from autodiff.autograd.record import alias_of, aliased, apply_view, untracked_view
 from autodiff.functions.arguments import MemoryFormat, as_int, as_ints, require_tensors
 from autodiff.functions.conversion import in_format
 from autodiff.functions.creation import Options, zeros
+from autodiff.tape.modes import is_grad_enabled
+from autodiff.tape.mutation import rebind
+from autodiff.tape.record import alias_of, aliased, apply_view, untracked_view
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.devices import META

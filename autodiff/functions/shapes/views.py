@@ -7,9 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd.mutation import rebind
-from autodiff.autograd.record import apply_view
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.arguments import (
     Dims,
     as_dim,
@@ -22,6 +20,8 @@ from autodiff.functions.arguments import (
 )
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.strides import reinterpreted
+from autodiff.tape.mutation import rebind
+from autodiff.tape.record import apply_view
 from dispatch import execute, layout
 from dispatch import primitives as P
 from dispatch.devices import Kind

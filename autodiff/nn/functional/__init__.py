@@ -1,8 +1,8 @@
 """The layers as functions, which take their weights as arguments."""
 
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.functions.autocasting import follow_autocast as _follow_autocast
 from autodiff.functions.public import sigmoid, tanh
-from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn.functional.activation import (
     celu,
     celu_,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
@@ -14,6 +13,7 @@ from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_shape, widened
 from autodiff.nn.functional.dropouts import dropout
 from autodiff.nn.functional.vectors import linear
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.devices import DeviceLike

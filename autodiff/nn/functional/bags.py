@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import require
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
@@ -11,6 +10,7 @@ from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_choice, require_shape, widened
 from autodiff.nn.functional.vectors import embedding, padding_row
 from autodiff.nn.mistakes import takes_tensors
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import maximum, where
 from autodiff.nn.checks import checks_settings
@@ -14,6 +12,8 @@ from autodiff.nn.functional.arguments import require_choice, require_probability
 from autodiff.nn.functional.loss import Legacy, reduced, reduction_of
 from autodiff.nn.functional.vectors import linear
 from autodiff.nn.mistakes import takes_tensors
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch import primitives as P

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from autodiff.autograd.composites import composite
-from autodiff.complex import complex_form
+from autodiff.base.variants import complex_form
 from autodiff.functions.shapes import pad_dims
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_choice, require_images, require_shape
 from autodiff.nn.functional.windows import Geometry, convolve, convolve_transposed
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Shape

@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import require
 from autodiff.functions.creation import arange, as_tensor
 from autodiff.functions.pointwise import maximum, where
@@ -20,6 +19,7 @@ from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import widened
 from autodiff.nn.functional.loss import reduced
 from autodiff.nn.mistakes import takes_tensors
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ArgumentError, DTypeError, ShapeError

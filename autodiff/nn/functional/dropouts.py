@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.mutation import assign
 from autodiff.functions.generator import random_bits
 from autodiff.functions.pointwise import where
 from autodiff.nn.checks import require_flag
 from autodiff.nn.functional.arguments import narrowed, require_images, require_probability, widened
+from autodiff.tape.composites import composite
+from autodiff.tape.mutation import assign
 from autodiff.tensor_class import Tensor
 from dispatch.layout import Shape
 

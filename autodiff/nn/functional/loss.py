@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_float, require
 from autodiff.functions.pointwise import minimum, where
 from autodiff.nn.checks import checks_settings, require_flag, require_number
@@ -17,6 +16,7 @@ from autodiff.nn.functional.activation import log1p_exp
 from autodiff.nn.functional.arguments import require_choice, require_shape, widened
 from autodiff.nn.functional.vectors import pairwise_distance
 from autodiff.nn.mistakes import takes_tensors
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import DType, promote

@@ -6,14 +6,14 @@ import math
 from typing import Any, NamedTuple
 
 from autodiff.autograd import Function
-from autodiff.autograd.composites import composite
-from autodiff.autograd.formulas import formula
-from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import tensor
 from autodiff.functions.shapes import pad_dim
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, narrowed, require_shape, widened
+from autodiff.tape.composites import composite
+from autodiff.tape.formulas import formula
+from autodiff.tape.modes import mode, no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import float_facts
 from dispatch.errors import ArgumentError, DTypeError, ShapeError

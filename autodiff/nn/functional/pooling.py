@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.modes import mode
-from autodiff.autograd.record import apply
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import arange, full, tensor
 from autodiff.functions.pointwise import where
@@ -19,6 +16,9 @@ from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_images, require_shape, widened
 from autodiff.nn.functional.conv import transposed_sizes
 from autodiff.nn.functional.windows import windows
+from autodiff.tape.composites import composite
+from autodiff.tape.modes import mode
+from autodiff.tape.record import apply
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar, int64

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.graph import Leaf
-from autodiff.autograd.modes import mode, no_grad
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
@@ -14,6 +11,9 @@ from autodiff.functions.shapes import triu_indices
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.sparse.gradients import tracked_sparsely
+from autodiff.tape.composites import composite
+from autodiff.tape.graph import Leaf
+from autodiff.tape.modes import mode, no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.dtypes import int32, int64

@@ -10,9 +10,9 @@ import math
 from operator import mul
 from typing import NamedTuple
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.record import apply_view
 from autodiff.functions.shapes import cat, pad_dim, pad_dims
+from autodiff.tape.composites import composite
+from autodiff.tape.record import apply_view
 from autodiff.tensor_class import Tensor
 from dispatch import primitives as P
 from dispatch.layout import Shape, ceil_div

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from autodiff.autograd.modes import no_grad
 from autodiff.nn.functional.arguments import Sizes, require_images
 from autodiff.nn.modules import batchnorm, conv
 from autodiff.nn.modules.linear import Linear
 from autodiff.nn.modules.module import Module
 from autodiff.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.devices import DeviceLike

@@ -8,8 +8,6 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
-from autodiff.autograd import grads
-from autodiff.autograd.modes import no_grad
 from autodiff.functions.arguments import MemoryFormat
 from autodiff.functions.creation import empty_like
 from autodiff.nn import loading, mistakes, state
@@ -17,6 +15,8 @@ from autodiff.nn.checks import checks_settings, require_flag
 from autodiff.nn.hooks import Hook, HookHandle, call_with_hooks
 from autodiff.nn.members import Members
 from autodiff.nn.parameter import Buffer, Parameter, is_lazy
+from autodiff.tape import grads
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.devices import Device, DeviceLike

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from autodiff.autograd import grads
 from autodiff.autograd.batching import vmap
-from autodiff.autograd.composites import composite
-from autodiff.autograd.modes import no_grad
 from autodiff.functions.creation import zeros
 from autodiff.functions.pointwise import maximum, minimum
 from autodiff.functions.shapes import stack
 from autodiff.nn.parameter import members_of
+from autodiff.tape import grads
+from autodiff.tape.composites import composite
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from dispatch.wording import type_name

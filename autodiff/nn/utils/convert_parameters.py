@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from autodiff.autograd.modes import no_grad
 from autodiff.functions.shapes import cat
 from autodiff.nn.functional.arguments import require_shape
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from autodiff.autograd.modes import no_grad
 from autodiff.nn.modules.module import Layer, Module
 from autodiff.nn.parameter import Parameter
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from autodiff.autograd.composites import composite
-from autodiff.autograd.modes import no_grad
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.functions.arguments import as_dim
-from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn.functional import normalize
 from autodiff.nn.modules.conv import _ConvTransposeNd
 from autodiff.nn.modules.module import Module
 from autodiff.nn.utils.orthogonal import orthogonal
 from autodiff.nn.utils.parametrize import is_parametrized, own_tensor, register_parametrization
+from autodiff.tape.composites import composite
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
 

@@ -11,10 +11,10 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from autodiff.autograd.modes import no_grad
 from autodiff.nn.modules.container import ModuleDict, ModuleList
 from autodiff.nn.modules.module import Module
 from autodiff.nn.parameter import Parameter, is_lazy
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, DTypeError, MemberNameError, ShapeError, UnsupportedError
 from dispatch.wording import type_name

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
-from autodiff.autograd.modes import no_grad
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation import ones_like
 from autodiff.functions.creation.sampling import rand_like
 from autodiff.functions.shapes import cat
-from autodiff.missing import explain_missing as _explain_missing
 from autodiff.nn.modules.module import Module
 from autodiff.nn.utils.parametrize import own_tensor
 from autodiff.nn.utils.recomputed import RecomputedWeight
+from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError, UnsupportedError
 

@@ -1,6 +1,6 @@
 """Schedules for an optimizer's learning rates. Step them between calls of a compiled function, not inside it."""
 
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 from autodiff.optim.lr_scheduler.base import LRScheduler
 from autodiff.optim.lr_scheduler.combined import ChainedScheduler, SequentialLR
 from autodiff.optim.lr_scheduler.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR

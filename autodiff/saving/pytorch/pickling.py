@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.functions.conversion import view_as_complex
 from autodiff.nn.hooks import Hook
 from autodiff.nn.modules.module import Module

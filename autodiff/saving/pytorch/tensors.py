@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autodiff.complex import unpaired
+from autodiff.base.variants import unpaired
 from autodiff.functions.conversion import adopt, view_as_complex
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving.plain import with_attributes

@@ -9,7 +9,7 @@ from enum import Enum
 from random import Random
 from typing import Any
 
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.tensor_class import Tensor
 from autodiff.testing.table.drawing import HERE, Draw
 from dispatch import dtypes

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autodiff.missing import explain_missing
+from autodiff.base.missing import explain_missing
 from autodiff.utils.data.collate import default_collate, default_convert
 from autodiff.utils.data.dataloader import DataLoader
 from autodiff.utils.data.dataset import (

@@ -1,4 +1,4 @@
-"""Elementwise kernels, with a thread for each element, and reductions, with a team of threads for each row."""
+"""Elementwise kernels, with a thread for each element, and reductions, with a group of threads for each row."""
 
 from __future__ import annotations
 
@@ -37,16 +37,16 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     return Part(text, ceil_div(kernel.rows, machine.threads))
 
 
-class _Team(NamedTuple):
+class _Group(NamedTuple):
     """The threads that share a row. With `across`, neighbouring threads take neighbouring rows, not columns."""
 
     size: int
     across: bool
 
 
-def _team(kernel: Kernel, column: Expr, machine: Machine) -> _Team:
+def _group(kernel: Kernel, column: Expr, machine: Machine) -> _Group:
     if kernel.form is Form.SERIAL:
-        return _Team(1, False)
+        return _Group(1, False)
     across = kernel.across
     most = machine.threads // min(8, 1 << (kernel.rows - 1).bit_length()) if across else machine.threads
     size = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
@@ -58,18 +58,18 @@ def _team(kernel: Kernel, column: Expr, machine: Machine) -> _Team:
     while size < most and grows():
         size *= 2
     if ix.constant(column.args[0]) is not None:
-        return _Team(size, across)
+        return _Group(size, across)
     # Eager kernels come in four kinds, so that a new shape seldom compiles.
     if size <= 4:
-        return _Team(1, False)
-    return _Team(machine.threads // 8 if across else machine.threads if size > 32 else min(32, most), across)
+        return _Group(1, False)
+    return _Group(machine.threads // 8 if across else machine.threads if size > 32 else min(32, most), across)
 
 
 def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     assert kernel.inner is not None
-    team, across = _team(kernel, kernel.inner, machine)
-    rows = machine.threads // team
-    lane, row = (f"/ {rows}", f"% {rows}") if across else (f"% {team}", f"/ {team}")
+    group, across = _group(kernel, kernel.inner, machine)
+    rows = machine.threads // group
+    lane, row = (f"/ {rows}", f"% {rows}") if across else (f"% {group}", f"/ {group}")
     spacing = rows if across else 1
     # Threads past the last row repeat it and store nothing, so that all reach every barrier.
     text = [
@@ -79,11 +79,14 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     ]
     for step in kernel.passes:
         totals = {total: scope.unit.fresh("total") for total in step.reductions}
-        text += [_pass(kernel, totals, step.stores, team, scope), _shared_totals(totals, team, spacing, scope, machine)]
+        text += [
+            _pass(kernel, totals, step.stores, group, scope),
+            _shared_totals(totals, group, spacing, scope, machine),
+        ]
         scope.known.update(totals)
     text.append(_guarded("lane == 0 && item == wanted", scope.inside().stores(kernel.outer_stores)))
     arrays = min(max((len(step.reductions) for step in kernel.passes), default=0), 2)
-    shared = 8 * machine.threads * arrays if team > 1 and team * spacing > machine.warp else 0
+    shared = 8 * machine.threads * arrays if group > 1 and group * spacing > machine.warp else 0
     return Part("\n".join(text), ceil_div(kernel.rows, rows), shared)
 
 
@@ -91,8 +94,8 @@ def _guarded(condition: str, statements: str) -> str:
     return f"if ({condition}) {{\n{statements}\n}}" if statements else ""
 
 
-def _pass(kernel: Kernel, totals: dict[Expr, str], stores: list[Store], team: int, scope: Scope) -> str:
-    """Each thread's turns along its row."""
+def _pass(kernel: Kernel, totals: dict[Expr, str], stores: list[Store], group: int, scope: Scope) -> str:
+    """Each thread's steps along its row."""
     assert kernel.inner is not None
     column, bound = kernel.inner, kernel.limit or kernel.inner.args[0]
     stop, fixed = scope(bound), ix.constant(bound) is not None
@@ -103,21 +106,21 @@ def _pass(kernel: Kernel, totals: dict[Expr, str], stores: list[Store], team: in
         term = inner(total.args[1])
         inner.lines.append(f"{name} = {inner.combine(total, name, term)};")
     # Unrolled, a short row's loads are issued together and kept for the later passes.
-    unroll = "UNROLL" if fixed and kernel.columns <= 16 * team else '_Pragma("unroll 8")'
+    unroll = "UNROLL" if fixed and kernel.columns <= 16 * group else '_Pragma("unroll 8")'
     return f"""{chr(10).join(start)}
         {unroll}
-        for (idx turn_ = 0; turn_ < ({stop} + {team - 1}) / {team}; turn_++) {{
-            const idx {column.data} = turn_ * {team} + lane;
-            if ({1 if fixed and kernel.columns % team == 0 else f"{column.data} < {stop}"}) {{
+        for (idx step_ = 0; step_ < ({stop} + {group - 1}) / {group}; step_++) {{
+            const idx {column.data} = step_ * {group} + lane;
+            if ({1 if fixed and kernel.columns % group == 0 else f"{column.data} < {stop}"}) {{
                 {inner.flush()}
                 {_guarded("item == wanted", inner.stores(stores))}
             }}
         }}"""
 
 
-def _shared_totals(totals: dict[Expr, str], team: int, spacing: int, scope: Scope, machine: Machine) -> str:
-    """Give every thread of a team the team's totals. Its threads are `spacing` apart."""
-    lines, end = [], team * spacing
+def _shared_totals(totals: dict[Expr, str], group: int, spacing: int, scope: Scope, machine: Machine) -> str:
+    """Give every thread of a group the group's totals. Its threads are `spacing` apart."""
+    lines, end = [], group * spacing
     while spacing < min(end, machine.warp):
         for total, name in totals.items():
             kind = c_type(total.dtype)

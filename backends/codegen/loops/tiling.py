@@ -1,4 +1,4 @@
-"""Chooses how a CPU cuts up a product, by counting cycles."""
+"""Chooses how a CPU cuts up a matmul, by counting cycles."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dispatch.layout import ceil_div, round_up
 _CACHED_BYTES = 160 * 1024  # of panels, and again of a result that is revisited: both stay in any recent L2 cache
 _NARROWEST_BLOCK, _WIDEST_BLOCK = 48, 256  # columns; each block reads all of its rows of the left operand
 _NEAR = 16  # elements; a longer stride takes a new cache line at each step
-_SLAB = 256  # the depth that is taken at a time when the left operand is staged
+_KC = 256  # the depth that is taken at a time when the left operand is staged
 
 
 def stride(operand: Expr, variable: Expr) -> int | None:
@@ -78,8 +78,8 @@ class Tiling:
     vectors: int  # in a row of a tile
     lanes: int
     columns: int  # of a block
-    share: int  # the rows of a block
-    slab: int  # how much of the outermost inner loop is taken at a time
+    mc: int  # the rows of a block
+    kc: int  # how much of the outermost inner loop is taken at a time
 
     @property
     def width(self) -> int:
@@ -96,38 +96,40 @@ def choose_tiling(orientations: list[Roles], cores: int, machine: Machine) -> Ti
     return min(candidates, key=lambda tiling: _cycles(tiling, cores))
 
 
-def _slab(roles: Roles) -> int:
+def _kc(roles: Roles) -> int:
     outermost = ix.extent(roles.ks[0])
-    if roles.reads_left_in_place or roles.depth <= 1.5 * _SLAB or roles.kernel.limit is not None:
+    if roles.reads_left_in_place or roles.depth <= 1.5 * _KC or roles.kernel.limit is not None:
         return outermost
     if len(roles.ks) > 1:
-        return max(outermost * _SLAB // roles.depth, 1)
-    return round_up(ceil_div(outermost, ceil_div(roles.depth, _SLAB)), 4)
+        return max(outermost * _KC // roles.depth, 1)
+    return round_up(ceil_div(outermost, ceil_div(roles.depth, _KC)), 4)
 
 
 def _blocked(roles: Roles, rows: int, vectors: int, lanes: int, cores: int, split_columns: bool) -> Tiling:
     """Blocks of one tile's shape that fit in cache, and that the cores share evenly by rows or by columns."""
-    height, outermost, width, slab = ix.extent(roles.m), ix.extent(roles.ks[0]), vectors * lanes, _slab(roles)
+    height, outermost, width, kc = ix.extent(roles.m), ix.extent(roles.ks[0]), vectors * lanes, _kc(roles)
     cached = _CACHED_BYTES // roles.left.dtype.itemsize
-    widest = min(max(cached // (roles.depth * slab // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK)
+    widest = min(max(cached // (roles.depth * kc // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK)
     panels = ceil_div(ix.extent(roles.n), width)
-    fewest_across = ceil_div(panels, max(widest // width, 1))
-    columns = width * ceil_div(panels, round_up(fewest_across, cores) if split_columns else fewest_across)
+    fewest_column_blocks = ceil_div(panels, max(widest // width, 1))
+    columns = width * ceil_div(panels, round_up(fewest_column_blocks, cores) if split_columns else fewest_column_blocks)
 
-    across = ceil_div(ix.extent(roles.n), columns)
-    fewest_down = ceil_div(height * columns, cached) if slab < outermost else 1
-    down = round_up(fewest_down, cores // math.gcd(across, cores) if across < 4 * cores else 1)
-    return Tiling(roles, rows, vectors, lanes, columns, rows * ceil_div(ceil_div(height, rows), down), slab)
+    column_blocks = ceil_div(ix.extent(roles.n), columns)
+    fewest_row_blocks = ceil_div(height * columns, cached) if kc < outermost else 1
+    row_blocks = round_up(
+        fewest_row_blocks, cores // math.gcd(column_blocks, cores) if column_blocks < 4 * cores else 1
+    )
+    return Tiling(roles, rows, vectors, lanes, columns, rows * ceil_div(ceil_div(height, rows), row_blocks), kc)
 
 
 def _cycles(t: Tiling, cores: int) -> float:
-    roles, panels, tiles = t.roles, t.columns // t.width, t.share // t.rows
+    roles, panels, tiles = t.roles, t.columns // t.width, t.mc // t.rows
     # For each element:
     packing = 0.4 if stride(roles.right, roles.n) == 1 else 0.7 if roles.transposes_right else 1.5
     reading = 0.15 if roles.reads_left_in_place else 0.8 if stride(roles.left, roles.m) == 1 else 1.5
     storing = 0.0 if roles.stores_by_row else 1.0
     step = max(t.rows * t.vectors / 2, (t.rows + t.vectors) / 2, 4.5) + 0.4  # two units, two loads, and the latency
-    block = roles.depth * (panels * (tiles * step + t.width * packing) + t.share * reading)
-    block += t.share * panels * (t.vectors * 2 + t.width * storing)
-    blocks = ceil_div(ix.extent(roles.n), t.columns) * ceil_div(ix.extent(roles.m), t.share)
+    block = roles.depth * (panels * (tiles * step + t.width * packing) + t.mc * reading)
+    block += t.mc * panels * (t.vectors * 2 + t.width * storing)
+    blocks = ceil_div(ix.extent(roles.n), t.columns) * ceil_div(ix.extent(roles.m), t.mc)
     return block * ceil_div(blocks, cores)

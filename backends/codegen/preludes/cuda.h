@@ -28,7 +28,7 @@ FUNCTION float as_tf32(float x) {
     return as_float(bits);
 }
 
-// A warp's 16 x 8 by 8 x 8 product. Each thread brings two depths of two rows and of a column, and has four totals.
+// A warp's 16 x 8 by 8 x 8 matmul. Each thread brings two depths of two rows and of a column, and has four totals.
 FUNCTION void multiply_16x8x8(float *upper, float *lower, const float *a, const float *b, const float *column) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

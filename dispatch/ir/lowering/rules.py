@@ -19,7 +19,7 @@ from dispatch.ir.values import TRUE, below, both, cast, compute, const, widened
 from dispatch.layout import Layout, Shape
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
-_THIN = 4  # the same for a product's inner dimension, and for a scatter's
+_THIN = 4  # the same for a matmul's inner dimension, and for a scatter's
 
 
 def has_work(call: P.Call) -> bool:
@@ -126,8 +126,8 @@ def _matmul(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     k = site.var("k", depth)
     # TF32 holds every 16-bit float exactly.
     tf32 = out.dtype.itemsize == 2 or (out.dtype is dtypes.float32 and site.tf32)
-    product = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))), tf32)
-    return [Kernel(Form.PRODUCT, axes, (Store(out, ix.ravel(axes), cast(product, out.dtype)),), k)]
+    matmul = values.dot(k, *_factors(site, *map(ix.normal, (*axes, k))), tf32)
+    return [Kernel(Form.MATMUL, axes, (Store(out, ix.ravel(axes), cast(matmul, out.dtype)),), k)]
 
 
 def _pad(site: Site, at: Expr) -> Expr:

@@ -44,7 +44,7 @@ class Site:
     sources: Sequence[Fetch | Expr]
     size: Sizes
     mask: Expr = TRUE
-    tf32: bool = False  # whether a float32 product may use it
+    tf32: bool = False  # whether a float32 matmul may use it
 
     def layout(self, position: int) -> Layout:
         return self.call.layout(position)

@@ -1,7 +1,8 @@
 import pytest
 
 import autodiff as ad
-from autodiff.autograd import anomaly, detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from autodiff.autograd import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from autodiff.tape import anomaly
 from tests.autodiff.autograd.helpers import close, leaf
 from tests.autodiff.autograd.test_function import function
 

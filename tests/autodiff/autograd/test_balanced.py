@@ -5,8 +5,9 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
-from autodiff.autograd import balanced, gradcheck, gradgradcheck
-from autodiff.autograd.composites import composite
+from autodiff.autograd import gradcheck, gradgradcheck
+from autodiff.tape import balanced
+from autodiff.tape.composites import composite
 from tests.autodiff.autograd.helpers import close, doubles, host, leaf, traced_memory
 
 F = nn.functional

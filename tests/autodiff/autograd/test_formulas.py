@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.autograd.formulas import formula
 from autodiff.nn import functional as F
+from autodiff.tape.formulas import formula
 from dispatch import execute
 
 

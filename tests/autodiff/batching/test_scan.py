@@ -3,7 +3,8 @@
 import pytest
 
 import autodiff as ad
-from autodiff import func, nn, trees
+from autodiff import func, nn
+from autodiff.base import trees
 from autodiff.nn import functional as F
 from tests.autodiff.batching.test_vmap import assert_same, looped, tensors, with_derivatives
 

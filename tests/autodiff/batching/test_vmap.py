@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff import func, nn, trees
+from autodiff import func, nn
+from autodiff.base import trees
 from autodiff.nn import functional as F
 from autodiff.testing import assert_close, make_tensor
 

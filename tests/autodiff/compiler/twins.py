@@ -8,7 +8,8 @@ import re
 import numpy as np
 
 import autodiff as ad
-from autodiff import nn, structure
+from autodiff import nn
+from autodiff.compiler import structure
 from autodiff.nn import functional as F
 
 SETTLED = 4

@@ -2,7 +2,7 @@ import pytest
 
 import autodiff as ad
 from dispatch import settings
-from dispatch.lazy import eager_plans
+from dispatch.tiering import eager_plans
 from tests.autodiff.lazy.helpers import forget_everything
 
 

@@ -3,8 +3,9 @@ import math
 import numpy as np
 
 import autodiff as ad
-from autodiff import nn, trees
-from autodiff.autograd.modes import mode
+from autodiff import nn
+from autodiff.base import trees
+from autodiff.tape.modes import mode
 from dispatch import execute
 
 

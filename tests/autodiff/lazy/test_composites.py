@@ -5,7 +5,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import kernels as kl
-from autodiff.autograd.composites import composite
+from autodiff.tape.composites import composite
 from dispatch import execute
 from dispatch.primitives.base import Result
 from dispatch.primitives.routines import Routine

@@ -9,7 +9,8 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
 from dispatch import execute
-from dispatch.lazy import costs, eager_plans, fused
+from dispatch.lazy import fused
+from dispatch.tiering import costs, eager_plans
 from tests.autodiff.lazy.helpers import assert_same, batches, on_host, perceptron, started, train, wave
 from tests.processes import finish, start
 

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import autodiff as ad
-from autodiff.autograd.composites import folding
 from autodiff.nn import functional as F
+from autodiff.tape.composites import folding
 from dispatch import execute
-from dispatch.lazy import fused, pending, policy, trace
+from dispatch.lazy import fused, policy, trace
+from dispatch.storages import pending
 from tests.autodiff.lazy.helpers import assert_same, forget_everything, on_host, wave
 from tests.profiles import LONG
 

@@ -11,7 +11,8 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.utils.data import DataLoader
-from dispatch.lazy import pending, trace
+from dispatch.lazy import trace
+from dispatch.storages import pending
 from tests.autodiff.lazy.helpers import batches, both_ways, perceptron, started, train, wave
 
 pytestmark = pytest.mark.usefixtures("always")

@@ -10,8 +10,9 @@ import pytest
 
 import autodiff as ad
 from autodiff.nn import functional as F
-from dispatch.lazy import fused, pending, trace
+from dispatch.lazy import fused, trace
 from dispatch.plan.replay import KernelReplay
+from dispatch.storages import pending
 from tests.autodiff.lazy.helpers import assert_same, batches, on_host, perceptron, train, wave
 
 

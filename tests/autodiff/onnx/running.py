@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 
 import autodiff as ad
-from autodiff import trees
+from autodiff.base import trees
 
 
 def exported(model, args, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff import trees
+from autodiff.base import trees
 from dispatch import execute, settings
 from tests.autodiff.compiler.twins import assert_lazy, assert_replayed
 from tests.autodiff.lazy.helpers import forget_everything

@@ -5,7 +5,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import kernels as kl
-from autodiff import trees
+from autodiff.base import trees
 from autodiff.testing import properties
 from autodiff.testing.parity import Trial
 from autodiff.testing.references import Expected

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff import trees
+from autodiff.base import trees
 from tests.autodiff.compiler.twins import as_eager, assert_lazy, assert_replayed
 
 

@@ -10,8 +10,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import autodiff as ad
-from autodiff.autograd.modes import Autocast, autocasting
 from autodiff.functions.autocasting import RULED
+from autodiff.tape.modes import Autocast, autocasting
 from tests.profiles import LONG
 from tests.torch_parity.samples.entries import ENTRIES
 from tests.torch_parity.samples.gaps import ABSENT, REFUSED

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_ints
 from autodiff.functions.creation import tensor
 from autodiff.functions.pointwise import where
@@ -20,6 +19,7 @@ from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.nn.functional.resize.interpolation import cubic_far, cubic_near
 from autodiff.nn.mistakes import takes_tensors
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError, ShapeError
 

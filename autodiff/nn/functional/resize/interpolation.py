@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.creation import tensor
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional import pooling
 from autodiff.nn.functional.arguments import Sizes, narrowed, per_dim, require_choice, widened
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
 from dispatch.errors import ArgumentError, ShapeError

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.arguments import as_int
 from autodiff.functions.shapes import cat, pad_dims
 from autodiff.nn.functional.arguments import require_choice
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import replaced

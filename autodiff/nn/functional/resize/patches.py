@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from autodiff.autograd.composites import composite
 from autodiff.autograd.rules import overlap_add
 from autodiff.functions.shapes import pad_dim, pad_dims
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import Sizes, per_dim, require_images, widened
 from autodiff.nn.functional.windows import windows
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ShapeError
 from dispatch.layout import Shape, layout_of, replaced

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from autodiff.autograd.composites import composite
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn import functional as F
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 
 State = tuple[Tensor, ...]

@@ -9,7 +9,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import distributions, nn
-from autodiff.autograd.composites.backward import observers
+from autodiff.autograd.passes import observers
 from autodiff.compat import devices
 from autodiff.compiler.guards import kinds
 from autodiff.nn.utils import parametrizations, parametrize
@@ -22,18 +22,18 @@ X = ad.tensor([-1.0, 2.0])
 
 ACCOUNTED_FOR = {
     "guarded": """
-        autograd/anomaly.enabled autograd/composites/backward.observers autograd/modes.mode autograd/mutation.resting
+        tape/anomaly.enabled autograd/passes.observers tape/modes.mode tape/mutation.resting
         compat/devices.meaning functions/arguments._default_device""",
     "assumed, or read at each replay": """
         distributions/kl._rules functions/generator.default_generator kernels/definition._checking""",
-    "read only where a capture has given up": "autograd/anomaly._check_nan autograd/anomaly._notes",
+    "read only where a capture has given up": "tape/anomaly._check_nan tape/anomaly._notes",
     "of the call under way": """
-        autograd/balanced._keepers autograd/balanced.recipes autograd/graph.finished
-        autograd/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
-    "moved only with a tensor's memory, which is guarded": "autograd/changes._epochs autograd/changes.epoch",
+        tape/balanced._keepers tape/balanced.recipes tape/graph.finished
+        tape/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
+    "moved only with a tensor's memory, which is guarded": "tape/changes._epochs tape/changes.epoch",
     "no part of any result": "kernels/definition.DEFINED nn/hooks._ids",
     "constant": """
-        autograd/composites/cache._PARTS autograd/record.GRADIENTS compat/overlays/top.ops
+        tape/composites/cache._PARTS tape/record.GRADIENTS compat/overlays/top.ops
         distributions/transforms/base.identity_transform functions/arguments.strided""",
 }
 

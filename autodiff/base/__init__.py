@@ -1,0 +1,1 @@
+"""What the rest of `autodiff` builds on. Nothing here knows of gradients, or imports the tensor class."""

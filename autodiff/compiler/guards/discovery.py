@@ -1,0 +1,452 @@
+"""Finds all that a call's Python can read or write, and guards it.
+
+Python code gets at an object only through its arguments, its closure, the globals that it names, the attributes that
+it names, and the items of containers. So the search starts from the function and its arguments, and is widened each
+time that a new piece of code is about to run, before it can change anything: a function's variables are followed only
+if it runs, and an object's attributes only if some code that runs spells their names.
+
+That closure is complete unless something can go round it: code in C with state or effects of its own, or reflection.
+Meeting one, or any object of a kind that is not listed here, is an *obstacle*, and the call is not replayed.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Container, Iterable
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
+from typing import Any
+
+from autodiff.autograd.passes import backward, observers
+from autodiff.base.variants import Paired, unpaired
+from autodiff.compiler.guards import kinds, locations, unnamed
+from autodiff.compiler.guards.check import MISSING, Guards, Location
+from autodiff.compiler.guards.names import names_in, nested
+from autodiff.functions import arguments
+from autodiff.functions.methods import Methods
+from autodiff.nn.modules.module import Module
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tape import anomaly, mutation
+from autodiff.tensor_class import Tensor
+from dispatch import dtypes, settings
+from dispatch.devices import Device
+from dispatch.fusion import providers
+
+MOST_GUARDS = 50_000
+_TUPLE_FIELD = type(vars(functools._CacheInfo)["hits"])
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD)
+
+# The process-wide choices that a capture or its plan depends on.
+_SETTINGS = {
+    settings: "threads deterministic matmul_precision",
+    dtypes: "_default_float",
+    arguments: "_default_device",
+    anomaly: "enabled",
+    providers: "_registered",
+}
+
+# Hooks that the project keeps for itself, each after the function that would find one.
+_HOOKS: tuple[tuple[Callable[..., Any], str, Collection[Any]], ...] = (
+    (mutation.set_requires_grad, "the hooks of frozen tensors", mutation.resting),
+    (backward, "what goes around a backward pass", observers),
+)
+
+
+class _Scope:
+    """An object, a class or a module, whose attributes are guarded as code comes to name them."""
+
+    def __init__(self, label: str, owner: Any, is_ours: bool) -> None:
+        self.label, self.owner, self.is_ours = label, owner, is_ours  # whether the project's own code reads it
+        self.guarded: set[str] = set()
+
+
+class GuardDiscovery:
+    def __init__(self, meet: Callable[[str], None], given: Container[Any] | None) -> None:
+        """`meet` is told of each obstacle, and the search goes on past it. `given` has a real call's storages."""
+        self.guards, self._meet, self._given = Guards(), meet, given
+        self.objects: dict[int, Any] = {}
+        self.groups: list[dict[str, Any]] = []  # of the optimizers
+        self._unvisited: deque[tuple[str, Any]] = deque()
+        self._scopes: list[_Scope] = []
+        self._foreign: dict[int, _Scope] = {}  # of the instances of classes that owe nothing to the project's
+        self._attributes: set[str] = set()  # the user's code spells these two
+        self._methods: set[str] = set()
+        self._layer_names: set[str] = set()  # the project's own code spells these
+        self._ran: dict[int, CodeType] = {}
+        self._defined: set[int] = set()  # code that is nested in the user's that ran
+        self._waiting: dict[int, list[FunctionType]] = defaultdict(list)  # by their code, which has not run
+        self._deferred: dict[int, list[Callable[[], Any]]] = defaultdict(list)  # guards that matter only if it runs
+        self._variables: set[tuple[int, str]] = set()
+        self._line = ""
+        self.handler: str | None = None  # a line of code that has run, and that may handle an exception
+
+    def start(self, roots: Iterable[tuple[str, Any]]) -> None:
+        providers.providers()  # which registers the built-in ones
+        for module, names in _SETTINGS.items():
+            for name in names.split():
+                self.guards.add_location(locations.entry(f"the setting {name.strip('_')}", vars(module), name))
+        self._guard(locations.attribute('the meaning of "cuda"', Device, "_cuda_means"))
+        for reader, label, container in _HOOKS:
+            self._when_it_runs(reader, partial(self.guards.add_extent, locations.own_items(label, container)))
+        self._unvisited += (roots := [*roots, ("Tensor", Tensor)])
+        self._search()
+        self.objects.update((id(x), x) for _, x in roots)  # a signature may name even a constant by its id
+
+    def tensor_names(self) -> dict[Tensor, str]:
+        """How each tensor was reached. A parameter that was first found in an optimizer is named by its layer."""
+        layers = [scope for scope in reversed(self._scopes) if isinstance(scope.owner, Module)]
+        by_layer = {id(unpaired(x)): f"{at.label}.{name}" for at in layers for name, x in at.owner._parameters.items()}
+        return {
+            x: by_layer.get(id(x), label) if label.startswith(_IN_OPTIMIZER) else label
+            for x, label in self.guards.tensors.items()
+        }
+
+    # Code
+
+    def enter(self, frame: FrameType) -> None:
+        """A function is about to run."""
+        code = frame.f_code
+        if code.co_name == "__getattr__" and kinds.is_own(code.co_filename):
+            self._absent(frame.f_locals[code.co_varnames[code.co_argcount - 1]])
+        if kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename):
+            self._handed_over(frame)
+        if id(code) in self._ran:
+            return
+        if kinds.is_own(code.co_filename):
+            if not kinds.is_replayable(code.co_filename) and kinds.serves_the_engine(frame):
+                return
+            self._enter_own(frame)
+        elif id(code) in self._waiting or id(code) in self._defined:
+            self._enter_users(frame)
+        else:
+            if not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
+                self._line = f"{code.co_filename}:{code.co_firstlineno}"
+                self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
+            return
+        self._ran[id(code)] = code
+        for guard in self._deferred.pop(id(code), ()):
+            guard()
+        for function in self._waiting.pop(id(code), ()):
+            self._open(function)
+        self._search()
+
+    def _absent(self, name: str) -> None:
+        """A module of ours may be about to import a name. That is then a change, so the next call follows the name."""
+        for scope in self._scopes:
+            if isinstance(scope.owner, ModuleType) and name not in vars(scope.owner):
+                self._attribute(scope, name)
+
+    def _handed_over(self, frame: FrameType) -> None:
+        """Guard what the project's code may read through its arguments.
+
+        That is the class of `self`, which users may patch even if the call made the instance, and the attributes of
+        a duck-typed object, such as a user's wrapper of an optimizer.
+        """
+        variables = frame.f_locals
+        kind: Any = type(variables.get("self"))
+        if kinds.is_exported(kind):
+            self._unvisited.append((kind.__name__, kind))
+        for scope in [self._foreign[id(x)] for x in variables.values() if id(x) in self._foreign]:
+            self._whole(scope, {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)})
+        self._search()
+
+    def _enter_own(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if not kinds.is_replayable(code.co_filename):
+            self._obstacle(f"it calls {code.co_qualname}, which a replay would leave out")
+        elif kinds.reads_layers(code.co_filename):
+            self._spell(self._layer_names, unnamed.spelled_by_own(code))
+            if "param_groups" in code.co_names and code.co_qualname.partition(".<")[0] not in _UPDATES:
+                self._spell(self._attributes, ["param_groups"])
+            for namespace, name in kinds.public_names(frame):
+                self._public_name(namespace, name)
+
+    def _public_name(self, namespace: dict[str, Any], name: str) -> None:
+        """Users may patch a public name that the project's own code calls, such as `F.relu` in a layer."""
+        if (id(namespace), name) not in self._variables:
+            self._variables.add((id(namespace), name))
+            self._guard(locations.entry(f"{namespace['__name__']}.{name}", namespace, name))
+
+    def _enter_users(self, frame: FrameType) -> None:
+        code, names = frame.f_code, names_in(frame.f_code)
+        self._line = f"{code.co_filename}:{code.co_firstlineno}"
+        self._defined.update(map(id, nested(code)))
+        for name in sorted(filter(kinds.is_reflective, names.attributes | names.methods)):
+            self._obstacle(f"it uses .{name}, which can read attributes that it does not name")
+        if names.catches or code.co_name == "__exit__":
+            self.handler = self._line
+        self._globals(code, frame.f_globals, frame.f_builtins)
+        for name in _importable(names.imports, frame.f_globals.get("__package__")):
+            self._guard(locations.entry(name, sys.modules, name))
+        self._spell(self._attributes, names.attributes)
+        self._spell(self._methods, names.methods)
+
+    def _globals(self, code: CodeType, variables: dict[str, Any], builtins: dict[str, Any]) -> None:
+        for name in sorted(names_in(code).variables):
+            for namespace in (variables, builtins):
+                if (id(namespace), name) not in self._variables:
+                    self._variables.add((id(namespace), name))
+                    self._guard(locations.entry(name, namespace, name))
+                if name in namespace:
+                    break
+
+    def _spell(self, known: set[str], names: Iterable[str]) -> None:
+        if new := set(names) - known:
+            known |= new
+            for scope in self._scopes:
+                if scope.is_ours or known is not self._layer_names:
+                    self._widen(scope, new)
+
+    def _function(self, label: str, function: FunctionType) -> None:
+        code = function.__code__
+        if function is enum.property.__get__:  # which reads only a member's name or value, and the latter is guarded
+            return
+        if kinds.is_own(code.co_filename):
+            # One that a module defines never changes. Any other may have closed over the user's objects.
+            if not kinds.is_own_definition(function):
+                self._scope(label, function, is_ours=False)
+                self._closure(function)
+            return
+        self._scope(label, function, is_ours=False)
+        if id(code) in self._ran:
+            self._open(function)
+        else:
+            self._waiting[id(code)].append(function)
+
+    def _open(self, function: FunctionType) -> None:
+        self.guards.add_location(locations.field(f"the code of {function.__name__}", function, "__code__"))
+        for part in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, part):
+                self._guard(locations.field(f"a default of {function.__name__}", function, part))
+        untyped: Any = function  # mypy knows of `__builtins__` only while its cache is cold
+        self._globals(function.__code__, function.__globals__, untyped.__builtins__)
+        self._closure(function)
+
+    def _closure(self, function: FunctionType) -> None:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            if id(cell) not in self.objects:
+                self.objects[id(cell)] = cell
+                self._guard(locations.cell(name, cell))
+
+    # Data
+
+    def _guard(self, location: Location) -> None:
+        self._unvisited.append((location.label, self.guards.add_location(location)))
+
+    def _search(self) -> None:
+        while self._unvisited:
+            label, value = self._unvisited.popleft()
+            if id(value) in self.objects or value is MISSING or kinds.is_constant(value):
+                continue
+            self.objects[id(value)] = value
+            self._visit(label, value)
+
+    def _visit(self, label: str, value: Any) -> None:
+        kind = type(value)
+        if kind is FunctionType:
+            self._function(label, value)
+        elif kind in kinds.PARTS:
+            self._unvisited += [(label, getattr(value, part)) for part in kinds.PARTS[kind]]
+            if kind is partial:
+                self._scope(label, value, is_ours=False)
+        elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
+            self._unvisited.append((label, value.__self__))
+        elif issubclass(kind, ModuleType):
+            self._scope(label, value, is_ours=False)
+        elif issubclass(kind, type):
+            self._class(label, value)
+        elif issubclass(kind, Tensor):
+            self._tensor(label, value)
+        elif issubclass(kind, enum.Enum):
+            self._attribute(self._scope(label, value, is_ours=False), "_value_")
+            self._unvisited.append((label, kind))
+        elif kind is functools.cached_property and kinds.is_own_module(value.func.__module__):
+            pass  # it only adds an attribute, which the guard on an outside instance's attributes notices
+        elif kind not in _FIELDS:
+            self._instance(label, value)
+
+    def _tensor(self, label: str, tensor: Tensor) -> None:
+        if isinstance(tensor, Paired):  # which holds the same real tensor all its life
+            self._unvisited.append((label, tensor.pairs))
+        else:
+            self._values(label, tensor)
+        if hasattr(tensor, "__dict__"):
+            self._scope(label, tensor, is_ours=False)
+        self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
+
+    def _values(self, label: str, tensor: Tensor) -> None:
+        self.guards.add_tensor(label, tensor)
+        if not tensor.is_leaf or (tensor.context.node and tensor.context.node.hooks):
+            self._obstacle(f"{label} has a history or a hook, which a replay would not reach; .detach() it")
+        if tensor.storage in (self._given or ()):
+            self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")
+
+    def _class(self, label: str, cls: type) -> None:
+        if kinds.is_own_module(cls.__module__) and not issubclass(cls, Module | Optimizer):
+            return self._own_class(cls)
+        if not kinds.is_written_in_python(cls):
+            return self._unknown(label, f"the class {cls.__name__}")
+        if "__getattribute__" in vars(cls):
+            return self._unknown(label, f"a {cls.__name__}, which has a __getattribute__")
+        scope = self._scope(cls.__name__, cls, is_ours=True)
+        self._unvisited += [(label, x) for x in (*cls.__bases__, type(cls))]
+        self._spell(self._attributes, vars(cls).get("__match_args__", ()))
+        for name in unnamed.always_read(cls):
+            self._attribute(scope, name)
+        for name, member in list(vars(cls).items()):  # Python or the project may call any of these without naming it
+            for function in kinds.functions_in(member):
+                self._when_it_runs(function, partial(self._attribute, scope, name))
+                self._unvisited.append((label, function))
+
+    def _own_class(self, cls: type) -> None:
+        """Its code is trusted, but users may patch it, or flip a switch that it keeps."""
+        scope = self._scope(cls.__name__, cls, is_ours=False)
+        self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
+        for name, value in list(vars(cls).items()):
+            if type(value) in kinds.IMMUTABLE and not name.startswith("__"):
+                self._attribute(scope, name)
+            elif cls not in Methods.__mro__:  # a patch to one of these private bases' methods lands in `Tensor`
+                for function in kinds.functions_in(value):
+                    self._when_it_runs(function, partial(self._attribute, scope, name))
+
+    def _when_it_runs(self, function: Callable[..., Any], guard: Callable[[], Any]) -> None:
+        if id(function.__code__) in self._ran:
+            guard()
+        else:
+            self._deferred[id(function.__code__)].append(guard)
+
+    def _instance(self, label: str, value: Any) -> None:
+        kind: Any = type(value)
+        if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
+            self._items(label, value)  # one of the project's classes, which says what its calls depend on
+            self._unvisited += [(label, getattr(value, name)) for name in names]
+            if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
+                self._scope(label, value, is_ours=False)
+                self._unvisited.append((label, kind))
+            return
+        if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
+            is_function = callable(value) and hasattr(value, "__name__")
+            return self._unknown(label, "a function that may have effects" if is_function else f"a {kind.__name__}")
+        self._unvisited.append((label, kind))
+        self._items(label, value)
+        if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
+            is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
+            scope = self._scope(label, value, is_ours)
+            for name in unnamed.always_read(value):
+                self._attribute(scope, name)
+            for function in unnamed.readers_of_all(kind):
+                self._when_it_runs(function, partial(self._whole, scope))
+            if not is_ours:
+                self._foreign[id(value)] = scope
+
+    def _whole(self, scope: _Scope, among: Container[str] | None = None) -> None:
+        """Guard every attribute that an object holds, or those of them that are `among` some names."""
+        for name in [*getattr(scope.owner, "__dict__", ()), *sorted(locations.slots(scope.owner))]:
+            if among is None or name in among:
+                self._attribute(scope, name)
+
+    def _items(self, label: str, container: Any) -> None:
+        if not isinstance(container, tuple | frozenset | list | dict | set | deque):
+            return
+        if self.guards.size + locations.length(container) > MOST_GUARDS:
+            return self._obstacle(f"{label} holds too many items to check at each call; pass in only what is needed")
+        if isinstance(container, tuple | frozenset):
+            self._unvisited += [(f"{label}[{n}]", x) for n, x in enumerate(locations.items_of(container))]
+            return
+        for extent in locations.extents(label, container):
+            self.guards.add_extent(extent)
+            self._unvisited += zip(locations.item_labels(label, container), extent.items or ())
+        if isinstance(container, defaultdict):
+            self._guard(locations.field(label, container, "default_factory"))
+
+    def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
+        self._scopes.append(scope := _Scope(label, owner, is_ours))
+        if not isinstance(owner, ModuleType):
+            for location in () if isinstance(owner, FunctionType) else locations.identity(label, owner):
+                self.guards.add_location(location)
+            if hasattr(owner, "__dict__"):
+                self.guards.add_extent(locations.attribute_count(label, owner))
+        self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
+        return scope
+
+    def _widen(self, scope: _Scope, names: set[str]) -> None:
+        """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
+        owner = scope.owner
+        members = getattr(owner, "__dict__", {})
+        present = names & (members.keys() | locations.fields(owner))
+        for name in sorted(present | (names & self._attributes if _is_users(owner) else set())):
+            if self._may_be_read(scope, name, members.get(name, MISSING)):
+                self._attribute(scope, name)
+
+    def _may_be_read(self, scope: _Scope, name: str, value: Any) -> bool:
+        if name in self._attributes:
+            return True
+        if name in self._methods and type(value) not in kinds.IMMUTABLE:  # `trainer.step` is not `optimizer.step()`
+            return True
+        # The project's own methods are guarded only if they run.
+        is_own_method = isinstance(scope.owner, type) and any(kinds.functions_in(value))
+        return scope.is_ours and name in self._layer_names and not is_own_method
+
+    def _attribute(self, scope: _Scope, name: str) -> None:
+        owner, label = scope.owner, f"{scope.label}.{name}"
+        if name in scope.guarded:
+            return
+        if isinstance(owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:
+            return self._optimizer(scope)
+        scope.guarded.add(name)
+        self._guard(locations.attribute(label, owner, name))
+
+    def _optimizer(self, scope: _Scope) -> None:
+        """The project reads settings as run-time numbers, so that a schedule changes no guard."""
+        if "" not in scope.guarded:
+            scope.guarded.add("")
+            label, optimizer = scope.label, scope.owner
+            groups = self.guards.add_location(locations.attribute(f"{label}.param_groups", optimizer, "param_groups"))
+            for extent in locations.extents(f"{label}.param_groups", groups):
+                self.guards.add_extent(extent)
+            self.groups += groups
+            for group in groups:
+                self._guard(locations.entry(_IN_OPTIMIZER + label, group, "params"))
+            if self._given is not None:  # a dry run leaves the state that it makes, as its plan refers to that
+                self._guard(locations.attribute(f"{label}.state", optimizer, "_state"))
+
+    def _unknown(self, label: str, what: str) -> None:
+        self._obstacle(f"{label} is {what}, which cannot be guarded; use it outside, and pass in what it gives")
+
+    def _obstacle(self, reason: str) -> None:
+        self._meet(f"{self._line}: {reason}" if self._line else reason)
+
+
+_IN_OPTIMIZER = "the parameters of "
+_OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
+
+# The project's code that takes only parameters and run-time numbers from an optimizer's groups.
+_UPDATES = ("Optimizer._params", "BuiltInOptimizer.step", "BuiltInOptimizer._state_replaced")
+
+
+def _importable(names: Iterable[str], package: str | None) -> list[str]:
+    """The modules that these names may stand for in an import, absolute or relative. `import a.b` gives `a`."""
+    parents = list(itertools.accumulate(package.split("."), "{}.{}".format)) if package else []
+    found = {x for name in names for x in (name, name.partition(".")[0], *(f"{parent}.{name}" for parent in parents))}
+    return sorted(found.union(parents) if found else ())
+
+
+def _owner(cls: type, name: str) -> str:
+    return next(base.__module__ for base in cls.__mro__ if name in vars(base))
+
+
+def _is_users(owner: Any) -> bool:
+    """Whether code may ask it for an attribute that is absent now, and that someone will add."""
+    return isinstance(owner, ModuleType) and not any(map(kinds.is_own_module, (owner.__name__, type(owner).__module__)))

@@ -1,0 +1,56 @@
+"""The trees that compiled functions and saved plans take and give. These have more kinds of container than `trees`."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.base import trees
+from autodiff.base.variants import is_plain_complex
+from autodiff.nn.modules.module import Module
+from autodiff.optim.optimizer import Optimizer
+from autodiff.tensor_class import Tensor
+from dispatch.devices import Device
+from dispatch.dtypes import ALL, DType
+from dispatch.layout import Size
+
+BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Size, DType, Device, enum.Enum, np.generic, frozenset)
+_DTYPE_NAMES = frozenset(dtype.name for dtype in ALL)
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is a NumPy array that a tensor can hold."""
+    return isinstance(value, np.ndarray) and value.dtype.name in _DTYPE_NAMES
+
+
+def children_of(value: Any) -> dict[Any, Any] | None:
+    """The contents of a tuple, list, dict, slice, dataclass or complex tensor, unless it holds a model."""
+    if is_plain_complex(value):
+        return {"pairs": value.pairs}
+    if isinstance(value, dict | tuple | list) and not isinstance(value, Size):
+        return trees.children_of(value)
+    if isinstance(value, slice):
+        return dict(enumerate((value.start, value.stop, value.step)))
+    if not dataclasses.is_dataclass(value) or isinstance(value, type | Module):
+        return None
+    children = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    children |= getattr(value, "__dict__", {})
+    return None if any(isinstance(child, Module | Optimizer) for child in children.values()) else children
+
+
+def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:
+    return trees.mapped(replace, value, children_of)
+
+
+def leaves(value: Any, finite: bool = False) -> list[Any]:
+    """With `finite`, a container is entered only once, so it may hold itself."""
+    return trees.leaves(value, children_of, set() if finite else None)
+
+
+def is_input(value: Any) -> bool:
+    """Whether a plan takes a leaf as an argument. A parameter is known by its identity instead."""
+    return type(value) is Tensor or is_array(value)

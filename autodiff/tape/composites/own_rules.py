@@ -1,0 +1,68 @@
+"""What a composite may have of its own, in place of what its decomposition gives: a gradient, and an implementation."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from autodiff.tape.modes import mode
+from autodiff.tape.record import Gradient
+from dispatch import execute
+from dispatch.errors import ComplexError
+from dispatch.fusion.providers import are_built_in
+from dispatch.tensor import DispatchTensor
+
+
+def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]], extras: list[str]) -> Callable[..., Any]:
+    """A function with its own gradient rules. If it has `extras`, it returns those after its result, as constants.
+
+    The function takes its arguments by position, and returns new tensors. It must draw no random numbers and write to
+    no argument: unless it takes a matmul or has extras, `"balanced"` may run it again.
+    """
+    declaration = (forward.__name__.strip("_"), [*inspect.signature(forward).parameters, *extras], rules)
+    cheap, costly = Gradient(*declaration, None if extras else forward), Gradient(*declaration)
+
+    @functools.wraps(forward)
+    def call(*arguments: Any) -> Any:
+        if not mode.enabled:
+            return forward(*arguments)
+        mode.enabled, matmuls = False, mode.matmuls
+        try:
+            returned = forward(*arguments)
+        finally:
+            mode.enabled = True
+        result = returned[0] if extras else returned
+        try:
+            for x in arguments:
+                if isinstance(x, DispatchTensor) and x.storage is result.storage:
+                    result = execute.copy(result)  # a shortcut handed back an argument, whose context must stay
+            result.origin = None
+        except ComplexError:
+            return forward(*arguments)  # the rules are for real numbers, so its parts are recorded instead
+        if result.layout.dtype.is_floating_point:
+            gradient = cheap if mode.matmuls == matmuls else costly
+            gradient.track(result, (*arguments, *returned[1:]) if extras else arguments)
+        return (result, *returned[1:]) if extras else result
+
+    return call
+
+
+def with_implementation(decomposition: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Try a kernel template or a vendor's routine first. It answers `NotImplemented` for what it does not serve.
+
+    A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition.
+    """
+
+    @functools.wraps(decomposition)
+    def call(*arguments: Any) -> Any:
+        capture = execute.active.capture
+        may = (capture is None or not capture.decomposes) and execute.assume(are_built_in)
+        if not may or (result := implementation(*arguments)) is NotImplemented:
+            return decomposition(*arguments)
+        if capture is not None:
+            capture.has_implementations = True
+        return result
+
+    return call

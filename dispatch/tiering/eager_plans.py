@@ -1,0 +1,198 @@
+"""Eager mode's plans: a composite that keeps recurring is compiled on its own, and from then on runs as fused kernels.
+So is a large primitive on the CPU.
+
+Nothing is deferred. A call has its results when it returns, and leaves the same gradient graph as its parts would,
+so a plan for one composite never changes the signature of another, such as the backward pass.
+
+Finding a call's signature costs about as much as a small primitive, so a function that has no plan is only sampled.
+As in lazy mode, a signature is compiled once the time that a plan would have saved repays compiling it, by the
+estimates of `costs`. Each thread keeps its own counts, so a program gives the same bits on every run.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from dispatch import primitives as P
+from dispatch import settings
+from dispatch.devices import CPU
+from dispatch.layout import Layout
+from dispatch.registry import backend_for, discover
+from dispatch.storages import pending
+from dispatch.tensor import Storage
+from dispatch.tiering import costs
+from dispatch.tiering.report import reports, warn_of_failure
+
+if TYPE_CHECKING:
+    from dispatch.graph.composite import Composite
+    from dispatch.lazy.fused import FusedComposite, Scratch
+
+_STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven, so as not to follow a loop's period
+_WEIGHT = sum(_STRIDES) // len(_STRIDES)
+_FEWEST_CALLS = 3 * _WEIGHT  # before a signature is worth decomposing
+_CALL_SECONDS, _OPERAND_SECONDS = 20e-6, 1e-6  # what a call costs the host even when it has a plan
+_LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operand, and of its eager time
+_BLAS_SECONDS = 1e-3  # that other plans lose, while OpenBLAS's threads spin on their cores
+_RENT = 0.5  # the seconds saved for each second of compiling; the estimates of the former are on the low side
+_MOST_BYTES = 256 << 20  # of operands and results, since a plan frees none of them on the way, as the parts would
+_MOST_PLANS, _MOST_SIGNATURES = 256, 1 << 12
+
+
+class _Account:
+    """What is known of one signature."""
+
+    __slots__ = ("break_even", "calls")
+
+    def __init__(self) -> None:
+        self.calls, self.break_even = 0, 0.0  # the latter is in calls, and is known once it has been decomposed
+
+
+class EagerPlans:
+    """The counts and plans of one thread. A composite's caller treats it as it would a `Trace`."""
+
+    stretches = None
+
+    def __init__(self) -> None:
+        self._countdowns: dict[Any, int] = {}  # for each function, the calls until its next sample
+        self._samples: dict[Any, int] = {}
+        self._planned: set[Any] = set()  # the functions whose every call is looked at
+        self._function: Any = None  # of the call that is being looked at
+        self._accounts: dict[int, _Account] = {}
+        self._plans: dict[Composite, FusedComposite] = {}  # the most recently used last
+        self._primitives: weakref.WeakKeyDictionary[P.Call, Composite] = weakref.WeakKeyDictionary()
+        self._scratch: Scratch | None = None
+        self.is_paused = False
+
+    def skips(self, function: Any) -> bool:
+        """Count a call. Unless it is skipped, its caller goes on to `wants` or `apply`."""
+        if left := self._countdowns.get(function, _WEIGHT):
+            self._countdowns[function] = left - 1
+            return True
+        if function not in self._planned:
+            self._samples[function] = samples = self._samples.get(function, 0) + 1
+            self._countdowns[function] = _STRIDES[samples % len(_STRIDES)] - 1
+        self._function = function
+        return self.is_paused or settings.deterministic
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Inside the block, a call's bits do not depend on how many came before it."""
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    def wants(self, key: int, description: Any) -> bool:
+        """Whether a signature has recurred enough to be decomposed. If so, `apply` follows, and counts the call."""
+        account = self._account(key)
+        if account.calls + self._weight < _FEWEST_CALLS:
+            account.calls += self._weight
+            return False
+        return True
+
+    def apply(
+        self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any] = ()
+    ) -> list[Storage] | None:
+        """The results of a composite, or None if its parts are to be run instead."""
+        self.is_paused = True  # a signal handler or a finalizer must not enter a plan that is under way
+        try:
+            plan = self._plans.pop(composite, None)
+            if (plan is None or not plan.is_current()) and (plan := self._consider(composite)) is None:
+                return None
+            self._plans[composite] = plan
+            if (results := plan(storages, offsets, given)) is not None:
+                for report in reports:
+                    report.eager_plan_calls += 1
+            return results
+        finally:
+            self.is_paused = False
+
+    def composite_of(self, call: P.Call) -> Composite:
+        if (composite := self._primitives.get(call)) is None:
+            from dispatch.graph.composite import Composite  # which imports this module
+
+            composite = self._primitives[call] = Composite.of_primitive(call)
+        return composite
+
+    @property
+    def _weight(self) -> int:
+        return 1 if self._function in self._planned else _WEIGHT
+
+    def _account(self, key: int) -> _Account:
+        if len(self._accounts) >= _MOST_SIGNATURES and key not in self._accounts:
+            self._accounts.clear()
+        return self._accounts.get(key) or self._accounts.setdefault(key, _Account())
+
+    def _consider(self, composite: Composite) -> FusedComposite | None:
+        account = self._account(composite.key)
+        account.calls += self._weight
+        account.break_even = account.break_even or _break_even(composite, bool(self._plans))
+        if account.calls < account.break_even:
+            return None
+        account.calls, account.break_even = 0, 2 * account.break_even  # in case this plan is dropped
+        if (plan := self._compile(composite)) is None:
+            account.break_even = float("inf")
+            return None
+        for other in () if self._plans else self._accounts.values():
+            if other is not account:
+                other.break_even = 0.0  # to be worked out again, now that there is a plan to disturb
+        self._planned.add(self._function)
+        self._countdowns[self._function] = 0
+        if len(self._plans) >= _MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+    def _compile(self, composite: Composite) -> FusedComposite | None:
+        if os.environ.get("AUTODIFF_COMPILE") == "off" or backend_for(composite.device).target() is None:
+            return None
+        if any(call.primitive is P.check_argument for call in composite.calls):
+            return None  # this device would report it at a later read, where the parts raise at once
+        from dispatch.lazy.fused import FusedComposite, Scratch  # which imports the planner
+
+        self._scratch = self._scratch or Scratch()
+        try:
+            plan = FusedComposite(composite, self._scratch)
+        except Exception as error:  # the parts need less memory, and no compiler
+            warn_of_failure(error, f"The operation {composite}")
+            return None
+        pending.plans.add(plan)
+        return plan
+
+
+def is_large(call: P.Call) -> bool:
+    """Whether a primitive is worth a plan of its own. NumPy runs it on one thread, and often without vectors."""
+    if (
+        call.result.device is not CPU
+        or max([x.size for x in call.operands if isinstance(x, Layout)] + [0]) < _LARGE_SIZE
+    ):
+        return False
+    seconds = costs.eager_seconds(call, gpu=False)
+    if call.primitive is P.matmul:  # only to keep BLAS's threads asleep, which matters if it is short
+        is_suited = call.result.dtype.is_floating_point and costs.wakes_blas_threads(call) and seconds < _BLAS_SECONDS
+    else:
+        is_kernel = isinstance(call.primitive, P.Elementwise | P.Reduction) or call.primitive is P.cast
+        is_suited = is_kernel and seconds > _LARGE_SECONDS
+    operands = zip(call.operands, call.dtypes)
+    return is_suited and all(
+        not x.before if isinstance(x, Layout) else dtype.is_floating_point for x, dtype in operands
+    )
+
+
+def _break_even(composite: Composite, has_plans: bool) -> float:
+    """After how many calls a plan would have repaid compiling it."""
+    device, calls = composite.device, composite.calls
+    eager = sum(costs.eager_seconds(call, discover(device.type)[device.index].gpu) for call in calls)
+    if [call.primitive for call in calls] == [P.matmul]:
+        eager = 0.0  # a vendor's routine is as fast
+    if has_plans and device is CPU and any(map(costs.wakes_blas_threads, calls)):
+        eager += _BLAS_SECONDS
+    saving = eager - _CALL_SECONDS - _OPERAND_SECONDS * len(composite.operands)
+    is_huge = sum(layout.nbytes for layout in (*composite.operands, *composite.results)) > _MOST_BYTES
+    if is_huge or saving <= costs.LEAST_SAVING * eager:
+        return float("inf")
+    return max(_RENT * costs.compile_seconds(calls) / saving, _FEWEST_CALLS)
