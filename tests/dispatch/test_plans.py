@@ -1,13 +1,17 @@
 """Random programs that read and overwrite their state. Their values are integers, so every plan must be exact."""
 
+import operator
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 import pytest
 
 import autodiff as ad
+from dispatch.fusion import grouping, loop_fusion, tasks
 from dispatch.fusion.providers import providers
 from dispatch.ir import splitting
+from dispatch.plan import memory, updates
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
 
@@ -107,3 +111,44 @@ def test_a_split_reduction_counts_each_element_once(length, chunk, monkeypatch):
     assert [y.ravel().tolist() for y in bind(plan, ())([x.storage.buffer])] == [
         y.ravel().tolist() for y in reductions(x)
     ]
+
+
+def takes_a_live_slot(plan_memory, buffer, device, free, take=memory._take):
+    take(plan_memory, buffer, device, free or [(size, slot) for slot, (_, size) in plan_memory.scratch.items()][:1])
+
+
+def merges_without_forwarding(first, second, merged=loop_fusion.merged):
+    """Runs two maps in one loop, wherever the second reads what the first stores."""
+    are_alike = first.inner is second.inner is None and first.axes == second.axes
+    return merged(first, second) or (replace(first, stores=first.stores + second.stores) if are_alike else None)
+
+
+def waits_only_for_its_inputs(task, others, wait_for=tasks.Task.wait_for):
+    wait_for(task, [x for x in others if x.checks or not {*x.work.writes}.isdisjoint(tasks.inputs_of(task))])
+
+
+def random_programs(monkeypatch):
+    for seed in range(24):
+        test_results_and_state_are_the_eager_ones(seed)
+
+
+FAULTS = {
+    "state is overwritten while it is read": (updates, "_overwrites_safely", lambda *_: True, random_programs),
+    "a write does not wait for readers": (tasks.Task, "wait_for", waits_only_for_its_inputs, random_programs),
+    "a slot is reused too early": (memory, "_take", takes_a_live_slot, random_programs),
+    "loops are fused across a dependence": (grouping, "merged", merges_without_forwarding, random_programs),
+    "a split drops its tail": (
+        splitting,
+        "ceil_div",
+        operator.floordiv,
+        lambda monkeypatch: test_a_split_reduction_counts_each_element_once(101, 7, monkeypatch),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_gives_a_wrong_value_above(fault, monkeypatch):
+    *patch, check = FAULTS[fault]
+    monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError, match=r"assert \[\["):
+        check(monkeypatch)

@@ -36,6 +36,7 @@ def traced_memory():
 @pytest.mark.parametrize("how", ["eager", "step", "model"])
 def test_memory_is_flat(device, how, no_collector, traced_memory, monkeypatch):
     monkeypatch.setattr("dispatch.settings.compiles_always", True)  # so that every plan is made during the warm-up
+    monkeypatch.setattr("dispatch.settings.deterministic", True)  # and eager mode makes none after it
     if how != "step" and device.type != "cpu":
         require_thorough(device)
     job, data = Job(ad.compile if how == "step" else lambda f: f, device=device), batch(device=device)

@@ -1,5 +1,6 @@
 """Eager mode's plans: when they are made, and that they do what the parts would."""
 
+import gc
 import threading
 
 import numpy as np
@@ -213,6 +214,25 @@ def steps(count, size=5):
     optimizer = ad.optim.Adam(net.parameters())
     for n in range(count):
         train(net, optimizer, wave("cpu", size or n + 1, 3))
+
+
+@pytest.mark.usefixtures("plans_at_once")
+def test_a_step_on_plans_leaves_no_object_behind():
+    net, x = perceptron("cpu"), wave("cpu", 5, 3)
+    optimizer = ad.optim.Adam(net.parameters())
+
+    def objects_after(count):
+        for _ in range(count):
+            train(net, optimizer, x)
+        return len(gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = objects_after(5)
+        assert objects_after(300) - before < 20 and plan_calls() > 900
+    finally:
+        gc.enable()
 
 
 def test_a_short_run_compiles_nothing():
