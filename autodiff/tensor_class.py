@@ -12,6 +12,7 @@ from autodiff.functions.arguments import as_dim
 from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
 from autodiff.tape import grads, mutation
+from autodiff.tape.composites.patches import tensor_methods
 from autodiff.tape.graph import DataAlias, Leaf, Node
 from autodiff.tape.record import alias_of, aliased, context_of
 from dispatch import dtypes, execute
@@ -246,3 +247,4 @@ for _name in absent.NAMES:
     setattr(Tensor, _name, absent.Absent(_name))
 
 use_tensor_class(Tensor)
+tensor_methods.trust(Tensor)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autodiff.tape import grads
 from autodiff.tape.composites.folding import Fold, FoldedNode
 from autodiff.tape.graph import Leaf, Node, RuleNode, Saved
+from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import primitives as P
 from dispatch.graph.composite import Decomposition
@@ -45,7 +46,7 @@ class Description:
         self.numbers: dict[Node | None, int] = {}
         self.folds: dict[Fold, int] = {}
         self.leaves: list[Tensor] = []  # those that take a gradient
-        self.signature: list[Any] = [self.create_graph, len(outputs)]
+        self.signature: list[Any] = [self.create_graph, mode.inference, len(outputs)]
         self.storages: list[Storage] = []
         self.offsets: list[int] = []
         self.contexts: list[Any] = []
@@ -106,6 +107,8 @@ class Description:
         if tensor is None or tensor.context.node is not node:
             self.signature.append(False)
             return () if tensor is None or not tensor.requires_grad else None
+        if not grads.is_plain(tensor):
+            return None
         self.leaves.append(tensor)
         if getattr(tensor, "_stored_grad", None) is None or (grad := grads.stored(tensor)) is None:
             self.signature.append(None)

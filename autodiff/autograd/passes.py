@@ -124,7 +124,7 @@ def _accumulate_at_once(trace: Any, graph: Description, keep: bool) -> bool:
             return False
         for position, storage in zip(*done):
             leaf = graph.leaves[position]
-            leaf._stored_grad = new_tensor(storage, leaf.layout if leaf.layout.contiguous else leaf.layout.dense)
+            leaf._stored_grad = new_tensor(storage, leaf.layout.dense)
     return True
 
 

@@ -13,6 +13,8 @@ from autodiff.compat import devices, members, subclasses, unsupported
 from autodiff.compat.facade import Facade, exists
 from autodiff.compat.overlays.version import __version__
 from autodiff.lazy_mode import set_lazy
+from autodiff.tape.composites.patches import tensor_methods
+from autodiff.tensor_class import Tensor
 from dispatch.devices import DeviceLike
 from dispatch.errors import UnsupportedError
 
@@ -40,9 +42,12 @@ def install() -> ModuleType:
     devices.stand_in_for_cuda(os.environ.get("AUTODIFF_DEVICE") or devices.chosen(None))
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+        was_patched = tensor_methods.are_patched()
         members.install()
         subclasses.install()
         unsupported.mark_absent_methods()
+        if not was_patched:
+            tensor_methods.trust(Tensor)
     if sys.modules.get("torch") is None:  # the import system may be holding its lock for this name
         sys.modules["torch"] = importlib.util.module_from_spec(ModuleSpec("torch", _Finder, is_package=True))  # type: ignore[arg-type]
     return sys.modules["torch"]

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
 _PATIENCE = 2.0  # seconds to wait for another thread's capture, which may itself be waiting for this thread
 
-# Asking `os.environ` for an absent name takes a microsecond, so each call looks in the dict behind it first.
+# Asking `os.environ` for an absent name takes a microsecond, of the 20 or so that a small step does. So each call
+# looks in the dict behind it first.
 _SWITCH = "AUTODIFF_COMPILE"
 _ENVIRONMENT, _ENCODED_SWITCH = os.environ._data, os.environ.encodekey(_SWITCH)  # type: ignore[attr-defined]
 

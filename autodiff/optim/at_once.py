@@ -7,12 +7,13 @@ them between steps can go unseen, and optimizers of one architecture share a dec
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from autodiff.nn.parameter import StackedParameter
 from autodiff.tape import grads
 from autodiff.tape.composites import cache
+from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ComplexError
@@ -23,10 +24,21 @@ if TYPE_CHECKING:
     from autodiff.optim.built_in import BuiltInOptimizer
 
 
+_UPDATING = frozenset({"update", "update_groups", "slot", "shape_of", "count_step"})
+
+
+@lru_cache(maxsize=1 << 8)
+def _overrides_update(cls: type) -> bool:
+    """A user's part of the update may read anything, so its Python must run at every step."""
+    return any(not _UPDATING.isdisjoint(vars(x)) for x in cls.__mro__ if not x.__module__.startswith("autodiff."))
+
+
 def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     """Returns False if the update is still to be made."""
     first = next((p for group in optimizer.param_groups for p in group["params"]), None)
     if first is None or (trace := execute.recorder(type(optimizer), first.layout.device)) is None:
+        return False
+    if _overrides_update(type(optimizer)) or not _UPDATING.isdisjoint(vars(optimizer)):
         return False
     groups = [group.copy() for group in optimizer.param_groups]
     try:
@@ -55,6 +67,8 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
     for group in groups:
         signature.append(len(group["params"]))
         for p in group["params"]:
+            if alias_of(p) or not grads.is_plain(p):
+                return None
             if type(grad := getattr(p, "_stored_grad", None)) is grads.Lent:
                 grad = grads.stored(p)
             if grad is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,18 @@ from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether `.grad` may be reached without its property, and written without counting a write through `.data`."""
+    grad = getattr(tensor, "_stored_grad", None)
+    is_alias = isinstance(grad, DispatchTensor) and grad.origin is not None and grad.origin.alias is not None
+    return not (is_alias or _overrides_grad(type(tensor)))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _overrides_grad(cls: type) -> bool:
+    return not next(base for base in cls.__mro__ if "grad" in vars(base)).__module__.startswith("autodiff.")
 
 
 class Journal:

@@ -117,9 +117,10 @@ class Composite:
 
     def numbers(self, given: Sequence[Any]) -> list[Any]:
         """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""
-        for draws in self.draws:
-            draws.key = draws.advance(draws.blocks)
-        return self._evaluated(self.reads, given)
+        with lock:  # threads share a composite, and so its keys
+            for draws in self.draws:
+                draws.key = draws.advance(draws.blocks)
+            return self._evaluated(self.reads, given)
 
     def _evaluated(self, reads: list[Callable[[], Any]], given: Sequence[Any]) -> list[Any]:
         with lock:

@@ -5,6 +5,7 @@ import importlib
 import pytest
 
 import autodiff as ad
+from autodiff.base import runtime
 
 
 def test_the_accelerator_is_the_best_device(device, monkeypatch):
@@ -76,7 +77,7 @@ def test_a_missing_name_points_to_the_docs(path):
 
 def test_resetting_the_peak_touches_only_that_device(monkeypatch):
     emptied = []
-    monkeypatch.setattr(ad.runtime, "empty_cache", lambda device=None: emptied.append(device))
+    monkeypatch.setattr(runtime, "empty_cache", lambda device=None: emptied.append(device))
     ad.accelerator.reset_peak_memory_stats("cpu")
     ad.accelerator.reset_peak_memory_stats()
     assert emptied == [ad.device("cpu"), ad.best_device()]

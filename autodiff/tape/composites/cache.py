@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autodiff.tape.composites.patches import tensor_methods
 from dispatch import execute
 from dispatch.caches import IdentityCache
 from dispatch.graph.composite import Composite, Decomposition
@@ -40,7 +41,7 @@ execute.depend_on_defaults += _known, _first
 
 def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | None:
     """None if the call has yet to be decomposed."""
-    found = _known.get(signature)
+    found = _PARTS if tensor_methods.are_patched() else _known.get(signature)
     if found is None or (composite := found.composite) is None:
         return found
     if not composite.is_conditional or composite.holds(given):

@@ -114,7 +114,7 @@ def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     given, tracks = _Arguments(function), mode.enabled
     if not given.add((*args, *kwargs.items()) if kwargs else args, tracks):
         return RUN_PARTS
-    signature = (*given.signature, len(args), tuple(given.floats))
+    signature = (*given.signature, len(args), mode.inference, tuple(given.floats))
     if (found := cache.known(signature)) is None:
         name, decompose = function.__name__.strip("_"), partial(_decompose, function, args, kwargs)
         found = cache.specialised(trace, name, signature, _Shown(name, given.signature), decompose)

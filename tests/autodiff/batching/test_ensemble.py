@@ -10,6 +10,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn, optim
+from autodiff.base import trees
 from autodiff.optim import lr_scheduler
 from autodiff.testing import assert_close
 
@@ -151,7 +152,7 @@ def test_calls_match_the_members(name):
         shared, own = ensemble.train(training)(x[0]), ensemble(x, in_dims=1)
         for n, model in enumerate(members):
             expected = model.train(training)(x[0]), model(x[:, n])
-            assert_close(ad.trees.mapped(lambda y, n=n: y[n], (shared, own)), expected)
+            assert_close(trees.mapped(lambda y, n=n: y[n], (shared, own)), expected)
             assert_close(ensemble[n].state_dict(), model.state_dict())
     assert list(ensemble.state_dict()) == list(members[0].state_dict())
     assert {type(p) for p in ensemble[-1].parameters()} == {nn.Parameter}

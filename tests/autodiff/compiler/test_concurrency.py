@@ -108,7 +108,7 @@ step(big), step(big), other(there)
 held, done = threading.Event(), threading.Event()
 
 def stay_in_a_call():
-    with step._turn.lock:
+    with step._mutex.lock:
         held.set(), done.wait()
 
 threading.Thread(target=stay_in_a_call).start()

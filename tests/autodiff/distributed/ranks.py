@@ -10,6 +10,7 @@ import autodiff as ad
 import autodiff.distributed as dist
 import autodiff.nn.functional as F
 from autodiff import nn
+from autodiff.base import runtime
 from autodiff.distributed import gradients
 from autodiff.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 from tests.autodiff.train import job
@@ -53,7 +54,7 @@ def synchronised_norm():
 def collectives():
     rank = dist.get_rank()
     assert (dist.get_world_size(), dist.get_local_rank(), dist.is_initialized()) == (2, rank, True)
-    assert ad.get_num_threads() == max(1, ad.runtime.settings.available_cores() // 2)
+    assert ad.get_num_threads() == max(1, runtime.settings.available_cores() // 2)
     for op, expected in zip(dist.ReduceOp, [5, 2.5, 6, 2, 3]):
         for dtype in (ad.bfloat16, ad.float64) + (ad.int8,) * (op is not dist.ReduceOp.AVG):
             dist.all_reduce((x := ad.full((2, 2), rank + 2, dtype=dtype))[:, 0], op)

@@ -4,6 +4,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
+from autodiff.base import trees
 from autodiff.cli import main
 from autodiff.compiler.unrolling import Unrolled
 from autodiff.testing import assert_close
@@ -22,7 +23,7 @@ def compare(monkeypatch, run):
 
     def noted_save(self, state, history):
         kept = [state[name] for name in ("model", "totals", "step")], state["optimizer"]["state"], history["loss"]
-        saves[loop._LONG_RUN].append(ad.trees.mapped(lambda x: x.clone() if ad.is_tensor(x) else x, kept))
+        saves[loop._LONG_RUN].append(trees.mapped(lambda x: x.clone() if ad.is_tensor(x) else x, kept))
 
     monkeypatch.setattr(Unrolled, "_run_group", noted_group)
     monkeypatch.setattr(Folder, "save", noted_save)

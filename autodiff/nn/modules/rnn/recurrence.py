@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.shapes import cat, stack
-from autodiff.nn import functional as F
+from autodiff.nn.functional import dropouts
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 
@@ -76,7 +76,7 @@ def _recurrent_layers(
     """The last layer's outputs, followed by the parts of the final state. A layer has weights for each direction."""
     finals: list[State] = []
     for depth, directions in enumerate(layers):
-        x, outputs = F.dropout(x, dropout) if depth else x, []
+        x, outputs = dropouts.dropout(x, dropout) if depth else x, []
         for backwards, weights in enumerate(directions):
             state = tuple(part.select(0, len(finals)) for part in initial)
             output, state = _Recurrence.of(mode, weights).run(x, batch_sizes, state, bool(backwards))

@@ -26,7 +26,8 @@ ACCOUNTED_FOR = {
         compat/devices.meaning functions/arguments._default_device""",
     "assumed, or read at each replay": """
         distributions/kl._rules functions/generator.default_generator kernels/definition._checking""",
-    "read only where a capture has given up": "tape/anomaly._check_nan tape/anomaly._notes",
+    "read only where a capture has given up": """
+        tape/anomaly._check_nan tape/anomaly._notes tape/composites/patches.tensor_methods""",
     "of the call under way": """
         tape/balanced._keepers tape/balanced.recipes tape/graph.finished
         tape/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
