@@ -1,4 +1,10 @@
-"""The one point that every operation passes: check it, then run it on a backend or record it."""
+"""The dispatcher: the one point that every operation passes.
+
+`run` keys a cache on the primitive, its attributes and its operands' layouts. On a miss, the primitive's rule checks
+them and gives a `Call`. What happens next depends on the thread's state in `active`: a capture records the call in a
+graph, lazy mode appends it to a trace, and eager mode launches it on the device's backend. Views, writes and moves
+between devices have entry points of their own, with the same three ways.
+"""
 
 from __future__ import annotations
 

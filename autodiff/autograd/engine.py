@@ -1,4 +1,10 @@
-"""Reverse mode: walks the graph from the outputs, newest node first, without recursion."""
+"""Reverse mode: walks the gradient graph from the outputs, without recursion.
+
+Nodes are numbered as they are made, so taking them newest first is a reverse topological order. A node's gradient is
+the sum of the cotangents that its consumers have sent. Its rules, which are vector-Jacobian products, turn that into a
+cotangent for each parent, and `fit` undoes any broadcast, cast or move. The cotangent of a slice stays a `Patch` until
+all have arrived, so that the n slices of one tensor cost one concatenation and not n padded copies.
+"""
 
 from __future__ import annotations
 

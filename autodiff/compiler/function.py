@@ -1,4 +1,9 @@
-"""A compiled function. Each call is replayed if a specialisation's guards hold, and else is captured or lazy."""
+"""A compiled function, and the choice that it makes at each call.
+
+The arguments and the thread's modes give a signature, which leads to a list of specialisations. The first whose guards
+hold is replayed, and the function's Python is skipped. If none does, the `Budget` says whether to capture this call,
+which may add a specialisation, or to run it in lazy mode.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Changing a tensor in place: its values, its storage or its context."""
+"""Changes to a tensor in place: of its values, its storage or its context.
+
+For gradients, a write is a new tensor that the old name now refers to. The view's base gets a new node, with two
+parents: the old base, whose cotangent is zero inside the view, and the written value, whose cotangent is that part.
+Other views of the base rebuild their own nodes when they are next used; see `record.context_of`.
+"""
 
 from __future__ import annotations
 

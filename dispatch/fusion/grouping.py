@@ -1,4 +1,8 @@
-"""Chooses which kernels to offer to the providers as one, and keeps the order among them."""
+"""Chooses the pairs of kernels to try `loop_fusion` on, and asks the providers whether they want the result.
+
+It is greedy. Each task, in program order, is tried with its latest producers, and with other reductions of the same
+input. A pair is refused if a third task lies on a path between the two, since fusing them would make a cycle.
+"""
 
 from __future__ import annotations
 

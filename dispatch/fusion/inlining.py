@@ -1,4 +1,9 @@
-"""Chooses between storing a pointwise result and computing it again wherever it is read."""
+"""Producer-consumer fusion: whether a pointwise node is stored, or recomputed inside each kernel that reads it.
+
+A backward pass over the graph finds the nodes that must be stored, and how many elements of each are read in all. A
+forward pass then inlines a node if each of its elements is read at most once, or if it is cheap enough to repeat. A
+matmul reads each element many times, so only what amounts to addressing is inlined into its operands.
+"""
 
 from __future__ import annotations
 

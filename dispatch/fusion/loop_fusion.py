@@ -1,4 +1,9 @@
-"""Merges two kernels, where the second reads each element just as the first has computed it."""
+"""Loop fusion: makes one kernel of two, if the second reads each element just where the first computes it.
+
+One kernel keeps its loops, and the other's loop variables are solved for in terms of those, so that the address of a
+load equals that of the store. The load is then replaced by the stored value. This gives a matmul its epilogue, and
+joins the passes of a softmax. `grouping` chooses the pairs to try.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""The backend that records primitives instead of running them. It changes no real tensor."""
+"""Tracing: records primitives in a graph in place of running them, and changes no real tensor.
+
+The graph is functional, in SSA form. A node is the contents of one storage at one time, and a tensor is a view of the
+node that its storage now holds. So views need no nodes, and a write only gives the storage a new node: a copy of the
+source if it covers the whole, and otherwise a `splice` into the old one.
+
+A graph has three kinds of input. *Arguments* are given at each call. *State* is the real tensors that the function
+used, such as parameters. *Feeds* are Python numbers that are read afresh at each call, such as a learning rate. An
+input whose storage ends with another node than it began with becomes an update.
+"""
 
 from __future__ import annotations
 

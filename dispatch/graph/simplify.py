@@ -1,4 +1,7 @@
-"""Rewrites that keep a graph's results: no copies, no repeats and no dead nodes."""
+"""Rewrites that keep a graph's results: copy propagation, and the elimination of common subexpressions and dead code.
+
+Each is one pass in topological order through `rewritten`. None reassociates arithmetic.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A plan: everything about running a graph that does not depend on the buffers it is given."""
+"""A plan: all about running a graph that does not depend on the buffers that it is given.
+
+`Plan._generate` is the compiler's pipeline. It inlines pointwise nodes, lowers the others to kernels, fuses their
+loops, splits long reductions, orders the writes of state, packs independent kernels into one launch, and assigns
+memory. The result is a list of steps, which `replay` builds and binds to buffers.
+"""
 
 from __future__ import annotations
 

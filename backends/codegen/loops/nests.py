@@ -1,4 +1,9 @@
-"""Turns flat loop variables into nests without division, and deals their iterations to blocks."""
+"""Loop nests for a CPU: splits flat loop variables so that no division is left inside, and shares them among threads.
+
+Where a kernel takes a variable apart with `/` and `%`, the loop is split there into an outer and an inner one.
+Expressions are hoisted to the outermost loop that they can be in, and the innermost loop is marked for the C
+compiler's vectoriser. The outer iterations are cut into *blocks*, which the threads of `team.c` claim one by one.
+"""
 
 from __future__ import annotations
 

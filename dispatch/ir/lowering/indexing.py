@@ -1,4 +1,10 @@
-"""Gathers and scatters. A scatter has no atomics: each place has one owner, so its result never varies."""
+"""Gathers and scatters. A scatter uses no atomics: one thread owns each element of the result, so its bits never vary.
+
+There are three ways for an owner to find the indices that land on its elements. It may compare every index with its
+own position, which suits a small scatter on a GPU. It may go through the indices in order, as a CPU always does. Or
+the indices are sorted first, which makes the scatter a segmented reduction. A *turn* is a position along the index,
+and a *line* is one set of indices along the scattered dimension.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What each primitive means in the kernel IR."""
+"""Lowering: what each primitive means in the kernel IR.
+
+A pointwise primitive gives `element`, the expression for its result at one position, which a consumer can inline.
+Short reductions and thin matmuls count as pointwise, with their loop unrolled. Any other primitive gives whole
+`kernels`. Both read their operands through a `Site`, which hides whether one is a buffer or an inlined expression.
+"""
 
 from __future__ import annotations
 
