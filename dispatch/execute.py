@@ -139,6 +139,22 @@ def cut() -> None:
         trace.cut()
 
 
+def fence() -> None:
+    """Keep the work so far apart from all that follows, to bound the memory that is in use at once."""
+    if (capture := graph_capture()) is None:
+        cut()
+    else:
+        capture.fence()
+
+
+def graph_capture() -> Capture | None:
+    """The capture whose graph takes this thread's primitives. Those of `vmap` pass them on."""
+    capture: Any = active.capture
+    while capture is not None and capture.is_mapping:
+        capture = capture.outer
+    return capture
+
+
 def barrier() -> None:
     """Run the lazy work of every thread, before something that reaches memory in its own way."""
     if active.lazy:

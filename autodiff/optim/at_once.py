@@ -38,7 +38,8 @@ def step_at_once(optimizer: BuiltInOptimizer) -> bool:
     first = next((p for group in optimizer.param_groups for p in group["params"]), None)
     if first is None or (trace := execute.recorder(type(optimizer), first.layout.device)) is None:
         return False
-    if _overrides_update(type(optimizer)) or not _UPDATING.isdisjoint(vars(optimizer)):
+    kind: type = type(optimizer)
+    if _overrides_update(kind) or not _UPDATING.isdisjoint(vars(optimizer)):
         return False
     groups = [group.copy() for group in optimizer.param_groups]
     try:

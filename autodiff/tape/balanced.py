@@ -104,6 +104,7 @@ class Recipe:
             for ingredient, count in writes:
                 if ingredient.storage.writes != count:  # type: ignore[union-attr]
                     raise changed_in_place(user, ingredient.layout)
+            execute.fence()  # or a plan would keep the first result after all
             with no_grad():
                 return function(*[x.restore(user) if isinstance(x, Saved) else x for x in arguments]).storage
 
@@ -130,6 +131,12 @@ def rerun(primitive: P.Primitive | P.View) -> Callable[..., Tensor] | None:
     return None
 
 
+def applies() -> bool:
+    """Under `vmap` or `scan` a storage stands for many, and a composite's decomposition can hold no recipe."""
+    capture = execute.active.capture
+    return capture is None or not (capture.is_transform or capture.keeps_formulas)
+
+
 def remember(result: Tensor, function: Callable[..., Tensor] | None, arguments: Sequence[Any]) -> None:
     """Note that `function(*arguments)` made a balanced result. A view has its base's recipe already."""
     if function is execute.copy and result.dtype is arguments[0].dtype:
@@ -141,7 +148,7 @@ def remember(result: Tensor, function: Callable[..., Tensor] | None, arguments: 
 def follow(primitive: P.Primitive, arguments: Sequence[Any], constant: Tensor) -> None:
     """Give a recipe to a disabled result, if it came cheaply from a balanced value."""
     function = rerun(primitive)
-    if function is None or execute.active.capture is not None:
+    if function is None or not applies():
         return
     if any(isinstance(x, DispatchTensor) and id(x.storage) in recipes for x in arguments):
         remember(constant, function, arguments)

@@ -69,7 +69,7 @@ class Gradient:
             result.context = Enabled(node, strategy)
             if anomaly.enabled:
                 anomaly.note(node, result)
-            if strategy != "none" and execute.active.capture is None:  # a plan manages its own memory
+            if strategy != "none" and balanced.applies():
                 balanced.remember(result, self.recompute, arguments)
                 balanced.lighten(node)
 

@@ -53,6 +53,8 @@ class Merger:
         first, second = other.work, task.work
         if not (isinstance(first, Kernel) and isinstance(second, Kernel)) or other.device is not task.device:
             return
+        if task.phase > other.phase + 1:  # either one's results would be held for all the phases between
+            return
         if any(len(self.writers[buffer]) > 1 for buffer in first.writes if buffer in second.reads):
             return
         if (
@@ -66,7 +68,8 @@ class Merger:
         if fits and any(provider.merges(first, second, kernel, target) for provider in self.providers):
             task.work = kernel
             if first.rows * first.columns >= second.rows * second.columns:
-                task.position = other.position  # so an update runs with its gradient, while that is in cache
+                # So an update runs with its gradient, while that is in cache.
+                task.position, task.phase = other.position, other.phase
             task.absorb(other)
             del self.tasks[other]
             for buffer in first.writes:
@@ -86,7 +89,7 @@ class Merger:
                     task.work = _with_stores(task.work, stores)
                     readers.update(inputs_of(task))
             if task.work.writes:
-                kept.append(Task(task.work, task.device, task.nodes, task.position))
+                kept.append(Task(task.work, task.device, task.nodes, task.position, task.phase))
         return kept[::-1]
 
 

@@ -33,19 +33,23 @@ class _Cost(NamedTuple):
 
 def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
     stored, factors, demand = _requirements(graph, targets)
+    crossing = {operand for node in graph.nodes for _, operand, _ in node.uses() if operand.phase < node.phase}
     costs: dict[Node, _Cost] = {}  # of the inlined nodes
     for node in graph.nodes:
         if node.call is None or node in stored or not is_pointwise(node.call):
             continue
         cost, size = _cost(node, costs), node.layout.size
+        large_reads = sum(2 * read.layout.size > size for read in cost.reads)
         if node in factors:
             inline = True
+        elif node in crossing and large_reads > 1:  # they would all be kept past a fence, in place of this one
+            inline = False
         elif demand[node] <= size:
             inline = cost.operations <= _LONGEST
         elif demand[node] >= _BROADCAST * size and cost.reads:
             inline = cost.operations == 0
         else:
-            inline = cost.operations <= _CHEAP and sum(2 * read.layout.size > size for read in cost.reads) <= 1
+            inline = cost.operations <= _CHEAP and large_reads <= 1
         if inline and cost.depth <= _LONGEST:
             costs[node] = cost
     return set(costs)

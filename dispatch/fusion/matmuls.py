@@ -47,13 +47,17 @@ def _find_sums(graph: Graph) -> dict[Node, list[_Term]]:
     """Each node that is a sum of matmuls which nothing else reads."""
     readers = Counter([operand for node in graph.nodes for _, operand, _ in node.uses()] + graph.outputs)
     sums: dict[Node, list[_Term]] = {}
+
+    def is_term(operand: Node, total: Node) -> bool:
+        return operand in sums and readers[operand] == 1 and operand.phase == total.phase
+
     for node in graph.nodes:
         primitive, uses = node.call and node.call.primitive, list(node.uses())
         if node.layout.ndim != 2 or node.layout.dtype.computed is not node.layout.dtype:
             continue
         if primitive is P.matmul and uses[0][2].shape[-1] < _DEEP:
             sums[node] = [_Term(node, False)]
-        elif primitive is P.add and len(uses) == 2 and all(x in sums and readers[x] == 1 for _, x, _ in uses):
+        elif primitive is P.add and len(uses) == 2 and all(is_term(x, node) for _, x, _ in uses):
             whole = all((view.shape, view.dtype) == (node.layout.shape, node.layout.dtype) for _, _, view in uses)
             if whole and all(view is x.layout or view is _transposed(x.layout) for _, x, view in uses):
                 first, second = (

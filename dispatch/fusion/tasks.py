@@ -48,6 +48,7 @@ class Task:
     device: Device
     nodes: list[Node]
     position: int = 0  # in the program
+    phase: int = 0  # of the node at that position
     depth: int = 0
     waits_for: set[Task] = field(default_factory=set)
     awaited_by: set[Task] = field(default_factory=set)

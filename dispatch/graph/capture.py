@@ -58,6 +58,7 @@ class Capture:
     blocks_per_draw = 1  # under `vmap`, each example may take its own part of a generator's stream
     is_transform = False  # whether it is `vmap`'s or `scan`'s, whose tensors must not outlive it
     is_mapping = False  # whether it is `vmap`'s, which runs each primitive at once
+    has_symbolic_sizes = False  # whether it is an exporter's, whose graph may be given other sizes than it saw
     is_real = False  # whether the graph is going to run, in place of the call
 
     class Key(functools.partial[int]):
@@ -68,6 +69,7 @@ class Capture:
         self.decomposes = decomposes  # whether a composite must give its primitives, and no template or routine
         self.has_implementations = False  # whether one has given those
         self.nodes: list[Node] = []
+        self.phase = 0
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
         self.arguments: dict[Storage, Node] = {}
         self.state: dict[Storage, Node] = {}
@@ -83,10 +85,15 @@ class Capture:
         """The call does something that no single graph can hold."""
         raise CaptureError(f"{user_line()}: this call has no single graph, since {reason}")
 
+    def fence(self) -> None:
+        """Start a new phase. A plan runs the phases in order, and computes again what one repeats of another."""
+        self.phase += 1
+
     def new_storage(self, layout: Layout) -> Storage:
         return CapturedStorage(layout)
 
     def _tensor(self, node: Node) -> Any:
+        node.phase = self.phase
         self.nodes.append(node)
         storage = self.new_storage(node.layout)
         self.values[storage] = node

@@ -55,6 +55,9 @@ class Decomposition(Capture):
         given = self.given
         return Varying(lambda: given[position])
 
+    def fence(self) -> None:
+        raise NotComposite("its parts are to be kept apart")
+
     def contents(self, storage: Storage) -> Node:
         if storage not in self.values:
             raise NotComposite("it uses a tensor that is not among its operands")

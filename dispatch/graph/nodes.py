@@ -30,6 +30,7 @@ class Node:
     source: Source | None = None
     data: Any = None  # a constant's array
     line: str = ""  # the user's file and line
+    phase: int = 0  # how many fences come before it; see `Capture.fence`
 
     @property
     def name(self) -> str:

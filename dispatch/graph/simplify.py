@@ -87,10 +87,10 @@ def _shared(graph: Graph) -> Graph:
             ((_, original, layout),) = node.uses()
             if layout.contiguous and layout.size == original.layout.size:
                 return original
-        if node.source in (None, Source.CONSTANT) and (earlier := seen.setdefault(node.key(), node)) is not node:
-            return earlier
-        nodes.append(node)
-        return node
+        if node.source not in (None, Source.CONSTANT):
+            return _kept(node, nodes)
+        first = seen.setdefault((node.key(), node.phase if node.call else 0), node)
+        return _kept(node, nodes) if first is node else first
 
     return rewritten(graph, share)
 

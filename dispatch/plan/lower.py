@@ -52,19 +52,21 @@ class Lowerer:
         self._elements: dict[tuple[Node, Expr, Expr], Expr] = {}
 
     def tasks(self) -> Iterator[Task]:
+        phase = 0
         for position, node in enumerate(self.graph.nodes):
+            phase = max(phase, node.phase)  # a node that a rewrite has made is in that of its neighbours
             if node.call is None or node in self.inlined:
                 continue
             out, device = self.buffers[node], node.layout.device
             if runs_eagerly(node.call, self.targets[device]):
                 reads, offsets = [self.buffers[use.node] for use in node.inputs], [use.offset for use in node.inputs]
-                yield Task(EagerCall(node.call, reads, offsets, out), device, [node], position)
+                yield Task(EagerCall(node.call, reads, offsets, out), device, [node], position, phase)
             elif lowering.has_work(node.call):
                 self._elements.clear()
                 kernels = lowering.kernels(self._site(node, values.TRUE), out, self.targets[device].gpu)
                 nodes = [*dict.fromkeys(inner for inner, _, _ in self._elements), node]
                 for kernel in kernels:
-                    yield Task(kernel, device, nodes if len(kernels) == 1 else [node], position)
+                    yield Task(kernel, device, nodes if len(kernels) == 1 else [node], position, phase)
 
     def _site(self, node: Node, mask: Expr) -> lowering.Site:
         assert node.call is not None

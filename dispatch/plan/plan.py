@@ -22,6 +22,7 @@ from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
 from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
+from dispatch.plan.rematerialisation import rematerialised
 from dispatch.plan.steps import Launch, launch_of
 from dispatch.plan.updates import place_updates
 from dispatch.registry import backend_for
@@ -43,6 +44,7 @@ class Plan:
         self.generated = generate and len(targets) == len(self.devices)
         for provider in providers if self.generated else ():
             self.graph = provider.rewrite(self.graph)
+        self.graph = rematerialised(self.graph) if self.generated else self.graph
         self.graph = with_own_outputs(self.graph, lambda call: runs_eagerly(call, targets.get(call.result.device)))
         if self.generated:
             self._generate(providers, targets)
@@ -120,7 +122,8 @@ def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Lau
 def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
     if isinstance(task.work, EagerCall):
         return [task]
-    return [Task(kernel, task.device, task.nodes, task.position) for kernel in split(task.work, targets[task.device])]
+    kernels = split(task.work, targets[task.device])
+    return [Task(kernel, task.device, task.nodes, task.position, task.phase) for kernel in kernels]
 
 
 def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Device, Target]) -> list[list[Task]]:
@@ -128,9 +131,12 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
     if not any(target.packs for target in targets.values()):
         return [[task] for task in in_program_order(tasks)]
 
-    def stage(task: Task) -> tuple[int, str, bool]:
+    for task in sorted(tasks, key=lambda task: task.depth):  # a write of state may wait for a later phase
+        task.phase = max([task.phase, *(earlier.phase for earlier in task.waits_for)])
+
+    def stage(task: Task) -> tuple[int, int, str, bool]:
         alone = isinstance(task.work, EagerCall) or bool(targets[task.device].routine_for(task.work))
-        return task.depth, str(task.device), alone
+        return task.phase, task.depth, str(task.device), alone
 
     groups: list[list[Task]] = []
     for (*_, alone), members in itertools.groupby(sorted(tasks, key=lambda t: (stage(t), t.position)), stage):

@@ -40,13 +40,20 @@ WRITES = [
 
 
 def program(seed, states):
+    """Its choices are drawn beforehand, since a function that draws them is lazy, and may find an earlier plan."""
+    draws = Random(seed).choices(range(1 << 20), k=100)
+
     def run():
-        source, values = Random(seed), list(states)
+        unused, values = iter(draws), list(states)
+
+        def choice(options):
+            return options[next(unused) % len(options)]
+
         for _ in range(14):
-            values.append(source.choice(OPERATIONS)(source.choice(values[-3:]), source.choice(values)))
-            if source.random() < 0.35:
-                source.choice(WRITES)(source.choice(states), source.choice(values))
-        return [x.clone() for x in source.sample(values, 2)]
+            values.append(choice(OPERATIONS)(choice(values[-3:]), choice(values)))
+            if choice(range(3)) == 0:
+                choice(WRITES)(choice(states), choice(values))
+        return choice(values).clone(), choice(values).clone()
 
     return run
 
@@ -65,11 +72,14 @@ def test_results_and_state_are_the_eager_ones(seed):
     for _ in range(2):
         actual, expected = [*compiled(), *ours], [*program(seed, theirs)(), *theirs]
         assert [x.tolist() for x in actual] == [x.tolist() for x in expected]
+    assert "is replayed" in compiled.explain()
 
 
-def test_temporaries_share_a_slot_only_if_they_fit_and_are_never_alive_together():
+@pytest.mark.parametrize("large", [0, 200, 1 << 30])
+def test_temporaries_share_a_slot_only_if_they_fit_and_are_never_alive_together(large, monkeypatch):
+    monkeypatch.setattr(memory, "_LARGE", large)
     shared = 0
-    for seed in range(100):
+    for seed in range(40):
         plan, spans = Plan(ad.capture(program(seed, new_states())), providers()), {}
         for position, step in enumerate(plan.steps):
             for buffer in (*step.reads, *step.writes):
@@ -79,7 +89,7 @@ def test_temporaries_share_a_slot_only_if_they_fit_and_are_never_alive_together(
             assert all(x.size * x.dtype.itemsize <= size for x in tenants)
             assert all(spans[tenants[n]][1] < spans[tenants[n + 1]][0] for n in range(len(tenants) - 1))
             shared += len(tenants) - 1
-    assert shared > 50
+    assert shared > 20
 
 
 def test_a_failed_check_leaves_the_state_alone():

@@ -55,12 +55,12 @@ class Level(Capture):
             (self.enclosing, self.puts_off), self.depth = before, self.depth - 1
 
     @property
-    def _outer(self) -> Capture | None:
+    def outer(self) -> Capture | None:
         """A compiled call's capture may end at any time, and leave the rest to lazy mode."""
         return None if self.enclosing is None or self.enclosing.is_over else self.enclosing
 
     def outside(self) -> contextlib.AbstractContextManager[None]:
-        return execute.capturing(self._outer)
+        return execute.capturing(self.outer)
 
     def is_innermost(self) -> bool:
         return active.capture is self
@@ -167,13 +167,11 @@ class Level(Capture):
             )
         blocks *= self.size if self.randomness == "different" else 1
         with self.outside():
-            return advance(blocks) if self._outer is None else self._outer.draw(advance, blocks, dtype, device)
+            return advance(blocks) if self.outer is None else self.outer.draw(advance, blocks, dtype, device)
 
     @property
     def blocks_per_draw(self) -> int:  # type: ignore[override]
-        return (self.size if self.randomness == "different" else 1) * (
-            self._outer.blocks_per_draw if self._outer else 1
-        )
+        return (self.size if self.randomness == "different" else 1) * (self.outer.blocks_per_draw if self.outer else 1)
 
     def run_loop(self, loop: loops.Loop, operands: Sequence[Any]) -> list[Any]:
         """One loop, whose step is mapped. Any carry may come to differ between examples, so all are taken to."""
@@ -209,13 +207,13 @@ class Level(Capture):
             return execute.assume(read)
 
     def refuse(self, reason: str) -> None:
-        if self._outer is not None:
+        if self.outer is not None:
             with self.outside():
-                self._outer.refuse(reason)
+                self.outer.refuse(reason)
 
     def reshaped(self, source: DispatchTensor, result: DispatchTensor) -> None:
-        if self._outer is not None and not self.puts_off:
-            self._outer.reshaped(self.unmapped(source), self.unmapped(result))
+        if self.outer is not None and not self.puts_off:
+            self.outer.reshaped(self.unmapped(source), self.unmapped(result))
 
     def rebinds(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
         if type(tensor.storage) is not MappedStorage:
@@ -224,8 +222,8 @@ class Level(Capture):
 
     @property
     def is_real(self) -> bool:  # type: ignore[override]
-        return self._outer is None or self._outer.is_real
+        return self.outer is None or self.outer.is_real
 
     @property
     def keeps_formulas(self) -> bool:  # type: ignore[override]
-        return self._outer is None or self._outer.keeps_formulas
+        return self.outer is None or self.outer.keeps_formulas

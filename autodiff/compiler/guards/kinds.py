@@ -97,6 +97,7 @@ _REPLAYABLE = (
             "special.py", "tape/", "tensor_class.py", "train/steps.py", "distributed/gradients.py", "sparse/",
             "compat/devices.py", "compat/einops_backend.py", "compat/facade.py", "compat/overlays/inert.py",
             "compat/overlays/jit.py", "compat/overlays/top.py", "compat/members.py", "complex/", "fft/",
+            "utils/checkpoint.py",
         )
     ),
 )  # fmt: skip

@@ -34,6 +34,8 @@ Shown = tuple[Any, ...]
 
 
 class Tracer(Capture):
+    has_symbolic_sizes = True
+
     def __init__(self, setting: V.Setting, module_names: dict[int, str]) -> None:
         super().__init__(decomposes=True)
         self.setting, self.module_names = setting, module_names

@@ -1,10 +1,17 @@
-"""Scaled dot-product attention, and multi-head attention around it."""
+"""Scaled dot-product attention, and multi-head attention around it.
+
+A long context is taken a block of queries at a time, and backward computes each block's weights again. Memory then
+grows with the context and not with its square, and a causal block skips most of the keys that it may not see.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from autodiff.autograd.checkpointing import checkpointed
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
@@ -15,13 +22,15 @@ from autodiff.nn.functional.dropouts import dropout
 from autodiff.nn.functional.vectors import linear
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
-from dispatch import dtypes
+from dispatch import dtypes, execute
 from dispatch.devices import DeviceLike
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
-from dispatch.layout import broadcast_shapes
+from dispatch.layout import broadcast_shapes, ceil_div, round_up
 
 Mask = Tensor | None
 _NAME = "multi-head attention"
+_BLOCK, _LONG = 256, 512  # queries; keys
+_CAUSAL_LENGTHS = 4  # the blocks see only so many different numbers of keys, since each needs kernels of its own
 
 
 def future_mask(queries: int, keys: int, device: DeviceLike | None) -> Tensor:
@@ -34,10 +43,14 @@ def require_mask_dtype(mask: Tensor) -> None:
         raise DTypeError(f"attention: a mask must be bool or floating, not a {mask.layout}; convert it with .bool()")
 
 
-def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    if broadcast_shapes(scores.shape, mask.shape, operation="attention's mask") != scores.shape:
-        raise ShapeError(f"attention: a mask {mask.layout} is larger than the scores, {list(scores.shape)}")
+def _check_mask(mask: Tensor, scores: tuple[int, ...]) -> None:
+    if broadcast_shapes(scores, mask.shape, operation="attention's mask") != scores:
+        raise ShapeError(f"attention: a mask {mask.layout} is larger than the scores, {list(scores)}")
     require_mask_dtype(mask)
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    _check_mask(mask, scores.shape)
     if mask.dtype is dtypes.bool:
         return where(mask, scores, -math.inf)
     return scores + mask.to(scores.dtype)
@@ -60,6 +73,45 @@ def attention_weights(
     scores = _masked(scores, mask)
     no_keys = scores.detach().amax(-1, True) == -math.inf
     return where(no_keys, 0, where(no_keys, 0, scores).softmax(-1))
+
+
+def _attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
+    """In at least float32."""
+    capture = execute.graph_capture()
+    if q.shape[-2] <= _BLOCK or k.shape[-2] <= _LONG or (capture is not None and capture.has_symbolic_sizes):
+        return dropout(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
+    return _in_blocks(*(widened(x, "attention") for x in (q, k, v)), mask, p, is_causal, scale)
+
+
+def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
+    queries, keys = q.shape[-2], k.shape[-2]
+    if mask is not None:
+        _check_mask(mask, (*broadcast_shapes(q.shape[:-2], k.shape[:-2], operation="attention"), queries, keys))
+        mask = mask.reshape((1,) * (2 - mask.ndim) + mask.shape)
+    # As data, and not an `arange`, so that a block's kernels do not depend on where it starts.
+    positions = execute.from_host(np.arange(max(queries, keys), dtype=np.int32), q.device) if is_causal else None
+    granule = round_up(ceil_div(min(queries, keys), _CAUSAL_LENGTHS), _BLOCK)
+    blocks = []
+    for start in range(0, queries, _BLOCK):
+        rows = slice(start, min(start + _BLOCK, queries))
+        seen = slice(min(round_up(rows.stop, granule), keys) if is_causal else keys)
+        part = None if mask is None else mask[..., rows if mask.shape[-2] > 1 else slice(None), seen]
+        order = None if positions is None else (positions[rows, None], positions[seen])
+        operands = q[..., rows, :], k[..., seen, :], v[..., seen, :], part, order, p, scale
+        execute.fence()  # or a GPU's plan would start all the blocks at once
+        blocks.append(checkpointed(_block, operands, {}))
+    return cat(blocks, -2)
+
+
+@composite()
+def _block(
+    q: Tensor, k: Tensor, v: Tensor, mask: Mask, order: tuple[Tensor, Tensor] | None, p: float, scale: float | None
+) -> Tensor:
+    """Causal attention has the positions of the queries and of the keys in `order`."""
+    if order is not None:
+        allowed = order[1] <= order[0]
+        mask = allowed if mask is None else where(allowed, mask, False if mask.dtype is dtypes.bool else -math.inf)
+    return dropout(attention_weights(q, k, mask, False, scale), p) @ v
 
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
@@ -95,8 +147,7 @@ def scaled_dot_product_attention(
         raise DTypeError(f"attention: {query.layout}, {key.layout} and {value.layout} need one dtype; use .to(dtype)")
     if enable_gqa:
         key, value = _shared_heads(key, query.shape[-3]), _shared_heads(value, query.shape[-3])
-    weights = dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p)
-    return narrowed(weights @ widened(value, "attention"), query)
+    return narrowed(_attended(query, key, value, attn_mask, dropout_p, is_causal, scale), query)
 
 
 def additive_mask(mask: Tensor) -> Tensor:
@@ -121,9 +172,9 @@ class MultiHead(NamedTuple):
     static: tuple[Tensor | None, Tensor | None] = (None, None)  # keys and values that take the projected ones' place
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, padding: Mask, attn_mask: Mask, is_causal: bool
-    ) -> tuple[Tensor, Tensor]:
-        """The output, and the weights (batch, head, query, key)."""
+        self, query: Tensor, key: Tensor, value: Tensor, padding: Mask, attn_mask: Mask, is_causal: bool, weighs: bool
+    ) -> tuple[Tensor, Any]:
+        """The output, and if it `weighs`, the weights (batch, head, query, key)."""
         self._check(query, key, value)
         batched = query.ndim == 3
         q, k, v = (self._batch_major(x) for x in self._project(query, key, value))
@@ -135,8 +186,12 @@ class MultiHead(NamedTuple):
         k, v, mask = self._with_extra_keys(k, v, mask)
         head_shape = (self.num_heads, q.shape[2] // self.num_heads)
         q, k, v = (x.unflatten(2, head_shape).transpose(1, 2) for x in (q, k, v))
-        weights = dropout(attention_weights(q, k, mask, False), self.dropout_p)
-        mixed = narrowed(weights @ v.to(weights.dtype), q).transpose(1, 2)
+        if weighs:
+            weights = dropout(attention_weights(q, k, mask, False), self.dropout_p)
+            mixed = weights @ widened(v, "attention")
+        else:
+            weights, mixed = None, _attended(q, k, v, mask, self.dropout_p, False, None)
+        mixed = narrowed(mixed, q).transpose(1, 2)
         mixed = mixed.select(0, 0) if not batched else mixed if self.batch_first else mixed.transpose(0, 1)
         return linear(mixed.flatten(-2), self.out_weight, self.out_bias), weights
 
@@ -251,7 +306,7 @@ def multi_head_attention_forward(
         out_proj_bias,
     )
     heads = MultiHead(num_heads, given if use_separate_proj_weight else given[0], *inner, static=(static_k, static_v))
-    output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal)
+    output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal, need_weights)
     return output, returned_weights(weights, output, average_attn_weights) if need_weights else None
 
 

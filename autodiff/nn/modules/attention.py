@@ -83,5 +83,5 @@ class MultiheadAttention(Module):
             self.out_proj.bias,
             self.batch_first,
         )
-        output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal)
+        output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal, need_weights)
         return output, returned_weights(weights, output, average_attn_weights) if need_weights else None

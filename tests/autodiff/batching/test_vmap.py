@@ -123,8 +123,8 @@ def test_a_training_step(name, mode):
         assert_same(actual, step(looped, w, x))
         with ad.no_grad():
             w *= 0.9
-    if mode == "compiled":  # a checkpoint ends the capture in the middle of the vmap
-        assert ("is replayed" in run.explain()) is (name != "of a checkpoint"), run.explain()
+    if mode == "compiled":
+        assert "is replayed" in run.explain(), run.explain()
 
 
 def test_dimensions_and_containers():

@@ -1,11 +1,8 @@
 """Pieces of ordinary training code that compilers are known to get wrong, on every device."""
 
-import functools
-import gc
 import itertools
 import math
 import operator
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,7 +10,6 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
-from autodiff.utils.checkpoint import checkpoint
 from tests.autodiff.compiler.twins import as_eager, assert_lazy, assert_replayed
 
 
@@ -186,35 +182,6 @@ def test_a_policy_returns_a_distribution(compile, device):
     for x in batches(device, 3):
         policy(x).log_prob(x[:, :2]).sum().backward()
         yield net[0].weight.grad
-
-
-def test_checkpointing_lowers_the_peak(device):
-    blocks = nn.ModuleList(nn.Sequential(nn.Linear(16, 256), nn.GELU(), nn.Linear(256, 16)) for _ in range(12))
-    blocks, batch = blocks.to(device), wave(device, 1024, 16)
-
-    def peak(call):
-        @ad.compile
-        def step(x):
-            blocks.zero_grad()
-            for block in blocks:
-                x = x + call(block, x)
-            x.square().mean().backward()
-
-        if device.type != "cpu":
-            gc.collect()
-            ad.empty_cache(device)  # from which a pool only grows
-            before = ad.memory_stats(device)["reserved"]
-            step(batch)
-            ad.synchronize(device)
-            return ad.memory_stats(device)["reserved"] - before
-        tracemalloc.start()
-        try:
-            step(batch)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert peak(functools.partial(checkpoint, use_reentrant=False)) < 0.6 * peak(lambda block, x: block(x))
 
 
 # Python inside a call

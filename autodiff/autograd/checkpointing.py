@@ -1,0 +1,105 @@
+"""Activation checkpointing. A block's gradient graph is the ordinary one, but the values that it saves are dropped.
+
+The first rule that asks for one runs the block again, with the same random numbers, and the values that this second
+run saves stand in for the first's. Each run is set apart by a fence. Otherwise a plan would find that the second
+repeats the first, and keep the first's values after all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.base import trees
+from autodiff.base.variants import unpaired
+from autodiff.functions.generator import Bookmark
+from autodiff.tape import graph
+from autodiff.tape.graph import Leaf, Node, Saved
+from autodiff.tape.modes import autocasting, inference_mode, mode
+from dispatch import execute
+from dispatch.errors import GradientError
+from dispatch.tensor import Storage
+
+
+def checkpointed(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], preserve_rng_state: bool = True
+) -> Any:
+    capture = execute.graph_capture()
+    if not mode.enabled or (capture is not None and capture.is_transform):  # a scan recomputes each step anyway
+        return function(*args, **kwargs)
+    passed, autocast = _snapshot((args, kwargs)), mode.autocast
+
+    def again() -> Any:
+        args, kwargs = _snapshot(passed)
+        with autocasting(autocast):
+            return function(*args, **kwargs)
+
+    block = _Block(again, trees.tensors(passed), preserve_rng_state)
+    output, saved, leaves = _traced(lambda: function(*args, **kwargs))
+    block.replace(saved, leaves)
+    execute.fence()
+    return output
+
+
+def _snapshot(tree: Any) -> Any:
+    """New containers with the same contents, since callers often append to a list that they have passed."""
+    return trees.mapped(lambda leaf: leaf, tree)
+
+
+class _Block:
+    """One checkpointed call, from which its gradient nodes fetch their saved values."""
+
+    def __init__(self, call: Callable[[], Any], inputs: list[Any], preserve_rng_state: bool) -> None:
+        self.call = call
+        self.draws = Bookmark() if preserve_rng_state else None
+        self.watched = [Saved(unpaired(x), None) for x in inputs]
+        self.fresh: dict[int, Saved] = {}
+
+    def replace(self, saved: list[Saved], leaves: set[Leaf]) -> None:
+        """Stand in for the values that the first run saved."""
+        self.forms, self.leaves = _forms(saved), leaves
+        self.watched += [Saved(x, None) for leaf in leaves if (x := leaf.tensor()) is not None]
+        for position, value in enumerate(saved):
+            value.storage = functools.partial(self.take, position)
+
+    def take(self, position: int, user: Node) -> Storage:
+        """Each value is handed over once, so that memory is freed as backward goes."""
+        if position not in self.fresh:
+            self._run_again(user)
+        return self.fresh.pop(position).restore(user).storage
+
+    def _run_again(self, user: Node) -> None:
+        for value in self.watched:
+            value.restore(user)  # raises if an input or a parameter has changed
+        execute.fence()  # or a plan might run every block again at once, and hold all their values
+        with inference_mode(False), self.draws.revisited() if self.draws else contextlib.nullcontext():
+            _, saved, leaves = _traced(self.call)
+        if _forms(saved) != self.forms or not leaves <= self.leaves:
+            raise GradientError(
+                f"checkpoint: the function did something else when backward through {user.name} ran it again. "
+                "It must use the same parameters, shapes and branches both times"
+            )
+        for value in saved:
+            value.context = None  # lets go of the second run's graph
+        self.fresh = dict(enumerate(saved))
+
+
+def _traced(call: Callable[[], Any]) -> tuple[Any, list[Saved], set[Leaf]]:
+    """The call's output, what its operations saved, in order, and the older leaves that they used."""
+    start = graph.next_order()
+    output = call()
+    pending = [node for x in trees.tensors(output) if (node := x.autodiff.node) is not None]
+    seen: set[Node] = set()
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending.extend(node.parents if node.order > start else ())
+    inside = sorted((node for node in seen if node.order > start), key=lambda node: node.order)
+    leaves = {node for node in seen if isinstance(node, Leaf) and node.order < start}
+    return output, [value for node in inside for value in node.saved()], leaves
+
+
+def _forms(saved: Sequence[Saved]) -> list[tuple[Any, ...]]:
+    return [(x.layout.shape, x.layout.strides, x.layout.dtype, x.layout.device, x.offset) for x in saved]
