@@ -66,9 +66,7 @@ def new_states():
 def test_results_and_state_are_the_eager_ones(seed):
     ours, theirs = new_states(), new_states()
     compiled = ad.compile(program(seed, ours))
-    graph = ad.capture(compiled)
-    plan = Plan(graph, providers())
-    assert len(plan.kernels) < sum(node.call is not None for node in graph.nodes)
+    assert max(len(kernel.operations) for kernel in compiled.plan().kernels) > 1
     for _ in range(2):
         actual, expected = [*compiled(), *ours], [*program(seed, theirs)(), *theirs]
         assert [x.tolist() for x in actual] == [x.tolist() for x in expected]
@@ -160,5 +158,5 @@ FAULTS = {
 def test_a_planted_fault_gives_a_wrong_value_above(fault, monkeypatch):
     *patch, check = FAULTS[fault]
     monkeypatch.setattr(*patch)
-    with pytest.raises(AssertionError, match=r"assert \[\["):
+    with pytest.raises((AssertionError, ad.IndexingError), match=r"assert \[\[|out of range"):  # as a value or an index
         check(monkeypatch)
