@@ -22,7 +22,7 @@ def add_parser(subparsers: Any) -> None:
         allow_abbrev=False,
     )
     parser.add_argument("--device", help='what "cuda" means, such as cpu or opencl:1 (default: the best device)')
-    parser.add_argument("--eager", action="store_true", help="run one operation at a time, and compile nothing unasked")
+    parser.add_argument("--eager", action="store_true", help="turn lazy mode off, so that each operation runs at once")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program, and its arguments")
     parser.set_defaults(run=run)

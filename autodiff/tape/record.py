@@ -39,6 +39,10 @@ class Gradient:
         recompute: Callable[..., Tensor] | None = None,
     ) -> None:
         positions = {argument: position for position, argument in enumerate(arguments)} | {"out": _OUT}
+        for argument, rule in rules.items():
+            named = [argument, *(p.removesuffix("_layout") for p in _parameters(rule)[1:])]
+            if unknown := [x for x in named if x not in positions]:
+                raise TypeError(f"a gradient rule of {name} names {unknown[0]}, which is none of {list(positions)}")
         self.name = name
         self.recompute = recompute  # the operation itself, if it is cheap enough to run twice
         self.rules = [

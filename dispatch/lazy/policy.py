@@ -2,7 +2,9 @@
 
 Recording a trace that has no plan only costs time, so such traces are *sampled*: most visits run eagerly, and a
 recorded one stands for those that were skipped. A trace is compiled once the eager work that it stands for repays
-that, as in the ski-rental problem. All seconds here are the estimates of `costs`.
+that. It is the ski-rental problem: a trace's *rent* is the time that a plan would have saved so far, and compiling is
+the purchase. From then on its path in the trie is *open*, which means that every visit to it is recorded. All seconds
+here are the estimates of `costs`.
 """
 
 from __future__ import annotations
