@@ -150,6 +150,19 @@ class ArrayBackend(Backend):
 
         return write
 
+    def _by_out_argument(self, call: Call) -> Callable[[Place, Any], None] | None:
+        """NumPy itself copies an operand that overlaps `out`."""
+        ufunc, dtype, settings = self.form(call), call.result.dtype, _SETTINGS.copy
+        if not isinstance(ufunc, np.ufunc) or dtype.computed is not dtype or call.dtypes != (dtype, dtype):
+            return None
+        read_target, read_other = (self._reader(x, dtype, widen=False) for x in call.operands)
+
+        def update(target: Place, other: Any) -> None:
+            array = read_target(target)
+            ufunc(array, read_other(other), array)
+
+        return lambda target, other: settings().run(update, target, other)
+
     def _out_of_memory(self, layout: Layout) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"{self.device} has no room for {layout} ({layout.nbytes:,} bytes); use smaller batches"

@@ -75,6 +75,10 @@ class Backend(ABC):
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         """A function that copies to its first place from its second. Shapes and dtypes are equal."""
 
+    def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
+        """A function that stores a binary call's result over its first operand, if the backend has a way to."""
+        return None
+
     def copy_from_peer(self, source: Any, place: Place, layout: Layout) -> Any:
         """A buffer with a copy of a contiguous run of elements on another device of this kind."""
         return self.upload(source.download(place, layout))

@@ -75,6 +75,7 @@ active = Active()
 """A `capture` takes every primitive that this thread runs. Failing that, in `lazy` mode its device's trace may."""
 
 _READ_OUTSIDE = "Return the tensor and read it outside, or choose between values with autodiff.where"
+_NUMBERS = (float, int)
 _calls: IdentityCache[tuple[Any, ...], Call] = IdentityCache(1 << 14)
 depend_on_defaults: list[dict[Any, Any]] = [_calls]
 
@@ -337,6 +338,27 @@ def write(target: DispatchTensor, source: DispatchTensor, through_data: bool = F
     for storage in retyping.sharing(target.storage) if target.storage.loans else (target.storage,):
         storage.writes += 1
         storage.data_writes += through_data
+
+
+def update(primitive: Primitive, target: DispatchTensor, other: Any, through_data: bool = False) -> bool:
+    """Eagerly, compute `primitive(target, other)` straight into `target`. False if it takes a `run` and a `write`."""
+    storage, kind = target.storage, other.layout if isinstance(other, DispatchTensor) else type(other)
+    if type(storage) is not Storage or storage.refusal or storage.loans or pending.traces or active.watcher:
+        return False
+    call = _calls.get((primitive, (), target.layout, kind)) if kind in _NUMBERS or type(kind) is Layout else None
+    if call is None or (launch := _prepare_update(call)) is None:
+        return False
+    launch((storage.buffer, target.offset), other if kind in _NUMBERS else (other.storage.buffer, other.offset))
+    storage.writes += 1
+    storage.data_writes += through_data
+    return True
+
+
+@lru_cache(maxsize=1 << 12)
+def _prepare_update(call: Call) -> Callable[[Place, Any], None] | None:
+    target = call.layout(0)
+    fits = target.dense is call.result and target.size and not _overlaps(target)
+    return backend_for(target.device).prepare_update(call) if fits else None
 
 
 def overwrite(target: Layout, to: Place, source: Layout, origin: Place) -> None:

@@ -8,6 +8,7 @@ import zlib
 os.environ.setdefault("AUTODIFF_JUNK", "1")
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 import autodiff as ad
 from dispatch.execute import active
@@ -18,6 +19,9 @@ REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
 
 # A job in the background starts with Ctrl-C ignored, and would pass that on to the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Hypothesis also draws the constants that it finds in our source, so that any edit would change every seeded example.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

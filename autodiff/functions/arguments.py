@@ -70,7 +70,9 @@ def as_dims(dims: Dims, ndim: int) -> Shape:
     """Sorted dimensions; all of them for None or an empty sequence."""
     if type(dims) is int and ndim:
         return (as_dim(dims, ndim),)
-    given = () if dims is None else dims if isinstance(dims, tuple | list) else (dims,)
+    if dims is None:
+        return tuple(range(ndim))
+    given = dims if isinstance(dims, tuple | list) else (dims,)
     found = sorted({as_dim(dim, ndim) for dim in given})
     if len(found) != len(given):
         raise ArgumentError(f"dimensions {list(given)} name one dimension twice")

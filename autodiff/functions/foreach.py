@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.functions import conversion, indexing, pointwise, reductions
 from autodiff.functions.arguments import MemoryFormat
-from autodiff.tape.mutation import in_place
+from autodiff.functions.updates import in_place
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.tensor import DispatchTensor

@@ -10,7 +10,7 @@ from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.conversion import exchange, sparsity
 from autodiff.functions.creation import legacy, sampling
 from autodiff.functions.pointwise.forms import operator
-from autodiff.tape.mutation import in_place
+from autodiff.functions.updates import in_place
 from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.tensor import DispatchTensor

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
 from autodiff.base.variants import Paired, complex_form
@@ -20,6 +19,7 @@ from autodiff.tape.record import Origin, context_of, enable, origin_of, pass_on_
 from dispatch import execute
 from dispatch.errors import ArgumentError, ComplexError, DTypeError, GradientError, ShapeError
 from dispatch.layout import Layout, Shape
+from dispatch.primitives import Primitive
 from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, shown_by
 
 if TYPE_CHECKING:
@@ -47,6 +47,20 @@ def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
     if alias is not None:
         alias.writes += 1
     return target
+
+
+def is_tracked(target: Tensor) -> bool:
+    """Whether the graph must hear of a write to `target`, even of a constant."""
+    return mode.enabled and _base_of(target).requires_grad
+
+
+def updated(target: Tensor, primitive: Primitive, other: Any) -> bool:
+    """`execute.update`, for a write that is not tracked."""
+    alias = target.origin and target.origin.alias
+    is_done = execute.update(primitive, target, other, alias is not None)
+    if is_done and alias is not None:
+        alias.writes += 1
+    return is_done
 
 
 def _check_fits(target: Tensor, value: Tensor, operation: str) -> None:
@@ -125,29 +139,6 @@ def _copy_like(g: Tensor, layout: Layout) -> Tensor:
         return g.clone()
     order = sorted(range(layout.ndim), key=lambda dim: -abs(layout.strides[dim]))
     return g.permute(order).clone().permute([order.index(dim) for dim in range(layout.ndim)])
-
-
-def _any_enabled(*operands: Any) -> bool:
-    return any(getattr(x, "requires_grad", False) for x in operands)
-
-
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The form of an operation that writes its result over its first operand."""
-    name = f"{function.__name__}_"
-    may_save = name not in ("add_", "sub_")
-
-    def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        old = self
-        if may_save and mode.enabled and _any_enabled(self, *args, *kwargs.values()):
-            old = self.clone()  # the gradient may need the values that are about to be overwritten
-            args = tuple(old if x is self else x for x in args)
-        result = function(old, *args, **kwargs)
-        if result.layout.dtype.category > self.layout.dtype.category:
-            raise DTypeError(f"{name}: a {result.dtype.name} result cannot be stored in a {self.layout}")
-        return assign(self, result, name)
-
-    update.__name__, update.__doc__ = name, f"`{function.__name__}`, in place."
-    return update
 
 
 def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointing | None = None) -> None:

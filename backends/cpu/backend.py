@@ -95,6 +95,9 @@ class CpuBackend(ArrayBackend):
 
         return single(call)
 
+    def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
+        return self._by_out_argument(call)
+
     def raw_launcher(self, text: str, entry: str) -> RawLauncher:
         return _plans().raw_launcher(text, entry)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,8 @@ _SUM_BLOCK = 256
 _SHORT = 16
 _LONG_SORT = 512
 MANY = 4096  # elements, from which on a faster method repays its extra calls
+_NOTHING_BUFFERED = {"bit_generator": "Philox", "buffer": (0, 0, 0, 0), "buffer_pos": 4, "has_uint32": 0, "uinteger": 0}
+_per_thread = threading.local()
 
 
 def erf(a: Any) -> Any:
@@ -239,5 +242,9 @@ def scatter_add(a: Any, index: Any, source: Any, dim: int) -> Any:
 
 
 def random_bits(seed: Any, counter: Any, blocks: int, device: object) -> Any:
-    generator = np.random.Philox(key=int(seed) % 2**64, counter=int(counter) % 2**64)
+    """Setting a generator's state takes a tenth of the time to make one."""
+    if (generator := getattr(_per_thread, "philox", None)) is None:
+        generator = _per_thread.philox = np.random.Philox()
+    place = {"counter": (int(counter) % 2**64, 0, 0, 0), "key": (int(seed) % 2**64, 0)}
+    generator.state = {"state": place, **_NOTHING_BUFFERED}
     return generator.random_raw(4 * blocks).view(np.int32).reshape(blocks, 8)

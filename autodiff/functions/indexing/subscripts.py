@@ -190,6 +190,8 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`."""
     if type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]:  # as a data set is read
         return apply_view(P.reshape, apply_view(P.slice, self, (0, key, 1, 1)), (shape[1:],))
+    if type(key) is np.ndarray and key.dtype == np.int64 and key.ndim:
+        key = tensor(key, device=self.device)
     if isinstance(key, DispatchTensor) and key.dtype is dtypes.int64 and key.ndim and self.ndim:
         return _rows(self, key)
     view, picks = _viewed(self, key)

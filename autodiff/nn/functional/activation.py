@@ -10,11 +10,11 @@ from autodiff.functions import pointwise
 from autodiff.functions.creation import arange, zeros_like
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.pointwise import maximum, minimum, where
+from autodiff.functions.updates import in_place
 from autodiff.nn.checks import checks_settings, require_flag, require_number
 from autodiff.nn.functional.arguments import narrowed, require_choice, widened
 from autodiff.tape.composites import composite
 from autodiff.tape.formulas import formula
-from autodiff.tape.mutation import in_place
 from autodiff.tensor_class import Tensor
 from dispatch.dtypes import Category, DType
 from dispatch.errors import ArgumentError, ShapeError

@@ -27,7 +27,7 @@ class World:
         self.values = [wave(device, 3, 3, phase=n) for n in range(SLOTS)]
         self.weight, self.bias = wave(device, 3, 3, phase=5).requires_grad_(), wave(device, 3).requires_grad_()
         self.optimizer = ad.optim.SGD([self.weight, self.bias], lr=0.1, momentum=0.5)
-        self.array = np.ones((3, 3), np.float32)
+        self.array, self.slopes = np.ones((3, 3), np.float32), 0
 
     def do(self, action, *arguments):
         """Lazy mode is switched without the flush that leaving a `with` block has."""
@@ -82,7 +82,10 @@ class World:
         self.classify(a, b, k), self.scale(b, a, k), self.backward(a, b, k)
 
     def slope(self, a, b, k):
-        (slope,) = ad.autograd.grad(self.values[b].square().sum(), self.weight, create_graph=True)
+        """Each derivative multiplies the size of the graph, so only the first few are recorded."""
+        self.slopes += 1
+        loss = self.values[b].square().sum()
+        (slope,) = ad.autograd.grad(loss, self.weight, retain_graph=True, create_graph=self.slopes <= 3)
         self.values[a] = slope.tanh()
 
     def update(self, a, b, k):
