@@ -149,7 +149,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="length of one round")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
-    parser.set_defaults(tf32=False)
+    parser.set_defaults(tf32=False, autocast=None)
     args = parser.parse_args()
     if args.serve:
         return race.serve(args.serve, args.jobs, args, prepare)

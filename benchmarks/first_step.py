@@ -28,7 +28,8 @@ def device_bytes(entrant, device):
 
 
 def measure(entrant, workload, device):
-    step, pool = race.prepare(entrant, workload, argparse.Namespace(device=device, tf32=False, logged=False))
+    options = argparse.Namespace(device=device, tf32=False, logged=False, autocast=None)
+    step, pool = race.prepare(entrant, workload, options)
     start = time.perf_counter()
     step(*pool[0]).item()
     seconds = time.perf_counter() - start

@@ -36,6 +36,15 @@ def plain_step(loss_of, optimizer):
     return step
 
 
+def in_precision(T, loss_of, device, dtype):
+    def under_autocast(x, y):
+        # A CUDA graph must hold the casts of the weights, which PyTorch would otherwise cache.
+        with T.autocast(T.device(device).type, getattr(T, dtype), cache_enabled=False):
+            return loss_of(x, y).float()
+
+    return under_autocast if dtype else loss_of
+
+
 def logged(T, step, optimizer):
     """The loop as people write it: a schedule, and a read of the loss, at every step."""
     schedule, losses = T.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100_000), []
@@ -63,6 +72,7 @@ def prepare_ours(entrant, workload, device, args):
     if args.tf32:
         autodiff.set_float32_matmul_precision("high")
     loss_of, optimizer = jobs_with(workload).build(autodiff, workload, device)
+    loss_of = in_precision(autodiff, loss_of, device, args.autocast)
     step, pool = plain_step(loss_of, optimizer), pool_on(autodiff, workload, device)
     autodiff.set_lazy(entrant == "ours-lazy")
     step = autodiff.compile(step) if entrant == "ours" else step
@@ -77,6 +87,7 @@ def prepare_torch(entrant, workload, device, args):
     graphed = "graph" in entrant
     options = {} if entrant == "torch" else {"fused": True, "capturable": graphed}
     loss_of, optimizer = jobs_with(workload).build(torch, workload, device, **options)
+    loss_of = in_precision(torch, loss_of, device, args.autocast)
     # torch.compile takes neither second derivatives nor recurrent layers.
     if "compile" in entrant and workload not in ("pinn", "lstm", "gru"):
         loss_of = torch.compile(loss_of)
@@ -193,6 +204,7 @@ def answer(worker):
 def start(entrant, workload, args):
     command = [sys.executable, __file__, "--serve", entrant, "--workloads", workload, "--device", args.device]
     command += ["--tf32"] * args.tf32 + ["--logged"] * args.logged
+    command += ["--autocast", args.autocast] if args.autocast else []
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
@@ -207,10 +219,10 @@ def race(workers, args):
             times[name].append(answer(workers[name]))
     for worker in workers.values():
         worker.communicate()
-    first = next(iter(results.values()), None)
+    first, tolerance = next(iter(results.values()), None), 2e-2 if args.tf32 or args.autocast else 2e-3
     for name, result in results.items():
         result["step_us"] = statistics.median(times[name])
-        result["agrees"] = abs(result["loss"] - first["loss"]) <= (2e-2 if args.tf32 else 2e-3) * abs(first["loss"])
+        result["agrees"] = abs(result["loss"] - first["loss"]) <= tolerance * abs(first["loss"])
     return results
 
 
@@ -231,6 +243,7 @@ def main():
     )
     parser.add_argument("--workloads", default=",".join(workloads.NAMES), help="also gpt-large, or others for ten more")
     parser.add_argument("--tf32", action="store_true", help="let every entrant use TF32 products")
+    parser.add_argument("--autocast", nargs="?", const="bfloat16", choices=["bfloat16", "float16"])
     parser.add_argument("--logged", action="store_true", help="step a schedule and read the loss at every step")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="length of one round")
@@ -241,6 +254,8 @@ def main():
         return serve(args.serve, args.workloads, args)
     if args.logged and any(word in args.entrants for word in ("graph", "jax", "tinygrad")):
         parser.error("--logged needs entrants that follow a PyTorch-style schedule: ours, torch and torch-compile")
+    if args.autocast and any(word in args.entrants for word in ("jax", "tinygrad")):
+        parser.error("--autocast needs entrants that have it: ours and PyTorch's")
 
     table = {}
     for workload in other_models.MODELS if args.workloads == "others" else args.workloads.split(","):

@@ -52,6 +52,7 @@ class Machine:
     # For CPUs:
     vector_bytes: int = 16
     registers: int = 16
+    bfloat16_pairs: bool = False  # whether it has `vdpbf16ps`
 
     @property
     def prelude(self) -> str:

@@ -56,10 +56,14 @@ class Unit:
 
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:
         self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}
+        self.views: dict[Buffer, str] = {}  # pointers that show one of the buffers as another type
         self.vectorised, self.misreads_masks = vectorised, misreads_masks
         self.numbers: dict[Expr, str] = {}
         self.helpers: dict[str, str] = {}
         self._count = 0
+
+    def pointer(self, buffer: Buffer) -> str:
+        return self.views.get(buffer) or self.buffers[buffer]
 
     def fresh(self, stem: str) -> str:
         self._count += 1
@@ -189,7 +193,7 @@ class Scope:
 
     def _load(self, load: Expr, address: str, mask: str) -> str:
         """GCC 12 vectorises a masked load that has a stride as if it had none. `volatile` keeps it scalar."""
-        buffer, lane = self.unit.buffers[load.data], self.lane
+        buffer, lane = self.unit.pointer(load.data), self.lane
         if load.args[1] is TRUE:
             return f"{buffer}[{_bare(address)}]"
         strided = lane is None or ix.extent(lane) == 1 or ix.terms(load.args[0])[0].get(lane, 1) != 1

@@ -13,6 +13,7 @@ import math
 from backends.codegen.dialects import Machine
 from backends.codegen.loops.arrays import SmallStackUnit, array
 from backends.codegen.loops.nests import Body, cut, dealt, names, nest, refined, wanted_blocks
+from backends.codegen.loops.pairs import in_pairs
 from backends.codegen.loops.tiling import Roles, Tiling, choose_tiling, stride
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
@@ -35,13 +36,16 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     kernel, n = _without_digits(kernel, n, batch)
     kernel, batch = refined(kernel, batch)
     _, left, right = kernel.dot.args
+    paired = in_pairs(left, right, ks, scope.unit) if machine.bfloat16_pairs and kernel.limit is None else None
+    left, right, ks = paired or (left, right, ks)
+    mad = "pairs_mad" if paired else f"{c_type(left.dtype)}_mad"
     cores = ceil_div(min(wanted, machine.target.units), math.prod(map(ix.extent, batch)))
     tiling = choose_tiling(
         [Roles(kernel, m, n, left, right, tuple(ks)), Roles(kernel, n, m, right, left, tuple(ks))], cores, machine
     )
     row_block = ix.var("row_block", ceil_div(ix.extent(tiling.roles.m), tiling.mc))
     column_block = ix.var("column_block", ceil_div(ix.extent(tiling.roles.n), tiling.columns))
-    return dealt(scope, [*batch, row_block, column_block], wanted, [], lambda inner: _Block(tiling, inner).text())
+    return dealt(scope, [*batch, row_block, column_block], wanted, [], lambda x: _Block(tiling, mad, x).text())
 
 
 def _without_digits(kernel: Kernel, side: Expr, batch: list[Expr]) -> tuple[Kernel, Expr]:
@@ -59,8 +63,8 @@ _lines = "\n".join
 
 
 class _Block:
-    def __init__(self, tiling: Tiling, scope: Scope) -> None:
-        self.t, self.roles, self.scope = tiling, tiling.roles, scope
+    def __init__(self, tiling: Tiling, mad: str, scope: Scope) -> None:
+        self.t, self.roles, self.mad, self.scope = tiling, tiling.roles, mad, scope
         self.kind = c_type(self.roles.left.dtype)
         self.height, self.breadth = ix.extent(self.roles.m), ix.extent(self.roles.n)
         self.outermost, inner = ix.extent(self.roles.ks[0]), math.prod(map(ix.extent, self.roles.ks[1:]))
@@ -126,7 +130,7 @@ class _Block:
             start, pointers = ix.sub(roles.left.args[0], along), []
             for row in range(t.rows):
                 one = self.scope.inside({roles.m: f"m{row}"})
-                line = f"GLOBAL const {kind} *left{row} = {self.scope.unit.buffers[roles.left.data]} + {one(start)};"
+                line = f"GLOBAL const {kind} *left{row} = {self.scope.unit.pointer(roles.left.data)} + {one(start)};"
                 pointers += [f"const idx m{row} = {self._row(f'row + {row}')};", one.flush(line)]
         else:
             along, pointers = (
@@ -139,7 +143,7 @@ class _Block:
             lines += [f"IN_REGISTER(r{v});" for v in range(t.vectors)]
             for row in range(t.rows):
                 lines += [inner.flush(f"const {kind} l{row} = left{row}[{inner(along)}];")]
-                lines += [f"c{row}_{v} = {kind}_mad(l{row}, r{v}, c{row}_{v});" for v in range(t.vectors)]
+                lines += [f"c{row}_{v} = {self.mad}(l{row}, r{v}, c{row}_{v});" for v in range(t.vectors)]
             return _lines([*lines, f"next += {t.width};"])
 
         resume = _lines(f"c{row}_{v} = {place};" for (row, v), place in tile.items())
@@ -222,7 +226,7 @@ class _Block:
             return inner.flush(each_panel, copy, "}")
 
         def squares(inner: Scope) -> str:
-            k, source, loads = roles.ks[-1], self.scope.unit.buffers[roles.right.data], []
+            k, source, loads = roles.ks[-1], self.scope.unit.pointer(roles.right.data), []
             for n in range(4):
                 one = inner.inside({roles.n: f"n{n}"})
                 line = f"const float4 s{n} = LOAD4({source} + {one(roles.right.args[0])});"

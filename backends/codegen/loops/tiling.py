@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from backends.codegen.dialects import Machine
+from backends.codegen.loops.pairs import PAIR
 from dispatch import dtypes
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
@@ -22,7 +23,9 @@ _KC = 256  # the depth that is taken at a time when the left operand is staged
 
 
 def stride(operand: Expr, variable: Expr) -> int | None:
-    """How far a plain load moves with each step of `variable`; None if that is not constant."""
+    """How far a plain load, or a conversion of one, moves with each step of `variable`; None if that varies."""
+    if operand.op == "cast" or operand.op is PAIR:
+        return stride(operand.args[0], variable)
     if operand.op != "load" or operand.args[1] is not TRUE:
         return None
     atoms, _ = ix.terms(operand.args[0])
@@ -58,15 +61,15 @@ class Roles:
         """Whether the right operand runs along the inner dimension, so that it can be packed in squares of four."""
         along_depth = stride(self.right, self.ks[-1]) == 1 and stride(self.right, self.n) != 1
         whole = ix.extent(self.ks[-1]) % 4 == 0 and self.kernel.limit is None
-        return along_depth and whole and self.right.dtype is dtypes.float32
+        return along_depth and whole and self.right.op == "load" and self.right.dtype is dtypes.float32
 
     @cached_property
     def reads_left_in_place(self) -> bool:
         """Otherwise it is staged: it takes arithmetic, or each step of the inner loop would miss the cache."""
         step, inner = stride(self.left, self.ks[-1]), frozenset(k.data for k in self.ks)
-        if step is None or any(
-            self.m.free <= atom.free and atom.free & inner for atom in ix.terms(self.left.args[0])[0]
-        ):
+        if step is None or self.left.op != "load":
+            return False
+        if any(self.m.free <= atom.free and atom.free & inner for atom in ix.terms(self.left.args[0])[0]):
             return False
         return abs(step) <= _NEAR or abs(step) * ix.extent(self.ks[-1]) <= 1 << 13
 

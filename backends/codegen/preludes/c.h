@@ -62,3 +62,11 @@ typedef float float4 __attribute__((vector_size(16), aligned(4), may_alias));
 DEFINE_MAD(float)
 DEFINE_MAD(double)
 #endif
+
+#if defined(__AVX512BF16__)  // in assembly, since compilers disagree on the types of the built-in
+FUNCTION float_vector pairs_mad(float a, float_vector b, float_vector c) {
+    typedef u32 words __attribute__((vector_size(64)));
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(b), "v"((words){0} + as_uint(a)));
+    return c;
+}
+#endif
