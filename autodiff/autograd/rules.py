@@ -95,6 +95,8 @@ def _pow_base(g: Tensor, a: Tensor, b: Any) -> Tensor:
 
 
 def _pow_exponent(g: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
+    if type(a) in (int, float) and 1e-4 < a < 1e4:  # which every dtype holds, so its logarithm is a constant
+        return g * (out * math.log(a))
     base = _zeros(out.layout) + a
     return g * (out * where((base == 0) & (b >= 0), 1, base).log())
 

@@ -24,7 +24,7 @@ STORED = {
 }  # fmt: skip
 _LONG_STRIDE = 4
 IN_FLOATS = "exp|expm1|log|log1p|tanh|sinh|cosh|erf|asin|acos|atan|atan2"
-"""The functions that `vector.h` has."""
+"""The functions that `vector.h` has, and that `vector_doubles.h` has for doubles."""
 _INDEX_FORMS = {
     "times": "{} * {}",
     "over": "(uidx){} / (uidx){}",
@@ -51,7 +51,7 @@ class Unit:
 
     vector_math: ClassVar[dict[DType, str]] = {
         dtypes.float32: f"{IN_FLOATS}|sin|cos|tan|pow|fmod",
-        dtypes.float64: "exp|expm1|log|log1p|tanh",
+        dtypes.float64: IN_FLOATS,
     }
 
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:

@@ -20,6 +20,7 @@ _ERF_AS_TANH = np.array([
 _SUM_BLOCK = 256
 _SHORT = 16
 _LONG_SORT = 512
+_STRIP, _PAGE = 64, 4096  # elements; bytes
 MANY = 4096  # elements, from which on a faster method repays its extra calls
 _NOTHING_BUFFERED = {"bit_generator": "Philox", "buffer": (0, 0, 0, 0), "buffer_pos": 4, "has_uint32": 0, "uinteger": 0}
 _per_thread = threading.local()
@@ -181,10 +182,20 @@ def _ordered_bits(a: Any) -> Any:
 
 
 def copy(a: Any, dtype: object = None) -> Any:
-    """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice."""
-    if a.size < MANY or a.shape[-1] > 4 or a.flags.c_contiguous:
+    """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice.
+
+    A long one with a long stride, as after a transpose, is copied in strips that stay in cache.
+    """
+    if a.size < MANY or a.flags.c_contiguous:
+        return a.copy()
+    is_transposed = a.shape[-1] >= 4 * _STRIP and abs(a.strides[-1]) >= _PAGE // 4 and a.size > 16 * MANY
+    if a.shape[-1] > 4 and not is_transposed:
         return a.copy()
     result = np.empty_like(a, order="C")
+    if is_transposed:
+        for start in range(0, a.shape[-1], _STRIP):
+            result[..., start : start + _STRIP] = a[..., start : start + _STRIP]
+        return result
     for n in range(a.shape[-1]):
         result[..., n] = copy(a[..., n])
     return result

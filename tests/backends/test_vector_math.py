@@ -1,5 +1,7 @@
 """The branch-free math functions that CPU kernels use, against a wider type."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -64,9 +66,14 @@ def test_a_float_is_within_three_last_places(name, cpu):
     assert_within(3, name, UNARY[name], arguments()[:1], cpu)
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
+@pytest.mark.parametrize("name", [name for name in UNARY if name not in ("sin", "cos", "tan")])
 def test_a_double_is_within_three_last_places(name, cpu):
     assert_within(3, name, UNARY[name], arguments(np.float64)[:1], cpu)
+
+
+def test_the_angle_and_the_error_function_of_doubles(cpu):
+    assert_within(3, "atan2", np.arctan2, arguments(np.float64), cpu)
+    assert_within(3, "erf", lambda x: np.vectorize(math.erf)(x.astype(np.float64)), arguments(np.float64)[:1], cpu)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from functools import partial
 
 from backends.codegen.dialects import Machine
 from backends.codegen.loops.arrays import array
-from backends.codegen.loops.nests import dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
+from backends.codegen.loops.nests import cut, dealt, names, nest, refined, simd_hint, wanted_blocks, work_of
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch import primitives as P
 from dispatch.dtypes import float32
@@ -23,7 +23,8 @@ from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
 from dispatch.ir.values import substitute
 from dispatch.layout import ceil_div, round_up
 
-_LANES_ALONG, _LANES_ACROSS = 32, 256
+_LANES_ALONG, _LANES_ACROSS, _SCALAR_LANES = 32, 256, 4
+_TILE, _FAR_STRIDE = 16, 64
 _UNROLLED = 4
 _KEPT = 4096
 _LONGEST_NARROW_SUM = 256
@@ -45,9 +46,22 @@ def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[li
     return rest, [[new[body] for new in copies] for body in bodies], stores
 
 
+def _tiled(kernel: Kernel, variables: list[Expr]) -> tuple[Kernel, list[Expr]]:
+    """A transposition goes by squares, so that each cache line that it fetches is used whole."""
+    if len(variables) < 2 or kernel.rows < _KEPT * _TILE or ix.extent(last := variables[-1]) % _TILE:
+        return kernel, variables
+    far = [x.args[0] for x in kernel.loads if abs(ix.terms(x.args[0])[0].get(last, 0)) >= _FAR_STRIDE]
+    near = next((v for v in variables[:-1] for place in far if abs(ix.terms(place)[0].get(v, 0)) == 1), None)
+    if near is None or ix.extent(near) % _TILE or _TILE in (ix.extent(near), ix.extent(last)):
+        return kernel, variables
+    kernel, near_tile, near_within = cut(kernel, near, _TILE)
+    kernel, last_tile, last_within = cut(kernel, last, _TILE)
+    return kernel, [*(near_tile if v is near else v for v in variables[:-1]), last_tile, near_within, last_within]
+
+
 def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     wanted = wanted_blocks(work_of(kernel), machine)
-    kernel, variables = refined(kernel, kernel.axes)
+    kernel, variables = _tiled(*refined(kernel, kernel.axes))
     variables, _, stores = _unroll_tail(variables, Pass([], list(kernel.stores)))
     extent = ix.extent(variables[-1]) if variables else 1
     if (
@@ -187,12 +201,15 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
     extent = ix.extent(lane)
     groups_wanted = max(ceil_div(wanted, math.prod(map(ix.extent, rows))), ceil_div(extent, _LANES_ACROSS))
     lanes = min(extent, round_up(ceil_div(extent, groups_wanted), 32))
+    hint = simd_hint(lanes)
+    if ix.extent(columns[-1]) > _TILE and kernel.traffic_along(columns[-1]) > kernel.traffic_along(lane):
+        lanes, hint = min(extent, _SCALAR_LANES), ""  # each row is a stream of its own, and a cache holds only a few
     group = ix.var("group", ceil_div(extent, lanes))
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
         inner = scope.inside({total: f"({c_type(total.dtype)}){name}[lane]" for total, name in known.items()}, lane)
-        return f"""{simd_hint(lanes)}
+        return f"""{hint}
             for (idx lane = 0; lane < count; lane++) {{
                 const idx {lane.data} = group * {lanes} + lane;
                 {_accumulated(totals, [[total.args[1]] for total in totals], inner)}

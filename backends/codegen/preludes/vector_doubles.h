@@ -1,6 +1,6 @@
 
 // More functions without branches, as in vector.h: those of doubles, and those of floats that need a double's precision.
-// The polynomials of doubles are Taylor series.
+// The polynomials of doubles are Taylor series, or Chebyshev fits where an interval is named.
 #if defined(__OPENCL_VERSION__) && !defined(cl_khr_fp64)
 #define sin_float sin
 #define cos_float cos
@@ -65,6 +65,61 @@ FUNCTION double log1p_double(double x) {
 FUNCTION double tanh_double(double x) {
     double t = expm1_double(2.0 * fabs(x));
     return copysign(fabs(x) > 20.0 ? 1.0 : t / (t + 2.0), x);
+}
+
+FUNCTION double sinh_double(double x) {
+    double size = fabs(x), t = expm1_double(size), root = exp_double(0.5 * size);
+    return copysign(size > 700.0 ? 0.5 * root * root : 0.5 * (t + t / (t + 1.0)), x);
+}
+
+FUNCTION double cosh_double(double x) {
+    double size = fabs(x), t = exp_double(size > 700.0 ? 0.5 * size : size);
+    return size > 700.0 ? 0.5 * t * t : WIDE_MAD(0.5, t, 0.5 / t);
+}
+
+// As in vector.h. A slope above a half is measured from the diagonal.
+FUNCTION double wide_first_quadrant(double rise, double run) {
+    double slope = rise == run ? (rise == 0.0 ? 0.0 : 1.0) : (rise < run ? rise : run) / (rise < run ? run : rise);
+    double turned = (slope - 1.0) / (slope + 1.0), t = slope > 0.5 ? turned : slope, z = t * t, zz = z * z * (z * z);
+    // (atan(t) / t - 1) / t^2, up to a half
+    double p = CUBIC(z, -0.05157516225552972, 0.04283578705573422, -0.02895352123252625, 0.011152908092096216);
+    p = WIDE_MAD(p, zz,
+        CUBIC(z, -0.09090904370311348, 0.07692198451257941, -0.06665052856794013, 0.058664967492257074));
+    p = WIDE_MAD(p, zz,
+        CUBIC(z, -0.33333333333333326, 0.199999999999916, -0.14285714284106285, 0.11111110990139533));
+    double angle = WIDE_MAD(p, z * t, t), from_diagonal = 0.7853981633974483 + (angle + 3.061616997868383e-17);
+    angle = slope > 0.5 ? from_diagonal : angle;
+    return rise > run ? 1.5707963267948966 - (angle - 6.123233995736766e-17) : angle;
+}
+
+FUNCTION double atan2_double(double y, double x) {
+    double angle = wide_first_quadrant(fabs(y), fabs(x));
+    return copysign((i64)as_ulong(x) < 0 ? 3.141592653589793 - (angle - 1.2246467991473532e-16) : angle, y);
+}
+
+FUNCTION double atan_double(double x) { return copysign(wide_first_quadrant(fabs(x), 1.0), x); }
+FUNCTION double other_leg(double x) { return sqrt(fabs(x) < 0.7 ? WIDE_MAD(-x, x, 1.0) : (1.0 - x) * (1.0 + x)); }
+FUNCTION double asin_double(double x) { return atan2_double(x, other_leg(x)); }
+FUNCTION double acos_double(double x) { return atan2_double(other_leg(x), x); }
+
+FUNCTION double erf_double(double x) {
+    double size = fabs(x), z = x * x, zz = z * z * (z * z), t = (size - 3.0) / (size + 3.0), tt = t * t * (t * t);
+    // erf(x) / x - 1, below 1
+    double p = CUBIC(z, 1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10);
+    p = WIDE_MAD(p, zz,
+        CUBIC(z, 0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707, -1.492473690741966e-05));
+    p = WIDE_MAD(p, zz,
+        CUBIC(z, 0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777));
+    // erfc(x) exp(x^2), from 1 to 6
+    double q = CUBIC(t, -8.00978093907608e-06, 2.0135111426447427e-06, 1.2755818949624478e-06, 3.381355142042904e-09);
+    q = WIDE_MAD(q, tt,
+        CUBIC(t, -0.0005970624964924544, 4.525434558991009e-05, 6.406279226046039e-05, -1.2845780030775907e-05));
+    q = WIDE_MAD(q, tt,
+        CUBIC(t, 0.07166583719747308, -0.024392499318915004, 0.004269136356961225, 0.0007077464666941425));
+    q = WIDE_MAD(q, tt,
+        CUBIC(t, 0.17900115118138996, -0.3262335600430372, 0.24560380171233487, -0.15011593650077898));
+    double near = WIDE_MAD(p, size, size), far = WIDE_MAD(-q, exp_double(-z), 1.0);
+    return copysign(size > 6.0 ? 1.0 : size < 1.0 ? near : far, x);
 }
 
 FUNCTION float pow_float(float a, float b) {

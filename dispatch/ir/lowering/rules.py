@@ -25,6 +25,7 @@ from dispatch.layout import Layout, Shape
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
 _THIN = 4  # the same for a matmul's inner dimension, and for a scatter's
+_MOSTLY_PADDING = 16
 
 
 def has_work(call: P.Call) -> bool:
@@ -63,6 +64,8 @@ def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         return primitive.kernels(list(site.sources), out)
     if primitive in P.FAULTS:
         return [_check(site)]
+    if primitive is P.pad and not gpu and site.size.fixed and out.size > _MOSTLY_PADDING * (site.layout(0).size + 512):
+        return _sparse_pad(site, out)
     if is_pointwise(call) and (
         site.size.fixed or (primitive not in _KERNELS and not isinstance(primitive, P.Reduction))
     ):
@@ -147,6 +150,15 @@ def _pad(site: Site, at: Expr) -> Expr:
             x = ix.floordiv(x, size(between + 1))
         groups.append((x, [dim]))
     return compute(P.where, inside, site.where(inside).read(0, *groups), site.read(1))
+
+
+def _sparse_pad(site: Site, out: Buffer) -> list[Kernel]:
+    """A fill and then a copy, as for a diagonal matrix, where testing each element would cost more than both."""
+    (padding,), strides = site.call.attrs, site.call.result.strides
+    offset = sum(before * stride for (before, _, _), stride in zip(padding, strides))
+    spread = tuple((between + 1) * stride for (_, _, between), stride in zip(padding, strides))
+    copies = [_copy_into(site, 0, out, spread, offset, amends=True)] if site.layout(0).size else []
+    return [site.map(out, lambda at: site.read(1)), *copies]
 
 
 def _window(site: Site, at: Expr) -> Expr:
