@@ -1,10 +1,13 @@
 """Times every row of the parity table beside PyTorch, and lists the worst.
 
-    python operations.py [--device D] [--sizes small,large] [--modes eager,compiled] [--worst N] [NAME ...]
+    python operations.py [--device D] [--sizes small,large] [--modes eager,steady,compiled] [--worst N] [NAME ...]
 
 A row's arguments take the first of each choice, and grow until an operand or result has the size's number of elements,
 or PyTorch needs `LONGEST` seconds. Each is timed forward, and then forward and backward. The peer is eager PyTorch on
 the same kind of device, or for OpenCL on a GPU this project's CUDA. Any other OpenCL device races PyTorch on the CPU.
+
+`eager` times a row's first calls. `steady` is eager mode in a long loop, once it has compiled what recurs; to save
+time, compiling is made to seem free, and only a row that is then worth a plan gets one.
 """
 
 import argparse
@@ -16,6 +19,8 @@ import statistics
 import time
 import warnings
 from collections import defaultdict
+from contextlib import nullcontext
+from unittest import mock
 
 import torch
 from tqdm import tqdm
@@ -24,9 +29,13 @@ import autodiff as ad
 from autodiff.base import trees
 from autodiff.testing.table import ROWS, Example
 from autodiff.testing.table.drawing import Draw
+from dispatch.execute import active
+from dispatch.tiering import costs
+from dispatch.tiering.eager_plans import EagerPlans
 
 SIZES = {"small": 1 << 6, "large": 1 << 20}
 LONGEST, SECONDS_A_ROUND, ROUNDS = 0.02, 0.002, 3
+WARM_UP_CALLS = {"eager": 1, "steady": 100, "compiled": 3}
 
 
 class Typical(Draw):
@@ -71,8 +80,8 @@ def grown(row, elements):
 
 
 class Entrant:
-    def __init__(self, library, device, compiled=False):
-        self.library, self.device, self.compiled = library, device, compiled
+    def __init__(self, library, device, mode="eager"):
+        self.library, self.device, self.mode = library, device, mode
 
     def call(self, example, backward):
         """A function without arguments, or None if there is no gradient to take."""
@@ -91,7 +100,7 @@ class Entrant:
             return row.call(function, *args, **keywords) if row.call else function(*args, **keywords)
 
         call = with_backward(T, forward, [x for x in tensors if x.requires_grad]) if backward else forward
-        return ad.compile(call) if call and self.compiled else call
+        return ad.compile(call) if call and self.mode == "compiled" else call
 
     def seconds(self, call, count):
         start = time.perf_counter()
@@ -104,7 +113,9 @@ class Entrant:
     def timed(self, example, backward):
         if (call := self.call(example, backward)) is None:
             return None
-        self.seconds(call, 3 if self.compiled else 1)
+        active.eager_plans = EagerPlans()  # with no counts from earlier rows
+        with mock.patch.object(costs, "compile_seconds", lambda calls: 0) if self.mode == "steady" else nullcontext():
+            self.seconds(call, WARM_UP_CALLS[self.mode])
         count = math.ceil(SECONDS_A_ROUND / self.seconds(call, 1))
         return min(self.seconds(call, count) for _ in range(ROUNDS))
 
@@ -153,7 +164,7 @@ def main():
     parser.add_argument("--worst", type=int, default=20)
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about older spellings
-    entrants = {mode: Entrant(ad, options.device, mode == "compiled") for mode in options.modes.split(",")}
+    entrants = {mode: Entrant(ad, options.device, mode) for mode in options.modes.split(",")}
     peer, results, compared = peer_of(ad.device(options.device)), defaultdict(list), set()
     for name, size in tqdm(list(itertools.product(options.names, options.sizes.split(","))), disable=None):
         for heading, ours, theirs, example in race(ROWS[name], size, entrants, peer):

@@ -177,6 +177,10 @@ def convert(array: Any, dtype: DType) -> Any:
         least, greatest = dtype.limits
         if array.size and least < array.min() and array.max() < greatest:  # which NaN fails
             return array.astype(dtype.numpy)
+        if dtype.itemsize < 4 and array.ndim:  # a float holds both limits, so clipping is exact, and much faster
+            clipped = np.clip(array, least, greatest)
+            clipped[np.isnan(clipped)] = 0
+            return clipped.astype(dtype.numpy)
         inside = np.where((array > least) & (array < greatest), array, 0).astype(dtype.numpy)
         return np.where(array >= greatest, greatest, np.where(array <= least, least, inside))
     return array.astype(dtype.numpy, copy=False)

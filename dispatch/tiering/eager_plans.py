@@ -39,6 +39,7 @@ _LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operan
 _BLAS_SECONDS = 1e-3  # that other plans lose, while OpenBLAS's threads spin on their cores
 _RENT = 0.5  # the seconds saved for each second of compiling; the estimates of the former are on the low side
 _MOST_BYTES = 256 << 20  # of operands and results, since a plan frees none of them on the way, as the parts would
+_OTHER_KERNELS = (P.cast, P.cumsum, P.gather, P.scatter, P.scatter_add)
 _MOST_PLANS, _MOST_SIGNATURES = 256, 1 << 12
 
 
@@ -175,7 +176,7 @@ def is_large(call: P.Call) -> bool:
     if call.primitive is P.matmul:  # only to keep BLAS's threads asleep, which matters if it is short
         is_suited = call.result.dtype.is_floating_point and costs.wakes_blas_threads(call) and seconds < _BLAS_SECONDS
     else:
-        is_kernel = isinstance(call.primitive, P.Elementwise | P.Reduction) or call.primitive is P.cast
+        is_kernel = isinstance(call.primitive, P.Elementwise | P.Reduction) or call.primitive in _OTHER_KERNELS
         is_suited = is_kernel and seconds > _LARGE_SECONDS
     operands = zip(call.operands, call.dtypes)
     return is_suited and all(

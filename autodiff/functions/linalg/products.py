@@ -13,6 +13,7 @@ from autodiff.functions.decorators import keywords, rounded_once, stored
 from autodiff.functions.linalg.aliases import inverse
 from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
+from autodiff.tape.composites import composite
 from autodiff.tape.record import apply
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -130,6 +131,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: S
 
 @keywords
 @rounded_once
+@composite()
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
     product = outer(vec1, vec2)
@@ -153,6 +155,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, a
     return _added(input, bmm(batch1, batch2).sum(0).to(batch1.dtype), beta, alpha)
 
 
+@composite()
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
     require_tensors("kron", input, other)

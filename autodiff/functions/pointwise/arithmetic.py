@@ -199,6 +199,7 @@ def sgn(input: Tensor) -> Tensor:
 
 
 @floating_pair
+@composite()
 def copysign(input: Tensor, other: Tensor) -> Tensor:
     """The size of `input` with the sign of `other`."""
     return abs(input) * (1 - 2 * signbit(other).to(input.dtype))

@@ -222,6 +222,7 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
     return where(x == 0, at_zero, (x > 0).to(x.dtype))
 
 
+@composite()
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

@@ -44,6 +44,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     return _nextafter(*promoted(input, other))
 
 
+@composite()
 def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
     """`x * 2 ** exponent` in three steps, since the power alone may be out of range where the result is not."""
     reach = -3 * math.log2(finfo(x.dtype).tiny) - 3

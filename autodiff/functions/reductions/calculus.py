@@ -9,6 +9,7 @@ from autodiff.functions.arguments import Dims, as_dim, as_dims, as_float, as_int
 from autodiff.functions.decorators import keywords, rounded_once
 from autodiff.functions.reductions.scans import diff, neighbours
 from autodiff.functions.shapes import cat
+from autodiff.tape.composites import composite
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import replaced
 from dispatch.tensor import DispatchTensor
@@ -42,6 +43,7 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0,
     return _doubled_areas("cumulative_trapezoid", y, x, dx, dim).cumsum(dim) / 2
 
 
+@composite()
 def _derivative(y: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
     """Along the last dimension: the slope of the parabola through each three neighbours, by divided differences."""
     if (count := y.shape[-1]) <= edge_order:

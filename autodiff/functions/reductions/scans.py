@@ -69,6 +69,7 @@ def _scan_in_blocks(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, 
 
 
 @keywords
+@composite()
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. It only multiplies, so every derivative is right at zeros."""
     require_tensors("cumprod", input)
@@ -86,16 +87,21 @@ def _add_logs(a: Tensor, b: Tensor) -> Tensor:
 
 @keywords
 @floating
+@composite()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """The running `logsumexp`."""
     return _scan(_add_logs, input, dim, -math.inf)
 
 
-def _running_extreme(combine: P.Elementwise, input: Tensor, dim: int) -> Selection:
-    x, dim = input.detach(), as_dim(dim, input.ndim)
+@composite()
+def _latest_records(x: Tensor, combine: P.Elementwise, dim: int) -> Tensor:
     best = _scan(lambda a, b: apply(combine, (a, b)), x, dim, P.identity(combine, x.dtype))
     records = where((x == best) | (x != x), positions(x.layout, dim), 0)
-    indices = _scan(lambda a, b: a.maximum(b), records, dim, 0)
+    return _scan(lambda a, b: a.maximum(b), records, dim, 0)
+
+
+def _running_extreme(combine: P.Elementwise, input: Tensor, dim: int) -> Selection:
+    indices = _latest_records(input.detach(), combine, as_dim(dim, input.ndim))
     return Selection(input.gather(dim, indices), indices)
 
 

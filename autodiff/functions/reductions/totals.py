@@ -77,6 +77,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 
 
 @keywords
+@composite()
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum of all but the NaNs."""
     return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)

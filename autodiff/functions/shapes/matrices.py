@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.functions.arguments import as_int, require_ndim, require_tensors
 from autodiff.functions.creation import positions, tensor
 from autodiff.functions.shapes.joining import cat, pad_dim, pad_dims
+from autodiff.tape.composites import composite
 from autodiff.tape.record import apply_view
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -62,6 +63,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return apply_view(P.diagonal, matrices.narrow(-2, row, length).narrow(-1, column, length))
 
 
+@composite()
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices of zeros with the last dimension of `input` on a diagonal."""
     require_ndim("diag_embed", input, 1)

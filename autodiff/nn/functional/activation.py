@@ -261,12 +261,14 @@ def tanhshrink(input: Tensor) -> Tensor:
     return input - input.tanh()
 
 
+@composite()
 @checks_settings
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero within `lambd` of zero, and `x` elsewhere."""
     return where(input.abs() <= lambd, 0, input)
 
 
+@composite()
 @checks_settings
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` moved towards zero by `lambd`, but not past it."""
