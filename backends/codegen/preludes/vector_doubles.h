@@ -122,11 +122,13 @@ FUNCTION double erf_double(double x) {
     return copysign(size > 6.0 ? 1.0 : size < 1.0 ? near : far, x);
 }
 
+// Either operand may be fixed in a loop. GCC 12 would not vectorise a condition on both, so there is none.
 FUNCTION float pow_float(float a, float b) {
-    float size = (float)exp_double(b * log_double(fabs(a))), half_b = 0.5f * b;
-    size = (b == 0.0f) | (a == 1.0f) | ((a == -1.0f) & (fabs(b) == INFINITY)) ? 1.0f : size;
+    float unless_one = a == 1.0f ? 0.0f : b, exponent = (a == -1.0f ? fabs(b) : 0.0f) == INFINITY ? 0.0f : unless_one;
+    float size = (float)exp_double(exponent * log_double(fabs(a))), half_b = 0.5f * b;
+    size = exponent == 0.0f ? 1.0f : size;
     float of_whole_b = rint(half_b) == half_b ? size : copysign(size, a);
-    float of_other_b = (a < 0.0f) & (a > -INFINITY) ? NAN : size;
+    float of_other_b = size + ((a > -INFINITY) & (a < 0.0f) ? NAN : 0.0f);
     return rint(b) == b ? of_whole_b : of_other_b;
 }
 
