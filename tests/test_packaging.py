@@ -76,6 +76,8 @@ def check_commands(autodiff):
     """`autodiff(*arguments, **environment)` runs the command line."""
     assert "cpu" in autodiff("devices").stdout
     assert json.loads(autodiff("parity", "--ops", "add", "--examples", "2", "--json").stdout)["passed"]
+    program = "import torch; print(type(torch.ones(2).cuda()).__module__)"
+    assert autodiff("run", "-m", "timeit", "-n1", "-r1", program).stdout.startswith("autodiff")
     for compiler in ({}, {"CC": "/nonexistent"}):
         done = autodiff("train", "--model", "mlp", "--epochs", "1", "--json", **compiler)
         assert json.loads(done.stdout.splitlines()[-1])["test_accuracy"] > 0.7
@@ -93,7 +95,7 @@ def test_the_wheel_holds_the_packages_and_nothing_else(source, unpacked):
 def test_the_wheel_runs_without_optional_packages(unpacked, tmp_path):
     def autodiff(*arguments, **environment):
         only_cpu = ("--device", "cpu") * (arguments[0] != "devices")
-        command = (sys.executable, "-c", BARE, unpacked, *arguments, *only_cpu)
+        command = (sys.executable, "-c", BARE, unpacked, arguments[0], *only_cpu, *arguments[1:])
         return run(*command, cwd=tmp_path, PYTHONPATH=str(unpacked), **environment)
 
     check_commands(autodiff)

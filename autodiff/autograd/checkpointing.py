@@ -12,6 +12,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autodiff.autograd.batching import level
 from autodiff.base import trees
 from autodiff.base.variants import unpaired
 from autodiff.functions.generator import Bookmark
@@ -52,7 +53,7 @@ class _Block:
     """One checkpointed call, from which its gradient nodes fetch their saved values."""
 
     def __init__(self, call: Callable[[], Any], inputs: list[Any], preserve_rng_state: bool) -> None:
-        self.call = call
+        self.call, self.levels = call, level.levels()
         self.draws = Bookmark() if preserve_rng_state else None
         self.watched = [Saved(unpaired(x), None) for x in inputs]
         self.fresh: dict[int, Saved] = {}
@@ -74,7 +75,8 @@ class _Block:
         for value in self.watched:
             value.restore(user)  # raises if an input or a parameter has changed
         execute.fence()  # or a plan might run every block again at once, and hold all their values
-        with inference_mode(False), self.draws.revisited() if self.draws else contextlib.nullcontext():
+        same_draws = self.draws.revisited() if self.draws else contextlib.nullcontext()
+        with level.only(self.levels), inference_mode(False), same_draws:  # a vmap over cotangents has no part in it
             _, saved, leaves = _traced(self.call)
         if _forms(saved) != self.forms or not leaves <= self.leaves:
             raise GradientError(

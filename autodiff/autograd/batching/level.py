@@ -31,6 +31,26 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
+def levels() -> list[Level]:
+    """The calls of `vmap` that are under way, from the outermost."""
+    found: list[Level] = []
+    capture = active.capture
+    while isinstance(capture, Level):
+        found.insert(0, capture)
+        capture = capture.outer
+    return found
+
+
+@contextlib.contextmanager
+def only(kept: Sequence[Level]) -> Iterator[None]:
+    """Step outside every call of `vmap` but these."""
+    inside = [level for level in levels() if level in kept]
+    with execute.capturing(execute.graph_capture()), contextlib.ExitStack() as blocks:
+        for level in inside:
+            blocks.enter_context(level.entered())
+        yield
+
+
 class Level(Capture):
     is_mapping = is_transform = True
 

@@ -27,7 +27,7 @@ _TANH_LINEAR, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / mat
 def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: Any) -> Tensor:
     if inplace:
         require_flag("inplace", inplace)
-        return in_place(_activate_copy)(input, function, *settings)
+        return _activate_in_place(input, function, *settings)
     return _activate_copy(input, function, *settings)
 
 
@@ -38,6 +38,9 @@ def _activate_copy(input: Tensor, function: Callable[..., Tensor], *settings: An
             raise ArgumentError(f"{list(settings)} are outside the range of a {input.layout}; convert it with .float()")
         return function(input, *map(int, settings))
     return narrowed(function(widened(input, function.__name__.strip("_")), *settings), input)
+
+
+_activate_in_place = in_place(_activate_copy)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -21,6 +21,7 @@ from autodiff.nn.functional.arguments import narrowed, require_shape, widened
 from autodiff.nn.functional.dropouts import dropout
 from autodiff.nn.functional.vectors import linear
 from autodiff.tape.composites import composite
+from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, execute
 from dispatch.devices import DeviceLike
@@ -80,7 +81,8 @@ def _attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: 
     capture = execute.graph_capture()
     if q.shape[-2] <= _BLOCK or k.shape[-2] <= _LONG or (capture is not None and capture.has_symbolic_sizes):
         return dropout(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
-    return _in_blocks(*(widened(x, "attention") for x in (q, k, v)), mask, p, is_causal, scale)
+    q, k, v = (widened(x, "attention") for x in (q, k, v))
+    return _in_blocks(q, k, v, mask, p, is_causal, scale)
 
 
 def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
@@ -88,6 +90,8 @@ def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal:
     if mask is not None:
         _check_mask(mask, (*broadcast_shapes(q.shape[:-2], k.shape[:-2], operation="attention"), queries, keys))
         mask = mask.reshape((1,) * (2 - mask.ndim) + mask.shape)
+    if mode.enabled:  # backward reads them again, by when the caller may have changed them; a plan drops the copies
+        q, k, v, mask = q.clone(), k.clone(), v.clone(), None if mask is None else _copied(mask)
     # As data, and not an `arange`, so that a block's kernels do not depend on where it starts.
     positions = execute.from_host(np.arange(max(queries, keys), dtype=np.int32), q.device) if is_causal else None
     granule = round_up(ceil_div(min(queries, keys), _CAUSAL_LENGTHS), _BLOCK)
@@ -101,6 +105,13 @@ def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal:
         execute.fence()  # or a GPU's plan would start all the blocks at once
         blocks.append(checkpointed(_block, operands, {}))
     return cat(blocks, -2)
+
+
+def _copied(mask: Tensor) -> Tensor:
+    """A constant that is expanded stays as small as it was."""
+    if mask.requires_grad:
+        return mask.clone()
+    return mask[tuple(slice(None if stride else 1) for stride in mask.layout.strides)].clone()
 
 
 @composite()

@@ -6,6 +6,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.functions import updates
+from dispatch.execute import active
 from dispatch.tiering import eager_plans
 
 PLACES = {
@@ -70,3 +71,11 @@ def test_what_a_write_refuses_is_still_refused(way):
     row.mul_(2.0)
     with pytest.raises(ad.GradientError, match="changed in place"):
         loss.backward()
+
+
+@pytest.mark.eager
+def test_an_activation_in_place_is_counted_as_one_function(monkeypatch):
+    monkeypatch.setattr(updates, "_LARGE", 1)
+    for _ in range(50):
+        ad.nn.functional.leaky_relu(ad.ones(3), inplace=True)
+    assert 0 < len(active.eager_plans._countdowns) < 5

@@ -193,6 +193,32 @@ def test_backward_drops_the_weights_that_forward_dropped(mode, device, short_blo
         assert_replayed(run)
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_batch_of_cotangents_meets_the_one_set_of_draws(mapped, short_blocks):
+    attend = functools.partial(F.scaled_dot_product_attention, dropout_p=0.5)
+    q, v = ad.randn(2, 7, 3), ad.randn(2, 7, 3, requires_grad=True)
+    y = (ad.vmap(attend, randomness="different") if mapped else attend)(q, q, v)
+    ones = ad.ones(2, *y.shape)
+    (batched,) = ad.autograd.grad(y, v, ones, retain_graph=True, is_grads_batched=True)
+    (drawing,) = ad.vmap(lambda g: ad.autograd.grad(y, v, g, retain_graph=True), randomness="different")(ones)
+    (single,) = ad.autograd.grad(y.sum(), v)
+    ad.testing.assert_close([batched, drawing], [single.expand_as(batched)] * 2)
+
+
+def test_operands_may_change_before_backward(short_blocks):
+    def gradient(changes):
+        ad.manual_seed(0)
+        q, k, v = (ad.randn(2, 7, 3, requires_grad=True) for _ in range(3))
+        mask = ad.randn(7).numpy()
+        y = F.scaled_dot_product_attention(q, k, v, ad.from_numpy(mask).expand(2, 7, 7))
+        if changes:
+            mask[:] = 0
+            k.requires_grad_(False)
+        return ad.autograd.grad(y.square().sum(), [q, v])
+
+    ad.testing.assert_close(gradient(True), gradient(False))
+
+
 def test_a_layer_gives_the_same_without_its_weights(short_blocks):
     layer, x = nn.MultiheadAttention(8, 2, add_bias_kv=True), ad.randn(11, 3, 8)
     options = {"key_padding_mask": ad.rand(3, 11) > 0.7, "is_causal": True}
