@@ -184,15 +184,19 @@ def until_fused(run):
 
 
 def until_settled(run):
-    """The seconds until eager mode compiles its last plan, after which it has compiled none for `SETTLED` seconds."""
+    """The seconds until eager mode compiles its last plan, after which it has compiled none for `SETTLED` seconds.
+
+    Those last seconds are this thread's own, because all the entrants warm up at once and share the cores.
+    """
     import autodiff
 
     seconds = changed = planned = 0
-    while seconds < min(changed + SETTLED, LONGEST_WARM_UP):
+    quiet_since = time.thread_time()
+    while time.thread_time() < quiet_since + SETTLED and seconds < LONGEST_WARM_UP:
         autodiff.lazy_report(reset=True)
         seconds += run(8)[1]
         if (calls := autodiff.lazy_report().eager_plan_calls) != planned:
-            changed, planned = seconds, calls
+            changed, planned, quiet_since = seconds, calls, time.thread_time()
     return changed
 
 
