@@ -34,8 +34,8 @@ _INDEX_FORMS = {
 
 
 def c_type(dtype: DType) -> str:
-    """The type of a variable. A bool is as wide as a float, so that masks fill the same vectors."""
-    return "i32" if dtype is dtypes.bool else STORED[dtype.name]
+    """The type of a variable. A bool or a 16-bit float is as wide as a float, so that all fill the same vectors."""
+    return "i32" if dtype is dtypes.bool else "u32" if dtype.computed is not dtype else STORED[dtype.name]
 
 
 class Part(NamedTuple):

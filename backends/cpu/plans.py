@@ -29,7 +29,7 @@ def _sorts_much(call: P.Call) -> bool:
 
 
 def machine_of(toolchain: Toolchain) -> Machine:
-    target = Target(gpu=False, units=settings.cpu_threads(), packs=False, leaves=_sorts_much)
+    target = Target(gpu=False, units=settings.cpu_threads(), packs=False, leaves=_sorts_much, widens=True)
     pairs = "__AVX512BF16__" in toolchain.macros
     return Machine(C, target, vector_bytes=toolchain.vector_bytes, registers=toolchain.registers, bfloat16_pairs=pairs)
 

@@ -31,6 +31,7 @@ class Target:
     """Names the vendor's routine that runs a kernel in place of generated code. Such a kernel is left as it is."""
     leaves: Callable[[Call], bool] = lambda call: False
     """Whether a plan leaves a call to the eager backend, whose library does it faster than a generated kernel."""
+    widens: bool = False  # whether 16-bit temporaries may take twice the memory, to be faster
 
 
 class Store(NamedTuple):

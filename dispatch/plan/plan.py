@@ -8,13 +8,14 @@ memory. The result is a list of steps, which `replay` builds and binds to buffer
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dispatch.devices import Device
 from dispatch.fusion.grouping import Merger
 from dispatch.fusion.providers import Provider
 from dispatch.fusion.tasks import EagerCall, Task, in_program_order, link, runs_eagerly
+from dispatch.fusion.widening import widen
 from dispatch.graph.nodes import Graph, Node
 from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
@@ -58,11 +59,10 @@ class Plan:
         for task in lowerer.tasks():
             merger.add(task)
         buffers = self.buffers = lowerer.buffers
-        tasks = [
-            part
-            for task in merger.finished({buffers[node] for node in graph.outputs})
-            for part in _split(task, targets)
-        ]
+        outputs = {buffers[node] for node in graph.outputs}
+        tasks = merger.finished(outputs)
+        widen([task for task in tasks if targets[task.device].widens], outputs | _passed(task.work for task in tasks))
+        tasks = [part for task in tasks for part in _split(task, targets)]
         link(tasks)
         homes = place_updates(
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()], targets
@@ -73,8 +73,7 @@ class Plan:
 
     def dedicated(self) -> list[Node]:
         """The nodes with a slot to themselves, in the order of their slots."""
-        graph = self.graph
-        passed = {x for step in self.steps if isinstance(step, EagerCall) for x in (*step.reads, step.result)}
+        graph, passed = self.graph, _passed(self.steps)
         others = [node for node, buffer in self.buffers.items() if node.source or buffer in passed]
         return list(dict.fromkeys([*graph.arguments, *graph.results, *graph.state, *graph.kept, *others]))
 
@@ -107,6 +106,11 @@ class Plan:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def _passed(steps: Iterable[object]) -> set[Buffer]:
+    """The buffers that eager calls take or give."""
+    return {x for step in steps if isinstance(step, EagerCall) for x in (*step.reads, step.result)}
 
 
 def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Launch | EagerCall:

@@ -43,6 +43,39 @@ def test_an_odd_depth_or_another_dtype_is_not(dtype, depth):
     assert "pairs_mad" not in compiled_source(ad.matmul, *whole_numbers((37, depth), (depth, 45), dtype=dtype))
 
 
+def temporaries(plan):
+    dedicated = {plan.buffers[node] for node in plan.dedicated()}
+    return {buffer.dtype for kernel in plan.kernels for buffer in kernel.writes if buffer not in dedicated}
+
+
+@pytest.mark.parametrize("dtype", [ad.bfloat16, ad.float16], ids=str)
+def test_small_images_are_held_in_float32_and_still_rounded(dtype):
+    def layers(x, first, second):
+        return F.conv2d(F.max_pool2d(F.conv2d(x, first, padding=1), 2), second, padding=1)
+
+    x, first, second = whole_numbers((2, 3, 14, 14), (4, 3, 3, 3), (5, 4, 3, 3), dtype=dtype)
+    operands, compiled = (x * 63, first * 3, second), ad.compile(layers)
+    assert ad.equal(compiled(*operands), layers(*operands))
+    assert not ad.equal(layers(*operands), layers(*(x.float() for x in operands)).to(dtype))
+    assert ad.float32 in temporaries(compiled.plan(*operands))
+
+
+def test_long_rows_stay_in_16_bits():
+    operands = whole_numbers((64, 96), (96, 128), (128, 80), dtype=ad.bfloat16)
+    assert temporaries(ad.compile(lambda x, a, b: (x @ a).relu() @ b).plan(*operands)) == {ad.bfloat16}
+
+
+@pytest.mark.parametrize("dtype", [ad.bfloat16, ad.float16], ids=str)
+def test_copies_of_small_images_keep_every_bit(dtype):
+    def rearranged(x):
+        return F.pad(ad.cat([x, x.flip(2)], 1), (1, 1)).roll(3, 1).transpose(1, 2).contiguous()
+
+    bits = ad.arange(-(2**15), 2**15, dtype=ad.int16).view(-1, 8, 8)
+    compiled = ad.compile(rearranged)
+    assert ad.equal(compiled(bits.view(dtype)).view(ad.int16), rearranged(bits))
+    assert temporaries(compiled.plan(bits.view(dtype))) == {dtype}
+
+
 def test_a_transposition_goes_by_squares():
     source = compiled_source(lambda x, y: x.permute(2, 1, 0).flip(0) + y, *whole_numbers((96, 5, 160), (160, 5, 96)))
     assert source.count("for (") == 5
