@@ -13,7 +13,7 @@ from autodiff.tape.graph import DataAlias, Node, Rule, RuleNode, Saved
 from autodiff.tape.modes import inference_mode, mode
 from dispatch import execute
 from dispatch import primitives as P
-from dispatch.errors import ComplexError
+from dispatch.errors import ArgumentError, ComplexError
 from dispatch.layout import Layout
 from dispatch.primitives import Primitive, View
 from dispatch.tensor import DISABLED, Checkpointing, Disabled, DispatchTensor, Enabled, new_tensor
@@ -42,7 +42,7 @@ class Gradient:
         for argument, rule in rules.items():
             named = [argument, *(p.removesuffix("_layout") for p in _parameters(rule)[1:])]
             if unknown := [x for x in named if x not in positions]:
-                raise TypeError(f"a gradient rule of {name} names {unknown[0]}, which is none of {list(positions)}")
+                raise ArgumentError(f"a gradient rule of {name} names {unknown[0]}, which is none of {list(positions)}")
         self.name = name
         self.recompute = recompute  # the operation itself, if it is cheap enough to run twice
         self.rules = [
