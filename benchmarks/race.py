@@ -37,9 +37,12 @@ def plain_step(loss_of, optimizer):
 
 
 def in_precision(T, loss_of, device, dtype):
+    # Looked up out here, since `getattr` inside a compiled step would keep it from being replayed.
+    device_type, dtype = T.device(device).type, dtype and getattr(T, dtype)
+
     def under_autocast(x, y):
         # A CUDA graph must hold the casts of the weights, which PyTorch would otherwise cache.
-        with T.autocast(T.device(device).type, getattr(T, dtype), cache_enabled=False):
+        with T.autocast(device_type, dtype, cache_enabled=False):
             return loss_of(x, y).float()
 
     return under_autocast if dtype else loss_of
