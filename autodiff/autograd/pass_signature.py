@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # Their rules use a saved number only as an operand, so it can be a run-time value.
 _SCALING = frozenset(x.name for x in (P.mul, P.div, P.maximum, P.minimum))
+# A larger pass takes seconds to decompose, and would take minutes to compile.
+_MOST_NODES = 1 << 13
 
 
 class Freed(NamedTuple):
@@ -59,7 +61,7 @@ class Description:
         if (parents := self._roots()) is None:
             return False
         nodes, numbers, signature, unvisited = self.nodes, self.numbers, self.signature, 0
-        while parents is not None:
+        while parents is not None and len(nodes) <= _MOST_NODES:
             for parent in parents:
                 if (number := numbers.get(parent)) is None:
                     number = numbers[parent] = len(nodes)

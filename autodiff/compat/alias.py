@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.metadata
 import os
 import sys
@@ -46,11 +47,21 @@ def install() -> ModuleType:
         members.install()
         subclasses.install()
         unsupported.mark_absent_methods()
+        _collect_less_often()
         if not was_patched:
             tensor_methods.trust(Tensor)
     if sys.modules.get("torch") is None:  # the import system may be holding its lock for this name
         sys.modules["torch"] = importlib.util.module_from_spec(ModuleSpec("torch", _Finder, is_package=True))  # type: ignore[arg-type]
     return sys.modules["torch"]
+
+
+def _collect_less_often() -> None:
+    """A gradient graph is made of Python objects here, where PyTorch's is in C++ and never sets off the collector.
+
+    At Python's own threshold, collecting took half of the forward pass of a hand-written recurrence over 1,000 steps.
+    """
+    young, *older = gc.get_threshold()
+    gc.set_threshold(10 * young, *older)
 
 
 class _Finder:

@@ -22,6 +22,13 @@ def test_a_module_in_eager_mode(tmp_path):
     assert output == "__main__ ['--eager', '--', '-h'] False\n"
 
 
+def test_the_collector_is_slowed_once(tmp_path):
+    script = (
+        "import gc; n = gc.get_threshold()[0]; import torch; torch.as_torch('cpu'); print(gc.get_threshold()[0] / n)"
+    )
+    assert run(tmp_path, script)[0] == "10.0\n"
+
+
 def test_a_traceback_starts_in_the_script(tmp_path):
     _, errors = run(tmp_path, "import torch\nraise KeyError('mine')", status=1)
     assert errors.count('  File "') == 1 and 'script.py", line 3' in errors and errors.endswith("KeyError: 'mine'\n")

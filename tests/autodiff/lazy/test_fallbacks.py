@@ -7,6 +7,7 @@ import pytest
 
 import autodiff as ad
 from autodiff import nn
+from autodiff.autograd import pass_signature, passes
 from autodiff.nn import functional as F
 from tests.autodiff.lazy.helpers import started, wave
 
@@ -43,6 +44,19 @@ def test_a_gradient_has_a_graph_only_outside_inference_mode(order):
     for inference in order:
         with ad.inference_mode(inference):
             assert ad.autograd.grad(y, x, create_graph=True)[0].requires_grad is not inference
+
+
+@pytest.mark.parametrize(("length", "is_decomposed"), [(5, True), (30, False)])
+def test_a_huge_backward_pass_is_not_decomposed(monkeypatch, length, is_decomposed):
+    twins = []
+    monkeypatch.setattr(pass_signature, "_MOST_NODES", 20)
+    monkeypatch.setattr(passes, "Twin", lambda *given: twins.append(given) or pass_signature.Twin(*given))
+    y = x = ad.ones(3, requires_grad=True)
+    for _ in range(length):
+        y = y + x
+    y.sum().backward()
+    assert x.grad.tolist() == [length + 1] * 3
+    assert bool(twins) is is_decomposed
 
 
 def test_an_update_through_data_leaves_saved_values_usable():
