@@ -1,8 +1,8 @@
 """Activation checkpointing. A block's gradient graph is the ordinary one, but the values that it saves are dropped.
 
 The first rule that asks for one runs the block again, with the same random numbers, and the values that this second
-run saves stand in for the first's. Each run is set apart by a fence. Otherwise a plan would find that the second
-repeats the first, and keep the first's values after all.
+run saves stand in for the first's. `execute.fence` separates the two runs. Otherwise the compiler would eliminate
+the second as a common subexpression, and keep the first's values after all.
 """
 
 from __future__ import annotations

@@ -84,7 +84,7 @@ get_rng_state, set_rng_state = default_generator.get_state, default_generator.se
 class Bookmark:
     """The present place in the default generator's stream.
 
-    A capture leaves the generator alone until its graph runs, so there the place is a count of the call's own draws.
+    While a compiled function is traced, the generator does not move, so there the place is a count of the call's draws.
     """
 
     def __init__(self) -> None:

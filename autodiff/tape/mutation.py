@@ -50,12 +50,12 @@ def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
 
 
 def is_tracked(target: Tensor) -> bool:
-    """Whether the graph must hear of a write to `target`, even of a constant."""
+    """Whether autograd must record a write to `target`, even of a constant."""
     return mode.enabled and _base_of(target).requires_grad
 
 
 def updated(target: Tensor, primitive: Primitive, other: Any) -> bool:
-    """`execute.update`, for a write that is not tracked."""
+    """Compute `primitive(target, other)` straight into `target`, unseen by autograd. False if nothing was done."""
     alias = target.origin and target.origin.alias
     is_done = execute.update(primitive, target, other, alias is not None)
     if is_done and alias is not None:

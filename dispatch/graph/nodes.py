@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -59,6 +59,11 @@ class Use(NamedTuple):
 
     node: Node
     offset: int = 0
+
+
+def remapped_inputs(node: Node, new: Mapping[Node, Node]) -> tuple[Any, ...]:
+    """The node's inputs, with each operand's node replaced by the `new` one."""
+    return tuple(Use(new[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs)
 
 
 def computed(call: Call, inputs: Any, line: str = "") -> Node:

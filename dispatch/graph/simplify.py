@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from dispatch import primitives as P
-from dispatch.graph.nodes import Graph, Node, Source, Use, computed
+from dispatch.graph.nodes import Graph, Node, Source, Use, computed, remapped_inputs
 from dispatch.layout import Layout, layout_of
 
 
@@ -31,8 +31,7 @@ def rewritten(
     nodes: list[Node] = []
     for node in graph.nodes:
         changed = any(new[operand] is not operand for _, operand, _ in node.uses())
-        inputs = tuple(Use(new[use.node], use.offset) if isinstance(use, Use) else use for use in node.inputs)
-        new[node] = rewrite(replace(node, inputs=inputs) if changed else node, nodes)
+        new[node] = rewrite(replace(node, inputs=remapped_inputs(node, new)) if changed else node, nodes)
     return graph.rebuilt(nodes, new)
 
 

@@ -11,7 +11,7 @@ from dispatch import primitives as P
 from dispatch.devices import CPU, Device
 from dispatch.dtypes import DType
 from dispatch.fusion.providers import Provider
-from dispatch.graph.nodes import Graph, Node, Use
+from dispatch.graph.nodes import Graph, Node, remapped_inputs
 from dispatch.graph.simplify import simplify
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout, layout_of
@@ -58,7 +58,7 @@ def _on_cpu(graph: Graph) -> Graph:
                 call = P.cast.check(operands, (node.layout.dtype,))
             else:
                 call = P.Call(call.primitive, operands, attrs, call.dtypes, moved(call.result))
-        inputs = tuple(Use(new[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs)
+        inputs = remapped_inputs(node, new)
         new[node] = replace(node, layout=moved(node.layout), call=call, inputs=inputs)
     roles = (graph.nodes, graph.arguments, graph.state, graph.feeds, graph.results, graph.kept)
     nodes, arguments, state, feeds, results, kept = ([new[node] for node in role] for role in roles)

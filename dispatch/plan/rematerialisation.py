@@ -2,7 +2,7 @@
 
 The values that count are those alive at the graph's peak, which for a training step is about where backward starts.
 One is dropped if a few pointwise operations give it from others that are kept anyway, as GELU's result follows from
-its input. Its readers after the peak get a copy of those operations, behind a fence so that it is not run early.
+its input. Its readers after the peak get a copy of those operations, which the plan may not merge or run early.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import math
 from dataclasses import replace
 
 from dispatch import primitives as P
-from dispatch.graph.nodes import Graph, Node, Use
+from dispatch.graph.nodes import Graph, Node, remapped_inputs
 from dispatch.graph.simplify import without_dead_nodes
 from dispatch.ir.lowering import is_pointwise
 
@@ -66,13 +66,13 @@ def _with_copies(graph: Graph, peak: int, dropped: set[Node]) -> Graph:
             if operand not in new:
                 emit(operand)
         if node.call is not None:
-            inputs = tuple(Use(new[x.node], x.offset) if isinstance(x, Use) else x for x in node.inputs)
-            new[node] = replace(node, inputs=inputs, phase=phase + fences)
+            new[node] = replace(node, inputs=remapped_inputs(node, new), phase=phase + fences)
         nodes.append(new[node])
 
     for n, node in enumerate(graph.nodes):
-        for forgotten in dropped if n == peak else ():
-            del new[forgotten]
+        if n == peak:  # from here on, a reader of a dropped value finds none, and emits a copy
+            for forgotten in dropped:
+                del new[forgotten]
         fences += any(operand not in new for _, operand, _ in node.uses())
         phase = max(phase, node.phase)
         emit(node)

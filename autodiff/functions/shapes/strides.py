@@ -67,6 +67,11 @@ def _windows(memory: Tensor, shape: Shape, strides: Shape) -> Tensor:
     return distinct.reshape([n if dim in order else 1 for dim, n in enumerate(shape)]).expand(shape)
 
 
+def unexpanded(input: Tensor) -> Tensor:
+    """The view that undoes `expand`: each dimension of stride 0 keeps one element."""
+    return input[tuple(slice(None if stride else 1) for stride in input.layout.strides)]
+
+
 def _memory(input: Tensor, start: int, length: int) -> Tensor:
     """A vector of `length` elements of the storage, from `start` after the first one of `input`."""
     in_order = input.permute(sorted(range(input.ndim), key=lambda dim: -input.layout.strides[dim]))
@@ -75,7 +80,7 @@ def _memory(input: Tensor, start: int, length: int) -> Tensor:
     if not (is_grad_enabled() and input.requires_grad):
         return untracked_view(input, layout_of((length,), input.dtype, input.device), input.offset + start)
     # Only the elements of `input` have a history, so they are written over a copy of the constants around them.
-    own = input[tuple(slice(None if stride else 1) for stride in input.layout.strides)]
+    own = unexpanded(input)
     shape, strides, span = _geometry("as_strided", own.shape, own.layout.strides)
     low = min(start, 0)
     copy = _memory(input.detach(), low, max(start + length, span) - low).clone()

@@ -16,6 +16,7 @@ from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat, pad_dim
+from autodiff.functions.shapes.strides import unexpanded
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_shape, widened
 from autodiff.nn.functional.dropouts import dropout
@@ -77,7 +78,7 @@ def attention_weights(
 
 
 def _attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
-    """In at least float32."""
+    """Attention's output, in at least float32. A long context is computed in blocks."""
     capture = execute.graph_capture()
     if q.shape[-2] <= _BLOCK or k.shape[-2] <= _LONG or (capture is not None and capture.has_symbolic_sizes):
         return dropout(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
@@ -109,9 +110,7 @@ def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal:
 
 def _copied(mask: Tensor) -> Tensor:
     """A constant that is expanded stays as small as it was."""
-    if mask.requires_grad:
-        return mask.clone()
-    return mask[tuple(slice(None if stride else 1) for stride in mask.layout.strides)].clone()
+    return (mask if mask.requires_grad else unexpanded(mask)).clone()
 
 
 @composite()
@@ -183,9 +182,16 @@ class MultiHead(NamedTuple):
     static: tuple[Tensor | None, Tensor | None] = (None, None)  # keys and values that take the projected ones' place
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, padding: Mask, attn_mask: Mask, is_causal: bool, weighs: bool
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        padding: Mask,
+        attn_mask: Mask,
+        is_causal: bool,
+        need_weights: bool,
     ) -> tuple[Tensor, Any]:
-        """The output, and if it `weighs`, the weights (batch, head, query, key)."""
+        """The output, and the weights (batch, head, query, key) or None."""
         self._check(query, key, value)
         batched = query.ndim == 3
         q, k, v = (self._batch_major(x) for x in self._project(query, key, value))
@@ -197,7 +203,7 @@ class MultiHead(NamedTuple):
         k, v, mask = self._with_extra_keys(k, v, mask)
         head_shape = (self.num_heads, q.shape[2] // self.num_heads)
         q, k, v = (x.unflatten(2, head_shape).transpose(1, 2) for x in (q, k, v))
-        if weighs:
+        if need_weights:
             weights = dropout(attention_weights(q, k, mask, False), self.dropout_p)
             mixed = weights @ widened(v, "attention")
         else:

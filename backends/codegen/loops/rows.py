@@ -47,7 +47,7 @@ def _unroll_tail(variables: list[Expr], step: Pass) -> tuple[list[Expr], list[li
 
 
 def _tiled(kernel: Kernel, variables: list[Expr]) -> tuple[Kernel, list[Expr]]:
-    """A transposition goes by squares, so that each cache line that it fetches is used whole."""
+    """Tile the loops of a transpose, so that each cache line that it fetches is used whole."""
     if len(variables) < 2 or kernel.rows < _KEPT * _TILE or ix.extent(last := variables[-1]) % _TILE:
         return kernel, variables
     far = [x.args[0] for x in kernel.loads if abs(ix.terms(x.args[0])[0].get(last, 0)) >= _FAR_STRIDE]
