@@ -12,6 +12,7 @@ import numpy as np
 
 from backends import eager, junk
 from backends.building import Bound, Library, bound_kernels
+from backends.codegen import grid
 from backends.codegen.dialects import Machine
 from backends.codegen.source import KernelSource, program, render_launch
 from dispatch import dtypes
@@ -22,6 +23,7 @@ from dispatch.errors import DeviceError, OutOfMemoryError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.steps import Launch
+from dispatch.primitives.templates import Template
 
 
 class _Fault(threading.local):
@@ -138,6 +140,9 @@ class KernelBackend(Backend):
 
     def target(self) -> Target:
         return self.machine.target
+
+    def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
+        return self.machine.target.gpu and grid.has_room(self.machine, template, dtype, sizes)
 
     def source(self, launch: Launch) -> str:
         return program([render_launch(launch, self.machine)], self.machine)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dispatch.ir.kernel import Target
     from dispatch.plan.steps import Launch
     from dispatch.primitives import Call
+    from dispatch.primitives.templates import Template
 
 Place = tuple[Any, int]
 """A buffer, and the offset in elements of a tensor's first element."""
@@ -120,6 +121,12 @@ class Backend(ABC):
     def target(self) -> Target | None:
         """What the planner must know of the device, or None if kernels cannot be generated."""
         return None
+
+    def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
+        """Whether `prepare` and plans take attention with these numbers of features, or a recurrence with these
+        numbers of gates and units, and so their gradients.
+        """
+        return False
 
     def source(self, launch: Launch) -> str:
         """The text of a planned kernel."""

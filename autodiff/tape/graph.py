@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -138,8 +139,12 @@ def freed(node: Node) -> GradientError:
     )
 
 
+class JointRule(functools.partial[Sequence[Any]]):
+    """A node's only rule, if its parents' cotangents share their work. After the gradient, it is told which are needed."""
+
+
 class RuleNode(Node):
-    """An operation with one rule for each parent."""
+    """An operation with one rule for each parent, or else a `JointRule`."""
 
     __slots__ = ("fold", "output", "rules")
     fold: Any  # these two are a `FoldedNode`'s, which turns into this class in place and so needs the same slots
@@ -159,6 +164,8 @@ class RuleNode(Node):
             raise freed(self)
         cotangents: list[Any] = []
         for (rule, arguments), is_needed in zip(self.rules, needed):
+            if type(rule) is JointRule:
+                return rule(gradient, needed, *[x.restore(self) if type(x) is Saved else x for x in arguments])
             if not is_needed:
                 cotangents.append(None)
             elif arguments:

@@ -37,6 +37,7 @@ class KernelSource:
     offset: tuple[int, ...]
     numbers: tuple[Expr, ...]
     index_bytes: int
+    launch_shared_bytes: int  # shared memory that the launch must ask for, since it is too much to declare
 
     @property
     def fields(self) -> str:
@@ -59,10 +60,12 @@ def render(
     fields = [f"i64 offset{n};" for n in offset]
     fields += [f"{STORED[x.dtype.name] if x.dtype else f'i{8 * index_bytes}'} {unit.numbers[x]};" for x in numbers]
     shared_words = ceil_div(max(part.shared_bytes for part in parts), 8)
+    at_launch = 8 * shared_words if 8 * shared_words > machine.shared_bytes else 0
+    scratch = "extern SHARED i64 scratch[]" if at_launch else f"SHARED i64 scratch[{shared_words}]"
     lines = [
-        *_opening(kernels, unit, fields, machine),
+        *_opening(kernels, unit, fields, machine, 1 if any(part.fills_unit for part in parts) else 2),
         f"typedef i{8 * index_bytes} idx; typedef u{8 * index_bytes} uidx;",
-        f"SHARED i64 scratch[{shared_words}] __attribute__((aligned(16)));" if shared_words else "",
+        f"{scratch} __attribute__((aligned(16)));" if shared_words else "",
         *(f"{unit.buffers[buffers[n]]} += numbers.offset{n};" for n in offset),
         "const i32 sound = !*fault;" if any(kernel.guarded for kernel in kernels) else "",
         _choice(parts),
@@ -74,12 +77,14 @@ def render(
     text = "\n".join(lines)
     name = f"{kernels[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     text, blocks = _indented(text.replace("NAME", name)), sum(part.blocks for part in parts)
-    return KernelSource(name, text, tuple(unit.helpers.values()), blocks, machine.threads, offset, numbers, index_bytes)
+    helpers = tuple(unit.helpers.values())
+    return KernelSource(name, text, helpers, blocks, machine.threads, offset, numbers, index_bytes, at_launch)
 
 
 def _write(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     templates = grid if machine.target.gpu else loops
     writers = {Form.MAP: templates.write_map, Form.MATMUL: templates.write_matmul}
+    writers |= {Form.CHAIN: grid.write_chain, Form.RECURRENT: grid.write_recurrent}
     return writers.get(kernel.form, templates.write_rows)(kernel, scope, machine)
 
 
@@ -88,7 +93,7 @@ def _index_bytes(kernels: Sequence[Kernel], machine: Machine) -> int:
     return 4 if machine.target.gpu and max(reach + [kernel.rows for kernel in kernels]) < _NARROW else 8
 
 
-def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: Machine) -> list[str]:
+def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: Machine, resident: int) -> list[str]:
     """The struct of run-time numbers, and the start of the function."""
     dialect, written = machine.dialect, {buffer for kernel in kernels for buffer in kernel.writes}
     parameters = []
@@ -99,7 +104,10 @@ def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: 
         parameters.append("const struct NAME_numbers numbers")
     lines = [
         f"struct NAME_numbers {{ {' '.join(fields)} }};" if fields else "",
-        dialect.opening.format(name="NAME", parameters=", ".join(parameters), threads=machine.threads) + " {",
+        dialect.opening.format(
+            name="NAME", parameters=", ".join(parameters), threads=machine.threads, resident=resident
+        )
+        + " {",
     ]
     if dialect.overlaps:
         lines += [*(f"ESCAPE({name});" for name in unit.buffers.values()), "AWAIT_EARLIER_KERNEL;"]

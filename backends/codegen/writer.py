@@ -44,6 +44,7 @@ class Part(NamedTuple):
     text: str
     blocks: int
     shared_bytes: int = 0
+    fills_unit: bool = False  # whether a block needs all the registers of a multiprocessor
 
 
 class Unit:
@@ -122,11 +123,12 @@ class Scope:
 
     def stores(self, stores: Iterable[Store]) -> str:
         """All values come before any store, so that a store may replace what another's value reads."""
-        statements = []
-        for store in stores:
-            tests = ["sound"] * (store.buffer in self.kernel.guarded) + [self(store.mask)] * (store.mask is not TRUE)
-            statements.append((f"if ({' && '.join(tests)}) " if tests else "") + self._statement(store))
-        return self.flush(*statements)
+        return self.flush(*[self.condition(store.mask, store.buffer) + self._statement(store) for store in stores])
+
+    def condition(self, mask: Expr, written: Buffer | None = None) -> str:
+        """The `if` that goes before an access, or nothing."""
+        tests = ["sound"] * (written in self.kernel.guarded) + [self(mask)] * (mask is not TRUE)
+        return f"if ({' && '.join(tests)}) " if tests else ""
 
     def _statement(self, store: Store) -> str:
         address, value, dtype = self(store.address), self(store.value), store.value.dtype

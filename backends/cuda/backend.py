@@ -27,14 +27,17 @@ from dispatch.errors import DeviceUnavailableError, KernelError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout
 from dispatch.plan.steps import Launch
+from dispatch.primitives import templates
 
 
-def machine_with(multiprocessors: int, overlapped: bool = False, ampere: bool = True) -> Machine:
+def machine_with(
+    multiprocessors: int, overlapped: bool = False, ampere: bool = True, most_shared_bytes: int = 227 << 10
+) -> Machine:
     """Before Ampere there is no TF32, and cuBLAS lacks bfloat16."""
     target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
     target = replace(target, routine_for=cublas.routine_for) if ampere else target
     dialect = CUDA_OVERLAPPED if overlapped else CUDA
-    return Machine(dialect, target, threads=256, shared_bytes=48 << 10, warp=32, tensor_cores=ampere)
+    return Machine(dialect, target, 256, 48 << 10, most_shared_bytes, warp=32, tensor_cores=ampere)
 
 
 def _cupy() -> Any:
@@ -68,6 +71,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _address = attrgetter("ptr")
+_MULTIPLYING = (P.matmul, templates.attention, templates.attention_gradient)  # whose kernels follow the precision
 _PAGEABLE = 0  # cudaMemoryTypeUnregistered
 
 
@@ -104,10 +108,10 @@ class CudaBackend(KernelBackend):
         self._pointer_attributes = cupy.cuda.runtime.pointerGetAttributes
         self._context = driver.created("cuDevicePrimaryCtxRetain", c_int(device.index))
         self._alone = cupy.cuda.runtime.getDeviceCount() == 1
-        units = self._handle.attributes["MultiProcessorCount"]
+        units, shared = map(self._handle.attributes.get, ("MultiProcessorCount", "MaxSharedMemoryPerBlockOptin"))
         self._overlaps = self.architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
         planned, single = (
-            machine_with(units, overlaps, self.architecture >= 80) for overlaps in (self._overlaps, False)
+            machine_with(units, overlaps, self.architecture >= 80, shared) for overlaps in (self._overlaps, False)
         )
         super().__init__(device, planned, single, most_programs=16)
         self._matmuls = Matmuls(self)
@@ -192,7 +196,9 @@ class CudaBackend(KernelBackend):
         return [driver.created("cuModuleGetFunction", module, name.encode()) for name in names]
 
     def launcher(self, function: Any, source: KernelSource, operations: str) -> Callable[[list[Any], list[Any]], None]:
-        config = byref(driver.LaunchConfig((source.blocks, 1, 1), (source.threads, 1, 1)))
+        self.enter()
+        shared = driver.allow_shared_bytes(function, source.launch_shared_bytes)
+        config = byref(driver.LaunchConfig((source.blocks, 1, 1), (source.threads, 1, 1), shared))
         start, thread = driver.library().cuLaunchKernelEx, _thread
         pack = struct.Struct("Q" * len(source.offset) + source.fields).pack_into
 
@@ -240,7 +246,7 @@ class CudaBackend(KernelBackend):
         return replay
 
     def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
-        return self._matmuls.eager(call) if call.primitive is P.matmul else super().prepare(call)
+        return self._matmuls.eager(call) if call.primitive in _MULTIPLYING else super().prepare(call)
 
     def segment(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]

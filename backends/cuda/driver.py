@@ -10,6 +10,8 @@ from typing import Any
 
 from dispatch.errors import KernelError
 
+_MOST_DYNAMIC_SHARED_BYTES = 8  # a function's attribute
+
 
 class LaunchConfig(ctypes.Structure):
     _fields_ = [
@@ -66,6 +68,13 @@ def created(name: str, *arguments: Any) -> c_void_p:
     handle = c_void_p()
     call(name, byref(handle), *arguments)
     return handle
+
+
+def allow_shared_bytes(function: Any, count: int) -> int:
+    """Let a function's launches ask for this much shared memory, which is given back."""
+    if count:
+        call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED_BYTES, count)
+    return count
 
 
 def parameter_block(words: int) -> tuple[Any, Any]:

@@ -33,7 +33,8 @@ class Graph:
                     self._users[position].append((values, n, offset * itemsize))
                     given |= 1 << position
             sizes = (source.blocks, 1, 1), (source.threads, 1, 1)
-            node = byref(driver.KernelNode(function, *sizes, 0, ctypes.addressof(addresses)))
+            shared = driver.allow_shared_bytes(function, source.launch_shared_bytes)
+            node = byref(driver.KernelNode(function, *sizes, shared, ctypes.addressof(addresses)))
             after = (None, c_size_t(0)) if before is None or overlapped else (byref(before), c_size_t(1))
             handle = driver.created("cuGraphAddKernelNode_v2", graph, *after, node)
             if overlapped and before is not None:

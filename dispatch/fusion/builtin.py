@@ -9,10 +9,11 @@ from dispatch.fusion.matmuls import join_summed_matmuls
 from dispatch.fusion.providers import Provider
 from dispatch.graph.nodes import Graph, Node
 from dispatch.ir import index as ix
+from dispatch.ir.expr import walk
 from dispatch.ir.kernel import Form, Kernel, Target
 from dispatch.ir.splitting import chunk_length
 
-_MOST_PARTS = 32
+_MOST_PARTS, _MOST_SCATTERED = 32, 2
 
 
 class Elementwise(Provider):
@@ -57,6 +58,15 @@ class Rows(Provider):
         return chunk_length(merged, target) is None and not _slows(first, second, merged, target)
 
 
+def _scattered(kernel: Kernel) -> int:
+    """How many accesses of a matmul's epilogue coalesce along neither side of a tile."""
+    if kernel.form is not Form.MATMUL:
+        return 0
+    loads = [x for x in walk(kernel.roots, {kernel.dot}) if x.op == "load"]
+    addresses = [load.args[0] for load in loads] + [store.address for store in kernel.stores]
+    return sum(all(ix.stride(address, side) > 1 for side in kernel.axes[-2:]) for address in addresses)
+
+
 class Matmul(Provider):
     """A matmul with the elementwise work on its result. It also joins a long sum of matmuls into one."""
 
@@ -66,7 +76,9 @@ class Matmul(Provider):
         return join_summed_matmuls(graph)
 
     def merges(self, first: Kernel, second: Kernel, merged: Kernel, target: Target) -> bool:
-        return merged.form is Form.MATMUL and not (target.routine_for(first) or target.routine_for(second))
+        if merged.form is not Form.MATMUL or target.routine_for(first) or target.routine_for(second):
+            return False
+        return not target.gpu or _scattered(merged) <= max(_MOST_SCATTERED, *map(_scattered, (first, second)))
 
 
 class Horizontal(Provider):
@@ -75,7 +87,9 @@ class Horizontal(Provider):
     name = "horizontal"
 
     def packs(self, kernels: Sequence[Kernel], target: Target) -> bool:
-        return target.packs and len(kernels) <= _MOST_PARTS
+        """A template's registers and shared memory would leave room for few blocks of the other kernels."""
+        forms = {kernel.form if kernel.form.is_template else None for kernel in kernels}
+        return target.packs and len(kernels) <= _MOST_PARTS and len(forms) == 1
 
 
 BUILT_IN = (Elementwise(), Reduce(), Rows(), Matmul(), Horizontal())

@@ -18,6 +18,7 @@ from dispatch.ir.lowering import is_pointwise
 from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout, collapse
 from dispatch.primitives.routines import Routine
+from dispatch.primitives.templates import Template
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory
 _COSTLY = 12  # what exp and its like count as
@@ -105,7 +106,7 @@ def _is_addressing(node: Node, target: Target) -> bool:
 def _needs_memory(node: Node, operand: Node) -> bool:
     """Whether a node reads an operand in a way that folds badly into an expression."""
     primitive = node.call and node.call.primitive
-    scattered = primitive in (P.argsort, P.transfer) or isinstance(primitive, Program | Routine)
+    scattered = primitive in (P.argsort, P.transfer) or isinstance(primitive, Program | Routine | Template)
     return scattered or (primitive is P.pad and operand.layout.size > 1 and is_copy(operand))
 
 

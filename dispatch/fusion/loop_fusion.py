@@ -47,7 +47,7 @@ def merged(first: Kernel, second: Kernel) -> Kernel | None:
 
 def _mergeable(kernel: Kernel) -> bool:
     """Each iteration must store to a place of its own that does not depend on data."""
-    if kernel.form is Form.SERIAL or kernel.amends or FAULT in kernel.writes:
+    if kernel.form is Form.SERIAL or kernel.form.is_template or kernel.amends or FAULT in kernel.writes:
         return False
     return not any(expr.op == "lookup" for expr in walk(store.address for store in kernel.stores))
 

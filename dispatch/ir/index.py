@@ -232,9 +232,9 @@ def boundaries(roots: Iterable[Expr], variable: Expr) -> set[int]:
     return {cut for cut in cuts if 1 < cut < extent(variable)}
 
 
-def stride(address: Expr, variable: Expr) -> int:
-    """How far `address` moves when `variable` takes its first step. A guide to layout, not a guarantee."""
-    at = [_evaluate(address, variable, value) for value in (0, 1)]
+def stride(address: Expr, variable: Expr, step: int = 1) -> int:
+    """How far `address` moves when `variable` goes from 0 to `step`. A guide to layout, not a guarantee."""
+    at = [_evaluate(address, variable, value) for value in (0, step)]
     return abs(at[1] - at[0]) if extent(variable) > 1 else 0
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dispatch import dtypes
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Buffer, Expr, walk
-from dispatch.ir.values import TRUE, substitute
+from dispatch.ir.values import TRUE, load, substitute
 from dispatch.primitives import Call
 
 FAULT = Buffer(dtypes.int32, 1)
@@ -56,6 +56,13 @@ class Form(Enum):
     SERIAL = "serial"  # like ROWS, but `inner` runs in order, as `running` totals and repeated indices need
     MATMUL = "matmul"  # one `dot` over `inner`; the last two axes are the matrix's
     PRODUCT = MATMUL  # the released name, which users' fusion providers may use
+    CHAIN = "attention"  # a `dot` over `inner`, whose left operand is made from other dots; the axes are a matmul's
+    RECURRENT = "recurrence"  # `inner` runs in order, and a step reads what the `previous` one stored at any unit
+
+    @property
+    def is_template(self) -> bool:
+        """Whether its kernels are whole layers, which only GPUs have and nothing fuses with."""
+        return self in (Form.CHAIN, Form.RECURRENT)
 
 
 class Pass(NamedTuple):
@@ -76,6 +83,11 @@ class Kernel:
     limit: Expr | None = None
     amends: bool = False  # it stores over what earlier kernels did, at places of its own choosing
     guarded: frozenset[Buffer] = frozenset()  # state, which must not be written while a fault is pending
+
+    @classmethod
+    def of_copy(cls, source: Buffer, destination: Buffer) -> Kernel:
+        i = ix.var("i", source.size)
+        return cls(Form.MAP, (i,), (Store(destination, ix.normal(i), load(source, ix.normal(i))),))
 
     @property
     def roots(self) -> list[Expr]:

@@ -14,9 +14,10 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr, make
 from dispatch.ir.kernel import Form, Kernel, Store, Target
-from dispatch.layout import ceil_div
+from dispatch.layout import ceil_div, round_up
 
 _LONGEST_CHAIN = 2048
+_VECTOR = 8  # the most elements that a GPU loads at once, which a chunk must not cut
 
 
 def chunk_length(kernel: Kernel, target: Target) -> int | None:
@@ -61,7 +62,10 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
     if wanted is None or kernel.inner is None or kernel.amends or (kernel.form is Form.ROWS and len(kernel.passes) > 1):
         return [kernel]
     old = kernel.inner
-    chunk = _even_chunk(kernel, old, wanted)
+    is_tiled = target.gpu and kernel.form is Form.MATMUL
+    wanted = round_up(wanted, _VECTOR) if is_tiled else wanted
+    chunk = _even_chunk(kernel, old, wanted, math.gcd(kernel.columns, _VECTOR) if is_tiled else 1)
+    axes = _in_result_order(kernel) if is_tiled else kernel.axes
     count = ceil_div(kernel.columns, chunk or wanted)
     part, inner = ix.var(f"part{len(kernel.axes)}", size(count)), ix.var(old.data, size(chunk or wanted))
     start = ix.mul(part, inner.args[0])
@@ -69,7 +73,7 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
 
     totals = [expr for expr in kernel.exprs if expr.op in ("reduce", "dot")]
     partials = [Buffer(total.dtype, count * kernel.rows) for total in totals]
-    stores = [Store(buffer, ix.ravel((part, *kernel.axes)), total) for buffer, total in zip(partials, totals)]
+    stores = [Store(buffer, ix.ravel((part, *axes)), total) for buffer, total in zip(partials, totals)]
     stores += [store for store in kernel.stores if store not in kernel.outer_stores]
 
     def rebind(expr: Expr) -> Expr:
@@ -81,15 +85,20 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
     column = ix.var("column", size(count))
     combined = {
         total: values.reduce(
-            P.add if total.op == "dot" else total.data, column, values.load(buffer, ix.ravel((column, *kernel.axes)))
+            P.add if total.op == "dot" else total.data, column, values.load(buffer, ix.ravel((column, *axes)))
         )
         for buffer, total in zip(partials, totals)
     }
-    second = Kernel(Form.ROWS, kernel.axes, tuple(kernel.outer_stores), column).substituted(combined)
+    second = Kernel(Form.ROWS, axes, tuple(kernel.outer_stores), column).substituted(combined)
     return [replace(first, limit=limit), *split(second, target, size)]
 
 
-def _even_chunk(kernel: Kernel, inner: Expr, wanted: int) -> int | None:
+def _in_result_order(matmul: Kernel) -> tuple[Expr, ...]:
+    *batch, m, n = matmul.axes
+    return (*batch, n, m) if all(ix.stride(store.address, m) == 1 for store in matmul.stores) else matmul.axes
+
+
+def _even_chunk(kernel: Kernel, inner: Expr, wanted: int, granule: int) -> int | None:
     """A divisor of the loop near `wanted` that keeps to its digits, so that no division is left inside."""
     if ix.constant(inner.args[0]) is None:
         return None
@@ -97,6 +106,6 @@ def _even_chunk(kernel: Kernel, inner: Expr, wanted: int) -> int | None:
     chunks = [
         chunk
         for chunk in range(wanted // 3, min(wanted * 2, kernel.columns // 2) + 1)
-        if kernel.columns % chunk == 0 and all(chunk % cut == 0 or cut % chunk == 0 for cut in cuts)
+        if kernel.columns % chunk == chunk % granule == 0 and all(chunk % cut == 0 or cut % chunk == 0 for cut in cuts)
     ]
     return min(chunks, key=lambda chunk: abs(math.log(chunk / wanted)), default=None)

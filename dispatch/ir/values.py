@@ -49,6 +49,13 @@ def both(a: Expr, b: Expr) -> Expr:
     return b if a is TRUE else a if b is TRUE else compute(P.bitwise_and, a, b)
 
 
+def conditions(mask: Expr) -> list[Expr]:
+    """The masks that `both` has joined into this one."""
+    if mask.op is P.bitwise_and:
+        return [condition for part in mask.args for condition in conditions(part)]
+    return [] if mask is TRUE else [mask]
+
+
 def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype is dtype:
         return value
@@ -105,6 +112,11 @@ def dot(over: Expr, left: Expr, right: Expr, tf32: bool = False) -> Expr:
     With `tf32`, a device may round both to 11 significant bits first.
     """
     return make("dot", (over, left, right), tf32, left.dtype)
+
+
+def previous(store: int, unit: Expr, initial: Expr) -> Expr:
+    """In a recurrence, what the store with this number stored for `unit` in the last step, or in the first `initial`."""
+    return make("previous", (ix.normal(unit), initial), store, initial.dtype)
 
 
 def _rebuilt(expr: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -21,6 +21,7 @@ from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
+from dispatch.plan.channels_last import with_channels_last
 from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
 from dispatch.plan.rematerialisation import rematerialised
@@ -56,14 +57,16 @@ class Plan:
         inlined = {node for provider in providers for node in provider.inlined(graph, by_node)}
         inlined = within_limits(graph, inlined, by_node)
         lowerer, merger = Lowerer(graph, inlined, targets, self.tf32), Merger(providers, targets)
-        for task in lowerer.tasks():
+        tasks, buffers = list(lowerer.tasks()), lowerer.buffers
+        self.buffers, outputs = buffers, {buffers[node] for node in graph.outputs}
+        fixed = outputs | _passed(task.work for task in tasks) | {buffers[node] for node in buffers if node.source}
+        for task in with_channels_last(tasks, fixed, {device for device in targets if targets[device].gpu}):
             merger.add(task)
-        buffers = self.buffers = lowerer.buffers
-        outputs = {buffers[node] for node in graph.outputs}
         tasks = merger.finished(outputs)
         widen([task for task in tasks if targets[task.device].widens], outputs | _passed(task.work for task in tasks))
         tasks = [part for task in tasks for part in _split(task, targets)]
         link(tasks)
+        _align_templates(tasks)
         homes = place_updates(
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()], targets
         )
@@ -130,6 +133,14 @@ def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
     return [Task(kernel, task.device, task.nodes, task.position, task.phase) for kernel in kernels]
 
 
+def _align_templates(tasks: list[Task]) -> None:
+    """One of attention's gradients could start a launch before the others. If it waits, all three share a launch."""
+    templates = [task for task in tasks if isinstance(task.work, Kernel) and task.work.form.is_template]
+    for first, second in itertools.pairwise(sorted(templates, key=lambda task: task.position)):
+        if set(second.work.reads) < set(first.work.reads):
+            second.wait_for(first.waits_for)
+
+
 def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Device, Target]) -> list[list[Task]]:
     """The tasks in order, with those that share a launch together. Tasks of one depth never wait for each other."""
     if not any(target.packs for target in targets.values()):
@@ -138,9 +149,10 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
     for task in sorted(tasks, key=lambda task: task.depth):  # a write of state may wait for a later phase
         task.phase = max([task.phase, *(earlier.phase for earlier in task.waits_for)])
 
-    def stage(task: Task) -> tuple[int, int, str, bool]:
+    def stage(task: Task) -> tuple[int, int, str, str, bool]:
         alone = isinstance(task.work, EagerCall) or bool(targets[task.device].routine_for(task.work))
-        return task.phase, task.depth, str(task.device), alone
+        template = task.work.form.value if isinstance(task.work, Kernel) and task.work.form.is_template else ""
+        return task.phase, task.depth, str(task.device), template, alone
 
     groups: list[list[Task]] = []
     for (*_, alone), members in itertools.groupby(sorted(tasks, key=lambda t: (stage(t), t.position)), stage):

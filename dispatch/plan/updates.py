@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from dispatch.devices import Device
 from dispatch.fusion.tasks import Task
-from dispatch.ir import index as ix
-from dispatch.ir import values
 from dispatch.ir.expr import Buffer
-from dispatch.ir.kernel import Form, Kernel, Store, Target
+from dispatch.ir.kernel import Kernel, Target
 
 
 def place_updates(
@@ -38,7 +36,7 @@ def place_updates(
         if in_place and not writer.precedes(others):
             homes[new] = old
         else:
-            writer = Task(_copy(new, old), device, [], tasks[-1].position)
+            writer = Task(Kernel.of_copy(new, old), device, [], tasks[-1].position)
             earlier += writers[new]
             tasks.append(writer)
         writer.wait_for(earlier)
@@ -51,12 +49,7 @@ def _overwrites_safely(kernel: object, old: Buffer, new: Buffer, target: Target)
     """Whether each element of `old` is read only by the iteration that replaces it, and before it does."""
     if not isinstance(kernel, Kernel) or kernel.amends or len(kernel.outer_stores) < len(kernel.stores):
         return False
-    if target.routine_for(kernel):  # which would not look at the fault word
+    if kernel.form.is_template or target.routine_for(kernel):  # the latter would not look at the fault word
         return False
     addresses = {store.address for store in kernel.stores if store.buffer is new}
     return len(addresses) == 1 and all(load.args[0] in addresses for load in kernel.loads if load.data is old)
-
-
-def _copy(source: Buffer, destination: Buffer) -> Kernel:
-    i = ix.var("i", source.size)
-    return Kernel(Form.MAP, (i,), (Store(destination, ix.normal(i), values.load(source, ix.normal(i))),))

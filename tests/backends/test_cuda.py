@@ -4,10 +4,13 @@ import sys
 from functools import cache
 from types import SimpleNamespace
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import autodiff as ad
+from backends import junk
 from backends.cuda import CudaBackend, driver, nvrtc
 from tests.conftest import device_of
 
@@ -69,8 +72,9 @@ def cupy():
 def keep_busy():
     """Queue far more work than the host takes for the lines that follow."""
     x = ad.zeros(1 << 26, device="cuda")
-    for _ in range(200):
-        x += 1
+    with mock.patch.object(junk, "ENABLED", False):  # filling each temporary would keep the host behind the device
+        for _ in range(200):
+            x += 1
     return x
 
 

@@ -1,14 +1,11 @@
 """cuBLAS and tensor cores. Operands are small whole numbers, so every order and precision gives the same sum."""
 
-import itertools
 import threading
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import autodiff as ad
-from backends.codegen.grid import tiling
 from backends.cpu import CpuBackend
 from backends.cuda import cublas
 from backends.cuda.backend import machine_with
@@ -160,20 +157,3 @@ def test_the_precision_cannot_change_within_one_graph():
     with pytest.raises(ad.CaptureError, match="set that before the call"):
         ad.capture(lambda x: ad.set_float32_matmul_precision("high") or x @ x, ad.ones(2, 2))
     assert ad.get_float32_matmul_precision() == "highest"
-
-
-@pytest.mark.parametrize("share", range(8))
-def test_every_tile_for_tensor_cores(cuda, share):
-    ad.set_float32_matmul_precision("high")
-    tiles = [tile for tile in tiling.candidates(256, 12 << 10, tf32=True) if tile.tf32][share::8]
-    layouts = itertools.cycle(itertools.product([ad.clone, lambda x: x.mT.clone().mT], repeat=2))
-    a, b = whole_numbers([(2, 150, 290), (2, 290, 135)])
-    assert tiles
-    for tile, (first, second) in zip(tiles, layouts):
-
-        def multiply(a, b, first=first, second=second):
-            product = first(a) @ second(b)
-            return product + 1 if first is second else product.mT.clone()
-
-        with mock.patch.object(tiling, "choose_tile", return_value=tile):
-            assert ad.equal(ad.compile(multiply)(a.to(cuda), b.to(cuda)).cpu(), multiply(a, b)), tile

@@ -39,7 +39,8 @@ from autodiff.nn.functional.activation import (
     threshold,
     threshold_,
 )
-from autodiff.nn.functional.attention import multi_head_attention_forward, scaled_dot_product_attention
+from autodiff.nn.functional.attention import scaled_dot_product_attention
+from autodiff.nn.functional.multi_head import multi_head_attention_forward
 from autodiff.nn.functional.bags import embedding_bag
 from autodiff.nn.functional.classification import (
     binary_cross_entropy,

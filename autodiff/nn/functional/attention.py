@@ -1,36 +1,46 @@
-"""Scaled dot-product attention, and multi-head attention around it.
+"""Scaled dot-product attention.
 
-A long context is taken a block of queries at a time, and backward computes each block's weights again. Memory then
-grows with the context and not with its square, and a causal block skips most of the keys that it may not see.
+A GPU has a kernel template for it, which never stores the weights. Elsewhere a long context is taken a block of queries
+at a time, and backward computes each block's weights again. Either way memory grows with the context and not with its
+square, and causal attention skips most of the keys that a query may not see.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.autograd import templates
 from autodiff.autograd.checkpointing import checkpointed
-from autodiff.functions.autocasting import follow_autocast
+from autodiff.functions.generator import random_bits
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
-from autodiff.functions.shapes import cat, pad_dim
+from autodiff.functions.shapes import cat
 from autodiff.functions.shapes.strides import unexpanded
 from autodiff.nn.checks import checks_settings
-from autodiff.nn.functional.arguments import narrowed, require_shape, widened
+from autodiff.nn.functional.arguments import narrowed, require_probability, widened
 from autodiff.nn.functional.dropouts import dropout
-from autodiff.nn.functional.vectors import linear
 from autodiff.tape.composites import composite
 from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, execute
-from dispatch.devices import DeviceLike
-from dispatch.errors import ArgumentError, DTypeError, ShapeError
-from dispatch.layout import broadcast_shapes, ceil_div, round_up
+from dispatch.devices import Device, DeviceLike
+from dispatch.errors import DTypeError, ShapeError
+from dispatch.layout import Shape, broadcast_shapes, ceil_div, round_up
+from dispatch.primitives.templates import (
+    HASH_FACTORS,
+    HASH_SHIFT,
+    AttentionSettings,
+    attention,
+    attention_gradient,
+    least_kept,
+)
 
 Mask = Tensor | None
-_NAME = "multi-head attention"
+Seeds = Sequence[Tensor]
 _BLOCK, _LONG = 256, 512  # queries; keys
 _CAUSAL_LENGTHS = 4  # the blocks see only so many different numbers of keys, since each needs kernels of its own
 
@@ -77,19 +87,93 @@ def attention_weights(
     return where(no_keys, 0, where(no_keys, 0, scores).softmax(-1))
 
 
-def _attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
-    """Attention's output, in at least float32. A long context is computed in blocks."""
-    capture = execute.graph_capture()
-    if q.shape[-2] <= _BLOCK or k.shape[-2] <= _LONG or (capture is not None and capture.has_symbolic_sizes):
-        return dropout(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
-    q, k, v = (widened(x, "attention") for x in (q, k, v))
-    return _in_blocks(q, k, v, mask, p, is_causal, scale)
-
-
-def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
-    queries, keys = q.shape[-2], k.shape[-2]
+def attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
+    """Attention's output, in the operands' dtype or a wider one."""
+    if _is_exported():
+        return thinned(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
+    scores = *broadcast_shapes(q.shape[:-2], k.shape[:-2], operation="attention"), q.shape[-2], k.shape[-2]
+    seeds = _seeds(scores, p, q.device)
     if mask is not None:
-        _check_mask(mask, (*broadcast_shapes(q.shape[:-2], k.shape[:-2], operation="attention"), queries, keys))
+        _check_mask(mask, scores)
+    if not _has_template(q, k, v, mask, p, scale):
+        return _decomposed(q, k, v, mask, seeds, p, is_causal, scale)
+    batch = broadcast_shapes(scores[:-2], v.shape[:-2], operation="attention")
+    q, k, v = (x if x.shape[:-2] == batch else x.expand(*batch, *x.shape[-2:]) for x in (q, k, v))
+    if mask is not None:
+        mask = (_copied(mask.detach()) if mode.enabled else mask).expand(*batch, *scores[-2:])
+    settings = AttentionSettings(
+        is_causal, float(q.shape[-1] ** -0.5 if scale is None else scale), mask is not None, float(p)
+    )
+    return templates.run("attention", _InOneKernel(settings), (q, k, v, mask, *(x.expand(*batch, -1) for x in seeds)))
+
+
+def _is_exported() -> bool:
+    capture = execute.graph_capture()
+    return capture is not None and capture.has_symbolic_sizes
+
+
+def _has_template(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, scale: float | None) -> bool:
+    """A mask's gradient would be as large as the weights."""
+    learns_mask = mode.enabled and mask is not None and mask.requires_grad
+    is_plain = q.dtype is k.dtype is v.dtype and p < 1 and not isinstance(scale, Tensor) and not learns_mask
+    is_empty = 0 in q.shape + k.shape + v.shape
+    return is_plain and not is_empty and templates.is_offered(attention, q, q.shape[-1], v.shape[-1])
+
+
+class _InOneKernel(NamedTuple):
+    """Takes the query, the key, the value, a mask or None, and any seeds, all with one batch shape."""
+
+    settings: AttentionSettings
+
+    def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        packed = execute.run(attention, [x for x in operands if x is not None], (self.settings,))
+        return execute.copy(_unpacked(packed, operands)[0], operands[0].dtype), packed
+
+    def backward(self, operands: Sequence[Any], saved: Tensor, g: Tensor, positions: list[int]) -> list[Tensor]:
+        output, shift, inverse = _unpacked(saved, operands)
+        given = [*operands[:3], g, shift, inverse, (output * g).sum(-1), *(x for x in operands[3:] if x is not None)]
+        return [execute.run(attention_gradient, given, (self.settings, position)) for position in positions]
+
+    def decomposed(self, operands: Sequence[Any]) -> Tensor:
+        (q, k, v, mask, *seeds), (is_causal, scale, _, p) = operands, self.settings
+        return narrowed(_decomposed(q, k, v, mask, seeds, p, is_causal, scale), q)
+
+
+def _unpacked(packed: Tensor, operands: Sequence[Any]) -> tuple[Tensor, Tensor, Tensor]:
+    queries, channels = operands[0].shape[:-1], operands[2].shape[-1]
+    output, shift, inverse = packed.split([n * math.prod(queries) for n in (channels, 1, 1)])
+    return output.reshape(*queries, channels), shift.reshape(queries), inverse.reshape(queries)
+
+
+def thinned(weights: Tensor, p: float) -> Tensor:
+    """Dropout of attention's weights."""
+    return dropout(weights, p) if _is_exported() else _dropped(weights, _seeds(weights.shape, p, weights.device), p)
+
+
+def _seeds(scores: Shape, p: float, device: Device) -> Seeds:
+    """Random bits for each query and for each key. A kernel can hash a pair far faster than draw from the generator."""
+    require_probability("the dropout probability", p)
+    *batch, queries, keys = scores
+    return random_bits((*batch, queries + keys), device).split([queries, keys], -1) if p else ()
+
+
+def _dropped(weights: Tensor, seeds: Seeds, p: float) -> Tensor:
+    if not seeds or p == 1:
+        return weights * 0 if seeds else weights
+    bits = (seeds[0].unsqueeze(-1) ^ seeds[1].unsqueeze(-2)) * HASH_FACTORS[0]
+    kept = (bits ^ (bits >> HASH_SHIFT)) * HASH_FACTORS[1] >= least_kept(p)
+    return weights * kept * (1 / (1 - p))
+
+
+def _decomposed(
+    q: Tensor, k: Tensor, v: Tensor, mask: Mask, seeds: Seeds, p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    """In at least float32. A long context is computed in blocks."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    if queries <= _BLOCK or keys <= _LONG:
+        return _dropped(attention_weights(q, k, mask, is_causal, scale), seeds, p) @ widened(v, "attention")
+    q, k, v = (widened(x, "attention") for x in (q, k, v))
+    if mask is not None:
         mask = mask.reshape((1,) * (2 - mask.ndim) + mask.shape)
     if mode.enabled:  # backward reads them again, by when the caller may have changed them; a plan drops the copies
         q, k, v, mask = q.clone(), k.clone(), v.clone(), None if mask is None else _copied(mask)
@@ -102,7 +186,8 @@ def _in_blocks(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal:
         seen = slice(min(round_up(rows.stop, granule), keys) if is_causal else keys)
         part = None if mask is None else mask[..., rows if mask.shape[-2] > 1 else slice(None), seen]
         order = None if positions is None else (positions[rows, None], positions[seen])
-        operands = q[..., rows, :], k[..., seen, :], v[..., seen, :], part, order, p, scale
+        own_seeds = tuple(x[..., span] for x, span in zip(seeds, (rows, seen)))
+        operands = q[..., rows, :], k[..., seen, :], v[..., seen, :], part, order, own_seeds, p, scale
         execute.fence()  # or a GPU's plan would start all the blocks at once
         blocks.append(checkpointed(_block, operands, {}))
     return cat(blocks, -2)
@@ -115,13 +200,20 @@ def _copied(mask: Tensor) -> Tensor:
 
 @composite()
 def _block(
-    q: Tensor, k: Tensor, v: Tensor, mask: Mask, order: tuple[Tensor, Tensor] | None, p: float, scale: float | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Mask,
+    order: tuple[Tensor, Tensor] | None,
+    seeds: Seeds,
+    p: float,
+    scale: float | None,
 ) -> Tensor:
     """Causal attention has the positions of the queries and of the keys in `order`."""
     if order is not None:
         allowed = order[1] <= order[0]
         mask = allowed if mask is None else where(allowed, mask, False if mask.dtype is dtypes.bool else -math.inf)
-    return dropout(attention_weights(q, k, mask, False, scale), p) @ v
+    return _dropped(attention_weights(q, k, mask, False, scale), seeds, p) @ v
 
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
@@ -157,174 +249,4 @@ def scaled_dot_product_attention(
         raise DTypeError(f"attention: {query.layout}, {key.layout} and {value.layout} need one dtype; use .to(dtype)")
     if enable_gqa:
         key, value = _shared_heads(key, query.shape[-3]), _shared_heads(value, query.shape[-3])
-    return narrowed(_attended(query, key, value, attn_mask, dropout_p, is_causal, scale), query)
-
-
-def additive_mask(mask: Tensor) -> Tensor:
-    """A mask that is true where attention is forbidden, as what to add to the scores."""
-    require_mask_dtype(mask)
-    return where(mask, -math.inf, 0.0) if mask.dtype is dtypes.bool else mask
-
-
-class MultiHead(NamedTuple):
-    """The weights and settings of multi-head attention."""
-
-    num_heads: int
-    in_weight: Tensor | tuple[Tensor, ...]  # for the query, the key and the value, in one matrix or three
-    in_bias: Tensor | None
-    bias_k: Any
-    bias_v: Any
-    add_zero_attn: bool
-    dropout_p: float
-    out_weight: Tensor
-    out_bias: Tensor | None
-    batch_first: bool = False
-    static: tuple[Tensor | None, Tensor | None] = (None, None)  # keys and values that take the projected ones' place
-
-    def attend(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        padding: Mask,
-        attn_mask: Mask,
-        is_causal: bool,
-        need_weights: bool,
-    ) -> tuple[Tensor, Any]:
-        """The output, and the weights (batch, head, query, key) or None."""
-        self._check(query, key, value)
-        batched = query.ndim == 3
-        q, k, v = (self._batch_major(x) for x in self._project(query, key, value))
-        k, v = map(self._replaced, (k, v), self.static)
-        require_shape(_NAME, "key_padding_mask", padding, k.shape[1 - batched : 2])
-        if is_causal and attn_mask is None:
-            attn_mask = future_mask(q.shape[1], k.shape[1], q.device)
-        mask = self._joined_mask(attn_mask, padding, q.shape[0], q.shape[1], k.shape[1])
-        k, v, mask = self._with_extra_keys(k, v, mask)
-        head_shape = (self.num_heads, q.shape[2] // self.num_heads)
-        q, k, v = (x.unflatten(2, head_shape).transpose(1, 2) for x in (q, k, v))
-        if need_weights:
-            weights = dropout(attention_weights(q, k, mask, False), self.dropout_p)
-            mixed = weights @ widened(v, "attention")
-        else:
-            weights, mixed = None, _attended(q, k, v, mask, self.dropout_p, False, None)
-        mixed = narrowed(mixed, q).transpose(1, 2)
-        mixed = mixed.select(0, 0) if not batched else mixed if self.batch_first else mixed.transpose(0, 1)
-        return linear(mixed.flatten(-2), self.out_weight, self.out_bias), weights
-
-    def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
-        batch, weight = 0 if self.batch_first else 1, self.in_weight
-        widths = (weight.shape[1],) * 3 if isinstance(weight, Tensor) else tuple([x.shape[1] for x in weight])
-        if not (
-            query.ndim == key.ndim == value.ndim in (2, 3)
-            and (query.shape[-1], key.shape[-1], value.shape[-1]) == widths
-            and key.shape[:-1] == value.shape[:-1]
-            and (query.ndim == 2 or query.shape[batch] == key.shape[batch])
-        ):
-            order = "batch, length" if self.batch_first else "length, batch"
-            raise ShapeError(
-                f"{_NAME} takes ({order}, features) with {widths[0]}, {widths[1]} and {widths[2]} features, "
-                f"not {query.layout}, {key.layout} and {value.layout}; check batch_first"
-            )
-
-    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
-        weight, bias, size = self.in_weight, self.in_bias, query.shape[-1]
-        if isinstance(weight, Tensor) and query is key is value:
-            return linear(query, weight, bias).split(size, -1)
-        weights = weight.split(size) if isinstance(weight, Tensor) else weight
-        return tuple(map(linear, (query, key, value), weights, (None,) * 3 if bias is None else bias.split(size)))
-
-    def _replaced(self, projected: Tensor, static: Tensor | None) -> Tensor:
-        if static is None:
-            return projected
-        batch, _, width = projected.shape
-        shape = (batch * self.num_heads, static.size(1), width // self.num_heads)
-        require_shape(_NAME, "static_k and static_v", static, shape)
-        return static.unflatten(0, (batch, self.num_heads)).transpose(1, 2).flatten(2)
-
-    def _batch_major(self, x: Tensor) -> Tensor:
-        return x.unsqueeze(0) if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1)
-
-    def _joined_mask(self, attn_mask: Mask, padding: Mask, batch: int, queries: int, keys: int) -> Mask:
-        """What to add to the scores, (batch, head, query, key)."""
-        mask = None
-        if attn_mask is not None:
-            by_head = attn_mask.ndim == 3
-            require_shape(_NAME, "attn_mask", attn_mask, (batch * self.num_heads,) * by_head + (queries, keys))
-            mask = additive_mask(attn_mask.unflatten(0, (batch, self.num_heads)) if by_head else attn_mask)
-        if padding is not None:
-            padding = additive_mask(padding).reshape(batch, 1, 1, keys)
-            mask = padding if mask is None else mask + padding
-        return mask
-
-    def _with_extra_keys(self, k: Tensor, v: Tensor, mask: Mask) -> tuple[Tensor, Tensor, Mask]:
-        keys = k.shape[1]
-        if self.bias_k is not None:
-            k, v = (cat([x, bias.expand(x.shape[0], 1, -1)], 1) for x, bias in ((k, self.bias_k), (v, self.bias_v)))
-        if self.add_zero_attn:
-            k, v = pad_dim(k, 1, 0, 1), pad_dim(v, 1, 0, 1)
-        return k, v, None if mask is None else pad_dim(mask, mask.ndim - 1, 0, k.shape[1] - keys)
-
-
-def returned_weights(weights: Tensor, output: Tensor, average: bool) -> Tensor:
-    """The weights of `MultiHead.attend` as callers get them."""
-    weights = narrowed(weights.mean(1) if average else weights, output)
-    return weights if output.ndim == 3 else weights.select(0, 0)
-
-
-@checks_settings
-def multi_head_attention_forward(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    embed_dim_to_check: int,
-    num_heads: int,
-    in_proj_weight: Tensor | None,
-    in_proj_bias: Tensor | None,
-    bias_k: Tensor | None,
-    bias_v: Tensor | None,
-    add_zero_attn: bool,
-    dropout_p: float,
-    out_proj_weight: Tensor,
-    out_proj_bias: Tensor | None,
-    training: bool = True,
-    key_padding_mask: Mask = None,
-    need_weights: bool = True,
-    attn_mask: Mask = None,
-    use_separate_proj_weight: bool = False,
-    q_proj_weight: Tensor | None = None,
-    k_proj_weight: Tensor | None = None,
-    v_proj_weight: Tensor | None = None,
-    static_k: Tensor | None = None,
-    static_v: Tensor | None = None,
-    average_attn_weights: bool = True,
-    is_causal: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """`MultiheadAttention` of (length, batch, features). A bool mask is true where attention is forbidden."""
-    size = embed_dim_to_check
-    if query.size(-1) != size or num_heads < 1 or size % num_heads:
-        raise ShapeError(f"{_NAME}: a {query.layout} must have {size} features, which {num_heads} heads must divide")
-    if (bias_k is None) != (bias_v is None) or not (bias_k is None or static_k is static_v is None):
-        raise ArgumentError(f"{_NAME}: bias_k and bias_v come together, and not with static_k or static_v")
-    given: Any = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else (in_proj_weight,)
-    if any(x is None or x.ndim != 2 or len(x) * len(given) != 3 * size for x in given):
-        raise ShapeError(
-            f"{_NAME} needs an in_proj_weight of {3 * size} rows, or with use_separate_proj_weight a q_proj_weight, "
-            f"a k_proj_weight and a v_proj_weight of {size}"
-        )
-    require_shape(_NAME, "in_proj_bias", in_proj_bias, (3 * size,))
-    inner = (
-        in_proj_bias,
-        bias_k,
-        bias_v,
-        add_zero_attn,
-        dropout_p if training else 0.0,
-        out_proj_weight,
-        out_proj_bias,
-    )
-    heads = MultiHead(num_heads, given if use_separate_proj_weight else given[0], *inner, static=(static_k, static_v))
-    output, weights = heads.attend(query, key, value, key_padding_mask, attn_mask, is_causal, need_weights)
-    return output, returned_weights(weights, output, average_attn_weights) if need_weights else None
-
-
-follow_autocast(MultiHead)
+    return narrowed(attended(query, key, value, attn_mask, dropout_p, is_causal, scale), query)

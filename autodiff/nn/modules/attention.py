@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from autodiff.nn import init
 from autodiff.nn.checks import require_flag
-from autodiff.nn.functional.attention import Mask, MultiHead, returned_weights
+from autodiff.nn.functional.attention import Mask
+from autodiff.nn.functional.multi_head import MultiHead, returned_weights
 from autodiff.nn.modules.linear import Linear
 from autodiff.nn.modules.module import Module
 from autodiff.nn.modules.utils import new_parameter

@@ -9,7 +9,8 @@ from typing import Any
 from autodiff.nn import functional as F
 from autodiff.nn import init
 from autodiff.nn.functional.arguments import require_choice
-from autodiff.nn.functional.attention import Mask, additive_mask, future_mask
+from autodiff.nn.functional.attention import Mask, future_mask
+from autodiff.nn.functional.multi_head import additive_mask
 from autodiff.nn.modules.activation import Dropout
 from autodiff.nn.modules.attention import MultiheadAttention
 from autodiff.nn.modules.container import ModuleList

@@ -50,19 +50,24 @@ def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]], extras: li
 
 
 def with_implementation(decomposition: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """Try a kernel template or a vendor's routine first. It answers `NotImplemented` for what it does not serve.
-
-    A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition.
-    """
+    """Try a kernel template or a vendor's routine first. It answers `NotImplemented` for what it does not serve."""
 
     @functools.wraps(decomposition)
     def call(*arguments: Any) -> Any:
-        capture = execute.active.capture
-        may = (capture is None or not capture.decomposes) and execute.assume(are_built_in)
-        if not may or (result := implementation(*arguments)) is NotImplemented:
+        if not may_be_implemented() or (result := implementation(*arguments)) is NotImplemented:
             return decomposition(*arguments)
-        if capture is not None:
-            capture.has_implementations = True
+        note_implementation()
         return result
 
     return call
+
+
+def may_be_implemented() -> bool:
+    """A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition."""
+    capture = execute.active.capture
+    return (capture is None or not capture.decomposes) and execute.assume(are_built_in)
+
+
+def note_implementation() -> None:
+    if (capture := execute.active.capture) is not None:
+        capture.has_implementations = True

@@ -12,142 +12,145 @@ the matmul, reads them from there in the result's order, so that its stores coal
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
 from backends.codegen.grid import tiling
+from backends.codegen.grid.register_tiles import each_total, register_tile
 from backends.codegen.grid.rows import coordinates
-from backends.codegen.grid.shared_tiles import SharedTile
+from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, within
+from backends.codegen.grid.tiling import Arithmetic, Tile
+from backends.codegen.grid.vectors import Lanes, is_multiple, vector_stores
 from backends.codegen.writer import Part, Scope, c_type
+from dispatch import dtypes
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
 from dispatch.layout import ceil_div
 
-
-class _Arithmetic(NamedTuple):
-    """How threads share a tile. `totals[y][x]` is the tile's element at `row` and `column`."""
-
-    places: str
-    row: str
-    column: str
-    step_depth: int
-    step: str  # adds to the totals the products from `first` on
+_LANES = 4
 
 
-def _position(n: str, thread: str, size: int, held: int, run: int) -> str:
-    """Which row or column of the tile a thread's n-th is, when it holds `held` of them in aligned runs."""
-    return f"{n} / {run} * {size * run // held} + {thread} * {run} + {n} % {run}"
+def operands_of(kernel: Kernel) -> list[Operand]:
+    k, *factors = kernel.dot.args
+    return [Operand(value, side, k, kernel.limit or k.args[0]) for value, side in zip(factors, kernel.axes[-2:])]
 
 
-def _by_threads(tile: tiling.Tile, left: SharedTile, right: SharedTile, k_groups: int, kind: str) -> _Arithmetic:
-    """Outer products by FMAs. However a shared tile lies, a thread reads it in runs of four, one load each."""
-    rows, columns, depth, tm, tn, _ = tile
-    run = min(4, depth // k_groups)
-
-    def position(n: str, operand: SharedTile, held: int) -> str:
-        return _position(n, f"{operand.name}_thread", operand.size, held, 1 if operand.along_depth else min(held, 4))
-
-    places = f"""const idx right_thread = thread_id % {columns // tn};
-        const idx left_thread = thread_id / {columns // tn} % {rows // tm};"""
-    step = f"""{kind} left[{tm}][{run}], right[{tn}][{run}];
-        {left.take(tm, run, position("h", left, tm), "first")}
-        {right.take(tn, run, position("h", right, tn), "first")}
-        UNROLL for (idx d = 0; d < {run}; d++)
-            UNROLL for (idx y = 0; y < {tm}; y++) UNROLL for (idx x = 0; x < {tn}; x++)
-                totals[y][x] = fma(left[y][d], right[x][d], totals[y][x]);"""
-    return _Arithmetic(places, position("y", left, tm), position("x", right, tn), run, step)
-
-
-def _by_tensor_cores(tile: tiling.Tile, left: SharedTile, right: SharedTile) -> _Arithmetic:
-    """`mma.m16n8k8` on TF32. In its fragment layout a warp is eight quads of four threads.
-
-    A quad holds a row of the left operand and a column of the right, and each thread two of the eight steps of K.
-    """
-    rows, columns, _, tm, tn, _ = tile
-    warps_per_row = columns // (4 * tn)
-    places = f"""const idx warp = thread_id / 32, quad = thread_id / 4 % 8, member = thread_id % 4;
-        const idx left_thread = warp / {warps_per_row} % {rows // (8 * tm)} * 8 + quad;
-        const idx right_thread = warp % {warps_per_row} * 8 + quad, pair = warp % {warps_per_row} * 4 + member;"""
-    step = f"""float left[{tm}][2], right[{tn // 2}][2];
-        {left.take(tm, 2, _position("h", "left_thread", rows, tm, 1), "first + 2 * member")}
-        {right.take(tn // 2, 2, _position("h", "right_thread", columns, tn // 2, 1), "first + 2 * member")}
-        UNROLL for (idx y = 0; y < {tm}; y += 2) UNROLL for (idx x = 0; x < {tn}; x += 2)
-            multiply_16x8x8(totals[y] + x, totals[y + 1] + x, left[y], left[y + 1], right[x / 2]);"""
-    row, column = _position("y", "left_thread", rows, tm, 1), _position("x", "pair", columns, tn, 2)
-    return _Arithmetic(places, row, column, 8, step)
+def problem_of(kernel: Kernel, machine: Machine) -> tiling.Problem:
+    (*batch, m, n), operands, dtype = kernel.axes, operands_of(kernel), kernel.dot.dtype
+    shape = math.prod(map(ix.extent, batch)), ix.extent(m), ix.extent(n), kernel.columns
+    stored = operands[0].stored.dtype if operands[0].stored.dtype is operands[1].stored.dtype else dtype
+    if not machine.tensor_cores or dtype is not dtypes.float32:
+        arithmetic = Arithmetic.FMA
+    else:
+        arithmetic = Arithmetic.HALF if stored is not dtype else Arithmetic.TF32 if kernel.tf32 else Arithmetic.SPLIT
+    left, right = (x.lanes.width if (x := each.as_vectors(each.lies_along_depth)) else 1 for each in operands)
+    return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right))
 
 
 def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    *batch, m, n = kernel.axes
-    dot = kernel.dot
-    k, threads, kind = dot.args[0], machine.threads, c_type(dot.dtype)
-    shape = math.prod(map(ix.extent, batch)), ix.extent(m), ix.extent(n), kernel.columns
-    tf32 = machine.tensor_cores and kernel.tf32
-    tile = tiling.choose_tile(shape, dot.dtype.itemsize, ix.constant(m.args[0]) is not None, tf32, machine)
-    rows, columns, depth, tm, tn, tf32 = tile
-    k_groups, rounds, stop, band = tile.k_groups(threads), tile.rounds, kernel.limit or k.args[0], rows // tile.rounds
-    left = SharedTile("left", dot.args[1], m, k, rows, tile, threads)
-    right = SharedTile("right", dot.args[2], n, k, columns, tile, threads)
-    arithmetic = _by_tensor_cores(tile, left, right) if tf32 else _by_threads(tile, left, right, k_groups, kind)
-
-    def within(variable: Expr, bound: Expr, step: int) -> list[str]:
-        return [] if (ix.constant(bound) or 1) % step == 0 else [f"{variable.data} < {scope(bound)}"]
+    (*batch, m, n), threads, problem = kernel.axes, machine.threads, problem_of(kernel, machine)
+    tile = tiling.choose_tile(problem, ix.constant(m.args[0]) is not None, machine)
+    rows, columns, depth, tm, tn, arithmetic = tile
+    loaders: list[Loader] = []
+    for name, operand, size in zip(("left_tile", "right_tile"), operands_of(kernel), (rows, columns)):
+        dtype = (operand.stored if arithmetic is Arithmetic.HALF else operand.value).dtype
+        start = loaders[-1].tile.end if loaders else 0
+        shared = SharedTile(name, size, depth, operand.lies_along_depth, dtype, arithmetic, start)
+        loaders.append(Loader(shared, operand, threads, scope))
+    (left, right), k_groups = loaders, tile.k_groups(threads)
+    held, stop = register_tile(tile, left.tile, right.tile, "totals", k_groups), scope(left.operand.k_stop)
+    steps_unrolled = max(2, 256 // (min(held.step_depth, 8) * tm * tn))
 
     def fetch(start: str) -> str:
-        return "\n".join(x.fetch(start, edges[x.side] + edges[k], scope) for x in (left, right))
+        return f"{left.fetch('left_edge', start)}\n{right.fetch('right_edge', start)}"
 
-    def stores_along(side: Expr) -> int:
-        return sum(ix.stride(store.address, side) == 1 for store in kernel.stores)
-
-    edges = {m: within(m, m.args[0], rows), n: within(n, n.args[0], columns), k: within(k, stop, depth)}
-    by_row = stores_along(n) >= stores_along(m)
-    pitch, run = columns + tile.result_padding(by_row), arithmetic.step_depth
-    place = f"row = e / {columns}, column = e % {columns}" if by_row else f"row = e % {band}, column = e / {band}"
-    each_held = f"UNROLL for (idx y = 0; y < {tm}; y++) UNROLL for (idx x = 0; x < {tn}; x++)"
     text = f"""const uidx column_tiles = ({scope.extent(n)} + {columns - 1}) / {columns};
         const uidx row_tiles = ({scope.extent(m)} + {rows - 1}) / {rows};
         const idx right_edge = block % column_tiles * {columns}, left_edge = block / column_tiles % row_tiles * {rows};
         {coordinates("block / column_tiles / row_tiles", batch, scope)}
         {scope.flush()}
-        {arithmetic.places}
+        {held.places}
         const idx k_group = thread_id / {threads // k_groups};
-        LOCAL {kind} *left_shared = (LOCAL {kind} *)scratch, *right_shared = left_shared + {left.elements};
-        LOCAL {kind} *result = left_shared;
-        {kind} left_next[{left.count}], right_next[{right.count}], totals[{tm}][{tn}];
-        {each_held} totals[y][x] = 0;
+        {left.declaration}
+        {right.declaration}
+        {c_type(kernel.dot.dtype)} totals[{tm}][{tn}];
+        {each_total(tile)} totals[y][x] = 0;
         {fetch("0")}
-        for (idx k_start = 0; k_start < {scope(stop)}; k_start += {depth}) {{
+        for (idx k_start = 0; k_start < {stop}; k_start += {depth}) {{
             {left.stage()}
             {right.stage()}
             BARRIER;
-            if (k_start + {depth} < {scope(stop)}) {{
+            if (k_start + {depth} < {stop}) {{
                 {fetch(f"k_start + {depth}")}
             }}
-            _Pragma("unroll {max(2, 256 // (run * tm * tn))}")
-            for (idx step = 0; step < {depth // k_groups // run}; step++) {{
-                const idx first = (step * {k_groups} + k_group) * {run};
-                {arithmetic.step}
+            _Pragma("unroll {steps_unrolled}")
+            for (idx step = 0; step < {depth // k_groups // held.step_depth}; step++) {{
+                const idx first = (step * {k_groups} + k_group) * {held.step_depth};
+                {held.step}
             }}
             BARRIER;
         }}
-        for (idx band = 0; band < {rounds}; band++) {{
-            {each_held} if (y / {tm // rounds} == band) {{
-                const idx row = ({arithmetic.row}) % {band}, column = {arithmetic.column};
-                result[(k_group * {band} + row) * {pitch} + column] = totals[y][x];
+        {_epilogue(kernel, tile, held.row, held.column, scope, threads)}"""
+    return Part(text, tile.blocks(problem.shape), tile.shared_bytes(threads, problem.itemsize))
+
+
+def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, threads: int) -> str:
+    """The totals pass through shared memory, where they lie as the result does, in one band of rows or two."""
+
+    def stores_along(side: Expr) -> int:
+        return sum(ix.stride(store.address, side) == 1 for store in kernel.stores)
+
+    (m, n), kind, k_groups = kernel.axes[-2:], c_type(kernel.dot.dtype), tile.k_groups(threads)
+    band, by_row = tile.rows // tile.rounds, stores_along(n) >= stores_along(m)
+    (slow, fast), run = ("row", "column") if by_row else ("column", "row"), tile.columns if by_row else band
+    pitch, count = run + tile.arithmetic.result_padding(by_row), band * tile.columns
+    each_group, side = count // run * pitch, n if by_row else m
+    width = _LANES if count >= _LANES * threads and is_multiple(side.args[0], _LANES) else 1
+    edges = within(m, m.args[0], tile.rows, scope) + within(n, n.args[0], tile.columns, scope)
+    if width == 1:
+        stores = scope.inside({kernel.dot: "sums[0]"}).stores(kernel.stores)
+    else:
+        lanes = Lanes(side, width)
+        stores = vector_stores(kernel.stores, lanes, scope, {kernel.dot: f"sums[{lanes.lane.data}]"})
+    return f"""LOCAL {kind} *result = (LOCAL {kind} *)scratch;
+        for (idx band = 0; band < {tile.rounds}; band++) {{
+            {each_total(tile)} if (y / {tile.tm // tile.rounds} == band) {{
+                const idx row = ({row}) % {band}, column = {column};
+                result[k_group * {each_group} + {slow} * {pitch} + {fast}] = totals[y][x];
             }}
             BARRIER;
-            _Pragma("unroll 4")
-            for (idx r = 0; r < {ceil_div(band * columns, threads)}; r++) {{
+            _Pragma("unroll {_LANES // width}")
+            for (idx r = 0; r < {ceil_div(count, threads * width)}; r++) {{
                 const uidx e = r * {threads} + thread_id;
-                const idx {place}, {m.data} = left_edge + band * {band} + row, {n.data} = right_edge + column;
-                if ({" && ".join([f"e < {band * columns}", *edges[m], *edges[n]])}) {{
-                    {kind} total = result[row * {pitch} + column];
-                    UNROLL for (idx other = 1; other < {k_groups}; other++)
-                        total += result[(other * {band} + row) * {pitch} + column];
-                    {scope.inside({dot: "total"}).stores(kernel.stores)}
+                const idx {slow} = e / {run // width}, {fast} = e % {run // width} * {width};
+                const idx {m.data} = left_edge + band * {band} + row, {n.data} = right_edge + column;
+                if ({" && ".join([f"e < {count // width}", *edges])}) {{
+                    {kind} sums[{width}];
+                    UNROLL for (idx w = 0; w < {width}; w++) {{
+                        sums[w] = result[{slow} * {pitch} + {fast} + w];
+                        UNROLL for (idx other = 1; other < {k_groups}; other++)
+                            sums[w] += result[other * {each_group} + {slow} * {pitch} + {fast} + w];
+                    }}
+                    {_mended(kernel, side, width, scope) if tile.arithmetic is Arithmetic.SPLIT else ""}
+                    {stores}
                 }}
             }}
-            {"BARRIER;" * (rounds > 1)}
+            {"BARRIER;" * (tile.rounds > 1)}
         }}"""
-    return Part(text, tile.blocks(shape), tile.shared_elements(threads) * dot.dtype.itemsize)
+
+
+def _mended(kernel: Kernel, side: Expr, width: int, scope: Scope) -> str:
+    """Split operands turn an infinity into NaN, so a sum that is not finite is done again by FMAs."""
+    (left, right), inner = operands_of(kernel), scope.inside()
+    product = f"again = fma({inner(left.value)}, {inner(right.value)}, again);"
+    return f"""const idx first_lane = {side.data};
+        if (!({" & ".join(f"(fabs(sums[{w}]) < INFINITY)" for w in range(width))})) {{
+            _Pragma("unroll 1") for (idx w = 0; w < {width}; w++) {{
+                const idx {side.data} = first_lane + w;
+                float again = 0;
+                _Pragma("unroll 1") for (idx {left.k.data} = 0; {left.k.data} < {scope(left.k_stop)}; {left.k.data}++) {{
+                    {inner.flush(product)}
+                }}
+                UNROLL for (idx v = 0; v < {width}; v++) if (v == w && !(fabs(sums[v]) < INFINITY)) sums[v] = again;
+            }}
+        }}"""

@@ -1,52 +1,167 @@
-"""A matmul's operands on their way from global memory, through shared memory, to a thread's registers."""
+"""A matmul's operands on their way from global memory, through registers, to shared memory."""
 
 from __future__ import annotations
 
-from backends.codegen.grid.tiling import Tile
-from backends.codegen.writer import Scope
+import copy
+from typing import NamedTuple
+
+from backends.codegen.grid.tiling import Arithmetic
+from backends.codegen.grid.vectors import WIDEST, Lanes, if_aligned, is_multiple, vector_type
+from backends.codegen.writer import STORED, Scope
+from dispatch import dtypes
+from dispatch import primitives as P
+from dispatch.dtypes import DType
 from dispatch.ir import index as ix
+from dispatch.ir import values
 from dispatch.ir.expr import Expr, walk
+from dispatch.layout import ceil_div
+
+
+class Operand(NamedTuple):
+    """An expression of `side`, which is a row or a column of the result, and of `k`, which runs to `k_stop`."""
+
+    value: Expr
+    side: Expr
+    k: Expr
+    k_stop: Expr
+
+    @property
+    def stored(self) -> Expr:
+        """The value before it was widened from 16 bits, if it was."""
+        is_widened = self.value.op == "cast" and self.value.args[0].dtype in (dtypes.float16, dtypes.bfloat16)
+        return self.value.args[0] if is_widened else self.value
+
+    @property
+    def lies_along_depth(self) -> bool:
+        places = [load.args[0] for load in walk([self.value]) if load.op == "load"]
+        return any(ix.stride(place, self.k) == 1 != ix.stride(place, self.side) for place in places)
+
+    def as_vectors(self, along_depth: bool) -> _VectorLoad | None:
+        """The widest vectors that it can be loaded in, if it is only a load."""
+        variable, stop = (self.k, self.k_stop) if along_depth else (self.side, self.side.args[0])
+        if (load := _unpadded(self.stored)).op != "load":
+            return None
+        for width in (n for n in (8, 4, 2) if n * load.dtype.itemsize <= WIDEST and is_multiple(stop, n)):
+            lanes = Lanes(variable, width)
+            wide = values.substitute([load], lanes.replacement)[load]
+            if (start := lanes.start_of(*wide.args)) is not None:
+                return _VectorLoad(lanes, values.load(load.data, start, wide.args[1]))
+        return None
+
+
+class _VectorLoad(NamedTuple):
+    lanes: Lanes
+    first: Expr  # the load of the first lane
+
+
+def _unpadded(value: Expr) -> Expr:
+    """Padding with zeros adds nothing to a load that gives zero wherever the padding's condition fails."""
+    if value.op is P.where and value.args[2] is values.const(0, value.dtype):
+        load = _unpadded(value.args[1])
+        if load.op == "load" and set(values.conditions(value.args[0])) <= set(values.conditions(load.args[1])):
+            return load
+    return value
 
 
 class SharedTile:
-    """`size` rows or columns of one operand, `tile.depth` deep.
+    """`size` rows or columns of an operand, `depth` deep, from byte `start` of shared memory on."""
 
-    It lies as the operand does, so that neighbouring threads copy neighbouring elements.
-    """
+    def __init__(
+        self, name: str, size: int, depth: int, along_depth: bool, dtype: DType, arithmetic: Arithmetic, start: int
+    ) -> None:
+        self.name, self.size, self.depth, self.along_depth, self.dtype = name, size, depth, along_depth, dtype
+        self.arithmetic, self.start = arithmetic, start
+        self.run = depth if along_depth else size
+        self.pitch = self.run + arithmetic.padding(along_depth)
+        self.end = start + self.pitch * (size if along_depth else depth) * dtype.itemsize
 
-    def __init__(self, name: str, operand: Expr, side: Expr, k: Expr, size: int, tile: Tile, threads: int) -> None:
-        self.name, self.operand, self.side, self.k, self.size = name, operand, side, k, size
-        places = [load.args[0] for load in walk([operand]) if load.op == "load"]
-        self.along_depth = any(ix.stride(place, k) == 1 != ix.stride(place, side) for place in places)
-        fast, slow, run = ("deep", "at", tile.depth) if self.along_depth else ("at", "deep", size)
-        self.count, self.pitch = size * tile.depth // threads, run + tile.padding(self.along_depth)
-        self.elements = self.pitch * (size if self.along_depth else tile.depth)
-        self._rounding = "as_tf32" if tile.tf32 else ""
-        self._each_element = f"""UNROLL
-            for (idx r = 0; r < {self.count}; r++) {{
-                const idx {fast} = thread_id % {run} + r * {threads} % {run};
-                const idx {slow} = thread_id / {run} + r * {threads} / {run};"""
+    @property
+    def declaration(self) -> str:
+        kind = STORED[self.dtype.name]
+        return f"LOCAL {kind} *{self.name} = (LOCAL {kind} *)(scratch + {self.start // 8});"
+
+    @property
+    def transposed(self) -> SharedTile:
+        """The same memory, for a matmul that sums over its side."""
+        other = copy.copy(self)
+        other.size, other.depth, other.along_depth = self.depth, self.size, not self.along_depth
+        return other
 
     def element(self, at: str, deep: str) -> str:
         slow, fast = (at, deep) if self.along_depth else (deep, at)
-        return f"{self.name}_shared[({slow}) * {self.pitch} + {fast}]"
+        return f"{self.name}[({slow}) * {self.pitch} + {fast}]"
 
-    def fetch(self, start: str, tests: list[str], scope: Scope) -> str:
-        inner = scope.inside()
-        value = inner(self.operand)
-        return f"""{self._each_element}
-            const idx {self.side.data} = {self.name}_edge + at, {self.k.data} = {start} + deep;
-            {self.name}_next[r] = 0;
+    def rounded(self, value: str) -> str:
+        return f"as_tf32({value})" if self.arithmetic is Arithmetic.TF32 else value
+
+
+class Loader:
+    """Fills a shared tile in two steps, so that other work can hide the wait for global memory between them.
+
+    Neighbouring threads copy neighbouring elements. A vector travels as 32-bit words, which nothing unpacks.
+    """
+
+    def __init__(self, tile: SharedTile, operand: Operand, threads: int, scope: Scope) -> None:
+        self.tile, self.operand, self.scope, self.next = tile, operand, scope, f"{tile.name}_next"
+        self.value = operand.stored if operand.stored.dtype is tile.dtype else operand.value
+        self.vectors = operand.as_vectors(tile.along_depth) if operand.stored.dtype is tile.dtype else None
+        width = self.vectors.lanes.width if self.vectors else 1
+        self.words = width * tile.dtype.itemsize // 4
+        self.kind = vector_type(dtypes.int32, self.words, scope) if self.vectors else STORED[tile.dtype.name]
+        moves, across = tile.size * tile.depth // width, tile.run // width
+        self.count = ceil_div(moves, threads)
+        fast, slow = ("deep", "at") if tile.along_depth else ("at", "deep")
+        # Where it is exact, each term is divided apart, which shows the compiler what is constant.
+        terms = ["thread_id", f"r * {threads}"] if across & across - 1 == 0 else [f"(thread_id + r * {threads})"]
+        self._each_move = f"""UNROLL
+            for (idx r = 0; r < {self.count}; r++) {f"if (thread_id + r * {threads} < {moves}) " * bool(moves % threads)}{{
+                const idx {fast} = ({" + ".join(f"{x} % {across}" for x in terms)}) * {width};
+                const idx {slow} = {" + ".join(f"{x} / {across}" for x in terms)};"""
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.tile.declaration}\n{self.kind} {self.next}[{self.count}];"
+
+    def fetch(self, edge: str, k_start: str) -> str:
+        """Load into registers the tile that starts at these values of the side and of `k`."""
+        if self.vectors is None:
+            inner = self.scope.inside()
+            return self._each_inside(edge, k_start, "0", inner, f"{self.next}[r] = {inner(self.value)};")
+        (lanes, first), inner = self.vectors, self.scope.inside()
+        inner.lines.append(lanes.definition)
+        test, place = inner.condition(first.args[1]), f"({inner.unit.pointer(first.data)} + {inner(first.args[0])})"
+        halves = f"((const GLOBAL u16 *){place})"
+        wide = f"{self.next}[r] = *(const GLOBAL {self.kind} *){place};"
+        narrow = f"""UNROLL for (idx w = 0; w < {self.words}; w++)
+            {self.next}[r].lanes[w] = {halves}[2 * w] | (u32){halves}[2 * w + 1] << 16;"""
+        both = (self._each_inside(edge, k_start, "{{0}}", inner, test + statement) for statement in (wide, narrow))
+        return if_aligned([first.data], lanes.width, *both, self.scope)  # type: ignore[call-arg]
+
+    def _each_inside(self, edge: str, k_start: str, zero: str, inner: Scope, statement: str) -> str:
+        _, side, k, k_stop = self.operand
+        tests = within(side, side.args[0], self.tile.size, self.scope) + within(k, k_stop, self.tile.depth, self.scope)
+        return f"""{self._each_move}
+            const idx {side.data} = {edge} + at, {k.data} = {k_start} + deep;
+            const {self.kind} zero = {zero};
+            {self.next}[r] = zero;
             if ({" && ".join(tests) or 1}) {{
-                {inner.flush(f"{self.name}_next[r] = {value};")}
+                {chr(10).join([*inner.lines, statement])}
             }}
         }}"""
 
     def stage(self) -> str:
-        return f"{self._each_element}\n{self.element('at', 'deep')} = {self._rounding}({self.name}_next[r]);\n}}"
+        """Store to shared memory what was fetched."""
+        tile, element, fetched = self.tile, self.tile.element("at", "deep"), f"{self.next}[r]"
+        if self.vectors is None:
+            return f"{self._each_move}\n{element} = {tile.rounded(fetched)};\n}}"
+        word = f"{fetched}.lanes[w]"
+        rounding = f"UNROLL for (idx w = 0; w < {self.words}; w++) {word} = as_uint(as_tf32(as_float({word})));"
+        return f"""{self._each_move}
+            {rounding * (tile.arithmetic is Arithmetic.TF32)}
+            *(LOCAL {self.kind} *)&{element} = {fetched};
+        }}"""
 
-    def take(self, held: int, run: int, at: str, first: str) -> str:
-        """Load `held` rows or columns, the h-th from `at`, and of each `run` elements from `first` on."""
-        return f"""UNROLL for (idx h = 0; h < {held}; h++)
-            UNROLL for (idx d = 0; d < {run}; d++)
-                {self.name}[h][d] = {self.element(at, f"{first} + d")};"""
+
+def within(variable: Expr, bound: Expr, step: int, scope: Scope) -> list[str]:
+    """The test that a variable needs, if it goes up in whole tiles of `step`."""
+    return [] if (ix.constant(bound) or 1) % step == 0 else [f"{variable.data} < {scope(bound)}"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from enum import Enum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -11,6 +12,36 @@ from dispatch.layout import ceil_div
 
 Shape = tuple[int, int, int, int]
 """Batch, rows, columns and depth."""
+
+_LEAST_SPLIT_DEPTH = 128  # a shorter sum of FMAs is more accurate than split operands
+
+
+class Arithmetic(Enum):
+    """What multiplies. All but the first are tensor cores, and sum in float32."""
+
+    FMA = "fma"
+    TF32 = "tf32"  # on float32 that is rounded to 11 bits
+    SPLIT = "split"  # on float32 that is split in two TF32 numbers
+    HALF = "half"  # on float16 or bfloat16
+
+    @property
+    def least_depth(self) -> int:
+        return 2 if self is Arithmetic.FMA else 16 if self is Arithmetic.HALF else 8
+
+    def padding(self, along_depth: bool) -> int:
+        """Added to the rows of a shared tile, so that threads which load together have no bank conflict."""
+        return 8 if self is Arithmetic.HALF or (self is not Arithmetic.FMA and along_depth) else 4
+
+    def result_padding(self, by_row: bool) -> int:
+        """The same for the totals."""
+        return 8 if self is not Arithmetic.FMA and by_row else 4
+
+
+class Problem(NamedTuple):
+    shape: Shape
+    itemsize: int  # of the totals
+    arithmetic: Arithmetic  # what may be used, beside FMAs
+    widths: tuple[int, int]  # of the vectors that each operand can be loaded in
 
 
 class Tile(NamedTuple):
@@ -21,7 +52,7 @@ class Tile(NamedTuple):
     depth: int
     tm: int
     tn: int
-    tf32: bool = False  # whether tensor cores multiply
+    arithmetic: Arithmetic = Arithmetic.FMA
 
     def k_groups(self, threads: int) -> int:
         """Threads beyond those that the tile needs form this many split-K groups."""
@@ -30,64 +61,92 @@ class Tile(NamedTuple):
     @property
     def rounds(self) -> int:
         """The largest totals pass through shared memory in two bands."""
-        return 2 if self.tm * self.tn > 32 else 1
+        return 2 if self.tm == self.tn == 8 else 1
 
     def blocks(self, shape: Shape) -> int:
         return shape[0] * ceil_div(shape[1], self.rows) * ceil_div(shape[2], self.columns)
 
-    def padding(self, along_depth: bool) -> int:
-        """Added to the rows of a shared tile, so that threads which load together have no bank conflict."""
-        return 8 if self.tf32 and along_depth else 4
-
-    def result_padding(self, read_by_row: bool) -> int:
-        """The same for the totals."""
-        return 8 if self.tf32 and read_by_row else 1
-
-    def shared_elements(self, threads: int) -> int:
+    def shared_bytes(self, threads: int, itemsize: int) -> int:
         """However the operands and the result lie."""
-        sides, depth = (self.rows, self.columns), self.depth
-        operands = sum(side * depth + max(side * self.padding(True), depth * self.padding(False)) for side in sides)
+
+        def padded(a: int, b: int, after_a: int, after_b: int) -> int:
+            return max((a + after_a) * b, a * (b + after_b))
+
+        arithmetic, band = self.arithmetic, self.rows // self.rounds
+        paddings = arithmetic.padding(False), arithmetic.padding(True)
+        operands = sum(padded(side, self.depth, *paddings) for side in (self.rows, self.columns))
+        totals = padded(band, self.columns, arithmetic.result_padding(False), arithmetic.result_padding(True))
         return max(
-            operands, self.k_groups(threads) * self.rows * (self.columns + self.result_padding(True)) // self.rounds
+            operands * (2 if arithmetic is Arithmetic.HALF else itemsize), self.k_groups(threads) * totals * itemsize
         )
+
+    def loads(self, problem: Problem, threads: int) -> list[tuple[int, int]]:
+        """For each operand, how many loads a thread makes for one stretch of K, and the registers that each fills."""
+        is_half = self.arithmetic is Arithmetic.HALF
+        widths = (1, 1) if problem.arithmetic is Arithmetic.HALF and not is_half else problem.widths
+        return [
+            (ceil_div(self.depth * side, threads * width), ceil_div(width, 1 + is_half))
+            for side, width in zip((self.rows, self.columns), widths)
+        ]
 
 
 @cache
-def candidates(threads: int, shared_elements: int, tf32: bool) -> list[Tile]:
+def _tiles(threads: int, shared_bytes: int, itemsize: int, arithmetic: Arithmetic) -> list[Tile]:
     def fits(tile: Tile) -> bool:
-        loads = [tile.depth * side // threads for side in (tile.rows, tile.columns)]
-        splits_k = 1 <= tile.k_groups(threads) <= min(tile.depth // (8 if tile.tf32 else 2), 32)
-        fills_warps = not tile.tf32 or (tile.rows >= 8 * tile.tm and tile.columns >= 4 * tile.tn)
-        # Two resident blocks leave a thread 128 registers, and tensor cores need fewer of them for operands.
-        in_registers = sum(loads) <= min(32, 72 + 8 * tile.tf32 - tile.tm * tile.tn)
-        in_memory = tile.shared_elements(threads) <= shared_elements
-        return splits_k and fills_warps and min(loads) >= 1 and in_registers and in_memory
+        k_groups = tile.k_groups(threads)
+        if k_groups * tile.rows * tile.columns != threads * tile.tm * tile.tn or k_groups & k_groups - 1:
+            return False
+        splits_k = k_groups <= min(tile.depth // arithmetic.least_depth, 32)
+        fills_warps = arithmetic is Arithmetic.FMA or (tile.rows >= 8 * tile.tm and tile.columns >= 4 * tile.tn)
+        all_load = tile.depth * min(tile.rows, tile.columns) >= threads
+        in_memory = tile.shared_bytes(threads, itemsize) <= shared_bytes
+        return splits_k and fills_warps and all_load and tile.rows % tile.tm == 0 and in_memory
 
     sides = 8, 16, 32, 64, 128
-    kinds = [(*held, False) for held in ((1, 1), (2, 2), (4, 2), (4, 4), (8, 4), (8, 8))]
-    kinds += [(*held, True) for held in ((2, 2), (2, 4), (4, 4), (4, 8), (8, 8)) if tf32]
-    tiles = (Tile._make((*sizes, *kind)) for *sizes, kind in itertools.product(sides, sides, (*sides, 256), kinds))
-    return list(filter(fits, tiles))
+    if arithmetic is Arithmetic.FMA:
+        held = [(1, 1), (2, 2), (3, 2), (4, 2), (3, 4), (4, 4), (6, 4), (8, 4), (8, 8)]
+    else:
+        held = [(2, 2), (2, 4), (4, 4), (6, 2), (6, 4), (4, 8), (8, 8)]
+    sizes = itertools.product((*sides, 24, 48, 96), sides, (*sides, 256))
+    return list(filter(fits, (Tile(*size, *each, arithmetic) for size, each in itertools.product(sizes, held))))
 
 
-def cycles(tile: Tile, shape: Shape, threads: int, units: int) -> float:
-    """The constants are a least-squares fit to `benchmarks/tilings.py` on an H100, where the choice came within 7%
-    of the best tile, in the geometric mean. Those for TF32 are counted from the instructions instead.
-    """
+def candidates(problem: Problem, machine: Machine) -> list[Tile]:
+    def in_registers(tile: Tile) -> bool:
+        """Two resident blocks leave a thread 128 registers, and tensor cores need fewer of them for operands."""
+        prefetched = sum(count * registers for count, registers in tile.loads(problem, machine.threads))
+        return prefetched <= min(32, (72 if tile.arithmetic is Arithmetic.FMA else 80) - tile.tm * tile.tn)
+
+    kinds = dict.fromkeys([Arithmetic.FMA, problem.arithmetic])
+    if problem.shape[3] < _LEAST_SPLIT_DEPTH:
+        kinds.pop(Arithmetic.SPLIT, None)
+    limits = machine.threads, machine.shared_bytes, problem.itemsize
+    return [tile for kind in kinds for tile in _tiles(*limits, kind) if in_registers(tile)]
+
+
+def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
+    shape = problem.shape
     waves, steps = ceil_div(tile.blocks(shape), units), ceil_div(shape[3], tile.depth)
-    held, loads = tile.tm * tile.tn, tile.depth * (tile.rows + tile.columns) / threads
-    fetching = loads * (14.7 + 36 / min(tile.rows, tile.columns))
-    each = 0.4 * held + 2 * tile.tm + tile.tn if tile.tf32 else 1.5 * held + 4.3 * (tile.tm + tile.tn)
+    held, loads = tile.tm * tile.tn, tile.loads(problem, threads)
+    fetching = sum(
+        count * (14.7 + 36 / min(tile.rows, tile.columns) + 4 * (registers - 1)) for count, registers in loads
+    )
+    each = {
+        Arithmetic.FMA: 1.5 * held + 4.3 * (tile.tm + tile.tn),
+        Arithmetic.TF32: 0.4 * held + 2 * tile.tm + tile.tn,
+        Arithmetic.SPLIT: 1.0 * held + 3.5 * tile.tm + 1.8 * tile.tn,
+        Arithmetic.HALF: 0.2 * held + tile.tm + 0.5 * tile.tn,
+    }[tile.arithmetic]
     multiplying = tile.depth / tile.k_groups(threads) * each
-    resident = 2 if held + loads > 24 else 4  # blocks that fit at once, and so hide each other's waits
+    resident = 2 if held + sum(a * b for a, b in loads) > 24 else 4
     return waves * (steps * (fetching + multiplying) + 27.5 * held) + ceil_div(waves, resident) * steps * 180
 
 
 @lru_cache(maxsize=1 << 12)
-def choose_tile(shape: Shape, itemsize: int, fixed: bool, tf32: bool, machine: Machine) -> Tile:
+def choose_tile(problem: Problem, fixed: bool, machine: Machine) -> Tile:
     """Unless sizes are `fixed`, only a few tiles compete, so that a new shape seldom compiles anything."""
-    tf32 = tf32 and shape[1] >= 64 and shape[2] >= 32  # thinner matmuls measured slower on tensor cores
-    tiles = candidates(machine.threads, machine.shared_bytes // itemsize, tf32)
+    tiles = candidates(problem, machine)
     if not fixed:
-        tiles = [choose_tile((1, side, side, 256), itemsize, True, tf32, machine) for side in (128, 512, 4096)]
-    return min(tiles, key=lambda tile: cycles(tile, shape, machine.threads, machine.target.units))
+        depth = 256 if problem.shape[3] >= _LEAST_SPLIT_DEPTH else 64
+        tiles = [choose_tile(problem._replace(shape=(1, n, n, depth)), True, machine) for n in (128, 512, 4096)]
+    return min(tiles, key=lambda tile: cycles(tile, problem, machine.threads, machine.target.units))

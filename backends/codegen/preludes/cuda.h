@@ -22,6 +22,8 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef long long i6
 #define INFINITY as_float(0x7f800000)
 #define NAN as_float(0x7fc00000)
 #if __CUDA_ARCH__ >= 800
+#define HAS_TENSOR_CORES
+
 FUNCTION float as_tf32(float x) {
     u32 bits;
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
@@ -36,4 +38,29 @@ FUNCTION void multiply_16x8x8(float *upper, float *lower, const float *a, const 
         : "r"(as_uint(a[0])), "r"(as_uint(b[0])), "r"(as_uint(a[1])), "r"(as_uint(b[1])),
           "r"(as_uint(column[0])), "r"(as_uint(column[1])));
 }
+
+// The same, 16 deep. Each register holds two 16-bit floats.
+#define DEFINE_MULTIPLY(dtype, type) \
+    FUNCTION void multiply_16x8x16_##dtype(float *upper, float *lower, const u32 *a, const u32 *b, const u32 *column) { \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32" \
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+            : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) \
+            : "r"(a[0]), "r"(b[0]), "r"(a[1]), "r"(b[1]), "r"(column[0]), "r"(column[1])); \
+    }
+DEFINE_MULTIPLY(float16, "f16")
+DEFINE_MULTIPLY(bfloat16, "bf16")
+
+// Two or four 8 x 8 matrices of 16-bit floats from shared memory, each into one register of every thread of a warp.
+#define DEFINE_LOADS(suffix, modifier) \
+    FUNCTION void load_2_matrices##suffix(u32 (*to)[2], const u16 *row) { \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2" modifier ".shared.b16 {%0, %1}, [%2];" \
+            : "=r"(to[0][0]), "=r"(to[0][1]) : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
+    } \
+    FUNCTION void load_4_matrices##suffix(u32 (*to)[2], const u16 *row) { \
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+            : "=r"(to[0][0]), "=r"(to[0][1]), "=r"(to[1][0]), "=r"(to[1][1]) \
+            : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
+    }
+DEFINE_LOADS(, "")
+DEFINE_LOADS(_transposed, ".trans")
 #endif

@@ -17,11 +17,12 @@ from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import FAULT, Form, Kernel, Store
-from dispatch.ir.lowering import algorithms, indexing
+from dispatch.ir.lowering import algorithms, attention, indexing, recurrence
 from dispatch.ir.lowering.site import Site
 from dispatch.ir.programs.program import Program
 from dispatch.ir.values import TRUE, below, both, cast, compute, const, widened
 from dispatch.layout import Layout, Shape
+from dispatch.primitives import templates
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
 _THIN = 4  # the same for a matmul's inner dimension, and for a scatter's
@@ -260,4 +261,8 @@ _KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
     P.splice: _splice,
     P.argsort: _argsort,
     P.random_bits: _random_bits,
+    templates.attention: attention.attention,
+    templates.attention_gradient: attention.attention_gradient,
+    templates.recurrence: recurrence.recurrence,
+    templates.recurrence_gradient: recurrence.recurrence_gradient,
 }

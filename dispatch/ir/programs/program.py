@@ -98,7 +98,7 @@ class Program(P.Primitive):
         """One store for all the accesses that are not known to be inside."""
         code = const(0, int32)
         for access in self.accesses:
-            if access.inside not in _conditions(access.mask):
+            if not set(values.conditions(access.inside)) <= set(values.conditions(access.mask)):
                 code = compute(P.maximum, code, self._code(access))
         if code.op == "const":
             return []
@@ -169,8 +169,3 @@ def _varies_along(store: Store, lane: Expr) -> bool:
 def _fill(out: Buffer, start: int, size: int, value: Scalar) -> Kernel:
     i = ix.var("i", size)
     return Kernel(Form.MAP, (i,), (Store(out, ix.add(i, start), const(value, out.dtype)),))
-
-
-def _conditions(mask: Expr) -> list[Expr]:
-    """What is known to hold wherever a mask does."""
-    return [TRUE, mask, *(known for part in mask.args if mask.op is P.bitwise_and for known in _conditions(part))]

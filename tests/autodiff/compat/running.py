@@ -9,7 +9,8 @@ from tests.processes import ROOT, finish
 
 
 def launch(folder, *words, libraries=()):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, *libraries])), "TORCH_HOME": str(folder)}
+    path = os.pathsep.join(map(str, filter(None, [ROOT, *libraries, os.environ.get("PYTHONPATH")])))
+    environment = os.environ | {"PYTHONPATH": path, "TORCH_HOME": str(folder)}
     command, pipe = [sys.executable, "-m", "autodiff", "run", *map(str, words)], subprocess.PIPE
     return subprocess.Popen(command, cwd=folder, env=environment, stdout=pipe, stderr=pipe, text=True)
 

@@ -16,9 +16,9 @@ from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Shape
+from dispatch.primitives.templates import CELLS
 
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
-_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
 
 def _mode_of(nonlinearity: str) -> str:
@@ -39,7 +39,7 @@ class _Recurrent(Module):
         self.bias, self.proj_size = bias, proj_size
 
     def _add_weights(self, suffix: str, inputs: int, device: DeviceLike | None, dtype: DType | None) -> None:
-        rows = _GATES[self.mode] * self.hidden_size
+        rows = CELLS[self.mode].gates * self.hidden_size
         shapes: dict[str, Shape] = {
             "weight_ih": (rows, inputs),
             "weight_hh": (rows, self.proj_size or self.hidden_size),

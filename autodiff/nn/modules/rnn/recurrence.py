@@ -1,17 +1,22 @@
 """The arithmetic of recurrent layers and their cells.
 
 The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
+Where a device has room for the hidden weight, that loop is one kernel.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from autodiff.autograd import templates
 from autodiff.functions.autocasting import follow_autocast
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn.functional import dropouts
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
+from dispatch import execute
+from dispatch.primitives.templates import CELLS, recurrence, recurrence_gradient
 
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
@@ -56,7 +61,14 @@ class _Recurrence(NamedTuple):
 
     def run(self, inputs: Tensor, batch_sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
         """Every step's output and the last state. `inputs` is time-major, or packed if there are `batch_sizes`."""
-        projected, outputs = self.project(inputs), []
+        projected, units = self.project(inputs), state[0].shape[1]
+        is_plain = batch_sizes is None and self.projection is None and all(x.dtype is projected.dtype for x in state)
+        gates = CELLS[self.mode].gates
+        if is_plain and projected.numel() and templates.is_offered(recurrence, projected, gates, units):
+            operands = projected, self.from_hidden, self.hidden_bias, *state
+            states = templates.run(self.mode.lower(), _InOneKernel(self.mode, backwards), operands)
+            return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
+        outputs = []
         steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
         for x in reversed(steps) if backwards else steps:
             running = x.shape[0]
@@ -67,6 +79,42 @@ class _Recurrence(NamedTuple):
                 state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
             outputs.append(stepped[0])
         return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
+
+
+class _InOneKernel(NamedTuple):
+    """Takes `projected`, `from_hidden`, `hidden_bias` and the first states, and gives (state, step, batch, unit)."""
+
+    mode: str
+    backwards: bool
+
+    def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        projected, weight, bias, *state = operands
+        # Neighbouring threads have neighbouring units, so each kernel takes the weight with its units along the rows.
+        fields = execute.run(
+            recurrence, (projected, weight.contiguous(), *state, *[bias] * (bias is not None)), (*self,)
+        )
+        return execute.copy(fields[: len(state)], projected.dtype), fields
+
+    def backward(self, operands: Sequence[Any], saved: Tensor, g: Tensor, positions: list[int]) -> list[Tensor]:
+        weight, cell, units = operands[1].mT, CELLS[self.mode], saved.shape[-1]
+        fields = execute.run(recurrence_gradient, (g, weight.contiguous(), saved), (*self,)).to(weight.dtype)
+        width, first = cell.gates * units, -1 if self.backwards else 0
+        of_hidden, direct = fields.narrow(2, width * (self.mode == "GRU"), width), fields[first, :, -units:]
+        rules = [
+            lambda: fields[..., :width],
+            lambda: saved[cell.states].flatten(0, 1).to(weight.dtype).mT @ of_hidden.flatten(0, 1),
+            lambda: of_hidden,
+            lambda: _biased(of_hidden[first] @ weight, direct if self.mode == "GRU" else None),
+            lambda: direct,
+        ]
+        return [rules[position]() for position in positions]
+
+    def decomposed(self, operands: Sequence[Any]) -> Tensor:
+        projected, weight, bias, *first = operands
+        layer, states, state = _Recurrence(self.mode, weight, weight, None, bias, None), [], tuple(first)
+        for x in projected.unbind(0)[:: -1 if self.backwards else 1]:
+            states.append(stack(state := layer.step(x, state)))
+        return stack(states[:: -1 if self.backwards else 1], 1)
 
 
 @composite()

@@ -1,0 +1,269 @@
+"""Attention and recurrent layers as one kernel each, beside their decompositions on the CPU."""
+
+import copy
+import math
+
+import pytest
+
+import autodiff as ad
+import autodiff.nn.functional as F
+from autodiff import nn
+from tests.profiles import thorough
+
+pytestmark = pytest.mark.filterwarnings("error:.*will run unfused")
+
+TOLERANCES = {ad.float64: 1e-12, ad.float32: 2e-5, ad.float16: 3e-3, ad.bfloat16: 2e-2}
+
+
+def differentiated(function, *operands, order=1):
+    """The result, and the gradients of a sum of it with uneven weights."""
+    operands = [x.detach().requires_grad_(x.is_floating_point() and x.ndim > 2) for x in operands]
+    results = [function(*operands)]
+    for left in reversed(range(order)):
+        weights = [ad.arange(x.numel(), device=x.device).reshape(x.shape) % 7 / 4 - 0.7 for x in results]
+        total = sum((x * weight).sum() for x, weight in zip(results, weights))
+        results += ad.autograd.grad(total, [x for x in operands if x.requires_grad], create_graph=bool(left))
+    return [x.detach() for x in results]
+
+
+def assert_near(found, expected, tolerance):
+    """Relative to each result's greatest element."""
+    for x, y in zip(found, expected, strict=True):
+        scale = y.abs().nan_to_num(0).max().item()
+        ad.testing.assert_close(x.cpu().double(), y.double(), rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def compare(function, operands, device, name, compiled=True, tolerance=None, order=1):
+    """The CPU has the same operands in float64."""
+
+    def run(*operands):
+        return differentiated(function, *operands, order=order)
+
+    ad.manual_seed(1)
+    expected = run(*(x.double() if x.is_floating_point() else x for x in operands))
+    ad.manual_seed(1)
+    with ad.profile() as profile:
+        found = (ad.compile(run) if compiled else run)(*(x.to(device) for x in operands))
+    assert any(name in event.name for event in profile.events)
+    assert all(x.dtype is operands[0].dtype for x in found)
+    assert_near(found, expected, tolerance or TOLERANCES[operands[0].dtype])
+
+
+def attention_operands(batch, queries, keys, features, channels, dtype=ad.float32):
+    return [ad.randn(*batch, *shape).to(dtype) for shape in ((queries, features), (keys, features), (keys, channels))]
+
+
+def with_an_empty_row(mask):
+    mask[..., 2, :] = False if mask.dtype is ad.bool else -math.inf
+    return mask
+
+
+ATTENTION = {
+    "plain": (((2,), 37, 45, 24, 24), {}),
+    "causal": (((3,), 70, 70, 32, 32), {"is_causal": True}),
+    "causal, more keys": (((1,), 19, 71, 7, 13), {"is_causal": True, "scale": 0.7}),
+    "causal, more queries": (((1,), 71, 19, 13, 7), {"is_causal": True}),
+    "bool mask": (((2, 2), 21, 35, 8, 8), {"attn_mask": lambda: with_an_empty_row(ad.rand(21, 35) > 0.7)}),
+    "added mask": (((2,), 21, 67, 8, 8), {"attn_mask": lambda: with_an_empty_row(ad.randn(21, 67))}),
+    "dropout": (((2,), 33, 35, 16, 16), {"dropout_p": 0.3, "is_causal": True}),
+    "mask and dropout": (((2,), 5, 18, 4, 4), {"dropout_p": 0.5, "attn_mask": lambda: ad.rand(18) > 0.3}),
+    "one of each": (((2,), 1, 3, 1, 1), {}),
+}
+
+
+def attention_case(name, dtype=ad.float32):
+    sizes, options = ATTENTION[name]
+    masks = [options["attn_mask"]()] if "attn_mask" in options else []
+    settings = {key: value for key, value in options.items() if key != "attn_mask"}
+    operands = attention_operands(*sizes, dtype) + [x.to(dtype) if x.is_floating_point() else x for x in masks]
+    return lambda *operands: F.scaled_dot_product_attention(*operands, **settings), operands
+
+
+@pytest.mark.parametrize("case", ATTENTION)
+def test_attention(gpu, case):
+    compare(*attention_case(case), gpu, "attention")
+
+
+@pytest.mark.parametrize("case", ["causal, more keys", "mask and dropout"])
+def test_attention_eagerly(gpu, case):
+    compare(*attention_case(case), gpu, "attention", compiled=False)
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        ("causal", ad.bfloat16),
+        ("causal, more queries", ad.float16),
+        ("added mask", ad.bfloat16),
+        ("dropout", ad.float16),
+    ],
+    ids=str,
+)
+def test_attention_in_16_bits(gpu, case, dtype):
+    compare(*attention_case(case, dtype), gpu, "attention")
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype", "precision"),
+    [
+        (128, ad.float32, "highest"),
+        (128, ad.bfloat16, "highest"),
+        (100, ad.float64, "highest"),
+        (64, ad.float32, "high"),
+        (72, ad.float16, "highest"),
+    ],
+    ids=str,
+)
+def test_attention_with_wide_heads(nvidia, features, dtype, precision):
+    ad.set_float32_matmul_precision(precision)
+    sizes = ((3, 50), 131, 140) if thorough(nvidia) else ((1,), 131, 70)
+    operands = attention_operands(*sizes, features, features, dtype)
+    compare(F.scaled_dot_product_attention, operands, nvidia, "attention", tolerance=3e-3 * (precision == "high"))
+
+
+def test_grouped_queries_and_heads_that_are_views(gpu):
+    def attend(x):
+        q, k, v = (part.unflatten(2, (-1, 8)).transpose(1, 2) for part in x.split([32, 16, 16], 2))
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    compare(attend, [ad.randn(2, 19, 64)], gpu, "attention")
+
+
+def test_a_mask_of_huge_numbers_leaves_the_weights_summing_to_one(gpu):
+    operands, mask = attention_operands((1,), 4, 9, 4, 4), ad.full((4, 9), -1e30)
+    compare(F.scaled_dot_product_attention, [*operands, mask], gpu, "attention")
+
+
+def test_a_nan_reaches_only_its_query(gpu):
+    q, k, v = attention_operands((1,), 5, 9, 4, 4)
+    q[0, 3, 1] = math.nan
+    found = F.scaled_dot_product_attention(q.to(gpu), k.to(gpu), v.to(gpu))
+    assert found.isnan().all(-1).tolist() == found.isnan().any(-1).tolist() == [[False, False, False, True, False]]
+
+
+def test_attentions_memory_grows_linearly(gpu):
+    def scratch(length):
+        step = ad.compile(lambda *qkv: differentiated(F.scaled_dot_product_attention, *qkv))
+        return step.plan(*(x.to(gpu) for x in attention_operands((2,), length, length, 16, 16))).scratch_bytes
+
+    assert scratch(4096) <= 8.1 * scratch(512) < 2**23
+
+
+def recurrent_case(kind, units, dtype=ad.float32, steps=5, **options):
+    layer = kind(6, units, **options).to(dtype)
+    names = [name for name, _ in layer.named_parameters()]
+    states = [ad.randn(len(layer.all_weights), 3, units).to(dtype) for _ in range(1 + (kind is nn.LSTM))]
+
+    def run(x, *others):
+        weights, first = others[: len(names)], others[len(names) :]
+        weights = {name: weight.reshape(layer.get_parameter(name).shape) for name, weight in zip(names, weights)}
+        output, last = ad.func.functional_call(layer, weights, (x, first if kind is nn.LSTM else first[0]))
+        return ad.cat([part.flatten() for part in (output, *last)])
+
+    shape = (3, steps, 6) if layer.batch_first else (steps, 3, 6)
+    return run, [ad.randn(shape).to(dtype), *(x.detach()[None, None] for x in layer.parameters()), *states]
+
+
+RECURRENT = {
+    "lstm": (nn.LSTM, 21, {"num_layers": 2, "bidirectional": True, "batch_first": True}),
+    "gru": (nn.GRU, 37, {"bidirectional": True}),
+    "gru without bias": (nn.GRU, 1, {"bias": False}),
+    "tanh": (nn.RNN, 64, {"steps": 1}),
+    "relu": (nn.RNN, 10, {"nonlinearity": "relu"}),
+}
+
+
+@pytest.mark.parametrize("case", RECURRENT)
+def test_recurrent_layers(gpu, case):
+    kind, units, options = RECURRENT[case]
+    compare(*recurrent_case(kind, units, **options), gpu, "recurrence")
+
+
+def test_a_recurrent_layer_eagerly(gpu):
+    compare(*recurrent_case(nn.GRU, 9, bidirectional=True), gpu, "recurrence", compiled=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "units", "dtype"),
+    [(nn.LSTM, 128, ad.float32), (nn.RNN, 255, ad.float32), (nn.GRU, 140, ad.bfloat16), (nn.LSTM, 90, ad.float64)],
+    ids=str,
+)
+def test_weights_that_overflow_the_registers(nvidia, kind, units, dtype):
+    compare(*recurrent_case(kind, units, dtype, steps=3), nvidia, "recurrence")
+
+
+def test_weights_that_overflow_shared_memory_too(modest):
+    compare(*recurrent_case(nn.LSTM, 64, steps=2), modest, "recurrence")
+
+
+def test_a_plan_does_not_grow_with_the_sequence(gpu):
+    def nodes(steps):
+        function, operands = recurrent_case(nn.LSTM, 8, steps=steps)
+        return len(ad.compile(lambda *x: differentiated(function, *x)).plan(*(x.to(gpu) for x in operands)).graph.nodes)
+
+    assert nodes(1000) == nodes(10)
+
+
+def small_cases():
+    return {"attention": attention_case("mask and dropout"), "recurrence": recurrent_case(nn.LSTM, 3, steps=2)}
+
+
+@pytest.mark.parametrize("name", ["attention", "recurrence"])
+def test_second_derivatives(gpu, name):
+    compare(*small_cases()[name], gpu, name, order=2)
+
+
+class Both(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(4, 4)
+
+    def forward(self, x):
+        x = self.gru(x)[0]
+        return F.scaled_dot_product_attention(x, x, x)
+
+
+def gradient_of(model, x):
+    return ad.autograd.grad(model(x := x.detach().requires_grad_()).square().sum(), x)[0]
+
+
+def lazily(model, x):
+    with ad.lazy():
+        return [gradient_of(model, x).cpu() for _ in range(3)][-1]
+
+
+def balanced(model, x):
+    x = x.detach().requires_grad_(True, checkpointing="balanced")
+    return ad.autograd.grad(model(x.sin()).square().sum(), x)[0]
+
+
+def saved_and_loaded(model, x, path):
+    ad.compile(lambda x: gradient_of(model, x)).plan(x).save(path)
+    return ad.load_plan(path, device="cpu")(x.cpu())
+
+
+def rows_of_the_jacobian(model, x):
+    output = model(x := x.detach().requires_grad_())
+    return ad.autograd.grad(output, x, ad.stack([output, output + 1]).detach(), is_grads_batched=True)[0]
+
+
+USES = {
+    "lazy": lazily,
+    "vmap": lambda model, x: ad.vmap(model)(ad.stack([x, 2 * x])),
+    "jacobian": rows_of_the_jacobian,
+    "jacobian of a compiled module": lambda model, x: rows_of_the_jacobian(ad.compile(model), x),
+    "jvp": lambda model, x: ad.func.jvp(model, (x,), (x + 1,))[1],
+    "scan": lambda model, x: gradient_of(lambda x: ad.func.scan(lambda h, s: (model(h + s), h), x, x)[0], x),
+    "checkpoint": lambda model, x: gradient_of(lambda x: ad.utils.checkpoint.checkpoint(model, x), x),
+    "balanced": balanced,
+    "changed result": lambda model, x: gradient_of(lambda x: model(x).mul_(2), x),
+    "saved": saved_and_loaded,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_what_needs_the_decomposition_gets_it(gpu, use, tmp_path, monkeypatch):
+    monkeypatch.setattr("dispatch.settings.compiles_always", True)
+    model, x, path = Both(), ad.randn(2, 3, 4), [tmp_path / "plan"] * (use == "saved")
+    found = USES[use](copy.deepcopy(model).to(gpu), x.to(gpu), *path)
+    assert_near([found.detach()], [USES[use](model, x, *path).detach()], 2e-5)
