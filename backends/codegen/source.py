@@ -11,7 +11,7 @@ from backends.codegen import grid, loops
 from backends.codegen.dialects import C, Machine
 from backends.codegen.writer import STORED, Part, Scope, Unit
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import FAULT, Form, Kernel
+from dispatch.ir.kernel import FAULT, ROW_GROUP, Form, Kernel
 from dispatch.layout import ceil_div
 from dispatch.plan.steps import Launch
 
@@ -49,11 +49,12 @@ class KernelSource:
 def render(
     kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine
 ) -> KernelSource:
-    """One function for independent kernels. `offset` lists the buffers that start at a place given at run time."""
+    """One function for a launch's kernels. `offset` lists the buffers that start at a place given at run time."""
     unit, offset = Unit(buffers, vectorised=not machine.target.gpu, misreads_masks=machine.dialect is C), tuple(offset)
-    # Blocks start in order, so matmuls and then the longest loops go first.
-    kernels = sorted(kernels, key=lambda kernel: (kernel.form is not Form.MATMUL, -kernel.columns))
-    parts = [_write(kernel, Scope(unit, kernel), _share(machine, kernel, kernels)) for kernel in kernels]
+    # Blocks start in order, so chains, matmuls and then the longest loops go first.
+    others = sorted((x for x in kernels if not x.row_groups), key=lambda x: (x.form is not Form.MATMUL, -x.columns))
+    parts = [_in_turn(stages, unit, machine) for stages in _chains(kernels)]
+    parts += [_write(kernel, Scope(unit, kernel), _share(machine, kernel, others)) for kernel in others]
 
     index_bytes = _index_bytes(kernels, machine)
     numbers = tuple(sorted(unit.numbers, key=lambda expr: -(expr.dtype.itemsize if expr.dtype else index_bytes)))
@@ -75,7 +76,7 @@ def render(
         passed = ", ".join(f"pointers[{n}]" for n in range(len(buffers)))
         lines.append(f"void NAME(i64 block, void *const *pointers) {{ NAME_body({passed}, block); }}")
     text = "\n".join(lines)
-    name = f"{kernels[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    name = f"{(others or kernels)[0].form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     text, blocks = _indented(text.replace("NAME", name)), sum(part.blocks for part in parts)
     helpers = tuple(unit.helpers.values())
     return KernelSource(name, text, helpers, blocks, machine.threads, offset, numbers, index_bytes, at_launch)
@@ -123,6 +124,23 @@ def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machi
     return replace(machine, target=replace(machine.target, units=units))
 
 
+def _chains(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    chains: list[list[Kernel]] = []
+    for stage in (kernel for kernel in kernels if kernel.row_groups):
+        chains += [] if stage.follows else [[]]
+        chains[-1].append(stage)
+    return chains
+
+
+def _in_turn(stages: list[Kernel], unit: Unit, machine: Machine) -> Part:
+    """A row chain. One block does the work of all the blocks of each stage."""
+    alone = replace(machine, target=replace(machine.target, units=1))
+    parts = [_write(stage, Scope(unit, stage), alone) for stage in stages]
+    loops = [f"for (idx block = 0; block < {x.blocks}; block++) {{\n{x.text}\nGLOBAL_BARRIER;\n}}" for x in parts]
+    text = "\n".join([f"const idx {ROW_GROUP} = block;", *loops])
+    return Part(text, stages[0].row_groups, max(part.shared_bytes for part in parts))
+
+
 def _choice(parts: list[Part]) -> str:
     """Each part takes its own range of blocks."""
     if len(parts) == 1:
@@ -165,7 +183,9 @@ def _structure(launch: Launch) -> tuple[Any, ...]:
             key.append((expr.op, data, expr.dtype, *map(number.get, expr.args)))
             number[expr] = len(key)
         key += [(*map(number.get, store[:4]), *store[4:], store.buffer in kernel.guarded) for store in kernel.stores]
-        key.append((kernel.form, kernel.axes, kernel.inner, kernel.limit, kernel.amends))
+        key.append(
+            (kernel.form, kernel.axes, kernel.inner, kernel.limit, kernel.amends, kernel.row_groups, kernel.follows)
+        )
     return tuple(key)
 
 

@@ -52,6 +52,11 @@ class Task:
     depth: int = 0
     waits_for: set[Task] = field(default_factory=set)
     awaited_by: set[Task] = field(default_factory=set)
+    stages: list[Kernel] = field(default_factory=list)  # that run in place of `work`, if it ends a row chain
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return self.stages or ([self.work] if isinstance(self.work, Kernel) else [])
 
     @property
     def checks(self) -> bool:

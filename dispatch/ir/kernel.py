@@ -18,6 +18,9 @@ from dispatch.primitives import Call
 FAULT = Buffer(dtypes.int32, 1)
 """The sticky word where a kernel reports a bad index or a zero divisor."""
 
+ROW_GROUP = "row_group"
+"""In a stage of a row chain, the variable that says which rows the block has."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -83,6 +86,8 @@ class Kernel:
     limit: Expr | None = None
     amends: bool = False  # it stores over what earlier kernels did, at places of its own choosing
     guarded: frozenset[Buffer] = frozenset()  # state, which must not be written while a fault is pending
+    row_groups: int = 0  # for a stage of a row chain, how many blocks run it, each for its own `ROW_GROUP`
+    follows: bool = False  # whether it is such a stage, and runs after the kernel before it in its launch
 
     @classmethod
     def of_copy(cls, source: Buffer, destination: Buffer) -> Kernel:

@@ -25,6 +25,7 @@ from dispatch.plan.channels_last import with_channels_last
 from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
 from dispatch.plan.rematerialisation import rematerialised
+from dispatch.plan.row_chains import with_row_chains
 from dispatch.plan.steps import Launch, launch_of
 from dispatch.plan.updates import place_updates
 from dispatch.registry import backend_for
@@ -70,6 +71,8 @@ class Plan:
         homes = place_updates(
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()], targets
         )
+        chaining = {x: target for x, target in targets.items() if target.gpu and _has_horizontal(providers)}
+        tasks = with_row_chains(tasks, lambda task: chaining.get(task.device)) if chaining else tasks
         for group in _grouped(tasks, providers, targets):
             self.steps.append(_step(group, homes, targets[group[0].device]))
         self.memory = assign_slots(self.steps, [buffers[node] for node in self.dedicated()])
@@ -120,7 +123,7 @@ def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Lau
     """New state is written to its home, and must be read there."""
     if isinstance(work := group[0].work, EagerCall):
         return replace(work, reads=[homes.get(buffer, buffer) for buffer in work.reads])
-    kernels = [task.work for task in group if isinstance(task.work, Kernel)]
+    kernels = [kernel for task in group for kernel in task.kernels]
     launch = launch_of(group[0].device, kernels, list(dict.fromkeys(x for task in group for x in task.nodes)), homes)
     launch.routine = target.routine_for(launch.parts[0]) if len(kernels) == 1 else None
     return launch
@@ -131,6 +134,11 @@ def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
         return [task]
     kernels = split(task.work, targets[task.device])
     return [Task(kernel, task.device, task.nodes, task.position, task.phase) for kernel in kernels]
+
+
+def _has_horizontal(providers: Sequence[Provider]) -> bool:
+    """Removing that provider gives each kernel a launch of its own."""
+    return any(provider.name == "horizontal" for provider in providers)
 
 
 def _align_templates(tasks: list[Task]) -> None:
@@ -167,6 +175,6 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
 
 
 def _pack(tasks: list[Task], providers: Sequence[Provider], target: Target) -> bool:
-    kernels = [task.work for task in tasks if isinstance(task.work, Kernel)]
+    kernels = [kernel for task in tasks for kernel in task.kernels]
     fits = len({buffer for kernel in kernels for buffer in kernel.buffers}) <= target.most_buffers
     return fits and any(provider.packs(kernels, target) for provider in providers)

@@ -24,7 +24,7 @@ class Argument(NamedTuple):
 
 @dataclass(eq=False)
 class Launch:
-    """Independent kernels that run as one. `slots` says where each argument lives; the fault word has None."""
+    """Independent kernels and row chains that run as one. `slots` says where each argument lives; the fault word has None."""
 
     device: Device
     parts: list[Kernel]
@@ -47,7 +47,7 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return self.routine or "+".join(dict.fromkeys(part.form.value for part in self.parts))
+        return self.routine or "+".join(dict.fromkeys("chain" if x.row_groups else x.form.value for x in self.parts))
 
     @property
     def operations(self) -> list[str]:

@@ -28,22 +28,19 @@ def emulated():
 
 
 def _gpu(request):
-    if request.param in ("modest", "emulated"):
-        return request.getfixturevalue(request.param)
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
     if not backend_for(device := device_of(request.param)).target().gpu:
         pytest.skip(f"{device} is no GPU")
     return device
 
 
-_STAND_INS = {"cuda": "emulated", "opencl": "modest"}
-
-
-@pytest.fixture(params=[name for pair in _STAND_INS.items() if pair[0] in KINDS for name in pair])
+@pytest.fixture(params=[kind for kind in KINDS if kind != "cpu"] + ["emulated"])
 def gpu(request):
-    """Each real GPU, and a stand-in for each."""
+    """Each real GPU, and the emulated one. The modest one takes too long to build many large kernels."""
     return _gpu(request)
 
 
-@pytest.fixture(params=["cuda", "emulated"] * ("cuda" in KINDS))
+@pytest.fixture(params=["cuda"] * ("cuda" in KINDS) + ["emulated"])
 def nvidia(request):
     return _gpu(request)

@@ -44,7 +44,7 @@ def problem_of(kernel: Kernel, machine: Machine) -> tiling.Problem:
     else:
         arithmetic = Arithmetic.HALF if stored is not dtype else Arithmetic.TF32 if kernel.tf32 else Arithmetic.SPLIT
     left, right = (x.lanes.width if (x := each.as_vectors(each.lies_along_depth)) else 1 for each in operands)
-    return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right))
+    return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right), bool(kernel.row_groups))
 
 
 def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:

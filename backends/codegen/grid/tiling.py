@@ -42,6 +42,7 @@ class Problem(NamedTuple):
     itemsize: int  # of the totals
     arithmetic: Arithmetic  # what may be used, beside FMAs
     widths: tuple[int, int]  # of the vectors that each operand can be loaded in
+    is_serial: bool = False  # whether one block is to compute all the tiles, in turn
 
 
 class Tile(NamedTuple):
@@ -149,4 +150,5 @@ def choose_tile(problem: Problem, fixed: bool, machine: Machine) -> Tile:
     if not fixed:
         depth = 256 if problem.shape[3] >= _LEAST_SPLIT_DEPTH else 64
         tiles = [choose_tile(problem._replace(shape=(1, n, n, depth)), True, machine) for n in (128, 512, 4096)]
-    return min(tiles, key=lambda tile: cycles(tile, problem, machine.threads, machine.target.units))
+    threads, units = machine.threads, machine.target.units
+    return min(tiles, key=lambda x: (problem.is_serial and x.blocks(problem.shape), cycles(x, problem, threads, units)))

@@ -32,3 +32,10 @@ FUNCTION void multiply_split_16x8x8(float *upper, float *lower, const float *a, 
     UNROLL for (int x = 0; x < 2; x++) upper[x] += sums[0][x], lower[x] += sums[1][x];
 }
 #endif
+
+// A barrier after which a block also sees what its own threads have stored to global memory.
+#ifdef __OPENCL_VERSION__
+#define GLOBAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#else
+#define GLOBAL_BARRIER BARRIER
+#endif
