@@ -19,6 +19,7 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.backend import Backend, Place
 from dispatch.devices import Device
+from dispatch.dtypes import DType
 from dispatch.errors import DeviceError, OutOfMemoryError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout, layout_of

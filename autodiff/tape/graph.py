@@ -140,7 +140,7 @@ def freed(node: Node) -> GradientError:
 
 
 class JointRule(functools.partial[Sequence[Any]]):
-    """A node's only rule, if its parents' cotangents share their work. After the gradient, it is told which are needed."""
+    """A node's only rule, if its parents' cotangents share work. Its second argument says which are needed."""
 
 
 class RuleNode(Node):

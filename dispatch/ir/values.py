@@ -115,7 +115,7 @@ def dot(over: Expr, left: Expr, right: Expr, tf32: bool = False) -> Expr:
 
 
 def previous(store: int, unit: Expr, initial: Expr) -> Expr:
-    """In a recurrence, what the store with this number stored for `unit` in the last step, or in the first `initial`."""
+    """In a recurrence, what this numbered store gave `unit` in the last step. In the first it is `initial`."""
     return make("previous", (ix.normal(unit), initial), store, initial.dtype)
 
 

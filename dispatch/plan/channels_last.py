@@ -183,7 +183,7 @@ def _orders_along(kernel: Kernel, digit: _Digit) -> list[tuple[Buffer, Order]]:
 def _rewritten(kernel: Kernel, orders: dict[Buffer, Order], digits: Iterable[_Digit]) -> Kernel:
     def rewrite(x: Expr) -> Expr:
         if x.op == "load" and x.data in orders:
-            return values.load(x.data, _transposed(*x.args, orders[x.data]), x.args[1])
+            return values.load(x.data, _transposed(x.args[0], x.args[1], orders[x.data]), x.args[1])
         # The variable that a sum runs over stays itself.
         return make(x.op, (kernel.inner, *x.args[1:]), x.data, x.dtype) if x.op in ("reduce", "dot") else x  # type: ignore[arg-type]
 

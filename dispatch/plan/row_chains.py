@@ -1,6 +1,6 @@
 """Vertical fusion on a GPU: dependent kernels that work row by row, as a narrow perceptron's do, become one launch.
 
-A block takes a few rows of the batch through every *stage*, with only a barrier between two. That is right if each value
+A block takes a few rows of the batch through every *stage*, with a barrier between two. That is right if each value
 that passes between stages is stored and loaded by the block that owns its row, which is proved from the addresses.
 Those values are still stored, since weight gradients need most of them, and are read back from the cache.
 """
@@ -24,21 +24,17 @@ _REACH = 200  # how many later tasks are looked at
 
 
 def with_row_chains(tasks: list[Task], target_of: Callable[[Task], Target | None]) -> list[Task]:
-    """Each chain's last task takes the place of all. `target_of` gives None for a task that must not start one."""
-    remaining, done = sorted(tasks, key=lambda task: -task.depth), []
+    """The tasks in order, with one for each chain. `target_of` gives None for a task that must not start one."""
+    remaining, done = sorted(tasks, key=lambda task: task.depth)[::-1], []  # the next is last
     while remaining:
-        first = remaining.pop()
-        chain = _chain_from(first, remaining[: -_REACH - 1 : -1], target) if (target := target_of(first)) else None
+        first, later = remaining.pop(), remaining[: -_REACH - 1 : -1]
+        chain = _chain_from(first, later, target) if (target := target_of(first)) else None
         if chain is None:
+            first.depth = max((earlier.depth + 1 for earlier in first.waits_for), default=0)
             done.append(first)
             continue
-        *earlier, last = chain.tasks
-        for task in reversed(earlier):
-            last.absorb(task)
-        last.stages = chain.stages
-        remaining = sorted((x for x in remaining if x is last or x not in chain.tasks), key=lambda task: -task.depth)
-    for task in sorted(done, key=lambda task: task.depth):  # what waited for a late stage may now start sooner
-        task.depth = max((earlier.depth + 1 for earlier in task.waits_for), default=0)
+        before = [task for task in later if task not in chain.tasks and task not in chain.blocked]
+        remaining[-len(later) :] = [*before, chain.as_task(), *(task for task in later if task in chain.blocked)][::-1]
     return done
 
 
@@ -51,11 +47,10 @@ def _chain_from(first: Task, later: list[Task], target: Target) -> _Chain | None
     rows = min(choices, key=lambda rows: ceil_div(batch // rows, target.units) * max(rows, _TILE_ROWS), default=None)
     if rows is None or not (chain := _Chain(batch, rows, target)).add(first):
         return None
-    blocked: set[Task] = set()
     for task in later:
         follows = not task.waits_for.isdisjoint(chain.tasks)
-        if not task.waits_for.isdisjoint(blocked) or (follows and not chain.add(task)):
-            blocked.add(task)
+        if not task.waits_for.isdisjoint(chain.blocked) or (follows and not chain.add(task)):
+            chain.blocked.add(task)
     return chain if len(chain.tasks) > 2 and len(chain.tasks) <= _STAGES_A_LAUNCH * max(chain.tasks.values()) else None
 
 
@@ -64,8 +59,20 @@ class _Chain:
         self.batch, self.rows, self.target = batch, rows, target
         self.group = ix.var(ROW_GROUP, batch // rows)
         self.tasks: dict[Task, int] = {}  # each with the number of launches that lead up to it
+        self.blocked: set[Task] = set()  # the others that wait for it
         self.stages: list[Kernel] = []
         self._is_local: dict[Buffer, bool] = {}  # for what it writes
+
+    def as_task(self) -> Task:
+        """The last task, which takes the others' place in the order."""
+        *_, last = members = self.tasks.keys()
+        last.stages, last.nodes = self.stages, [node for task in members for node in task.nodes]
+        last.waits_for = {earlier for task in members for earlier in task.waits_for} - members
+        last.awaited_by = {later for task in members for later in task.awaited_by} - members
+        for links in [x.awaited_by for x in last.waits_for] + [x.waits_for for x in last.awaited_by]:
+            links.difference_update(members)
+            links.add(last)
+        return last
 
     def add(self, task: Task) -> bool:
         first = next(iter(self.tasks), task)

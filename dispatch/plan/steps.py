@@ -24,7 +24,10 @@ class Argument(NamedTuple):
 
 @dataclass(eq=False)
 class Launch:
-    """Independent kernels and row chains that run as one. `slots` says where each argument lives; the fault word has None."""
+    """Independent kernels and row chains that run as one.
+
+    `slots` says where each argument lives; the fault word has None.
+    """
 
     device: Device
     parts: list[Kernel]

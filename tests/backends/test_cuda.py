@@ -3,7 +3,6 @@
 import sys
 from functools import cache
 from types import SimpleNamespace
-
 from unittest import mock
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Kernels that one block runs in turn for its own rows."""
 
+import itertools
+
 import pytest
 
 import autodiff as ad
@@ -18,7 +20,7 @@ def check(function, operands, device):
 
 
 def weights(*sizes):
-    return [ad.randn(a, b) / a**0.5 for a, b in zip(sizes, sizes[1:], strict=False)]
+    return [ad.randn(a, b) / a**0.5 for a, b in itertools.pairwise(sizes)]
 
 
 @pytest.mark.parametrize("batch", [5, 24, 27])

@@ -192,6 +192,10 @@ def test_weights_that_overflow_the_registers(nvidia, kind, units, dtype):
     compare(*recurrent_case(kind, units, dtype, steps=3), nvidia, "recurrence")
 
 
+def test_attention_in_opencl(modest):
+    compare(*attention_case("mask and dropout"), modest, "attention")
+
+
 def test_weights_that_overflow_shared_memory_too(modest):
     compare(*recurrent_case(nn.LSTM, 64, steps=2), modest, "recurrence")
 

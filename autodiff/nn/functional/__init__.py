@@ -40,7 +40,6 @@ from autodiff.nn.functional.activation import (
     threshold_,
 )
 from autodiff.nn.functional.attention import scaled_dot_product_attention
-from autodiff.nn.functional.multi_head import multi_head_attention_forward
 from autodiff.nn.functional.bags import embedding_bag
 from autodiff.nn.functional.classification import (
     binary_cross_entropy,
@@ -77,6 +76,7 @@ from autodiff.nn.functional.loss import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from autodiff.nn.functional.multi_head import multi_head_attention_forward
 from autodiff.nn.functional.normalization import (
     batch_norm,
     group_norm,

@@ -15,8 +15,8 @@ import numpy as np
 
 from autodiff.autograd import templates
 from autodiff.autograd.checkpointing import checkpointed
-from autodiff.functions.generator import random_bits
 from autodiff.functions.creation import arange
+from autodiff.functions.generator import random_bits
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat
 from autodiff.functions.shapes.strides import unexpanded

@@ -3,7 +3,7 @@
 A block owns a tile of rows, and keeps their operands in shared memory. For each tile of columns it computes the *inner*
 dots into registers, turns them into weights, and multiplies those by the columns' operand into the totals.
 
-If the weights are a softmax's, it is computed online: each row keeps the greatest score so far, and whenever that rises,
+If the weights are a softmax's, it is computed online: each row keeps the greatest score so far. Whenever that rises,
 its sum and its totals are scaled down to match.
 """
 
@@ -171,11 +171,12 @@ class _Writer:
     def _each_weight(self, inner: Scope, *statements: str) -> str:
         """Past the edges a thread repeats the last row or column, so that it loads without a branch."""
         rows, columns = self.scope.extent(self.m), self.scope.extent(self.n)
+        is_whole = (ix.constant(self.n.args[0]) or 1) % self.tiling.size == 0
         return f"""{each_total(self.scores)} {{
             const idx row = {self.inner[0].row}, column = {self.inner[0].column};
             const idx {self.m.data} = LEAST(row_edge + row, {rows} - 1);
             const idx {self.n.data} = LEAST(column_edge + column, {columns} - 1);
-            const i32 is_inside = {1 if (ix.constant(self.n.args[0]) or 1) % self.tiling.size == 0 else f"column_edge + column < {columns}"};
+            const i32 is_inside = {1 if is_whole else f"column_edge + column < {columns}"};
             {inner.flush(*statements)}
         }}"""
 

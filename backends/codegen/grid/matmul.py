@@ -141,14 +141,14 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
 
 def _mended(kernel: Kernel, side: Expr, width: int, scope: Scope) -> str:
     """Split operands turn an infinity into NaN, so a sum that is not finite is done again by FMAs."""
-    (left, right), inner = operands_of(kernel), scope.inside()
+    (left, right), inner, k = operands_of(kernel), scope.inside(), kernel.dot.args[0].data
     product = f"again = fma({inner(left.value)}, {inner(right.value)}, again);"
     return f"""const idx first_lane = {side.data};
         if (!({" & ".join(f"(fabs(sums[{w}]) < INFINITY)" for w in range(width))})) {{
             _Pragma("unroll 1") for (idx w = 0; w < {width}; w++) {{
                 const idx {side.data} = first_lane + w;
                 float again = 0;
-                _Pragma("unroll 1") for (idx {left.k.data} = 0; {left.k.data} < {scope(left.k_stop)}; {left.k.data}++) {{
+                _Pragma("unroll 1") for (idx {k} = 0; {k} < {scope(left.k_stop)}; {k}++) {{
                     {inner.flush(product)}
                 }}
                 UNROLL for (idx v = 0; v < {width}; v++) if (v == w && !(fabs(sums[v]) < INFINITY)) sums[v] = again;

@@ -7,6 +7,7 @@ that the last step left in shared memory. The first part's threads then add up t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
@@ -43,93 +44,116 @@ class Placement(NamedTuple):
 
 
 def write_recurrent(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    assert kernel.inner is not None
-    (batch, unit), step, threads = kernel.axes, kernel.inner, machine.threads
-    dots = [expr for expr in kernel.exprs if expr.op == "dot"]
-    k, dtype, units = dots[0].args[0], dots[0].dtype, ix.extent(unit)
-    kind, placement = c_type(dtype), Placement.of(machine, len(dots), units, dtype.itemsize)
-    parts, turns, length, in_registers, in_shared = placement
-    vectors = list(dict.fromkeys(dot.args[1] for dot in dots))
-    own = [expr for expr in walk(kernel.roots, set(dots)) if expr.op == "previous"]
-    loads = [expr for expr in walk(kernel.roots, {*dots, *own}) if expr.op == "load"]
-    starts = [0, len(vectors) * parts * length, len(dots) * parts * (length + units)]
+    return _Writer(kernel, scope, machine).part()
 
-    def each_unit(condition: str, statements: str) -> str:
+
+class _Writer:
+    """What the last step stored is in `vectors` if the dots read it, and in `carried` if only its own unit does."""
+
+    def __init__(self, kernel: Kernel, scope: Scope, machine: Machine) -> None:
+        self.kernel, self.scope, self.threads = kernel, scope, machine.threads
+        self.dots = dots = [expr for expr in kernel.exprs if expr.op == "dot"]
+        self.vectors = list(dict.fromkeys(dot.args[1] for dot in dots))
+        self.carried = [expr for expr in walk(kernel.roots, set(dots)) if expr.op == "previous"]
+        self.loads = [expr for expr in walk(kernel.roots, {*dots, *self.carried}) if expr.op == "load"]
+        self.k, self.unit, self.units = dots[0].args[0].data, kernel.axes[1].data, ix.extent(kernel.axes[1])
+        self.kind, self.itemsize = c_type(dots[0].dtype), dots[0].dtype.itemsize
+        self.placement = Placement.of(machine, len(dots), self.units, self.itemsize)
+        self.padded = self.placement.parts * self.placement.length
+        self.each_dot = f"UNROLL for (idx n = 0; n < {len(dots)}; n++)"
+
+    def part(self) -> Part:
+        step = self.kernel.inner
+        assert step is not None
+        (parts, turns, _, in_registers, in_shared), dots, kind = self.placement, len(self.dots), self.kind
+        partials, spilled = dots * self.padded, dots * (self.padded + parts * self.units)
+        first_carried = [(f"carried[turn][{n}]", x.args[1]) for n, x in enumerate(self.carried)]
+        text = f"""const idx {self.kernel.axes[0].data} = block;
+            const idx part = LEAST((idx)thread_id / {self.units}, {parts - 1});
+            LOCAL {kind} *vectors = (LOCAL {kind} *)scratch;
+            LOCAL {kind} *partials = vectors + {partials}, *spilled = vectors + {spilled};
+            {kind} held[{turns}][{dots}][{max(in_registers, 1)}];
+            {kind} carried[{turns}][{len(self.carried) + 1}], loaded[{turns}][{len(self.loads)}];
+            {self._each_unit(self._placed_weights(), self._assigned(first_carried))}
+            {self._first_vectors()}
+            BARRIER;
+            for (idx {step.data} = 0; {step.data} < {self.scope.extent(step)}; {step.data}++) {{
+                {self._each_unit(self._partial_sums())}
+                BARRIER;
+                {self._each_unit(self._elementwise())}
+                BARRIER;
+            }}"""
+        shared_bytes = (spilled + in_shared * turns * dots * self.threads) * self.itemsize
+        fills_unit = in_registers * dots * self.itemsize > _WEIGHT_BYTES // 3
+        return Part(text, ix.extent(self.kernel.axes[0]), shared_bytes, fills_unit)
+
+    def _each_unit(self, *statements: str) -> str:
         """Spare threads repeat the last unit."""
-        return f"""UNROLL for (idx turn = 0; turn < {turns}; turn++) {{
-            const idx wanted = turn * {threads} + (idx)thread_id - part * {units}, {unit.data} = LEAST(wanted, {units - 1});
-            if ({condition}) {{
-                {statements}
-            }}
+        return f"""UNROLL for (idx turn = 0; turn < {self.placement.turns}; turn++) {{
+            const idx wanted = turn * {self.threads} + (idx)thread_id - part * {self.units};
+            const idx {self.unit} = LEAST(wanted, {self.units - 1});
+            {chr(10).join(statements)}
         }}"""
 
-    def assigned(pairs: list[tuple[str, Expr]]) -> str:
-        inner = scope.inside()
-        return inner.flush(*[f"{name} = {inner(value)};" for name, value in pairs])
+    def _assigned(self, pairs: list[tuple[str, Expr]]) -> str:
+        inner = self.scope.inside()
+        return f"{{\n{inner.flush(*[f'{name} = {inner(value)};' for name, value in pairs])}\n}}"
 
-    def each_weight(statements: str) -> str:
+    def _each_weight(self, is_loaded: str, move: Callable[[str], str], *statements: str) -> str:
+        """`move` gives the statement that copies `weights[n]` to or from the place where it is kept."""
+        (_, _, length, in_registers, in_shared), dots = self.placement, len(self.dots)
+        spilled = f"spilled[((turn * {in_shared} + d - {in_registers}) * {dots} + n) * {self.threads} + thread_id]"
         return f"""UNROLL for (idx d = 0; d < {length}; d++) {{
-            const idx {k.data} = part * {length} + d;
-            {kind} weights[{len(dots)}] = {{0}};
-            {statements}
-        }}"""
-
-    each_dot = f"UNROLL for (idx n = 0; n < {len(dots)}; n++)"
-    in_memory = f"spilled[((turn * {in_shared} + d - {in_registers}) * {len(dots)} + n) * {threads} + thread_id]"
-    loading = f"""if ({k.data} < {units}) {{
-        {assigned([(f"weights[{n}]", dot.args[2]) for n, dot in enumerate(dots)])}
-    }}"""
-    placing = f"""if (d < {in_registers + in_shared}) {loading}
-        {each_dot} if (d < {in_registers}) held[turn][n][d] = weights[n];
-        else if (d < {in_registers + in_shared}) {in_memory} = weights[n];"""
-    products = (
-        f"totals[{n}] = fma(weights[{n}], vectors[{vectors.index(dot.args[1]) * parts * length} + {k.data}], totals[{n}]);"
-        for n, dot in enumerate(dots)
-    )
-    multiplying = f"""if (d >= {in_registers + in_shared}) {loading}
-        {each_dot} if (d < {in_registers}) weights[n] = held[turn][n][d];
-        else if (d < {in_registers + in_shared}) weights[n] = {in_memory};
-        {chr(10).join(products)}"""
-    matvec = f"""{assigned([(f"loaded[turn][{n}]", load) for n, load in enumerate(loads)])}
-        {kind} totals[{len(dots)}] = {{0}};
-        {each_weight(multiplying)}
-        {each_dot} if (wanted < {units}) partials[(part * {len(dots)} + n) * {units} + {unit.data}] = totals[n];"""
-
-    known = {dot: f"totals[{n}]" for n, dot in enumerate(dots)} | {x: f"own{n}" for n, x in enumerate(own)}
-    cell = scope.inside(known | {load: f"({c_type(load.dtype)})loaded[turn][{n}]" for n, load in enumerate(loads)})
-    stores = cell.stores(kernel.stores)
-    kept = [f"carried[turn][{n}] = {cell(kernel.stores[x.data].value)};" for n, x in enumerate(own)]
-    kept += [
-        f"vectors[{n * parts * length} + {unit.data}] = {cell(kernel.stores[x.data].value)};"
-        for n, x in enumerate(vectors)
-    ]
-    elementwise = f"""{kind} totals[{len(dots)}] = {{0}};
-        {each_dot} UNROLL for (idx other = 0; other < {parts}; other++)
-            totals[n] += partials[(other * {len(dots)} + n) * {units} + {unit.data}];
-        {" ".join(f"const {kind} own{n} = carried[turn][{n}];" for n in range(len(own)))}
-        {stores}
-        {chr(10).join(kept)}"""
-
-    first_vectors = [(f"vectors[{n * parts * length} + {k.data}]", x.args[1]) for n, x in enumerate(vectors)]
-    text = f"""const idx {batch.data} = block, part = LEAST((idx)thread_id / {units}, {parts - 1});
-        LOCAL {kind} *vectors = (LOCAL {kind} *)scratch, *partials = vectors + {starts[1]}, *spilled = vectors + {starts[2]};
-        {kind} held[{turns}][{len(dots)}][{max(in_registers, 1)}], carried[{turns}][{len(own) + 1}], loaded[{turns}][{len(loads)}];
-        {each_unit("1", each_weight(placing))}
-        {each_unit("1", assigned([(f"carried[turn][{n}]", x.args[1]) for n, x in enumerate(own)]))}
-        for (idx {k.data} = thread_id; {k.data} < {parts * length}; {k.data} += {threads}) {{
-            {" ".join(f"{name} = 0;" for name, _ in first_vectors)}
-            if ({k.data} < {units}) {{
-                {assigned(first_vectors)}
+            const idx {self.k} = part * {length} + d, is_kept = d < {in_registers + in_shared};
+            {self.kind} weights[{dots}] = {{0}};
+            if ({is_loaded} && {self.k} < {self.units})
+            {self._assigned([(f"weights[{n}]", dot.args[2]) for n, dot in enumerate(self.dots)])}
+            {self.each_dot} {{
+                if (d < {in_registers}) {move("held[turn][n][d]")};
+                else if (is_kept) {move(spilled)};
             }}
-        }}
-        BARRIER;
-        for (idx {step.data} = 0; {step.data} < {scope.extent(step)}; {step.data}++) {{
-            {each_unit("1", matvec)}
-            BARRIER;
-            {each_unit(f"part == 0 && wanted < {units}", elementwise)}
-            BARRIER;
+            {chr(10).join(statements)}
         }}"""
-    shared = starts[2] + in_shared * turns * len(dots) * threads
-    return Part(
-        text, ix.extent(batch), shared * dtype.itemsize, fills_unit=in_registers * len(dots) * dtype.itemsize > 256
-    )
+
+    def _placed_weights(self) -> str:
+        return self._each_weight("is_kept", lambda place: f"{place} = weights[n]")
+
+    def _element(self, vector: Expr, at: str) -> str:
+        return f"vectors[{self.vectors.index(vector) * self.padded} + {at}]"
+
+    def _first_vectors(self) -> str:
+        first = [(self._element(vector, self.k), vector.args[1]) for vector in self.vectors]
+        return f"""for (idx {self.k} = thread_id; {self.k} < {self.padded}; {self.k} += {self.threads}) {{
+            {" ".join(f"{element} = 0;" for element, _ in first)}
+            if ({self.k} < {self.units}) {self._assigned(first)}
+        }}"""
+
+    def _partial_sums(self) -> str:
+        """The elementwise work's loads come first, so that the products hide their wait."""
+        products = [
+            f"totals[{n}] = fma(weights[{n}], {self._element(dot.args[1], self.k)}, totals[{n}]);"
+            for n, dot in enumerate(self.dots)
+        ]
+        return f"""{self._assigned([(f"loaded[turn][{n}]", load) for n, load in enumerate(self.loads)])}
+            {self.kind} totals[{len(self.dots)}] = {{0}};
+            {self._each_weight("!is_kept", lambda place: f"weights[n] = {place}", *products)}
+            {self.each_dot} if (wanted < {self.units}) {self._partial("part")} = totals[n];"""
+
+    def _partial(self, part: str) -> str:
+        return f"partials[({part} * {len(self.dots)} + n) * {self.units} + {self.unit}]"
+
+    def _elementwise(self) -> str:
+        known = {dot: f"totals[{n}]" for n, dot in enumerate(self.dots)}
+        known |= {x: f"before{n}" for n, x in enumerate(self.carried)}
+        known |= {load: f"({c_type(load.dtype)})loaded[turn][{n}]" for n, load in enumerate(self.loads)}
+        cell, stores = self.scope.inside(known), self.kernel.stores
+        kept = [(f"carried[turn][{n}]", x) for n, x in enumerate(self.carried)]
+        kept += [(self._element(x, self.unit), x) for x in self.vectors]
+        return f"""if (part == 0 && wanted < {self.units}) {{
+            {self.kind} totals[{len(self.dots)}] = {{0}};
+            {self.each_dot} UNROLL for (idx other = 0; other < {self.placement.parts}; other++)
+                totals[n] += {self._partial("other")};
+            {" ".join(f"const {self.kind} before{n} = carried[turn][{n}];" for n in range(len(self.carried)))}
+            {cell.stores(stores)}
+            {" ".join(f"{place} = {cell(stores[x.data].value)};" for place, x in kept)}
+        }}"""

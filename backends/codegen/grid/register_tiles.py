@@ -51,7 +51,8 @@ def _by_threads(tile: Tile, left: SharedTile, right: SharedTile, totals: str, k_
     def position(n: str, operand: SharedTile, thread: str, held: int) -> str:
         return _position(n, thread, operand.size, held, 1 if operand.along_depth else math.gcd(held, 4))
 
-    places = f"const idx column_thread = thread_id % {columns // tn}, left_thread = thread_id / {columns // tn} % {rows // tm};"
+    places = f"""const idx column_thread = thread_id % {columns // tn};
+        const idx left_thread = thread_id / {columns // tn} % {rows // tm};"""
     step = f"""{_take("left", left, tm, run, position("h", left, "left_thread", tm), "first")}
         {_take("right", right, tn, run, position("h", right, "column_thread", tn), "first")}
         UNROLL for (idx d = 0; d < {run}; d++)

@@ -113,8 +113,9 @@ class Loader:
         fast, slow = ("deep", "at") if tile.along_depth else ("at", "deep")
         # Where it is exact, each term is divided apart, which shows the compiler what is constant.
         terms = ["thread_id", f"r * {threads}"] if across & across - 1 == 0 else [f"(thread_id + r * {threads})"]
+        has_work = f"if (thread_id + r * {threads} < {moves}) " if moves % threads else ""
         self._each_move = f"""UNROLL
-            for (idx r = 0; r < {self.count}; r++) {f"if (thread_id + r * {threads} < {moves}) " * bool(moves % threads)}{{
+            for (idx r = 0; r < {self.count}; r++) {has_work}{{
                 const idx {fast} = ({" + ".join(f"{x} % {across}" for x in terms)}) * {width};
                 const idx {slow} = {" + ".join(f"{x} / {across}" for x in terms)};"""
 
@@ -134,8 +135,8 @@ class Loader:
         wide = f"{self.next}[r] = *(const GLOBAL {self.kind} *){place};"
         narrow = f"""UNROLL for (idx w = 0; w < {self.words}; w++)
             {self.next}[r].lanes[w] = {halves}[2 * w] | (u32){halves}[2 * w + 1] << 16;"""
-        both = (self._each_inside(edge, k_start, "{{0}}", inner, test + statement) for statement in (wide, narrow))
-        return if_aligned([first.data], lanes.width, *both, self.scope)  # type: ignore[call-arg]
+        wide, narrow = (self._each_inside(edge, k_start, "{{0}}", inner, test + load) for load in (wide, narrow))
+        return if_aligned([first.data], lanes.width, wide, narrow, self.scope)
 
     def _each_inside(self, edge: str, k_start: str, zero: str, inner: Scope, statement: str) -> str:
         _, side, k, k_stop = self.operand

@@ -70,7 +70,7 @@ def vector_stores(stores: Sequence[Store], lanes: Lanes, scope: Scope, given: di
     loads, results = _Transfers(lanes, outer), _Transfers(lanes, outer)
     names = {stand_in: stand_in.data for stand_in in stand_ins.values()}
     for load in walk(roots_of(stores)):
-        if load.op == "load" and (element := loads.add(load.data, *load.args, is_load=True)):
+        if load.op == "load" and (element := loads.add(load.data, load.args[0], load.args[1], is_load=True)):
             names[load] = element
     elements = [results.add(store.buffer, store.address, store.mask, is_load=False) for store in stores]
     start, inner = outer.flush(*loads.declarations, *results.declarations), outer.inside(names)

@@ -37,6 +37,7 @@ def traced_memory():
 def test_memory_is_flat(device, how, no_collector, traced_memory, monkeypatch):
     monkeypatch.setattr("dispatch.settings.compiles_always", True)  # so that every plan is made during the warm-up
     monkeypatch.setattr("dispatch.settings.deterministic", True)  # and eager mode makes none after it
+    monkeypatch.setattr("backends.junk.ENABLED", False)  # which would be an upload for every tensor
     if how != "step" and device.type != "cpu":
         require_thorough(device)
     job, data = Job(ad.compile if how == "step" else lambda f: f, device=device), batch(device=device)
