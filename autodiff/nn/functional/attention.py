@@ -102,7 +102,7 @@ def attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: b
     if mask is not None:
         mask = (_copied(mask.detach()) if mode.enabled else mask).expand(*batch, *scores[-2:])
     settings = AttentionSettings(
-        is_causal, float(q.shape[-1] ** -0.5 if scale is None else scale), mask is not None, float(p)
+        bool(is_causal), float(q.shape[-1] ** -0.5 if scale is None else scale), mask is not None, float(p)
     )
     return templates.run("attention", _InOneKernel(settings), (q, k, v, mask, *(x.expand(*batch, -1) for x in seeds)))
 

@@ -56,17 +56,18 @@ class MultiHead(NamedTuple):
         q, k, v = (self._batch_major(x) for x in self._project(query, key, value))
         k, v = map(self._replaced, (k, v), self.static)
         require_shape(_NAME, "key_padding_mask", padding, k.shape[1 - batched : 2])
-        if is_causal and attn_mask is None:
-            attn_mask = future_mask(q.shape[1], k.shape[1], q.device)
+        is_causal = is_causal and attn_mask is None
+        if is_causal and (self.bias_k is not None or self.add_zero_attn):  # every query sees those extra keys
+            is_causal, attn_mask = False, future_mask(q.shape[1], k.shape[1], q.device)
         mask = self._joined_mask(attn_mask, padding, q.shape[0], q.shape[1], k.shape[1])
         k, v, mask = self._with_extra_keys(k, v, mask)
         head_shape = (self.num_heads, q.shape[2] // self.num_heads)
         q, k, v = (x.unflatten(2, head_shape).transpose(1, 2) for x in (q, k, v))
         if need_weights:
-            weights = thinned(attention_weights(q, k, mask, False), self.dropout_p)
+            weights = thinned(attention_weights(q, k, mask, is_causal), self.dropout_p)
             mixed = weights @ widened(v, "attention")
         else:
-            weights, mixed = None, attended(q, k, v, mask, self.dropout_p, False, None)
+            weights, mixed = None, attended(q, k, v, mask, self.dropout_p, is_causal, None)
         mixed = narrowed(mixed, q).transpose(1, 2)
         mixed = mixed.select(0, 0) if not batched else mixed if self.batch_first else mixed.transpose(0, 1)
         return linear(mixed.flatten(-2), self.out_weight, self.out_bias), weights
