@@ -50,7 +50,7 @@ def test_16_bit_products_use_tensor_cores_where_there_are_any(monkeypatch, archi
     (launch,) = ad.compile(lambda x: x @ x.T).plan(ad.ones(500, 90).half()).kernels
     source = render_launch(launch, machine)
     assert source.name.encode() in nvrtc.binary(program([source], machine), architecture)
-    assert ("multiply_16x8x8" in source.text) == (architecture >= 80)
+    assert ("multiply_16x8x16_float16" in source.text) == (architecture >= 80)
 
 
 def check_elementwise_compiles(architecture):
