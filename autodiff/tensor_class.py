@@ -29,7 +29,7 @@ class Tensor(Methods):
     `Tensor(tensor)` is a view of it.
     """
 
-    __slots__ = ("_stored_grad",)
+    __slots__ = ("__dict__", "_stored_grad")
     _stored_grad: Tensor | grads.Lent | None
 
     def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Any:
@@ -112,6 +112,7 @@ class Tensor(Methods):
     register_hook = hooks.register_hook
     retain_grad = hooks.retain_grad
     retains_grad = property(hooks.retains_grad)
+    grad_dtype = absent.AbsentSetting("grad_dtype")
 
     # Shape, dtype and device
 

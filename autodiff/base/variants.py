@@ -35,8 +35,8 @@ def paired_if(is_complex: bool, value: Any) -> Any:
 
 
 def is_plain_complex(value: Any) -> bool:
-    """Whether it is a complex tensor and no more. A parameter has an identity and attributes too."""
-    return isinstance(value, Paired) and not hasattr(value, "__dict__")
+    """Whether it is a complex tensor and no more. A parameter, or one with attributes, has an identity too."""
+    return isinstance(value, Paired) and Paired in type(value).__bases__ and not vars(value)
 
 
 def has_complex_form(name: str) -> bool:

@@ -52,7 +52,7 @@ def _sent(x: Tensor) -> Any:
     if not is_shared(x):
         return x.__reduce__()
     place = (_arenas[x.storage], x.dtype, tuple(x.shape), x.stride(), x.offset)
-    return _received, (type(x), x.autodiff.checkpointing, *place), getattr(x, "__dict__", None) or None
+    return _received, (type(x), x.autodiff.checkpointing, *place), vars(x) or None
 
 
 def _received(cls: type[Tensor], checkpointing: Any, arena: Arena, dtype: DType, *view: Any) -> Tensor:

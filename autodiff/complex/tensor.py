@@ -212,15 +212,17 @@ class ComplexTensor(Paired, Tensor):
         return capsule
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return paired, (self.pairs,)
+        return paired, (self.pairs,), vars(self) or None
 
     def __copy__(self) -> Tensor:
         twin = paired(copy.copy(self.pairs), type(self))
-        getattr(twin, "__dict__", {}).update(getattr(self, "__dict__", {}))
+        vars(twin).update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return paired(copy.deepcopy(self.pairs, memo))
+        memo[id(self)] = twin = paired(copy.deepcopy(self.pairs, memo))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
 
 def _is_row_major(memory_format: MemoryFormat | None) -> bool:

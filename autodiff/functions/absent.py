@@ -20,3 +20,10 @@ class Absent:
         raise UnsupportedAttributeError(
             f"PyTorch's Tensor.{self.name} is not supported; docs/pytorch.md lists the parts of PyTorch that are"
         )
+
+
+class AbsentSetting(Absent):
+    """One that programs assign to, which would otherwise become an attribute with no effect."""
+
+    def __set__(self, tensor: object, value: object) -> None:
+        self.__get__(tensor, type(tensor))

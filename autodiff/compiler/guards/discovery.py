@@ -282,7 +282,9 @@ class GuardDiscovery:
             self._unvisited.append((label, tensor.pairs))
         else:
             self._values(label, tensor)
-        if hasattr(tensor, "__dict__"):
+        if type(tensor) is Tensor and not vars(tensor):  # as most are, and a scope for each would slow the search
+            self.guards.add_extent(locations.attribute_count(label, tensor))
+        else:
             self._scope(label, tensor, is_ours=False)
         self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
 

@@ -48,6 +48,8 @@ class Arguments:
                 description = description, value.is_leaf, has_hooks(value), value.context.checkpointing
             if value.origin is not None and value.origin.alias is not None:
                 description = description, ".data"  # whose writes are counted apart
+            if value.__dict__:
+                description = description, "with attributes"  # which is never replayed
             for earlier in tensors:
                 if earlier.storage is value.storage:
                     description = self._shared(value, description)

@@ -105,6 +105,8 @@ class Recording:
         tensors = self._arguments.tensors
         if any(not x.is_leaf or has_hooks(x) for x in tensors):
             self._capture.give_up("an argument has a history or a hook, which a replay would not reach; .detach() it")
+        if any(map(vars, tensors)):
+            self._capture.give_up("an argument has attributes, which cannot be guarded; .detach() it, and pass those")
         for first, _, layout in self._spans:
             used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
             is_copied = backend_for(layout.device).alias((tensors[first].storage.buffer, 0), layout) is None
@@ -165,6 +167,8 @@ class Recording:
         storage, layout, offset = shown_by(tensor)
         if tensor.requires_grad:
             raise _NotReplayable("a result requires grad, so its graph must be built; compile the whole step instead")
+        if vars(tensor):
+            raise _NotReplayable("a result has attributes, which a replay would not set; return those beside it")
         if type(storage) is not PendingStorage or storage in self._outputs or storage.refusal:
             raise _NotReplayable("a result is a view of an argument, of state or of another result; return a .clone()")
         self._outputs.append(storage)
@@ -180,6 +184,8 @@ class Recording:
             is_own = type(grad.storage) is PendingStorage and fills_storage(grad) and grad.storage not in taken
             if not is_own or grad.requires_grad or grad.storage.refusal:
                 raise _NotReplayable("it leaves a .grad that has a history, or shares memory with another tensor")
+            if vars(grad):
+                raise _NotReplayable("it leaves a .grad that has attributes, which a replay would not set")
             taken.add(grad.storage)
         return gradients
 

@@ -109,13 +109,13 @@ def unpickled(cls: type[Tensor], array: np.ndarray, device: Device, checkpointin
 def pickled(self: Tensor) -> tuple[Any, ...]:
     """What `pickle` calls. The values, the device and the context are kept; the history and `.grad` are not."""
     facts = (type(self), execute.to_host(self, "pickling a tensor"), self.device, self.autodiff.checkpointing)
-    return unpickled, facts, getattr(self, "__dict__", None) or None
+    return unpickled, facts, vars(self) or None
 
 
 def shallow_copy(self: Tensor) -> Tensor:
     """What `copy.copy` calls: a leaf that shares the storage."""
     result = adopt(type(self), self, self.autodiff.checkpointing)
-    getattr(result, "__dict__", {}).update(getattr(self, "__dict__", {}))
+    vars(result).update(vars(self))
     return result
 
 
@@ -130,5 +130,5 @@ def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     result = memo[id(self)] = adopt(type(self), values, self.autodiff.checkpointing)
     if self.grad is not None:
         result.grad = copy.deepcopy(self.grad, memo)
-    getattr(result, "__dict__", {}).update(copy.deepcopy(getattr(self, "__dict__", {}), memo))
+    vars(result).update(copy.deepcopy(vars(self), memo))
     return result

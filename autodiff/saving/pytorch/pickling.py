@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.base.variants import unpaired
+from autodiff.base.variants import Paired, unpaired
 from autodiff.functions.conversion import view_as_complex
 from autodiff.nn.hooks import Hook
 from autodiff.nn.modules.module import Module
@@ -20,7 +20,6 @@ from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving.flattening import unsaveable
 from autodiff.saving.pytorch import allowed, layers
 from autodiff.saving.pytorch.records import STORAGE, full_name, storage_key
-from autodiff.saving.pytorch.tensors import TensorWithAttributes
 from autodiff.tensor_class import Tensor
 from dispatch.devices import CPU, META, Device, Kind
 from dispatch.dtypes import DType
@@ -118,15 +117,15 @@ class _Pickler(_PythonPickler):
         self.memoize(value)
 
     def _tensor(self, tensor: Tensor) -> Any:
-        kind, attributes = type(tensor), dict(getattr(tensor, "__dict__", {}))
+        kind, attributes = type(tensor), dict(vars(tensor))
         if tensor.is_complex():
-            kind = kind.__bases__[0] if hasattr(tensor, "__dict__") else Tensor
+            kind = Tensor if Paired in kind.__bases__ else kind.__bases__[0]
         if kind is Parameter:
             arguments = tensor.detach(), tensor.requires_grad, _no_hooks()
             if attributes:
                 return _name("torch._utils._rebuild_parameter_with_state"), (*arguments, attributes)
             return _name("torch._utils._rebuild_parameter"), arguments
-        if kind not in (Tensor, Buffer, TensorWithAttributes):
+        if kind not in (Tensor, Buffer):
             if not self._allow_pickle:
                 raise unsaveable(tensor, ())
             if kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not Tensor.__reduce__:

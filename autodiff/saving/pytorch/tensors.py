@@ -14,10 +14,6 @@ from dispatch.layout import layout_of
 from dispatch.tensor import new_tensor
 
 
-class TensorWithAttributes(Tensor):
-    """A plain tensor has no room for attributes, and PyTorch's have. Operations on it give plain tensors."""
-
-
 def view(whole: Tensor, offset: int, shape: Any, strides: Any) -> Tensor:
     """A view of a storage, once it is known to stay inside."""
     # Attributes from the file could stand in for the methods that the checks rely on.
@@ -71,5 +67,5 @@ def of_class(kind: type[Tensor], values: Tensor, attributes: dict[str, Any]) -> 
 def _attributed(values: Tensor, attributes: dict[str, Any]) -> Tensor:
     """PyTorch's `nn.Buffer` is such a tensor too, with a mark among its attributes."""
     attributes = dict(attributes)
-    result = Buffer(values) if attributes.pop("_is_buffer", False) else adopt(TensorWithAttributes, values)
+    result = Buffer(values) if attributes.pop("_is_buffer", False) else adopt(Tensor, values)
     return with_attributes(result.requires_grad_(values.requires_grad), attributes)

@@ -1,6 +1,9 @@
 """The tensor as a Python object, and the package's public names."""
 
+import copy
 import inspect
+import io
+import pickle
 
 import pytest
 
@@ -38,8 +41,27 @@ def test_operators_defer_to_foreign_types():
     assert (x == "text") is False
 
 
-def test_only_subclasses_take_attributes():
-    assert not hasattr(ad.ones(1), "__dict__")
+def through_pytorchs_format(x):
+    ad.save(x, file := io.BytesIO(), format="torch")
+    return ad.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("dtype", [ad.float32, ad.complex64])
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), through_pytorchs_format]
+)
+def test_a_tensor_takes_attributes_which_its_copies_keep(duplicate, dtype):
+    x = ad.ones(2, dtype=dtype)
+    x.unit = "m"
+    twin = duplicate(x)
+    assert (type(twin), twin.unit, twin.tolist()) == (type(x), "m", [1, 1])
+    assert not any(map(vars, (x + 1, x.clone(), x.detach(), x[:1])))
+
+
+@pytest.mark.parametrize("kind", [ad.Tensor, ad.nn.Parameter])
+def test_a_setting_of_pytorchs_does_not_become_an_idle_attribute(kind):
+    with pytest.raises(ad.UnsupportedError, match="grad_dtype"):
+        kind(ad.ones(2)).grad_dtype = ad.float64
 
 
 def test_detach_in_place_cuts_the_history():

@@ -140,9 +140,41 @@ def test_attributes_of_the_compiled_function(compile):
         yield step(X)
 
 
+@pytest.mark.parametrize("dtype", [ad.float32, ad.complex64])
 @as_eager
-def test_an_attribute_that_a_parameter_lacked(compile):
-    weight = nn.Parameter(X.clone())
+def test_attributes_of_a_tensor_that_it_reaches(compile, dtype):
+    table = ad.ones(2, dtype=dtype)
+
+    @compile
+    def step(x):
+        try:
+            return x * table.abs() * table.scale
+        except AttributeError:
+            return x * table.abs()
+
+    yield from settle(step, X)
+    for table.scale in (2, 3):
+        yield from settle(step, X)
+
+
+@pytest.mark.parametrize("dtype", [ad.float32, ad.complex64])
+@as_eager
+def test_attributes_of_arguments_and_results(compile, dtype):
+    def mark(x):
+        x.scale = 5
+        return x
+
+    read, write, make = map(compile, (lambda x: x.abs() * x.scale, mark, lambda x: mark(x + 1)))
+    for scale in range(6):
+        x = ad.ones(2, dtype=dtype)
+        x.scale = scale
+        yield read(x), write(ad.ones(2, dtype=dtype)).scale, make(ad.ones(2, dtype=dtype)).scale
+
+
+@pytest.mark.parametrize("kind", [nn.Parameter, ad.Tensor])
+@as_eager
+def test_an_attribute_that_a_tensor_lacked(compile, kind):
+    weight = kind(X.clone())
 
     @compile
     def step():
