@@ -70,6 +70,7 @@ class Methods(DispatchTensor):
     detach_ = conversion.detach_
     to_dense, to_sparse = sparsity.to_dense, sparsity.to_sparse
     to_sparse_coo, to_sparse_csr = sparsity.to_sparse_coo, sparsity.to_sparse_csr
+    sparse_mask = sparsity.sparse_mask
     numpy = conversion.numpy
     item = conversion.item
     tolist = conversion.tolist

@@ -8,6 +8,7 @@ A CSR matrix is held in the same way, with its entries in order of rows.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NoReturn
@@ -246,11 +247,25 @@ class SparseTensor(SparseBase):
         """A copy, which gradients flow through."""
         return replace(self, coordinates=self.coordinates.clone(), entries=self.entries.clone())
 
+    def new(self, indices: Tensor, values: Tensor, size: Sequence[int] | None = None) -> SparseTensor:
+        """The older spelling of `sparse_coo_tensor`, on this tensor's device."""
+        from autodiff.sparse.creation import sparse_coo_tensor  # which imports this module
+
+        self._require_layout(Format.COO, "new")
+        if not isinstance(values, Tensor):
+            raise DTypeError(f"a sparse tensor's new takes a tensor of values, not {type_name(values)}")
+        return sparse_coo_tensor(indices, values, size, device=self.device)
+
     # Gradients
 
     def detach(self) -> SparseTensor:
         """A disabled tensor that shares these values."""
         return self._holding(self.entries.detach())
+
+    @property
+    def data(self) -> SparseTensor:
+        """`detach`, except that a backward pass takes no notice of writes through it."""
+        return self._holding(self.entries.data)
 
     @property
     def requires_grad(self) -> bool:
@@ -344,9 +359,7 @@ class SparseTensor(SparseBase):
         return self._holding(self.entries * self._at_entries(other))
 
     def __truediv__(self, other: Any) -> SparseTensor:
-        if getattr(other, "ndim", 0):
-            raise UnsupportedError("a sparse tensor can be divided only by a number; multiply by the reciprocal")
-        return self._holding(self.entries / other)
+        return self._holding(self.entries / _divisor(other))
 
     def _at_entries(self, other: Any) -> Any:
         """A number as it is, or the elements of a dense tensor at these coordinates."""
@@ -362,6 +375,11 @@ class SparseTensor(SparseBase):
     def mul_(self, other: Any) -> SparseTensor:
         """Multiply the values in place."""
         self.entries.mul_(self._at_entries(other))
+        return self
+
+    def div_(self, other: Any) -> SparseTensor:
+        """Divide the values by a number, in place."""
+        self.entries.div_(_divisor(other))
         return self
 
     def zero_(self) -> SparseTensor:
@@ -427,6 +445,21 @@ def _product(coordinates: Tensor, entries: Tensor, dense: Tensor, rows: int) -> 
     wide = dense.dtype.computed
     terms = entries.to(wide).unsqueeze(1) * dense.to(wide).index_select(0, coordinates[1])
     return summed(terms, coordinates[0], rows).to(dense.dtype)
+
+
+def _divisor(x: Any) -> Any:
+    if getattr(x, "ndim", 0):
+        raise UnsupportedError("a sparse tensor can be divided only by a number; multiply by the reciprocal")
+    return x
+
+
+def masked(dense: Tensor, mask: SparseTensor) -> SparseTensor:
+    if not isinstance(mask, SparseTensor):
+        raise DTypeError(f"sparse_mask: the mask must be sparse, not a {_shown(mask)}; use .to_sparse()")
+    if dense.shape != mask.shape:
+        raise ShapeError(f"sparse_mask: a {_shown(dense)} and a {_shown(mask)} differ in shape")
+    coordinates = mask.coordinates.to(dense.device)
+    return replace(mask, coordinates=coordinates, entries=dense[tuple(coordinates)])
 
 
 def _shown(x: Any) -> str:

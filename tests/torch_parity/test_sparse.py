@@ -68,6 +68,18 @@ EXPRESSIONS = {
     "both sparse": lambda L: [*parts(L.sparse.mm(coo(L), coo(L).t())), coo(L).t() @ coo(L)],
     "addmm": lambda L: [f(drawn(L, 4, 2), coo(L), drawn(L, 3, 2), beta=2, alpha=3) for f in (L.addmm, L.sparse.addmm)],
     "integers": lambda L: [L.eye(4, 3) + (s := coo(L, L.arange(5))), L.spmm(s, L.arange(6).reshape(3, 2))],
+    "masks": lambda L: [
+        *(drawn(L, 4, 3).sparse_mask(s) for s in (coo(L), csr(L))),
+        drawn(L, 4, 3).sparse_mask(coo(L))._values(),
+        *parts(L.arange(8).view(4, 2).sparse_mask(L.sparse_coo_tensor([[3, 1, 3]], drawn(L, 3, 2)).coalesce())),
+    ],
+    "into a dense one": lambda L: [
+        drawn(L, 4, 3).add_(coo(L), alpha=-2),
+        drawn(L, 4, 3).sub_(coo(L)),
+        L.add(drawn(L, 4, 3), csr(L)),
+    ],
+    "new": lambda L: [coo(L).new(L.tensor([[0, 2]]), drawn(L, 2, 3), *size) for size in ([], [[5, 3]])],
+    "dividing in place": lambda L: [(s := coo(L)).data.div_(4), s],
     "dense spmm": lambda L: [L.spmm(drawn(L, 2, 3), drawn(L, 3, 2))],
 }
 

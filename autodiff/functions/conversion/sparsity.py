@@ -26,6 +26,13 @@ def to_sparse_csr(self: Tensor) -> SparseTensor:
     return to_sparse(self).to_sparse_csr()
 
 
+def sparse_mask(self: Tensor, mask: SparseTensor) -> SparseTensor:
+    """A sparse tensor with the indices of `mask`, and this tensor's elements there as its values."""
+    from autodiff.sparse.tensor import masked
+
+    return masked(self, mask)
+
+
 def to_dense(self: Tensor) -> Tensor:
     """This tensor, which is dense already."""
     return self

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.base.variants import complex_form
+from autodiff.base.variants import SparseBase, complex_form
 from autodiff.functions.arguments import require_floating, require_tensors
 from autodiff.functions.conversion import clone
 from autodiff.functions.conversion.facts import result_type
@@ -52,11 +52,15 @@ def _scaled(input: Operand, other: Operand, alpha: Operand) -> Operand:
 
 def add(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
+    if isinstance(other, SparseBase):
+        other = other.to_dense()
     return stored(apply(P.add, (input, _scaled(input, other, alpha))), out)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
+    if isinstance(other, SparseBase):
+        other = other.to_dense()
     return stored(apply(P.sub, (input, _scaled(input, other, alpha))), out)
 
 

@@ -108,6 +108,12 @@ sparse(
     call=lambda f, zero, j, values: f(cat([zero, zero + len(j)]), j, values, (1, 4)).to_dense(),
 )
 sparse("sparse.sum", sparse_product, lambda *a: a[0].sum(), call=lambda f, *a: f(coo(*a)), dtypes=FLOATS)
+sparse(
+    "Tensor.sparse_mask",
+    lambda d: [d.tensor(rows := d.long(1), d.size()), d.index(rows, d.long())],
+    lambda x, i: x[i],
+    call=lambda f, x, i: f(x, sparse_coo_tensor(i[None], x.new_ones(len(i), x.shape[1]), x.shape)).entries,
+)
 sparse("Tensor.to_dense", shaped("mk"), lambda x: x)
 sparse(
     "Tensor.to_sparse Tensor.to_sparse_coo Tensor.to_sparse_csr",

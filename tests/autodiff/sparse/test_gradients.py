@@ -122,3 +122,19 @@ def test_a_scaler_skips_a_step_of_sparse_adam():
     scaler.scale(loss_of(table) * math.inf).backward()
     scaler.step(optimizer)
     assert table.weight.equal(table_of(True).weight) and optimizer.state_dict()["state"][0]["step"] == 0
+
+
+def test_an_optimizer_written_for_sparse_gradients(device):
+    """Adagrad, in the words of programs that have their own."""
+    ours, built_in = table_of(sparse=True).to(device), table_of(sparse=False).to(device)
+    optimizer, total = ad.optim.Adagrad(built_in.parameters(), lr=0.1), ad.zeros(5, 2, device=device)
+    for _ in range(3):
+        for table in (ours, built_in):
+            table.zero_grad()
+            table(ad.tensor(IDS, device=device)).sin().sum().backward()
+        optimizer.step()
+        grad = ours.weight.grad.data.coalesce()
+        total.add_(grad.new(grad._indices(), grad._values().pow(2), grad.size()))
+        root = total.sparse_mask(grad)._values().sqrt_().add_(1e-10)
+        ours.weight.data.add_(grad.new(grad._indices(), grad._values() / root, grad.size()), alpha=-0.1)
+    ad.testing.assert_close(ours.weight, built_in.weight)

@@ -130,6 +130,10 @@ def test_a_dense_function_refuses_a_sparse_tensor_or_is_right():
     ("misuse", "message"),
     [
         (lambda: ad.sparse_coo_tensor([[3]], [1.0], (3,)), "out of range"),
+        (lambda: ad.ones(3).sparse_mask(matrix()), "differ in shape"),
+        (lambda: ad.ones(3).sparse_mask(ad.ones(3)), "must be sparse"),
+        (lambda: matrix().new(3, 3), "a tensor of values"),
+        (lambda: matrix().div_(ad.ones(3)), "only by a number"),
         (lambda: ad.sparse_coo_tensor([[-1]], [1.0], (3,)), "out of range"),
         (lambda: ad.sparse_coo_tensor([[0.5]], [1.0]), "must be integers"),
         (lambda: ad.sparse_coo_tensor([0, 1], [1.0, 2.0]), "a row for each dimension"),
@@ -153,7 +157,7 @@ def test_a_dense_function_refuses_a_sparse_tensor_or_is_right():
         (lambda: matrix().exp(), "to_dense"),
         (lambda: ad.exp(matrix()), "to_dense"),
         (lambda: ad.cat([matrix(), matrix()]), "only tensors"),
-        (lambda: ad.ones(3, 3).add_(matrix()), "to_dense"),
+        (lambda: ad.ones(3, 3).mul_(matrix()), "to_dense"),
         (lambda: np.asarray(matrix()), "to_dense"),
     ],
 )
