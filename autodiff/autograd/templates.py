@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Operation(Protocol):
-    """Its settings, as a hashable value. An operand may be None."""
+    """An operation with its settings. It is hashable, so that it can be part of a signature. An operand may be None."""
 
     def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
         """The result, in memory of its own, and what the template gave."""
@@ -43,7 +43,7 @@ def is_offered(template: Template, like: Tensor, *sizes: int) -> bool:
 
 
 def _may_run() -> bool:
-    """The step of a `scan` may yet be mapped, or saved."""
+    """Not under `vmap`, which has no rule for a template, nor in a `scan`, whose step `vmap` may be given later."""
     capture = execute.active.capture
     return (capture is None or not capture.is_transform) and may_be_implemented()
 

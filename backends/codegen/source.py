@@ -85,7 +85,7 @@ def render(
 def _write(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     templates = grid if machine.target.gpu else loops
     writers = {Form.MAP: templates.write_map, Form.MATMUL: templates.write_matmul}
-    writers |= {Form.CHAIN: grid.write_chain, Form.RECURRENT: grid.write_recurrent}
+    writers |= {Form.ATTENTION: grid.write_attention, Form.RECURRENT: grid.write_recurrent}
     return writers.get(kernel.form, templates.write_rows)(kernel, scope, machine)
 
 
@@ -97,10 +97,14 @@ def _index_bytes(kernels: Sequence[Kernel], machine: Machine) -> int:
 def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: Machine, resident: int) -> list[str]:
     """The struct of run-time numbers, and the start of the function."""
     dialect, written = machine.dialect, {buffer for kernel in kernels for buffer in kernel.writes}
+    # A stage of a row chain loads what other threads have stored, which `restrict` would let the compiler deny.
+    passed = written & {buffer for kernel in kernels if kernel.follows for buffer in kernel.reads}
     parameters = []
     for buffer, name in unit.buffers.items():
         constant = "" if buffer in written or dialect.overlaps else "const "
-        parameters.append(f"GLOBAL {constant}{STORED[buffer.dtype.name]} *{dialect.restrict}{name}")
+        parameters.append(
+            f"GLOBAL {constant}{STORED[buffer.dtype.name]} *{dialect.restrict * (buffer not in passed)}{name}"
+        )
     if fields:
         parameters.append("const struct NAME_numbers numbers")
     lines = [

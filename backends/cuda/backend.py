@@ -30,14 +30,28 @@ from dispatch.plan.steps import Launch
 from dispatch.primitives import templates
 
 
+# The A100, H100 and B200. On other cards, by NVIDIA's figures, tensor cores are only two to four times as fast as FMAs.
+_DATA_CENTRE = (80, 90, 100)
+
+
 def machine_with(
-    multiprocessors: int, overlapped: bool = False, ampere: bool = True, most_shared_bytes: int = 227 << 10
+    multiprocessors: int, overlapped: bool = False, architecture: int = 90, most_shared_bytes: int = 227 << 10
 ) -> Machine:
     """Before Ampere there is no TF32, and cuBLAS lacks bfloat16."""
+    ampere = architecture >= 80
     target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
     target = replace(target, routine_for=cublas.routine_for) if ampere else target
     dialect = CUDA_OVERLAPPED if overlapped else CUDA
-    return Machine(dialect, target, 256, 48 << 10, most_shared_bytes, warp=32, tensor_cores=ampere)
+    return Machine(
+        dialect,
+        target,
+        256,
+        48 << 10,
+        most_shared_bytes,
+        warp=32,
+        tensor_cores=ampere,
+        splits_float32=architecture in _DATA_CENTRE,
+    )
 
 
 def _cupy() -> Any:
@@ -111,7 +125,7 @@ class CudaBackend(KernelBackend):
         units, shared = map(self._handle.attributes.get, ("MultiProcessorCount", "MaxSharedMemoryPerBlockOptin"))
         self._overlaps = self.architecture >= 90 and cupy.cuda.runtime.driverGetVersion() >= 12030
         planned, single = (
-            machine_with(units, overlaps, self.architecture >= 80, shared) for overlaps in (self._overlaps, False)
+            machine_with(units, overlaps, self.architecture, shared) for overlaps in (self._overlaps, False)
         )
         super().__init__(device, planned, single, most_programs=16)
         self._matmuls = Matmuls(self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from ctypes import byref, c_char_p, c_double, c_float, c_int, c_longlong, c_void_p
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from dispatch.ir.values import TRUE
 # An estimate of where cuBLAS's faster arithmetic starts to outweigh what a generated kernel saves by fusing.
 _LEAST_WORK, _LEAST_SIDE = 1 << 29, 128
 
+WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM, _NO_NARROW_PARTIAL_SUMS, _ALLOC_FAILED, _MAJOR_VERSION = -1, 16, 3, 0
@@ -109,15 +110,24 @@ def _check(status: int, action: str) -> None:
 
 
 class Handle:
-    """cuBLAS on the current device, in its default stream."""
+    """cuBLAS on the current device, in its default stream. It needs a `workspace` of its own to be recorded."""
 
-    def __init__(self) -> None:
-        self._handle = c_void_p()
+    def __init__(self, workspace: Any) -> None:
+        self._handle, self._workspace = c_void_p(), workspace
         _check(library().cublasCreate_v2(byref(self._handle)), "start")
         _check(library().cublasSetMathMode(self._handle, _NO_NARROW_PARTIAL_SUMS), "start")
-        self._lock = threading.Lock()  # a matmul may be several kernels, which share the handle's workspace
+        self._lock = threading.Lock()  # a matmul may be several kernels, which share the workspace
+        self._use(None)
 
-    def multiplier(self, gemm: Gemm) -> Callable[[int, int, int], None]:
+    def _use(self, stream: c_void_p | None) -> None:
+        """A change of stream makes cuBLAS forget the workspace."""
+        _check(library().cublasSetStream_v2(self._handle, stream), "start")
+        _check(
+            library().cublasSetWorkspace_v2(self._handle, c_void_p(self._workspace.ptr), c_size_t(WORKSPACE_BYTES)),
+            "start",
+        )
+
+    def multiplier(self, gemm: Gemm) -> Callable[..., None]:
         """A function that queues the matmul, given where the buffers of `left`, `right` and `out` start."""
         dtype, (batch, m, n, k) = gemm.out.buffer.dtype, gemm.sizes
         number: Any = c_double if dtype is dtypes.float64 else c_float
@@ -131,11 +141,17 @@ class Handle:
             first = c_void_p(address + x.offset * dtype.itemsize)
             return first, _DATA_TYPES[dtype], x.pitch, c_longlong(x.batch_stride)
 
-        def multiply(left: int, right: int, out: int) -> None:
+        def multiply(left: int, right: int, out: int, stream: c_void_p | None = None) -> None:
             factors = *described(gemm.right, right), *described(gemm.left, left)
             result = *described(gemm.out, out), batch, compute, _DEFAULT_ALGORITHM
             with self._lock:
-                status = start(self._handle, *shape, one, *factors, zero, *result)
+                if stream:
+                    self._use(stream)
+                try:
+                    status = start(self._handle, *shape, one, *factors, zero, *result)
+                finally:
+                    if stream:
+                        self._use(None)
             _check(status, action)
 
         return multiply

@@ -71,7 +71,7 @@ def created(name: str, *arguments: Any) -> c_void_p:
 
 
 def allow_shared_bytes(function: Any, count: int) -> int:
-    """Let a function's launches ask for this much shared memory, which is given back."""
+    """Let a function's launches ask for `count` bytes of shared memory. Returns `count`."""
     if count:
         call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED_BYTES, count)
     return count

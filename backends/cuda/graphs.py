@@ -3,52 +3,77 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
-from collections.abc import Sequence
-from ctypes import byref, c_size_t, c_uint64
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from backends.building import Bound
 from backends.cuda import driver
 
+_NON_BLOCKING, _RELAXED = 1, 2  # with these, recording a stream disturbs no other, and no other thread
 _EARLY_START = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a programmatic edge: see `CUDA_OVERLAPPED`
 
 
-class Graph:
-    """Kernels in a chain. Each call gives `count` buffers."""
+class Recorded:
+    """What `work` queues in the stream that it is given, as a graph to put inside another."""
 
-    def __init__(self, kernels: list[Bound], count: int, overlapped: bool) -> None:
-        self._alive: list[Any] = [kernels]
+    def __init__(self, work: Callable[[c_void_p], None]) -> None:
+        stream, self.graph = driver.created("cuStreamCreate", _NON_BLOCKING), c_void_p()
+        driver.call("cuStreamBeginCapture_v2", stream, _RELAXED)
+        try:
+            work(stream)
+        finally:
+            status = driver.library().cuStreamEndCapture(stream, byref(self.graph))
+            driver.call("cuStreamDestroy_v2", stream)
+        if status:
+            raise driver.KernelError(f"a library's call could not be recorded, with {driver.explain(status)}")
+        weakref.finalize(self, driver.library().cuGraphDestroy, self.graph).atexit = False
+
+
+class Graph:
+    """Kernels and recorded calls in a chain. Each call gives `count` buffers."""
+
+    def __init__(self, steps: Sequence[Bound | Recorded], count: int, overlapped: bool) -> None:
+        self._alive: list[Any] = [steps]
         self._addresses = [0] * count
         self._users: list[list[tuple[Any, int, int]]] = [[] for _ in range(count)]  # (arguments, which, byte offset)
-        graph, before = driver.created("cuGraphCreate", 0), None
-        nodes = []
-        for function, source, pointers, _ in kernels:
-            values, addresses = driver.parameter_block(len(pointers))
-            given = 0  # a bit for each of the call's buffers that it takes
-            for n, (buffer, position, offset, itemsize) in enumerate(pointers):
-                if position is None:
-                    values[n] = buffer.ptr + offset * itemsize
-                else:
-                    self._users[position].append((values, n, offset * itemsize))
-                    given |= 1 << position
-            sizes = (source.blocks, 1, 1), (source.threads, 1, 1)
-            shared = driver.allow_shared_bytes(function, source.launch_shared_bytes)
-            node = byref(driver.KernelNode(function, *sizes, shared, ctypes.addressof(addresses)))
-            after = (None, c_size_t(0)) if before is None or overlapped else (byref(before), c_size_t(1))
-            handle = driver.created("cuGraphAddKernelNode_v2", graph, *after, node)
-            if overlapped and before is not None:
-                driver.call("cuGraphAddDependencies_v2", graph, byref(before), byref(handle), _EARLY_START, c_size_t(1))
-            before = handle
-            nodes.append((given, handle, node))
-            self._alive.append((values, addresses))
+        self._nodes: list[tuple[int, c_void_p, Any]] = []  # each after a bit for each of a call's buffers that it takes
+        graph, handles = driver.created("cuGraphCreate", 0), []
+        for step in steps:
+            if isinstance(step, Recorded):
+                handles.append(driver.created("cuGraphAddChildGraphNode", graph, None, c_size_t(0), step.graph))
+            else:
+                handles.append(self._add_kernel(graph, step))
+        for (first, before), (second, after) in itertools.pairwise(zip(steps, handles)):
+            if overlapped and isinstance(first, Bound) and isinstance(second, Bound):
+                driver.call("cuGraphAddDependencies_v2", graph, byref(before), byref(after), _EARLY_START, c_size_t(1))
+            else:
+                driver.call("cuGraphAddDependencies", graph, byref(before), byref(after), c_size_t(1))
         self._graph = driver.created("cuGraphInstantiateWithFlags", graph, c_uint64(0))
-        self._nodes = [node for node in nodes if node[0]]
         library = driver.library()
         self._launch, self._repoint = library.cuGraphLaunch, library.cuGraphExecKernelNodeSetParams_v2
         self._stale = 0
         for destroy, handle in ((library.cuGraphDestroy, graph), (library.cuGraphExecDestroy, self._graph)):
             weakref.finalize(self, destroy, handle).atexit = False
+
+    def _add_kernel(self, graph: c_void_p, kernel: Bound) -> c_void_p:
+        function, source, pointers, _ = kernel
+        (values, addresses), given = driver.parameter_block(len(pointers)), 0
+        for n, (buffer, position, offset, itemsize) in enumerate(pointers):
+            if position is None:
+                values[n] = buffer.ptr + offset * itemsize
+            else:
+                self._users[position].append((values, n, offset * itemsize))
+                given |= 1 << position
+        sizes = (source.blocks, 1, 1), (source.threads, 1, 1)
+        shared = driver.allow_shared_bytes(function, source.launch_shared_bytes)
+        node = byref(driver.KernelNode(function, *sizes, shared, ctypes.addressof(addresses)))
+        handle = driver.created("cuGraphAddKernelNode_v2", graph, None, c_size_t(0), node)
+        self._nodes += [(given, handle, node)] if given else []
+        self._alive.append((values, addresses))
+        return handle
 
     def __call__(self, given: Sequence[Any]) -> None:
         """The driver copies a node's arguments when they are set, so launches that are still queued keep theirs."""

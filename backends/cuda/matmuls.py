@@ -5,19 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from backends import eager
 from backends.building import bound_kernels, pointers_of, positions_of
 from backends.cuda import cublas
-from dispatch import settings
+from backends.cuda.graphs import Recorded
+from dispatch import dtypes, settings
+from dispatch.layout import layout_of
 from dispatch.plan.steps import Launch
 from dispatch.primitives import Call
 
 if TYPE_CHECKING:
     from backends.cuda.backend import CudaBackend
 
+RECORDS = True
 Launcher = Callable[[Sequence[Any]], Any]
 
 
@@ -27,8 +29,10 @@ class Matmuls:
 
     @cached_property
     def _handle(self) -> cublas.Handle:
-        self._backend.empty_cache()  # cuBLAS takes its workspace from the driver, and not from the pool
-        return cublas.Handle()
+        self._backend.empty_cache()  # cuBLAS takes some memory from the driver, and not from the pool
+        return cublas.Handle(
+            self._backend.allocate(layout_of((cublas.WORKSPACE_BYTES,), dtypes.uint8, self._backend.device))
+        )
 
     def eager(self, call: Call) -> Launcher:
         """A call outlives a change of precision, so it keeps a launcher for each."""
@@ -52,16 +56,14 @@ class Matmuls:
         return launch
 
     def segment(self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]) -> Launcher:
-        """Calls to cuBLAS go between graphs. They run long enough for the host to stay ahead."""
+        """A call to cuBLAS is part of a graph if its operands never move. Otherwise it goes between two graphs."""
         backend, generated = self._backend, [launch for launch in launches if not launch.routine]
         kernels = iter(bound_kernels(generated, backend.library, backend.machine, buffers, varying))
-        stages: list[Launcher] = []
         positions = positions_of(varying)
-        for routine, run in itertools.groupby(launches, attrgetter("routine")):
-            if routine:
-                stages += [self._planned(launch, buffers, positions) for launch in run]
-            else:
-                stages.append(backend.replayer([next(kernels) for _ in run], len(varying)))
+        steps = [self._planned(launch, buffers, positions) if launch.routine else next(kernels) for launch in launches]
+        stages: list[Any] = []
+        for is_call, run in itertools.groupby(steps, callable):
+            stages += run if is_call else [backend.replayer(list[Any](run), len(varying))]
 
         def replay(given: Sequence[Any]) -> None:
             for stage in stages:
@@ -69,15 +71,17 @@ class Matmuls:
 
         return replay if len(stages) > 1 else stages[0]
 
-    def _planned(self, launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> Launcher:
+    def _planned(self, launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> Launcher | Recorded:
         gemm = cublas.gemm_of(launch.parts[0])
         pointers = dict(zip((buffer for buffer, _ in launch.arguments), pointers_of(launch, buffers, positions)))
         multiply = self._handle.multiplier(gemm)
         operands = [pointers[x.buffer] for x in (gemm.left, gemm.right, gemm.out)]
 
-        def run(given: Sequence[Any]) -> None:
+        def run(given: Sequence[Any], stream: Any = None) -> None:
             self._backend.enter()
             homes = [x.buffer if x.position is None else given[x.position] for x in operands]
-            multiply(*(home.ptr + x.offset * x.itemsize for home, x in zip(homes, operands)))
+            multiply(*(home.ptr + x.offset * x.itemsize for home, x in zip(homes, operands)), stream=stream)
 
-        return run
+        self._backend.enter()
+        is_fixed = RECORDS and all(x.position is None for x in operands)
+        return Recorded(partial(run, ())) if is_fixed else run

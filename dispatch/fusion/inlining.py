@@ -18,7 +18,7 @@ from dispatch.ir.lowering import is_pointwise
 from dispatch.ir.programs.program import Program
 from dispatch.layout import Layout, collapse
 from dispatch.primitives.routines import Routine
-from dispatch.primitives.templates import Template
+from dispatch.primitives.templates import Template, attention, attention_gradient
 
 _CHEAP = 8  # operations that are worth repeating to save a pass over memory
 _COSTLY = 12  # what exp and its like count as
@@ -114,6 +114,7 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
     """The nodes that must be stored, those that matmuls load, and how many elements are read from each in all."""
     stored, factors, computed_on = set(graph.outputs), set[Node](), set[Node]()
     demand: Counter[Node] = Counter()
+    attended = set[Node]()  # copies that attention reads through, as it does the heads of grouped queries
     for node in reversed(graph.nodes):
         if node.call is None:
             continue
@@ -131,6 +132,8 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
                 computed_on.add(operand)
             if multiplies or (node in factors and node not in stored):
                 factors.add(operand)
-            if _needs_memory(node, operand):
+            if is_copy(operand) and (node in attended or node.call.primitive in (attention, attention_gradient)):
+                attended.add(operand)
+            elif node in attended or _needs_memory(node, operand):
                 stored.add(operand)
     return stored, factors, demand

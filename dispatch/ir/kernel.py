@@ -59,13 +59,13 @@ class Form(Enum):
     SERIAL = "serial"  # like ROWS, but `inner` runs in order, as `running` totals and repeated indices need
     MATMUL = "matmul"  # one `dot` over `inner`; the last two axes are the matrix's
     PRODUCT = MATMUL  # the released name, which users' fusion providers may use
-    CHAIN = "attention"  # a `dot` over `inner`, whose left operand is made from other dots; the axes are a matmul's
+    ATTENTION = "attention"  # a `dot` over `inner`, whose left operand is made from other dots; the axes are a matmul's
     RECURRENT = "recurrence"  # `inner` runs in order, and a step reads what the `previous` one stored at any unit
 
     @property
     def is_template(self) -> bool:
         """Whether its kernels are whole layers, which only GPUs have and nothing fuses with."""
-        return self in (Form.CHAIN, Form.RECURRENT)
+        return self in (Form.ATTENTION, Form.RECURRENT)
 
 
 class Pass(NamedTuple):

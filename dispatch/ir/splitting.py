@@ -17,6 +17,7 @@ from dispatch.ir.kernel import Form, Kernel, Store, Target
 from dispatch.layout import ceil_div, round_up
 
 _LONGEST_CHAIN = 2048
+_BLOCKS_A_UNIT = 4
 _VECTOR = 8  # the most elements that a GPU loads at once, which a chunk must not cut
 
 
@@ -51,8 +52,8 @@ def _reduction_chunk(kernel: Kernel, target: Target) -> int | None:
         longest = _LONGEST_CHAIN if kernel.across else _LONGEST_CHAIN * 32  # otherwise vector lanes share the chain
         return longest // 2 if length > longest else None
     groups, per_group = (ceil_div(kernel.rows, 8), 1024) if kernel.across else (kernel.rows, 4096)
-    if length > per_group * (1 if groups < target.units else 16):
-        return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
+    if length > per_group * (1 if groups < target.units else 4 if groups < 4 * target.units else 16):
+        return min(max(per_group // 4, length * groups // (_BLOCKS_A_UNIT * target.units)), per_group * 8)
     return None
 
 

@@ -4,7 +4,7 @@ A convolution is a matmul over a window of its image. If the inner dimension run
 then the next, and the channels lie together, its loads are vectors, and a tap's bounds are tested once for all of them.
 
 The pass finds such matmuls by their addresses, and gives their operands an `Order`. That spreads to every temporary
-which some kernel accesses by the same digit of the same loop, so that norms and activations need no transpose. Then
+which some kernel accesses by the same `_Digit` of the same loop, so that norms and activations need no transpose. Then
 addresses are rewritten, and loops are reordered to follow them. Both are bijections, so a poor choice is only slow.
 """
 
@@ -124,7 +124,11 @@ class _Window(NamedTuple):
 
 
 def _window_of(kernel: Kernel) -> _Window | None:
-    """One variable of a convolution has channels and taps, and the other samples and pixels. The taps are fewer."""
+    """If a matmul is a convolution, its image and the digit that steps through that image's channels.
+
+    The image is loaded by two loop variables: a *patch* of (channel, tap), and a *pixel* of (sample, position). The
+    addresses treat the two alike, so the patch is taken to be the one with the shorter second part.
+    """
     if kernel.form is not Form.MATMUL:
         return None
     (batch, *sides), (k, *factors) = kernel.axes, kernel.dot.args
@@ -135,8 +139,7 @@ def _window_of(kernel: Kernel) -> _Window | None:
 
 
 def _windows(load: Expr, batch: Expr, patch: Expr, pixel: Expr) -> Iterator[_Window]:
-    """The top digit of `patch` may be the image's channels, if `pixel` slides overlapping windows along
-    its rows. Groups are the batch."""
+    """The window that a load is, if these are its variables. A grouped convolution has its groups in `batch`."""
     address = load.args[0]
     reads = math.prod(ix.extent(x) for x in (batch, patch, pixel) if x.free <= address.free)
     slides = 1 <= ix.stride(address, pixel) <= _LONGEST_STRIDE and reads > load.data.size
@@ -218,8 +221,10 @@ def _innermost(digit: _Digit) -> Expr:
 
 
 def _transposed(address: Expr, mask: Expr, order: Order) -> Expr:
-    """A padded coordinate goes out of range only where the mask fails. So that its digit is seen to stay apart from the
-    channel's, a variable with the mask's bounds stands in for it meanwhile.
+    """Where an element lies once its buffer has this order.
+
+    The result is simple only if no coordinate can carry into the channel, and a padded one stays in range only where
+    the mask holds. So a variable with the mask's bounds stands in for it while the address is taken apart.
     """
     coordinates: dict[Expr, Expr] = {}
     for coordinate, bound in (x.args for x in values.conditions(mask) if x.op == "below"):

@@ -145,7 +145,7 @@ def _align_templates(tasks: list[Task]) -> None:
     """One of attention's gradients could start a launch before the others. If it waits, all three share a launch."""
     templates = [task for task in tasks if isinstance(task.work, Kernel) and task.work.form.is_template]
     for first, second in itertools.pairwise(sorted(templates, key=lambda task: task.position)):
-        if set(second.work.reads) < set(first.work.reads):
+        if set(second.work.reads) < set(first.work.reads) and not second.precedes(first.waits_for):
             second.wait_for(first.waits_for)
 
 

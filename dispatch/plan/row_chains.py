@@ -19,7 +19,7 @@ from dispatch.layout import ceil_div
 _MOST_WORK = 1 << 14  # for one row of one stage, since every block loads all of a matmul's weight
 _MOST_STAGES, _MOST_MATMULS = 12, 6  # a longer kernel would take seconds to build
 _MOST_ROWS, _TILE_ROWS = 64, 8  # for a block
-_STAGES_A_LAUNCH = 1.6  # that take as long, since a launch runs independent kernels side by side
+_STAGES_A_LAUNCH = 1.25  # the most that repay saving one launch, which runs independent kernels side by side
 _REACH = 200  # how many later tasks are looked at
 
 
@@ -39,7 +39,11 @@ def with_row_chains(tasks: list[Task], target_of: Callable[[Task], Target | None
 
 
 def _chain_from(first: Task, later: list[Task], target: Target) -> _Chain | None:
-    """It starts at a matmul. A task cannot join if it waits for one that is left out and waits for the chain."""
+    """A chain that starts at a matmul, if it saves time.
+
+    A task that depends on the chain and cannot join it is `blocked`. So is all that depends on a blocked task, since
+    joining would make a cycle.
+    """
     if not isinstance(first.work, Kernel) or first.work.form is not Form.MATMUL:
         return None
     batch = ix.extent(first.work.axes[-2])

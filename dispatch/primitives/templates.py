@@ -64,8 +64,8 @@ class Cell(NamedTuple):
     """A kind of recurrent layer. A step's results are *fields*, each as wide as the state."""
 
     gates: int
-    states: int  # the first fields. The next are the states that the step began with
-    fields: int
+    states: int
+    fields: int  # the new states, then the states before the step, then what else backward needs
     gradient_fields: int
 
 

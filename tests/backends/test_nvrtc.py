@@ -31,7 +31,7 @@ def own_kernels(x, labels, kernel, weight):
 
 
 def check_plan_compiles(monkeypatch, step, architecture):
-    machine = machine_with(132, overlapped=architecture >= 90, ampere=architecture >= 80)
+    machine = machine_with(132, overlapped=architecture >= 90, architecture=architecture)
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
     sources = [render_launch(launch, machine) for launch in ad.compile(step).plan(*arguments()).kernels]
     binary = nvrtc.binary(program(sources, machine), architecture)
@@ -45,7 +45,7 @@ def test_plans_compile(monkeypatch, step):
 
 @pytest.mark.parametrize("architecture", [75, 80])
 def test_16_bit_products_use_tensor_cores_where_there_are_any(monkeypatch, architecture):
-    machine = machine_with(132, ampere=architecture >= 80)
+    machine = machine_with(132, architecture=architecture)
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
     (launch,) = ad.compile(lambda x: x @ x.T).plan(ad.ones(500, 90).half()).kernels
     source = render_launch(launch, machine)
@@ -54,7 +54,7 @@ def test_16_bit_products_use_tensor_cores_where_there_are_any(monkeypatch, archi
 
 
 def check_elementwise_compiles(architecture):
-    machine, sources = machine_with(132, ampere=architecture >= 80), []
+    machine, sources = machine_with(132, architecture=architecture), []
     for primitive in [p for p in P.TABLE.values() if isinstance(p, P.Elementwise)]:
         for dtype in (ad.uint8, ad.int64, ad.bfloat16, ad.float64):
             kinds = [ad.bool if name == "condition" else dtype for name in primitive.operands]

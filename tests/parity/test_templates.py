@@ -141,6 +141,30 @@ def test_a_nan_reaches_only_its_query(gpu):
     assert found.isnan().all(-1).tolist() == found.isnan().any(-1).tolist() == [[False, False, False, True, False]]
 
 
+def test_float16_gradients_keep_their_range(gpu):
+    def of_query(q, k, v):
+        output = F.scaled_dot_product_attention(q := q.requires_grad_(), k, v)
+        return ad.autograd.grad(output, q, ad.full_like(output, 2**-13))
+
+    operands = attention_operands((1,), 8, 1024, 16, 16, ad.float16)
+    assert_near(of_query(*(x.to(gpu) for x in operands)), of_query(*(x.double() for x in operands)), 1e-2)
+
+
+def test_two_attentions_that_share_operands(gpu):
+    def attend(x, weight):
+        v = x @ weight[0]
+        return ad.cat([F.scaled_dot_product_attention(x, x, v), F.scaled_dot_product_attention(x, x, x) + v])
+
+    operands = ad.randn(2, 5, 8), ad.randn(1, 8, 8)
+    assert_near([ad.compile(attend)(*(x.to(gpu) for x in operands))], [attend(*operands)], 2e-5)
+
+
+def test_a_mask_may_be_one_number_on_the_cpu(gpu):
+    operands = [*attention_operands((1,), 5, 9, 4, 4), ad.tensor(0.5)]
+    found = F.scaled_dot_product_attention(*(x.to(gpu) if x.ndim else x for x in operands))
+    assert_near([found], [F.scaled_dot_product_attention(*operands)], 2e-5)
+
+
 def test_attentions_memory_grows_linearly(gpu):
     def scratch(length):
         step = ad.compile(lambda *qkv: differentiated(F.scaled_dot_product_attention, *qkv))
@@ -241,6 +265,19 @@ def balanced(model, x):
     return ad.autograd.grad(model(x.sin()).square().sum(), x)[0]
 
 
+def with_changed_operands(model, x):
+    def forward(x):
+        state, keys = ad.ones_like(x[:1]), x.half()
+        outputs = (
+            copy.deepcopy(model.gru).requires_grad_(False)(x, state)[0],
+            F.scaled_dot_product_attention(*[keys] * 3),
+        )
+        state.zero_(), keys.detach().zero_()
+        return outputs[0] + outputs[1] / 1000
+
+    return gradient_of(forward, x)
+
+
 def saved_and_loaded(model, x, path):
     ad.compile(lambda x: gradient_of(model, x)).plan(x).save(path)
     return ad.load_plan(path, device="cpu")(x.cpu())
@@ -261,6 +298,7 @@ USES = {
     "checkpoint": lambda model, x: gradient_of(lambda x: ad.utils.checkpoint.checkpoint(model, x), x),
     "balanced": balanced,
     "changed result": lambda model, x: gradient_of(lambda x: model(x).mul_(2), x),
+    "changed operands": with_changed_operands,
     "saved": saved_and_loaded,
 }
 

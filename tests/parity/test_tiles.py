@@ -90,6 +90,13 @@ def test_split_operands_are_as_accurate_as_fmas(nvidia, depth, draw):
     assert split <= plain
 
 
+def test_split_operands_select_and_count_exactly(nvidia):
+    x, counts = ad.randn(64, 128), ad.zeros(64, 128)
+    counts[:, 5] = ad.arange(4095, 4031, -1)
+    for a, b in ((x, ad.eye(128).flip(0)), (counts, counts.T)):
+        assert ad.equal(multiplied(SPLIT, ad.matmul, a.to(nvidia), b.to(nvidia)), a @ b)
+
+
 def test_split_operands_give_the_same_infinities_and_nan(nvidia):
     a, b = whole_numbers(64, 128), whole_numbers(128, 64)
     a[1, 2], a[3, 4], a[3, 5], a[6, 7], b[8, 9] = math.inf, math.inf, -math.inf, math.nan, -math.inf

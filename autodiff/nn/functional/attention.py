@@ -98,9 +98,11 @@ def attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: b
     if not _has_template(q, k, v, mask, p, scale):
         return _decomposed(q, k, v, mask, seeds, p, is_causal, scale)
     batch = broadcast_shapes(scores[:-2], v.shape[:-2], operation="attention")
+    q, k, v, mask = _kept(
+        q, k, v, mask if mask is None else mask.detach().to(q.device if mask.ndim == 0 else mask.device)
+    )
     q, k, v = (x if x.shape[:-2] == batch else x.expand(*batch, *x.shape[-2:]) for x in (q, k, v))
-    if mask is not None:
-        mask = (_copied(mask.detach()) if mode.enabled else mask).expand(*batch, *scores[-2:])
+    mask = mask if mask is None else mask.expand(*batch, *scores[-2:])
     settings = AttentionSettings(
         bool(is_causal), float(q.shape[-1] ** -0.5 if scale is None else scale), mask is not None, float(p)
     )
@@ -127,7 +129,11 @@ class _InOneKernel(NamedTuple):
 
     def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
         packed = execute.run(attention, [x for x in operands if x is not None], (self.settings,))
-        return execute.copy(_unpacked(packed, operands)[0], operands[0].dtype), packed
+        output, dtype = _unpacked(packed, operands)[0], operands[0].dtype
+        if output.ndim > 3 and output.dtype is not dtype:
+            # A plan stores this cast. With the heads side by side, the projection that follows can go to cuBLAS.
+            output = execute.copy(output.transpose(-3, -2), dtype).transpose(-3, -2)
+        return execute.copy(output, dtype), packed
 
     def backward(self, operands: Sequence[Any], saved: Tensor, g: Tensor, positions: list[int]) -> list[Tensor]:
         output, shift, inverse = _unpacked(saved, operands)
@@ -175,8 +181,7 @@ def _decomposed(
     q, k, v = (widened(x, "attention") for x in (q, k, v))
     if mask is not None:
         mask = mask.reshape((1,) * (2 - mask.ndim) + mask.shape)
-    if mode.enabled:  # backward reads them again, by when the caller may have changed them; a plan drops the copies
-        q, k, v, mask = q.clone(), k.clone(), v.clone(), None if mask is None else _copied(mask)
+    q, k, v, mask = _kept(q, k, v, mask)
     # As data, and not an `arange`, so that a block's kernels do not depend on where it starts.
     positions = execute.from_host(np.arange(max(queries, keys), dtype=np.int32), q.device) if is_causal else None
     granule = round_up(ceil_div(min(queries, keys), _CAUSAL_LENGTHS), _BLOCK)
@@ -193,9 +198,13 @@ def _decomposed(
     return cat(blocks, -2)
 
 
-def _copied(mask: Tensor) -> Tensor:
-    """A constant that is expanded stays as small as it was."""
-    return (mask if mask.requires_grad else unexpanded(mask)).clone()
+def _kept(q: Tensor, k: Tensor, v: Tensor, mask: Mask) -> tuple[Tensor, Tensor, Tensor, Mask]:
+    """Backward reads these again, by when the caller may have changed them. A plan drops the copies."""
+    if not mode.enabled:
+        return q, k, v, mask
+    if mask is not None:  # a constant that is expanded stays as small as it was
+        mask = (mask if mask.requires_grad else unexpanded(mask)).clone()
+    return q.clone(), k.clone(), v.clone(), mask
 
 
 @composite()

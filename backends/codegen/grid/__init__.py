@@ -1,7 +1,7 @@
 """Kernels for GPUs: many blocks of threads. They assume no warp width, and take their limits from the device."""
 
 from backends.codegen.dialects import Machine
-from backends.codegen.grid.chain import tilings, write_chain
+from backends.codegen.grid.attention import tilings, write_attention
 from backends.codegen.grid.matmul import write_matmul
 from backends.codegen.grid.recurrent import Placement, write_recurrent
 from backends.codegen.grid.rows import write_map, write_rows
@@ -9,7 +9,7 @@ from backends.codegen.grid.tiling import Arithmetic
 from dispatch.dtypes import DType
 from dispatch.primitives import templates
 
-__all__ = ["has_room", "write_chain", "write_map", "write_matmul", "write_recurrent", "write_rows"]
+__all__ = ["has_room", "write_attention", "write_map", "write_matmul", "write_recurrent", "write_rows"]
 
 _MOST_FEATURES = 128
 

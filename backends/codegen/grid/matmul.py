@@ -41,8 +41,10 @@ def problem_of(kernel: Kernel, machine: Machine) -> tiling.Problem:
     stored = operands[0].stored.dtype if operands[0].stored.dtype is operands[1].stored.dtype else dtype
     if not machine.tensor_cores or dtype is not dtypes.float32:
         arithmetic = Arithmetic.FMA
+    elif stored is not dtype or kernel.tf32:
+        arithmetic = Arithmetic.HALF if stored is not dtype else Arithmetic.TF32
     else:
-        arithmetic = Arithmetic.HALF if stored is not dtype else Arithmetic.TF32 if kernel.tf32 else Arithmetic.SPLIT
+        arithmetic = Arithmetic.SPLIT if machine.splits_float32 else Arithmetic.FMA
     left, right = (x.lanes.width if (x := each.as_vectors(each.lies_along_depth)) else 1 for each in operands)
     return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right), bool(kernel.row_groups))
 
@@ -54,12 +56,13 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     loaders: list[Loader] = []
     for name, operand, size in zip(("left_tile", "right_tile"), operands_of(kernel), (rows, columns)):
         dtype = (operand.stored if arithmetic is Arithmetic.HALF else operand.value).dtype
+        dtype = dtypes.bfloat16 if arithmetic is Arithmetic.SPLIT else dtype
         start = loaders[-1].tile.end if loaders else 0
         shared = SharedTile(name, size, depth, operand.lies_along_depth, dtype, arithmetic, start)
         loaders.append(Loader(shared, operand, threads, scope))
     (left, right), k_groups = loaders, tile.k_groups(threads)
     held, stop = register_tile(tile, left.tile, right.tile, "totals", k_groups), scope(left.operand.k_stop)
-    steps_unrolled = max(2, 256 // (min(held.step_depth, 8) * tm * tn))
+    steps_unrolled = 4 if arithmetic is Arithmetic.HALF else max(2, 256 // (held.step_depth * tm * tn))
 
     def fetch(start: str) -> str:
         return f"{left.fetch('left_edge', start)}\n{right.fetch('right_edge', start)}"

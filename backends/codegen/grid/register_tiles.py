@@ -71,35 +71,47 @@ def _by_tensor_cores(tile: Tile, left: SharedTile, right: SharedTile, totals: st
     places = f"""const idx warp = thread_id / 32, quad = thread_id / 4 % 8, member = thread_id % 4;
         const idx left_warp = warp / {warps_per_row} % {rows // (8 * tm)} * 8, right_warp = warp % {warps_per_row} * 8;
         const idx left_thread = left_warp + quad, column_thread = right_warp / 2 + member;"""
-    if arithmetic is Arithmetic.HALF:
-        takes = [_take_matrices("left", left, tm), _take_matrices("right", right, tn // 2)]
-        multiply = f"multiply_16x8x16_{left.dtype.name}"
-    else:
-        takes = [
-            _take(
-                name,
-                source,
-                held,
-                2,
-                _position("h", f"({name}_warp + quad)", source.size, held, 1),
-                "first + 2 * member",
-            )
-            for name, source, held in (("left", left, tm), ("right", right, tn // 2))
-        ]
-        multiply = "multiply_16x8x8" if arithmetic is Arithmetic.TF32 else "multiply_split_16x8x8"
-    step = f"""{chr(10).join(takes)}
-        UNROLL for (idx y = 0; y < {tm}; y += 2) UNROLL for (idx x = 0; x < {tn}; x += 2)
-            {multiply}({totals}[y] + x, {totals}[y + 1] + x, left[y], left[y + 1], right[x / 2]);"""
+    step = (_tf32_step if arithmetic is Arithmetic.TF32 else _16_bit_step)(tile, left, right, totals)
     row, column = _position("y", "left_thread", rows, tm, 1), _position("x", "column_thread", columns, tn, 2)
     return RegisterTile(places, row, column, arithmetic.least_depth, step)
 
 
-def _take_matrices(name: str, source: SharedTile, held: int) -> str:
-    """By `ldmatrix`, which loads two or four 8 x 8 matrices. Each thread gives the address of one of their rows."""
-    together = 1 if held % 2 else 2
-    at = _position(f"h + thread_id / 16 % {together}", f"{name}_warp", source.size, held, 1)
-    deep = "first + thread_id / 8 % 2 * 8"
+def _tf32_step(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -> str:
+    def take(name: str, source: SharedTile, held: int) -> str:
+        at = _position("h", f"({name}_warp + quad)", source.size, held, 1)
+        return _take(name, source, held, 2, at, "first + 2 * member")
+
+    return f"""{take("left", left, tile.tm)}
+        {take("right", right, tile.tn // 2)}
+        UNROLL for (idx y = 0; y < {tile.tm}; y += 2) UNROLL for (idx x = 0; x < {tile.tn}; x += 2)
+            multiply_16x8x8({totals}[y] + x, {totals}[y + 1] + x, left[y], left[y + 1], right[x / 2]);"""
+
+
+def _16_bit_step(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -> str:
+    """Operands come by `ldmatrix`, which loads two or four 8 x 8 matrices, and so 8 or 16 rows for all 16 of the depth."""
+    columns, together = tile.tn // 2, 1 if tile.tn % 4 else 2
+    each_part = f"UNROLL for (idx part = 0; part < {tile.arithmetic.parts}; part++)"
+    of_right = [f"right[part][h + {n}] + {half}" for n in range(together) for half in range(2)]
+    of_left = [f"left[part][{n}] + {half}" for half in range(2) for n in range(2)]
+    at_right = _position(f"h + thread_id / 16 % {together}", "right_warp", right.size, columns, 1)
+    at_left = _position("y + thread_id / 8 % 2", "left_warp", left.size, tile.tm, 1)
+    sums = f"{totals}[y] + x, {totals}[y + 1] + x"
+    if tile.arithmetic is Arithmetic.SPLIT:
+        multiply = f"MULTIPLY_SPLIT({sums}, left, right, x / 2)"
+    else:
+        multiply = f"multiply_16x8x16_{left.dtype.name}({sums}, left[0][0], left[0][1], right[0][x / 2]);"
+    return f"""u32 left[{tile.arithmetic.parts}][2][2], right[{tile.arithmetic.parts}][{columns}][2];
+        {each_part} UNROLL for (idx h = 0; h < {columns}; h += {together})
+            {_load_matrices(right, at_right, "thread_id / 8 % 2", of_right)}
+        UNROLL for (idx y = 0; y < {tile.tm}; y += 2) {{
+            {each_part} {_load_matrices(left, at_left, "thread_id / 16 % 2", of_left)}
+            UNROLL for (idx x = 0; x < {tile.tn}; x += 2) {multiply}
+        }}"""
+
+
+def _load_matrices(source: SharedTile, at: str, half: str, registers: list[str]) -> str:
+    """Each eight threads give the addresses of the rows of one matrix, which starts `at` a side and `half` deep."""
+    deep = f"first + {half} * 8"
     at, deep = (f"{at} + thread_id % 8", deep) if source.along_depth else (at, f"{deep} + thread_id % 8")
-    function = f"load_{2 * together}_matrices{'' if source.along_depth else '_transposed'}"
-    return f"""u32 {name}[{held}][2];
-        UNROLL for (idx h = 0; h < {held}; h += {together}) {function}({name} + h, &{source.element(at, deep)});"""
+    function = f"load_{len(registers)}_matrices{'' if source.along_depth else '_transposed'}"
+    return f"{function}(&{source.element(at, deep)} + part * {source.elements}, {', '.join(registers)});"

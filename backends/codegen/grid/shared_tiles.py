@@ -64,7 +64,10 @@ def _unpadded(value: Expr) -> Expr:
 
 
 class SharedTile:
-    """`size` rows or columns of an operand, `depth` deep, from byte `start` of shared memory on."""
+    """`size` rows or columns of an operand, `depth` deep, from byte `start` of shared memory on.
+
+    A split operand has one such array for each of its parts.
+    """
 
     def __init__(
         self, name: str, size: int, depth: int, along_depth: bool, dtype: DType, arithmetic: Arithmetic, start: int
@@ -73,7 +76,8 @@ class SharedTile:
         self.arithmetic, self.start = arithmetic, start
         self.run = depth if along_depth else size
         self.pitch = self.run + arithmetic.padding(along_depth)
-        self.end = start + self.pitch * (size if along_depth else depth) * dtype.itemsize
+        self.elements = self.pitch * (size if along_depth else depth)
+        self.end = start + arithmetic.parts * self.elements * dtype.itemsize
 
     @property
     def declaration(self) -> str:
@@ -103,11 +107,12 @@ class Loader:
 
     def __init__(self, tile: SharedTile, operand: Operand, threads: int, scope: Scope) -> None:
         self.tile, self.operand, self.scope, self.next = tile, operand, scope, f"{tile.name}_next"
-        self.value = operand.stored if operand.stored.dtype is tile.dtype else operand.value
-        self.vectors = operand.as_vectors(tile.along_depth) if operand.stored.dtype is tile.dtype else None
+        dtype = operand.value.dtype if tile.arithmetic is Arithmetic.SPLIT else tile.dtype
+        self.value = operand.stored if operand.stored.dtype is dtype else operand.value
+        self.vectors = operand.as_vectors(tile.along_depth) if operand.stored.dtype is dtype else None
         width = self.vectors.lanes.width if self.vectors else 1
-        self.words = width * tile.dtype.itemsize // 4
-        self.kind = vector_type(dtypes.int32, self.words, scope) if self.vectors else STORED[tile.dtype.name]
+        self.words = width * dtype.itemsize // 4
+        self.kind = vector_type(dtypes.int32, self.words, scope) if self.vectors else STORED[dtype.name]
         moves, across = tile.size * tile.depth // width, tile.run // width
         self.count = ceil_div(moves, threads)
         fast, slow = ("deep", "at") if tile.along_depth else ("at", "deep")
@@ -153,14 +158,31 @@ class Loader:
     def stage(self) -> str:
         """Store to shared memory what was fetched."""
         tile, element, fetched = self.tile, self.tile.element("at", "deep"), f"{self.next}[r]"
+        if tile.arithmetic is Arithmetic.SPLIT:
+            statements = self._split(element, fetched)
+        elif self.vectors is None:
+            statements = f"{element} = {tile.rounded(fetched)};"
+        else:
+            word = f"{fetched}.lanes[w]"
+            rounding = f"UNROLL for (idx w = 0; w < {self.words}; w++) {word} = as_uint(as_tf32(as_float({word})));\n"
+            statements = (
+                rounding * (tile.arithmetic is Arithmetic.TF32) + f"*(LOCAL {self.kind} *)&{element} = {fetched};"
+            )
+        return f"{self._each_move}\n{statements}\n}}"
+
+    def _split(self, element: str, fetched: str) -> str:
+        each_part, place = "UNROLL for (idx part = 0; part < 3; part++)", f"(&{element} + part * {self.tile.elements})"
         if self.vectors is None:
-            return f"{self._each_move}\n{element} = {tile.rounded(fetched)};\n}}"
-        word = f"{fetched}.lanes[w]"
-        rounding = f"UNROLL for (idx w = 0; w < {self.words}; w++) {word} = as_uint(as_tf32(as_float({word})));"
-        return f"""{self._each_move}
-            {rounding * (tile.arithmetic is Arithmetic.TF32)}
-            *(LOCAL {self.kind} *)&{element} = {fetched};
-        }}"""
+            return f"u32 parts[3];\nsplit_pair({fetched}, 0, parts);\n{each_part} *{place} = parts[part];"
+        pairs, kind = self.words // 2, vector_type(dtypes.int32, self.words // 2, self.scope)
+        return f"""u32 parts[{pairs}][3];
+            UNROLL for (idx w = 0; w < {pairs}; w++)
+                split_pair(as_float({fetched}.lanes[2 * w]), as_float({fetched}.lanes[2 * w + 1]), parts[w]);
+            {each_part} {{
+                {kind} packed;
+                UNROLL for (idx w = 0; w < {pairs}; w++) packed.lanes[w] = parts[w][part];
+                *(LOCAL {kind} *){place} = packed;
+            }}"""
 
 
 def within(variable: Expr, bound: Expr, step: int, scope: Scope) -> list[str]:

@@ -21,20 +21,32 @@ class Arithmetic(Enum):
 
     FMA = "fma"
     TF32 = "tf32"  # on float32 that is rounded to 11 bits
-    SPLIT = "split"  # on float32 that is split in two TF32 numbers
+    SPLIT = "split"  # on float32 that is split in three bfloat16 numbers
     HALF = "half"  # on float16 or bfloat16
 
     @property
     def least_depth(self) -> int:
-        return 2 if self is Arithmetic.FMA else 16 if self is Arithmetic.HALF else 8
+        return 2 if self is Arithmetic.FMA else 8 if self is Arithmetic.TF32 else 16
+
+    @property
+    def parts(self) -> int:
+        return 3 if self is Arithmetic.SPLIT else 1
+
+    def operand_bytes(self, itemsize: int) -> int:
+        """In shared memory."""
+        return 2 * self.parts if self.least_depth == 16 else itemsize
 
     def padding(self, along_depth: bool) -> int:
         """Added to the rows of a shared tile, so that threads which load together have no bank conflict."""
-        return 8 if self is Arithmetic.HALF or (self is not Arithmetic.FMA and along_depth) else 4
+        return 8 if self.least_depth == 16 or (self is Arithmetic.TF32 and along_depth) else 4
 
     def result_padding(self, by_row: bool) -> int:
         """The same for the totals."""
         return 8 if self is not Arithmetic.FMA and by_row else 4
+
+
+_SPARE_REGISTERS = {Arithmetic.FMA: 72, Arithmetic.TF32: 80, Arithmetic.SPLIT: 60, Arithmetic.HALF: 80}
+"""For totals and prefetched operands. Two resident blocks leave a thread 128 in all."""
 
 
 class Problem(NamedTuple):
@@ -77,9 +89,7 @@ class Tile(NamedTuple):
         paddings = arithmetic.padding(False), arithmetic.padding(True)
         operands = sum(padded(side, self.depth, *paddings) for side in (self.rows, self.columns))
         totals = padded(band, self.columns, arithmetic.result_padding(False), arithmetic.result_padding(True))
-        return max(
-            operands * (2 if arithmetic is Arithmetic.HALF else itemsize), self.k_groups(threads) * totals * itemsize
-        )
+        return max(operands * arithmetic.operand_bytes(itemsize), self.k_groups(threads) * totals * itemsize)
 
     def loads(self, problem: Problem, threads: int) -> list[tuple[int, int]]:
         """For each operand, how many loads a thread makes for one stretch of K, and the registers that each fills."""
@@ -114,14 +124,13 @@ def _tiles(threads: int, shared_bytes: int, itemsize: int, arithmetic: Arithmeti
 
 def candidates(problem: Problem, machine: Machine) -> list[Tile]:
     def in_registers(tile: Tile) -> bool:
-        """Two resident blocks leave a thread 128 registers, and tensor cores need fewer of them for operands."""
         prefetched = sum(count * registers for count, registers in tile.loads(problem, machine.threads))
-        return prefetched <= min(32, (72 if tile.arithmetic is Arithmetic.FMA else 80) - tile.tm * tile.tn)
+        return prefetched <= min(32, _SPARE_REGISTERS[tile.arithmetic] - tile.tm * tile.tn)
 
     kinds = dict.fromkeys([Arithmetic.FMA, problem.arithmetic])
     if problem.shape[3] < _LEAST_SPLIT_DEPTH:
         kinds.pop(Arithmetic.SPLIT, None)
-    limits = machine.threads, machine.shared_bytes, problem.itemsize
+    limits = machine.threads, max(machine.shared_bytes, machine.most_shared_bytes // 3), problem.itemsize
     return [tile for kind in kinds for tile in _tiles(*limits, kind) if in_registers(tile)]
 
 
@@ -135,7 +144,7 @@ def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
     each = {
         Arithmetic.FMA: 1.5 * held + 4.3 * (tile.tm + tile.tn),
         Arithmetic.TF32: 0.4 * held + 2 * tile.tm + tile.tn,
-        Arithmetic.SPLIT: 1.0 * held + 3.5 * tile.tm + 1.8 * tile.tn,
+        Arithmetic.SPLIT: 0.8 * held + 2 * tile.tm + 1 * tile.tn,
         Arithmetic.HALF: 0.2 * held + tile.tm + 0.5 * tile.tn,
     }[tile.arithmetic]
     multiplying = tile.depth / tile.k_groups(threads) * each

@@ -30,6 +30,12 @@ FUNCTION float as_tf32(float x) {
     return as_float(bits);
 }
 
+FUNCTION u32 pack_bfloat16(float low, float high) {
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
 // A warp's 16 x 8 by 8 x 8 matmul. Each thread brings two depths of two rows and of a column, and has four totals.
 FUNCTION void multiply_16x8x8(float *upper, float *lower, const float *a, const float *b, const float *column) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
@@ -51,15 +57,15 @@ DEFINE_MULTIPLY(float16, "f16")
 DEFINE_MULTIPLY(bfloat16, "bf16")
 
 // Two or four 8 x 8 matrices of 16-bit floats from shared memory, each into one register of every thread of a warp.
+// They must come in the order of `mma`'s registers, or the compiler has to move them.
 #define DEFINE_LOADS(suffix, modifier) \
-    FUNCTION void load_2_matrices##suffix(u32 (*to)[2], const u16 *row) { \
+    FUNCTION void load_2_matrices##suffix(const u16 *row, u32 *a, u32 *b) { \
         asm volatile("ldmatrix.sync.aligned.m8n8.x2" modifier ".shared.b16 {%0, %1}, [%2];" \
-            : "=r"(to[0][0]), "=r"(to[0][1]) : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
+            : "=r"(*a), "=r"(*b) : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
     } \
-    FUNCTION void load_4_matrices##suffix(u32 (*to)[2], const u16 *row) { \
+    FUNCTION void load_4_matrices##suffix(const u16 *row, u32 *a, u32 *b, u32 *c, u32 *d) { \
         asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-            : "=r"(to[0][0]), "=r"(to[0][1]), "=r"(to[1][0]), "=r"(to[1][1]) \
-            : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
+            : "=r"(*a), "=r"(*b), "=r"(*c), "=r"(*d) : "r"((u32)__cvta_generic_to_shared(row)) : "memory"); \
     }
 DEFINE_LOADS(, "")
 DEFINE_LOADS(_transposed, ".trans")

@@ -15,21 +15,21 @@ FUNCTION u32 native_to_bfloat16(float x) { u16 bits; asm("cvt.rn.bf16.f32 %0, %1
 #endif
 
 #ifdef HAS_TENSOR_CORES
-// The nearest TF32. What an infinity or a NaN gives does not matter, since the rest, `x - head(x)`, is then NaN.
-FUNCTION float head(float x) { return as_float((as_uint(x) + 0x1000) & 0xffffe000); }
-
-// "3xTF32": three TF32 matmuls of heads and rests have float32's accuracy. A tensor core truncates its sums, so it starts
-// from zero, and the totals are added up outside it.
-FUNCTION void multiply_split_16x8x8(float *upper, float *lower, const float *a, const float *b, const float *column) {
-    float heads[3][2], rests[3][2], sums[2][2] = {{0, 0}, {0, 0}};
-    UNROLL for (int d = 0; d < 2; d++) {
-        const float whole[3] = {a[d], b[d], column[d]};
-        UNROLL for (int n = 0; n < 3; n++) heads[n][d] = head(whole[n]), rests[n][d] = whole[n] - heads[n][d];
+// A float32 is exactly the sum of three bfloat16 numbers, from the largest. This splits two, and packs each pair of parts.
+FUNCTION void split_pair(float low, float high, u32 *parts) {
+    UNROLL for (int n = 0; n < 3; n++) {
+        parts[n] = pack_bfloat16(low, high);
+        low -= as_float(parts[n] << 16), high -= as_float(parts[n] & 0xffff0000);
     }
-    multiply_16x8x8(sums[0], sums[1], rests[0], rests[1], heads[2]);
-    multiply_16x8x8(sums[0], sums[1], heads[0], heads[1], rests[2]);
-    multiply_16x8x8(sums[0], sums[1], heads[0], heads[1], heads[2]);
-    UNROLL for (int x = 0; x < 2; x++) upper[x] += sums[0][x], lower[x] += sums[1][x];
+}
+
+// Six of the nine matmuls of parts give float32's accuracy. A tensor core truncates its sums, so it starts from zero and
+// from the smallest, and the totals are added up outside it.
+#define MULTIPLY_SPLIT(upper, lower, left, right, column) { \
+    float sums[2][2] = {{0, 0}, {0, 0}}; \
+    UNROLL for (int order = 2; order >= 0; order--) UNROLL for (int n = 0; n <= order; n++) \
+        multiply_16x8x16_bfloat16(sums[0], sums[1], left[n][0], left[n][1], right[order - n][column]); \
+    UNROLL for (int n = 0; n < 2; n++) (upper)[n] += sums[0][n], (lower)[n] += sums[1][n]; \
 }
 #endif
 

@@ -1,6 +1,6 @@
 """Attention and its three gradients, each as one kernel that never stores the weights, as in FlashAttention.
 
-Each is a chain of matmuls: a `dot` over the columns, whose left operand is computed from other dots. For the output and
+Each is a `dot` over the columns, whose left operand is computed from other dots. For the output and
 the query's gradient the rows are queries and the columns keys, and for the other two gradients it is the reverse. So
 every result has one owner, and nothing needs atomics.
 """
@@ -79,7 +79,7 @@ class _Scores:
         rows, columns = self.row.args[0], self.column.args[0]
         seen = ix.add(self.row, 1, ix.sub(columns, rows) if self.rows_are_keys else 0)
         limit = ix.least(columns, seen) if self.settings.is_causal else None
-        return Kernel(Form.CHAIN, (self.batch, self.row, last_axis), tuple(stores), self.column, limit)
+        return Kernel(Form.ATTENTION, (self.batch, self.row, last_axis), tuple(stores), self.column, limit)
 
 
 def attention(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <initializer_list>
 #include <sys/mman.h>
 #include <ucontext.h>
 using namespace std;
@@ -41,6 +42,8 @@ FUNCTION u32 as_uint(float x) { u32 bits; memcpy(&bits, &x, 4); return bits; }
 FUNCTION u64 mul_hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 FUNCTION float from_float16(u32 bits);
 FUNCTION float from_bfloat16(u32 bits);
+FUNCTION u32 to_bfloat16(float x);
+FUNCTION u32 pack_bfloat16(float low, float high) { return to_bfloat16(low) | to_bfloat16(high) << 16; }
 
 static void require(bool condition, const char *fault) {
     if (!condition) fprintf(stderr, "emulated CUDA: %s\n", fault), abort();
@@ -135,16 +138,16 @@ FUNCTION void multiply_16x8x8(float *upper, float *lower, const float *a, const 
 DEFINE_MULTIPLY(float16)
 DEFINE_MULTIPLY(bfloat16)
 
-static void load_matrices(u32 (*to)[2], const u16 *row, int count, bool transposed) {
+static void load_matrices(const u16 *row, initializer_list<u32 *> to, bool transposed) {
     require((u64)row % 16 == 0, "ldmatrix was given a misaligned row");
     auto all = share((u64)row);
     const u32 quad = thread_id / 4 % 8, member = thread_id % 4;
-    for (int n = 0; n < count; n++) {
+    for (int n = 0; n < to.size(); n++) {
         auto at = [&](u32 x) { return transposed ? ((u16 *)all[8 * n + x][0])[quad] : ((u16 *)all[8 * n + quad][0])[x]; };
-        to[n / 2][n % 2] = at(2 * member) | (u32)at(2 * member + 1) << 16;
+        *to.begin()[n] = at(2 * member) | (u32)at(2 * member + 1) << 16;
     }
 }
-#define load_2_matrices(to, row) load_matrices(to, row, 2, false)
-#define load_4_matrices(to, row) load_matrices(to, row, 4, false)
-#define load_2_matrices_transposed(to, row) load_matrices(to, row, 2, true)
-#define load_4_matrices_transposed(to, row) load_matrices(to, row, 4, true)
+#define load_2_matrices(row, ...) load_matrices(row, {__VA_ARGS__}, false)
+#define load_4_matrices load_2_matrices
+#define load_2_matrices_transposed(row, ...) load_matrices(row, {__VA_ARGS__}, true)
+#define load_4_matrices_transposed load_2_matrices_transposed

@@ -65,7 +65,9 @@ class _Recurrence(NamedTuple):
         is_plain = batch_sizes is None and self.projection is None and all(x.dtype is projected.dtype for x in state)
         gates = CELLS[self.mode].gates
         if is_plain and projected.numel() and templates.is_offered(recurrence, projected, gates, units):
-            operands = projected, self.from_hidden, self.hidden_bias, *state
+            # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
+            kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
+            operands = projected, self.from_hidden, *kept
             states = templates.run(self.mode.lower(), _InOneKernel(self.mode, backwards), operands)
             return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
         outputs = []

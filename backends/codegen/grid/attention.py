@@ -1,4 +1,4 @@
-"""A chain of matmuls on a GPU, which is attention: FlashAttention's tiling, with the weights in shared memory.
+"""Attention and its gradients on a GPU: FlashAttention's tiling, with the weights in shared memory.
 
 A block owns a tile of rows, and keeps their operands in shared memory. For each tile of columns it computes the *inner*
 dots into registers, turns them into weights, and multiplies those by the columns' operand into the totals.
@@ -18,6 +18,7 @@ from backends.codegen.grid.rows import coordinates
 from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile
 from backends.codegen.grid.tiling import Arithmetic, Tile
 from backends.codegen.writer import Part, Scope, c_type
+from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.errors import KernelError
@@ -65,12 +66,14 @@ def tilings(machine: Machine, arithmetic: Arithmetic, features: int, itemsize: i
     return found
 
 
-def _choose_tiling(kernel: Kernel, chain: Expr, operands: list[Operand], machine: Machine) -> tuple[_Tiling, DType]:
+def _choose_tiling(kernel: Kernel, dot: Expr, operands: list[Operand], machine: Machine) -> tuple[_Tiling, DType]:
     """And the dtype of the shared tiles. Large tiles are faster, if there are enough of them to fill the device."""
-    dtype, stored, features = chain.dtype, operands[0].stored.dtype, max(ix.extent(x.k) for x in operands)
+    dtype, stored, features = dot.dtype, operands[0].stored.dtype, max(ix.extent(x.k) for x in operands)
     options = [(Arithmetic.FMA, dtype)]
-    if machine.tensor_cores and dtype.itemsize == 4 and (stored is not dtype or chain.data):
-        options.insert(0, (Arithmetic.TF32 if stored is dtype else Arithmetic.HALF, stored))
+    if machine.tensor_cores and dtype.itemsize == 4 and (stored is not dtype or dot.data):
+        # With two inner dots the weights are the scores' cotangent, which float16 has too little range for.
+        is_half = stored is dtypes.bfloat16 or (stored is dtypes.float16 and len(operands) == 1)
+        options.insert(0, (Arithmetic.HALF, stored) if is_half else (Arithmetic.TF32, dtype))
     for arithmetic, shared in options:
         if found := tilings(machine, arithmetic, features, shared.itemsize)[:2]:
             batch, rows, _ = map(ix.extent, kernel.axes)
@@ -78,7 +81,7 @@ def _choose_tiling(kernel: Kernel, chain: Expr, operands: list[Operand], machine
     raise KernelError(f"attention with {features} features does not fit in a block of {machine.threads} threads")
 
 
-def write_chain(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
+def write_attention(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     return _Writer(kernel, scope, machine).part()
 
 
@@ -87,13 +90,13 @@ class _Writer:
         assert kernel.inner is not None
         self.kernel, self.scope, self.threads = kernel, scope, machine.threads
         (self.batch, self.m, self.last), self.n = kernel.axes, kernel.inner
-        *self.dots, self.chain = (expr for expr in kernel.exprs if expr.op == "dot")
+        *self.dots, self.dot = (expr for expr in kernel.exprs if expr.op == "dot")
         self.reductions = {expr.data: expr for expr in kernel.exprs if expr.op == "reduce"}
-        self.kind = c_type(self.chain.dtype)
+        self.kind = c_type(self.dot.dtype)
         of_rows = [Operand(dot.args[1], self.m, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
         of_columns = [Operand(dot.args[2], self.n, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
-        of_columns.append(Operand(self.chain.args[2], self.n, self.last, self.last.args[0]))
-        self.tiling, self.dtype = _choose_tiling(kernel, self.chain, of_rows, machine)
+        of_columns.append(Operand(self.dot.args[2], self.n, self.last, self.last.args[0]))
+        self.tiling, self.dtype = _choose_tiling(kernel, self.dot, of_rows, machine)
         self.end = 0  # of the shared memory that is taken
         loaders = {operand: self._loader(operand) for operand in dict.fromkeys(of_rows + of_columns)}
         self.kept, self.streamed = ([loaders[x] for x in operands] for operands in (of_rows, of_columns))
@@ -158,7 +161,7 @@ class _Writer:
             }}
             {self._stores()}"""
         blocks = ix.extent(self.batch) * ceil_div(ix.extent(self.m), size)
-        return Part(text, blocks, self.end + size * self.tiling.across * self.chain.dtype.itemsize)
+        return Part(text, blocks, self.end + size * self.tiling.across * self.dot.dtype.itemsize)
 
     def _inner_dots(self) -> str:
         return "\n".join(
@@ -182,13 +185,13 @@ class _Writer:
 
     def _weights(self, known: dict[Expr, str]) -> str:
         inner = self.scope.inside({dot: f"dots{n}[y][x]" for n, dot in enumerate(self.dots)} | known)
-        weight = f"is_inside ? {inner(self.chain.args[1])} : 0"
-        weight = self.weights.rounded(weight) if self.dtype is self.chain.dtype else f"to_{self.dtype.name}({weight})"
+        weight = f"is_inside ? {inner(self.dot.args[1])} : 0"
+        weight = self.weights.rounded(weight) if self.dtype is self.dot.dtype else f"to_{self.dtype.name}({weight})"
         summed = [f"sums[y] += is_inside ? {inner(self.reductions[P.add].args[1])} : 0;"] if known else []
         return self._each_weight(inner, f"{self.weights.element('row', 'column')} = {weight};", *summed)
 
     def _softmax_weights(self) -> str:
-        """The scores take the place of the dots. An earlier peak's weight is what all before it must be scaled by."""
+        """Overwrite the dots with the scores, raise each row's peak, and rescale by `exp(earlier peak - new peak)`."""
         peak, exponential = self.reductions[P.maximum], self.reductions[P.add].args[1]
         score = peak.args[1]
         scoring = self.scope.inside({self.dots[0]: "dots0[y][x]"})
@@ -219,9 +222,9 @@ class _Writer:
             }}"""
 
     def _stores(self) -> str:
-        """Those that do not use the chain have one value for each row."""
-        known = {self.chain: "totals[y][x]"} | dict(zip(self.reductions.values(), ("peaks[y]", "sums[y]")))
-        wide = [store for store in self.kernel.stores if self.chain in walk([store.value])]
+        """A store of the totals has a value for each element, and any other, such as a softmax's sum, for each row."""
+        known = {self.dot: "totals[y][x]"} | dict(zip(self.reductions.values(), ("peaks[y]", "sums[y]")))
+        wide = [store for store in self.kernel.stores if self.dot in walk([store.value])]
         narrow = [store for store in self.kernel.stores if store not in wide]
         return f"""{self._across_rows("sums", "sums[y] + other", "0") if self.reductions else ""}
             {each_total(self.totals)} {{
