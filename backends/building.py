@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -115,15 +115,26 @@ def bound_kernels(
     machine: Machine,
     buffers: Sequence[Any],
     varying: Sequence[int | None],
-) -> list[Bound]:
-    """Write and build a segment's kernels. `buffers` is indexed by slot, and `varying` lists the slots of each call."""
+) -> list[list[Bound]]:
+    """Write and build a segment's kernels, and give each launch's, once for each tick if it has a clock.
+
+    `buffers` is indexed by slot, and `varying` lists the slots of each call.
+    """
     sources, operations = render_launches(launches, machine), list(map(_described, launches))
     library.functions(sources, machine, operations)  # together, which is much faster than one by one
     kernels, positions = [], positions_of(varying)
     for launch, source, described in zip(launches, sources, operations):
         built = library.fitted(source, partial(render_launch, launch), machine, described)
-        kernels.append(Bound(*built, pointers_of(launch, buffers, positions), described))
+        kernels.append([Bound(*built, x, described) for x in _ticks(launch, pointers_of(launch, buffers, positions))])
     return kernels
+
+
+def _ticks(launch: Launch, pointers: list[Pointer]) -> Iterator[list[Pointer]]:
+    yield pointers
+    clocks = dict(part.clock for part in launch.parts if part.clock)
+    for tick in range(1, max(clocks.values(), default=0)):
+        buffers = (buffer for buffer, _ in launch.arguments)
+        yield [x._replace(offset=x.offset + tick) if buffer in clocks else x for buffer, x in zip(buffers, pointers)]
 
 
 def positions_of(varying: Sequence[int | None]) -> dict[int | None, int]:

@@ -118,7 +118,18 @@ def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: s
             fields[n] = convert(places[position])
         launch(buffers, fields)
 
-    return step
+    return (
+        step
+        if kernel.clock is None
+        else partial(_at_each_tick, step, order.index(kernel.clock.buffer), kernel.clock.ticks)
+    )
+
+
+def _at_each_tick(step: Callable[[Sequence[Any]], None], position: int, ticks: int, places: Sequence[Any]) -> None:
+    (buffer, start), moved = places[position], list(places)
+    for tick in range(ticks):
+        moved[position] = buffer, start + tick
+        step(moved)
 
 
 def _converter(dtype: DType) -> Callable[[Any], Any]:

@@ -152,7 +152,8 @@ class KernelBackend(Backend):
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]
     ) -> Callable[[Sequence[Any]], None]:
         """As `link`, with None in `varying` for the fault word."""
-        return self.replayer(bound_kernels(launches, self.library, self.machine, buffers, varying), len(varying))
+        kernels = bound_kernels(launches, self.library, self.machine, buffers, varying)
+        return self.replayer([kernel for ticks in kernels for kernel in ticks], len(varying))
 
     def link(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]

@@ -32,7 +32,8 @@ def matmuls_of(workload, device, autocast):
     loss_of, optimizer = race.jobs_with(workload).build(ad, workload, device)
     step = ad.compile(race.plain_step(race.in_precision(ad, loss_of, device, autocast), optimizer))
     launches = step.plan(*race.pool_on(ad, workload, device)[0]).kernels
-    return [part for launch in launches if not launch.routine for part in launch.parts if part.form is Form.MATMUL]
+    kernels = [part for launch in launches if not launch.routine for part in launch.parts]
+    return [kernel for kernel in kernels if kernel.form is Form.MATMUL and not kernel.row_groups]
 
 
 def ranked(problem, machine):

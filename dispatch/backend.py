@@ -123,8 +123,9 @@ class Backend(ABC):
         return None
 
     def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
-        """Whether `prepare` and plans take attention with these numbers of features, or a recurrence with these
-        numbers of gates and units, and so their gradients.
+        """Whether `prepare` and plans take a template, and its gradient's.
+
+        The sizes are the features of attention's keys and values, or a recurrence's gates and units.
         """
         return False
 

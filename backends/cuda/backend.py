@@ -29,7 +29,6 @@ from dispatch.layout import Layout
 from dispatch.plan.steps import Launch
 from dispatch.primitives import templates
 
-
 # The A100, H100 and B200. On other cards, by NVIDIA's figures, tensor cores are only two to four times as fast as FMAs.
 _DATA_CENTRE = (80, 90, 100)
 

@@ -60,10 +60,13 @@ class Matmuls:
         backend, generated = self._backend, [launch for launch in launches if not launch.routine]
         kernels = iter(bound_kernels(generated, backend.library, backend.machine, buffers, varying))
         positions = positions_of(varying)
-        steps = [self._planned(launch, buffers, positions) if launch.routine else next(kernels) for launch in launches]
+        steps: list[Any] = []
+        for launch in launches:
+            steps += [self._planned(launch, buffers, positions)] if launch.routine else next(kernels)
         stages: list[Any] = []
         for is_call, run in itertools.groupby(steps, callable):
-            stages += run if is_call else [backend.replayer(list[Any](run), len(varying))]
+            alike = list(run)
+            stages += alike if is_call else [backend.replayer(alike, len(varying))]
 
         def replay(given: Sequence[Any]) -> None:
             for stage in stages:

@@ -87,9 +87,7 @@ class Horizontal(Provider):
     name = "horizontal"
 
     def packs(self, kernels: Sequence[Kernel], target: Target) -> bool:
-        """A template's registers and shared memory would leave room for few blocks of the other kernels."""
-        forms = {kernel.form if kernel.form.is_template else None for kernel in kernels}
-        return target.packs and len(kernels) <= _MOST_PARTS and len(forms) == 1
+        return target.packs and len(kernels) <= _MOST_PARTS and len({kernel.company for kernel in kernels}) == 1
 
 
 BUILT_IN = (Elementwise(), Reduce(), Rows(), Matmul(), Horizontal())

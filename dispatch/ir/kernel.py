@@ -68,6 +68,13 @@ class Form(Enum):
         return self in (Form.ATTENTION, Form.RECURRENT)
 
 
+class Clock(NamedTuple):
+    """Makes a kernel's launch repeat, with its pointer to `buffer` one element further on each time."""
+
+    buffer: Buffer
+    ticks: int
+
+
 class Pass(NamedTuple):
     """One loop over the inner variable."""
 
@@ -88,11 +95,20 @@ class Kernel:
     guarded: frozenset[Buffer] = frozenset()  # state, which must not be written while a fault is pending
     row_groups: int = 0  # for a stage of a row chain, how many blocks run it, each for its own `ROW_GROUP`
     follows: bool = False  # whether it is such a stage, and runs after the kernel before it in its launch
+    clock: Clock | None = None
 
     @classmethod
     def of_copy(cls, source: Buffer, destination: Buffer) -> Kernel:
         i = ix.var("i", source.size)
         return cls(Form.MAP, (i,), (Store(destination, ix.normal(i), load(source, ix.normal(i))),))
+
+    @property
+    def company(self) -> str:
+        """Only kernels that agree in this may share a launch.
+
+        A template's registers and shared memory would leave room for few blocks of other kernels.
+        """
+        return self.form.value if self.form.is_template else f"{self.clock.ticks} ticks" if self.clock else ""
 
     @property
     def roots(self) -> list[Expr]:

@@ -114,6 +114,14 @@ def dot(over: Expr, left: Expr, right: Expr, tf32: bool = False) -> Expr:
     return make("dot", (over, left, right), tf32, left.dtype)
 
 
+NEIGHBOURS = 4
+
+
+def neighbour(dot: Expr, distance: int) -> Expr:
+    """A matmul's result so many columns on. A kernel that uses this stores only for every `NEIGHBOURS`-th column."""
+    return make("neighbour", (dot,), distance, dot.dtype)
+
+
 def previous(store: int, unit: Expr, initial: Expr) -> Expr:
     """In a recurrence, what this numbered store gave `unit` in the last step. In the first it is `initial`."""
     return make("previous", (ix.normal(unit), initial), store, initial.dtype)

@@ -129,7 +129,7 @@ def _window_of(kernel: Kernel) -> _Window | None:
     The image is loaded by two loop variables: a *patch* of (channel, tap), and a *pixel* of (sample, position). The
     addresses treat the two alike, so the patch is taken to be the one with the shorter second part.
     """
-    if kernel.form is not Form.MATMUL:
+    if kernel.form is not Form.MATMUL or kernel.amends:  # such a kernel's loops have a meaning, and must stay
         return None
     (batch, *sides), (k, *factors) = kernel.axes, kernel.dot.args
     loads = [(side, x) for side, factor in zip(sides, factors) for x in walk([factor]) if x.op == "load"]

@@ -159,8 +159,7 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
 
     def stage(task: Task) -> tuple[int, int, str, str, bool]:
         alone = isinstance(task.work, EagerCall) or bool(targets[task.device].routine_for(task.work))
-        template = task.work.form.value if isinstance(task.work, Kernel) and task.work.form.is_template else ""
-        return task.phase, task.depth, str(task.device), template, alone
+        return task.phase, task.depth, str(task.device), task.kernels[0].company if task.kernels else "", alone
 
     groups: list[list[Task]] = []
     for (*_, alone), members in itertools.groupby(sorted(tasks, key=lambda t: (stage(t), t.position)), stage):

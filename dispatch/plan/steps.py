@@ -68,7 +68,8 @@ class Launch:
 
     def __str__(self) -> str:
         loops = Counter("x".join(str(ix.extent(v)) for v in (*k.axes, k.inner) if v) for k in self.parts)
-        return f"{self.name} [{_counted(loops)}]: {_counted(Counter(self.operations))}"
+        repeats = f" {clock.ticks} times" if (clock := self.parts[0].clock) else ""
+        return f"{self.name} [{_counted(loops)}]{repeats}: {_counted(Counter(self.operations))}"
 
 
 def _counted(counts: Counter[str]) -> str:

@@ -76,8 +76,8 @@ def _recurrence(projected: Layout, weight: Layout, *others: Any) -> Result:
     return Result((CELLS[others[-2]].fields, *projected.shape[:2], weight.shape[0]), projected.dtype.computed)
 
 
-def _recurrence_gradient(cotangent: Layout, weight: Layout, fields: Layout, mode: str, backwards: bool) -> Result:
-    return Result((*fields.shape[1:3], CELLS[mode].gradient_fields * fields.shape[3]), fields.dtype)
+def _recurrence_gradient(cotangent: Layout, weight: Layout, fields: Layout, *others: Any) -> Result:
+    return Result((*fields.shape[1:3], CELLS[others[-2]].gradient_fields * fields.shape[3]), fields.dtype)
 
 
 recurrence = Template("recurrence", "projected weight state", "mode backwards", _recurrence)
@@ -93,3 +93,9 @@ recurrence_gradient = Template("recurrence_gradient", "cotangent weight fields",
 The first fields are the cotangent of `projected`, and a GRU's next those of the hidden state's share of the gates. The
 last of a GRU or an LSTM is what reaches the earlier state without passing the weight.
 """
+
+recurrence_by_steps = Template("recurrence_by_steps", "projected weight state clock", "mode backwards", _recurrence)
+recurrence_gradient_by_steps = Template(
+    "recurrence_gradient_by_steps", "cotangent weight fields clock", "mode backwards", _recurrence_gradient
+)
+"""The same for a weight of any size, by a launch for each step. The last operand counts from -1 up to the steps."""

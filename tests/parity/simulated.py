@@ -4,6 +4,7 @@ import sys
 from unittest import mock
 
 import autodiff as ad
+from autodiff import nn
 from autodiff.testing import check_program, properties, random_program
 from autodiff.testing.table import ROWS
 from backends import building
@@ -30,6 +31,29 @@ def main(device):
     with mock.patch.multiple(indexing, _SORT_COST=0, _SORT_COST_EACH=0):  # to sort even so few
         for scatter in (ad.index_add, ad.index_copy):
             ad.testing.assert_parity(scatter, table, 0, index, rows, devices=[device], compiled=True)
+    if registry.backend_for(device).target().gpu:
+        check_templates(device)
+
+
+def check_templates(device):
+    """Attention, a recurrence, a transposed layout and a row chain. NVIDIA's cards add their tensor cores."""
+
+    def attend(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    perceptron = nn.Sequential(nn.Linear(8, 12), nn.Tanh(), nn.Linear(12, 9), nn.Tanh(), nn.Linear(9, 3))
+    cases = [
+        (attend, (1, 19, 8)),
+        (nn.GRU(3, 5), (2, 2, 3)),
+        (nn.Conv1d(8, 8, 3, 1, 1), (2, 8, 7)),
+        (perceptron, (6, 8)),
+    ]
+    cases = [(function, ad.randn(shape)) for function, shape in cases]
+    if device.type == "cuda":
+        cases += [(attend, ad.randn(1, 70, 24).bfloat16())]
+        cases += [(lambda x: x @ x.T, ad.randint(-2, 3, (600, 264)).to(dtype)) for dtype in (ad.float32, ad.float16)]
+    for function, x in cases:
+        ad.testing.assert_parity(function, x.requires_grad_(), devices=[device], compiled=True)
 
 
 if __name__ == "__main__":

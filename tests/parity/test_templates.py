@@ -8,6 +8,7 @@ import pytest
 import autodiff as ad
 import autodiff.nn.functional as F
 from autodiff import nn
+from backends.codegen.grid import Placement
 from tests.profiles import thorough
 
 pytestmark = pytest.mark.filterwarnings("error:.*will run unfused")
@@ -203,6 +204,26 @@ def test_recurrent_layers(gpu, case):
     compare(*recurrent_case(kind, units, **options), gpu, "recurrence")
 
 
+@pytest.fixture
+def by_steps(monkeypatch):
+    monkeypatch.setattr(Placement, "fits", False)
+
+
+@pytest.mark.parametrize("case", RECURRENT)
+def test_recurrent_layers_by_steps(gpu, case, by_steps):
+    kind, units, options = RECURRENT[case]
+    compare(*recurrent_case(kind, units, **options), gpu, "recurrence_by_steps")
+
+
+@pytest.mark.parametrize(("kind", "dtype", "compiled"), [(nn.LSTM, ad.bfloat16, True), (nn.GRU, ad.float32, False)])
+def test_a_weight_that_fits_no_multiprocessor(gpu, kind, dtype, compiled):
+    compare(*recurrent_case(kind, 200, dtype, steps=3), gpu, "recurrence_by_steps", compiled)
+
+
+def test_steps_in_opencl(modest, by_steps):
+    compare(*recurrent_case(nn.GRU, 5, steps=3), modest, "recurrence_by_steps")
+
+
 def test_a_recurrent_layer_eagerly(gpu):
     compare(*recurrent_case(nn.GRU, 9, bidirectional=True), gpu, "recurrence", compiled=False)
 
@@ -224,9 +245,10 @@ def test_weights_that_overflow_shared_memory_too(modest):
     compare(*recurrent_case(nn.LSTM, 64, steps=2), modest, "recurrence")
 
 
-def test_a_plan_does_not_grow_with_the_sequence(gpu):
+@pytest.mark.parametrize("units", [8, 200])
+def test_a_plan_does_not_grow_with_the_sequence(gpu, units):
     def nodes(steps):
-        function, operands = recurrent_case(nn.LSTM, 8, steps=steps)
+        function, operands = recurrent_case(nn.LSTM, units, steps=steps)
         return len(ad.compile(lambda *x: differentiated(function, *x)).plan(*(x.to(gpu) for x in operands)).graph.nodes)
 
     assert nodes(1000) == nodes(10)

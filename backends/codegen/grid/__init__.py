@@ -19,5 +19,7 @@ def has_room(machine: Machine, template: templates.Template, dtype: DType, sizes
     itemsize = dtype.computed.itemsize
     if template is templates.attention:
         return max(sizes) <= _MOST_FEATURES and bool(tilings(machine, Arithmetic.FMA, max(sizes), itemsize))
+    if template is templates.recurrence_by_steps:
+        return True
     gates, units = sizes
     return Placement.of(machine, gates, units, itemsize).fits

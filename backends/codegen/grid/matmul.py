@@ -25,6 +25,7 @@ from dispatch import dtypes
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
+from dispatch.ir.values import NEIGHBOURS
 from dispatch.layout import ceil_div
 
 _LANES = 4
@@ -104,14 +105,16 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
         return sum(ix.stride(store.address, side) == 1 for store in kernel.stores)
 
     (m, n), kind, k_groups = kernel.axes[-2:], c_type(kernel.dot.dtype), tile.k_groups(threads)
-    band, by_row = tile.rows // tile.rounds, stores_along(n) >= stores_along(m)
+    neighbours = {expr: f"sums[{expr.data}]" for expr in kernel.exprs if expr.op == "neighbour"}
+    band, by_row = tile.rows // tile.rounds, bool(neighbours) or stores_along(n) >= stores_along(m)
     (slow, fast), run = ("row", "column") if by_row else ("column", "row"), tile.columns if by_row else band
     pitch, count = run + tile.arithmetic.result_padding(by_row), band * tile.columns
     each_group, side = count // run * pitch, n if by_row else m
     width = _LANES if count >= _LANES * threads and is_multiple(side.args[0], _LANES) else 1
     edges = within(m, m.args[0], tile.rows, scope) + within(n, n.args[0], tile.columns, scope)
-    if width == 1:
-        stores = scope.inside({kernel.dot: "sums[0]"}).stores(kernel.stores)
+    if width == 1 or neighbours:
+        width = NEIGHBOURS if neighbours else 1
+        stores = scope.inside(neighbours or {kernel.dot: "sums[0]"}).stores(kernel.stores)
     else:
         lanes = Lanes(side, width)
         stores = vector_stores(kernel.stores, lanes, scope, {kernel.dot: f"sums[{lanes.lane.data}]"})
@@ -122,7 +125,7 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
                 result[k_group * {each_group} + {slow} * {pitch} + {fast}] = totals[y][x];
             }}
             BARRIER;
-            _Pragma("unroll {_LANES // width}")
+            _Pragma("unroll {max(_LANES // width, 1)}")
             for (idx r = 0; r < {ceil_div(count, threads * width)}; r++) {{
                 const uidx e = r * {threads} + thread_id;
                 const idx {slow} = e / {run // width}, {fast} = e % {run // width} * {width};

@@ -88,7 +88,7 @@ def _tf32_step(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -> 
 
 
 def _16_bit_step(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -> str:
-    """Operands come by `ldmatrix`, which loads two or four 8 x 8 matrices, and so 8 or 16 rows for all 16 of the depth."""
+    """Operands come by `ldmatrix`, which loads two or four 8 x 8 matrices, and so 8 or 16 rows, 16 deep."""
     columns, together = tile.tn // 2, 1 if tile.tn % 4 else 2
     each_part = f"UNROLL for (idx part = 0; part < {tile.arithmetic.parts}; part++)"
     of_right = [f"right[part][h + {n}] + {half}" for n in range(together) for half in range(2)]

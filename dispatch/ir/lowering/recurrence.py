@@ -1,21 +1,22 @@
-"""A recurrent layer, and its backward pass through time, each as one kernel that loops over the steps.
+"""A recurrent layer, and its backward pass through time.
 
-Both multiply what the last step stored by the hidden weight, one `dot` for each gate, and then do elementwise work for
-each unit. `dispatch/primitives/templates.py` says what the fields are.
+A step of either multiplies what the last step stored by the hidden weight, and then does elementwise work for each
+unit. That is one kernel that loops over the steps, or else a matmul with that work as its epilogue, launched once for
+each step. `dispatch/primitives/templates.py` says what the fields are.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial, reduce
 
 from dispatch import primitives as P
 from dispatch.ir import index as ix
 from dispatch.ir import values
 from dispatch.ir.expr import Buffer, Expr
-from dispatch.ir.kernel import Form, Kernel, Store
+from dispatch.ir.kernel import Clock, Form, Kernel, Store
 from dispatch.ir.lowering.site import Site
-from dispatch.ir.values import compute, const, previous, widened
+from dispatch.ir.values import TRUE, below, compute, const, previous, widened
 from dispatch.primitives.templates import CELLS
 
 _add, _sub, _sigmoid, _tanh = (partial(compute, primitive) for primitive in (P.add, P.sub, P.sigmoid, P.tanh))
@@ -30,44 +31,124 @@ def _one_minus(x: Expr) -> Expr:
 
 
 class _Steps:
-    """The loops of one kernel. It visits `time` in either direction."""
+    """One sample and one unit at one step, in which it is `time`. Forward and backward run in opposite directions."""
 
-    def __init__(self, site: Site, steps: int, batch: int, units: int, descending: bool) -> None:
-        self.site, self.units = site, units
-        self.step, self.batch = site.var("step", steps), site.var("batch", batch)
-        self.unit, self.k = ix.var("unit", units), ix.var("k", units)
-        self.time = ix.sub(self.step.args[0], ix.add(self.step, 1)) if descending else self.step
+    def __init__(self, site: Site, out: Buffer, by_steps: bool, is_gradient: bool) -> None:
+        self.mode, backwards = site.call.attrs
+        _, steps, batch, self.units = (site.layout(2) if is_gradient else site.call.result).shape
+        self.site, self.out, self.cell = site, out, CELLS[self.mode]
+        self.steps, self.sample, self.direction = (
+            site.size(steps),
+            site.var("m", batch),
+            -1 if backwards != is_gradient else 1,
+        )
+        # The clock's element 1, so that its pointer has an offset from the first tick on.
+        tick = self.read(-1, 1) if by_steps else None
+        self.step = site.var("step", steps) if tick is None else ix.lookup(tick, steps)
+        self.clock = None if tick is None else Clock(tick.data, steps)
+        self.time = self.time_of(self.step)
 
-    def read(self, position: int, *coordinates: ix.Index) -> Expr:
-        return widened(self.site.read(position, *((ix.normal(x), [dim]) for dim, x in enumerate(coordinates))))
+    def time_of(self, step: ix.Index) -> Expr:
+        return ix.normal(step) if self.direction > 0 else ix.sub(self.steps, ix.add(step, 1))
 
-    def of_gate(self, gate: int, unit: Expr) -> Expr:
-        return ix.add(gate * self.units, unit)
+    def read(self, position: int, *coordinates: ix.Index, mask: Expr = TRUE) -> Expr:
+        return widened(self.site.where(mask).read(position, *((ix.normal(x), [n]) for n, x in enumerate(coordinates))))
 
-    def kernel(self, out: Buffer, fields: list[Expr], address: Callable[[int, Expr], Expr]) -> Kernel:
-        """`address` is given a field, and the row-major position of the time and the sample."""
-        sample = ix.add(ix.mul(self.time, self.batch.args[0]), self.batch)
-        stores = tuple(Store(out, address(n, sample), value) for n, value in enumerate(fields))
-        return Kernel(Form.RECURRENT, (self.batch, self.unit), stores, self.step)
+    def of_gate(self, gate: ix.Index, unit: Expr) -> Expr:
+        return ix.add(ix.mul(gate, self.units), unit)
+
+    def field(self, n: int, time: Expr, unit: Expr) -> Expr:
+        """Where the forward pass stores a value."""
+        return self.of_gate(self._row(ix.add(ix.mul(self.steps, n), time)), unit)
+
+    def gradient_field(self, n: int, time: Expr, unit: Expr) -> Expr:
+        return self.of_gate(ix.add(ix.mul(self._row(time), self.cell.gradient_fields), n), unit)
+
+    def _row(self, time: Expr) -> Expr:
+        return ix.add(ix.mul(time, self.sample.args[0]), self.sample)
+
+    def forward(self, unit: Expr, products: list[Expr], before: list[Expr]) -> list[Store]:
+        gates = [self.of_gate(gate, unit) for gate in range(self.cell.gates)]
+        if len(self.site.sources) > (bias := 2 + self.cell.states) + bool(self.clock):
+            products = [_add(product, self.read(bias, gate)) for product, gate in zip(products, gates)]
+        fields = _forward(self.mode, [self.read(0, self.time, self.sample, gate) for gate in gates], products, before)
+        return [Store(self.out, self.field(n, self.time, unit), value) for n, value in enumerate(fields)]
+
+    def backward(self, unit: Expr, product: Expr, carried: Expr) -> tuple[Store, ...]:
+        """`carried` is the last field of the step before, which only an LSTM and a GRU use."""
+        cotangents = [self.read(0, n, self.time, self.sample, unit) for n in range(self.cell.states)]
+        cotangents[0] = _add(cotangents[0], product)
+        cotangents[-1] = _add(cotangents[-1], carried) if self.cell.gates > 1 else cotangents[-1]
+        saved = [self.read(2, n, self.time, self.sample, unit) for n in range(self.cell.fields)]
+        fields = enumerate(_backward(self.mode, cotangents, saved))
+        return tuple(Store(self.out, self.gradient_field(n, self.time, unit), value) for n, value in fields)
+
+    @property
+    def first_of_hidden(self) -> int:
+        """The first gradient field that is multiplied by the weight."""
+        return self.cell.gates * (self.mode == "GRU")
+
+    def matmul(self, n: Expr, k: Expr, stores: Iterable[Store]) -> Kernel:
+        return Kernel(
+            Form.MATMUL, (ix.var("batch", 1), self.sample, n), tuple(stores), k, amends=True, clock=self.clock
+        )
 
 
 def recurrence(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    (mode, backwards), (_, steps, batch, units) = site.call.attrs, site.call.result.shape
-    cell, at = CELLS[mode], _Steps(site, steps, batch, units, backwards)
+    at = _Steps(site, out, by_steps=False, is_gradient=False)
+    unit, k = ix.var("unit", at.units), ix.var("k", at.units)
 
     def state(n: int, unit: Expr) -> Expr:
-        return previous(n, unit, at.read(2 + n, at.batch, unit))
+        return previous(n, unit, at.read(2 + n, at.sample, unit))
 
-    gates = [at.of_gate(gate, at.unit) for gate in range(cell.gates)]
-    inputs = [at.read(0, at.time, at.batch, gate) for gate in gates]
-    hidden = [values.dot(at.k, state(0, at.k), at.read(1, at.k, gate)) for gate in gates]
-    if len(site.sources) > 2 + cell.states:
-        hidden = [_add(total, at.read(-1, gate)) for total, gate in zip(hidden, gates)]
-    fields = _forward(mode, inputs, hidden, [state(n, at.unit) for n in range(cell.states)])
-    samples = ix.mul(at.step.args[0], at.batch.args[0])
-    return [
-        at.kernel(out, fields, lambda n, sample: ix.add(ix.mul(ix.add(ix.mul(samples, n), sample), units), at.unit))
+    products = [values.dot(k, state(0, k), at.read(1, k, at.of_gate(gate, unit))) for gate in range(at.cell.gates)]
+    stores = at.forward(unit, products, [state(n, unit) for n in range(at.cell.states)])
+    return [Kernel(Form.RECURRENT, (at.sample, unit), tuple(stores), at.step)]
+
+
+def recurrence_gradient(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    at, zero = _Steps(site, out, by_steps=False, is_gradient=True), const(0, out.dtype)
+    unit, k = ix.var("unit", at.units), ix.var("k", at.units)
+    products = [
+        values.dot(k, previous(at.first_of_hidden + gate, k, zero), at.read(1, at.of_gate(gate, k), unit))
+        for gate in range(at.cell.gates)
     ]
+    stores = at.backward(unit, reduce(_add, products), previous(at.cell.gradient_fields - 1, unit, zero))
+    return [Kernel(Form.RECURRENT, (at.sample, unit), stores, at.step)]
+
+
+def recurrence_by_steps(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    """A unit's gates are neighbouring columns. Each step stores its states as those that the next one begins with."""
+    at = _Steps(site, out, by_steps=True, is_gradient=False)
+    gates, states, width = at.cell.gates, range(at.cell.states), 1 if at.cell.gates == 1 else values.NEIGHBOURS
+    n, k = ix.var("n", width * at.units), ix.var("k", at.units)
+    unit, gate = ix.unravel(n, [at.units, width])
+
+    def before(state: int, step: ix.Index, unit: Expr) -> Expr:
+        return at.field(len(states) + state, at.time_of(step), unit)
+
+    weight = at.read(1, k, at.of_gate(gate, unit), mask=below(gate, gates))
+    total = values.dot(k, values.load(out, before(0, at.step, k)), weight, site.tf32)
+    products = [total] if gates == 1 else [values.neighbour(total, distance) for distance in range(gates)]
+    stores = at.forward(unit, products, [values.load(out, before(state, at.step, unit)) for state in states])
+    following = ix.add(at.step, 1)
+    for state in states:
+        stores[len(states) + state] = Store(
+            out, before(state, following, unit), stores[state].value, below(following, at.steps)
+        )
+    first = tuple(Store(out, before(state, 0, k), at.read(2 + state, at.sample, k)) for state in states)
+    return [Kernel(Form.MAP, (at.sample, k), first), at.matmul(n, k, stores)]
+
+
+def recurrence_gradient_by_steps(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    at = _Steps(site, out, by_steps=True, is_gradient=True)
+    unit, k, earlier = ix.var("n", at.units), ix.var("k", at.cell.gates * at.units), ix.sub(at.step, 1)
+
+    def stored(field: int, position: Expr) -> Expr:
+        return values.load(out, at.gradient_field(field, at.time_of(earlier), position), below(earlier, at.steps))
+
+    product = values.dot(k, stored(at.first_of_hidden, k), at.read(1, k, unit), site.tf32)
+    return [at.matmul(unit, k, at.backward(unit, product, stored(at.cell.gradient_fields - 1, unit)))]
 
 
 def _forward(mode: str, inputs: list[Expr], hidden: list[Expr], before: list[Expr]) -> list[Expr]:
@@ -81,21 +162,6 @@ def _forward(mode: str, inputs: list[Expr], hidden: list[Expr], before: list[Exp
         new = _tanh(_add(inputs[2], _mul(reset, hidden[2])))
         return [_add(new, _mul(update, _sub(before[0], new))), *before, reset, update, new, hidden[2]]
     return [_tanh(gates[0]) if mode == "RNN_TANH" else compute(P.maximum, gates[0], const(0, gates[0].dtype)), *before]
-
-
-def recurrence_gradient(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    (mode, backwards), (_, steps, batch, units) = site.call.attrs, site.layout(2).shape
-    cell, at, zero = CELLS[mode], _Steps(site, steps, batch, units, not backwards), const(0, out.dtype)
-    cotangents = [at.read(0, n, at.time, at.batch, at.unit) for n in range(cell.states)]
-    for gate in range(cell.gates):
-        later = previous(gate + cell.gates * (mode == "GRU"), at.k, zero)
-        cotangents[0] = _add(cotangents[0], values.dot(at.k, later, at.read(1, at.of_gate(gate, at.k), at.unit)))
-    if cell.gates > 1:
-        cotangents[-1] = _add(cotangents[-1], previous(cell.gradient_fields - 1, at.unit, zero))
-    fields = _backward(mode, cotangents, [at.read(2, n, at.time, at.batch, at.unit) for n in range(cell.fields)])
-    return [
-        at.kernel(out, fields, lambda n, sample: ix.add(ix.mul(sample, len(fields) * units), at.of_gate(n, at.unit)))
-    ]
 
 
 def _backward(mode: str, cotangents: list[Expr], saved: list[Expr]) -> list[Expr]:

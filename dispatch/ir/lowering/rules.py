@@ -265,4 +265,6 @@ _KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
     templates.attention_gradient: attention.attention_gradient,
     templates.recurrence: recurrence.recurrence,
     templates.recurrence_gradient: recurrence.recurrence_gradient,
+    templates.recurrence_by_steps: recurrence.recurrence_by_steps,
+    templates.recurrence_gradient_by_steps: recurrence.recurrence_gradient_by_steps,
 }

@@ -19,6 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:::torch", "ignore:::tests.torch_
 PRESENT = [name for name in ENTRIES if name not in ABSENT]
 TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float64": 1e-7, "complex128": 1e-7}
 
+if torch.cuda.is_available():
+    torch.cuda.init()  # which makes its generators, from which some samples draw
+
 
 def kinds(seen):
     return {name: (dtype, values.shape) for name, (dtype, values) in seen.items()}
@@ -38,12 +41,13 @@ def differences(found, expected):
 
 def in_pytorch(run, wide=False):
     """What is seen, or None if PyTorch fails on its own sample, and whether it drew random numbers."""
-    untouched = torch.default_generator.manual_seed(0).get_state()
+    generators = torch.default_generator, *torch.cuda.default_generators
+    untouched = [generator.manual_seed(0).get_state() for generator in generators]
     try:
         seen = run(Side(torch, wide=wide))
     except (RuntimeError, TypeError, ValueError, IndexError):
         seen = None
-    return seen, not untouched.equal(torch.get_rng_state())
+    return seen, not all(state.equal(generator.get_state()) for state, generator in zip(untouched, generators))
 
 
 def compare(run, side, refusal):

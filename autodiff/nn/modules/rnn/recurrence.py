@@ -1,7 +1,7 @@
 """The arithmetic of recurrent layers and their cells.
 
 The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
-Where a device has room for the hidden weight, that loop is one kernel.
+On a GPU that loop is one kernel if the hidden weight fits on a multiprocessor, and otherwise a kernel for each step.
 """
 
 from __future__ import annotations
@@ -11,12 +11,21 @@ from typing import Any, NamedTuple
 
 from autodiff.autograd import templates
 from autodiff.functions.autocasting import follow_autocast
+from autodiff.functions.creation import arange
 from autodiff.functions.shapes import cat, stack
 from autodiff.nn.functional import dropouts
+from autodiff.nn.functional.arguments import widened
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import execute
-from dispatch.primitives.templates import CELLS, recurrence, recurrence_gradient
+from dispatch.primitives.templates import (
+    CELLS,
+    Template,
+    recurrence,
+    recurrence_by_steps,
+    recurrence_gradient,
+    recurrence_gradient_by_steps,
+)
 
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
@@ -61,15 +70,10 @@ class _Recurrence(NamedTuple):
 
     def run(self, inputs: Tensor, batch_sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
         """Every step's output and the last state. `inputs` is time-major, or packed if there are `batch_sizes`."""
-        projected, units = self.project(inputs), state[0].shape[1]
+        projected = self.project(inputs)
         is_plain = batch_sizes is None and self.projection is None and all(x.dtype is projected.dtype for x in state)
-        gates = CELLS[self.mode].gates
-        if is_plain and projected.numel() and templates.is_offered(recurrence, projected, gates, units):
-            # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
-            kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
-            operands = projected, self.from_hidden, *kept
-            states = templates.run(self.mode.lower(), _InOneKernel(self.mode, backwards), operands)
-            return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
+        if is_plain and projected.numel() and templates.is_offered(recurrence_by_steps, projected):
+            return self._by_template(projected, state, backwards)
         outputs = []
         steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
         for x in reversed(steps) if backwards else steps:
@@ -82,24 +86,37 @@ class _Recurrence(NamedTuple):
             outputs.append(stepped[0])
         return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
 
+    def _by_template(self, projected: Tensor, state: State, backwards: bool) -> tuple[Tensor, State]:
+        fits = templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[0].shape[1])
+        # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
+        kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
+        operation = _Templated(self.mode, backwards, by_steps=not fits)
+        states = templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
+        return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
 
-class _InOneKernel(NamedTuple):
+
+class _Templated(NamedTuple):
     """Takes `projected`, `from_hidden`, `hidden_bias` and the first states, and gives (state, step, batch, unit)."""
 
     mode: str
     backwards: bool
+    by_steps: bool
+
+    def _run(self, looping: Template, stepping: Template, first: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
+        if not self.by_steps:  # where neighbouring threads load the weights of neighbouring units
+            return execute.run(looping, (first, weight.contiguous(), *others), (self.mode, self.backwards))
+        clock = arange(-1, first.shape[-3], device=first.device)
+        operands = first, widened(weight, "a recurrent layer"), *others, clock
+        return execute.run(stepping, operands, (self.mode, self.backwards))
 
     def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
         projected, weight, bias, *state = operands
-        # Neighbouring threads have neighbouring units, so each kernel takes the weight with its units along the rows.
-        fields = execute.run(
-            recurrence, (projected, weight.contiguous(), *state, *[bias] * (bias is not None)), (*self,)
-        )
+        fields = self._run(recurrence, recurrence_by_steps, projected, weight, *state, *[bias] * (bias is not None))
         return execute.copy(fields[: len(state)], projected.dtype), fields
 
     def backward(self, operands: Sequence[Any], saved: Tensor, g: Tensor, positions: list[int]) -> list[Tensor]:
         weight, cell, units = operands[1].mT, CELLS[self.mode], saved.shape[-1]
-        fields = execute.run(recurrence_gradient, (g, weight.contiguous(), saved), (*self,)).to(weight.dtype)
+        fields = self._run(recurrence_gradient, recurrence_gradient_by_steps, g, weight, saved).to(weight.dtype)
         width, first = cell.gates * units, -1 if self.backwards else 0
         of_hidden, direct = fields.narrow(2, width * (self.mode == "GRU"), width), fields[first, :, -units:]
         rules = [
