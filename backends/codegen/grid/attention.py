@@ -100,14 +100,16 @@ class _Writer:
         self.end = 0  # of the shared memory that is taken
         loaders = {operand: self._loader(operand) for operand in dict.fromkeys(of_rows + of_columns)}
         self.kept, self.streamed = ([loaders[x] for x in operands] for operands in (of_rows, of_columns))
-        self.weights = self._shared_tile(self.tiling.size)
+        # A softmax's weights are split in two 16-bit parts, so that the output is still only rounded once.
+        parts = 2 if self.reductions and self.tiling.arithmetic is Arithmetic.HALF else 1
+        self.weights = [self._shared_tile(self.tiling.size) for _ in range(parts)]
         self.scores = self.tiling.tile(self.tiling.size, 16)  # the depth only says that steps are whole
         self.totals = self.tiling.tile(self.streamed[-1].tile.depth, self.tiling.size)
         self.inner = [
             register_tile(self.scores, left.tile, right.tile, f"dots{n}")
             for n, (left, right) in enumerate(zip(self.kept, self.streamed))
         ]
-        self.outer = register_tile(self.totals, self.weights, self.streamed[-1].tile.transposed, "totals")
+        self.outer = [register_tile(self.totals, x, self.streamed[-1].tile.transposed, "totals") for x in self.weights]
         self.each_row = f"UNROLL for (idx y = 0; y < {self.tiling.tm}; y++)"
 
     def _shared_tile(self, depth: int) -> SharedTile:
@@ -137,9 +139,9 @@ class _Writer:
                 const idx {self.m.data} = row_edge + {size - 1};
                 {limit.flush(f"stop = {stop};")}
             }}
-            {self.outer.places}
+            {self.outer[0].places}
             {chr(10).join(loader.declaration for loader in self.kept + streamed)}
-            {self.weights.declaration}
+            {chr(10).join(tile.declaration for tile in self.weights)}
             LOCAL {self.kind} *exchange = (LOCAL {self.kind} *)(scratch + {self.end // 8});
             {self.kind} totals[{self.totals.tm}][{self.totals.tn}], peaks[{self.totals.tm}], sums[{self.totals.tm}];
             {each_total(self.totals)} totals[y][x] = 0;
@@ -156,7 +158,7 @@ class _Writer:
                 {self._inner_dots()}
                 {self._softmax_weights() if self.reductions else self._weights({})}
                 BARRIER;
-                {_steps(self.outer, size)}
+                {chr(10).join(_steps(held, size) for held in self.outer)}
                 BARRIER;
             }}
             {self._stores()}"""
@@ -185,10 +187,14 @@ class _Writer:
 
     def _weights(self, known: dict[Expr, str]) -> str:
         inner = self.scope.inside({dot: f"dots{n}[y][x]" for n, dot in enumerate(self.dots)} | known)
-        weight = f"is_inside ? {inner(self.dot.args[1])} : 0"
-        weight = self.weights.rounded(weight) if self.dtype is self.dot.dtype else f"to_{self.dtype.name}({weight})"
+        statements = [f"{self.kind} weight = is_inside ? {inner(self.dot.args[1])} : 0;"]
+        for tile in self.weights:
+            element, name = tile.element("row", "column"), self.dtype.name
+            whole = f"{element} = {tile.rounded('weight')};"
+            part = f"{{ const u32 part = to_{name}(weight); {element} = part; weight -= from_{name}(part); }}"
+            statements.append(whole if self.dtype is self.dot.dtype else part)
         summed = [f"sums[y] += is_inside ? {inner(self.reductions[P.add].args[1])} : 0;"] if known else []
-        return self._each_weight(inner, f"{self.weights.element('row', 'column')} = {weight};", *summed)
+        return self._each_weight(inner, *statements, *summed)
 
     def _softmax_weights(self) -> str:
         """Overwrite the dots with the scores, raise each row's peak, and rescale by `exp(earlier peak - new peak)`."""
@@ -210,7 +216,7 @@ class _Writer:
     def _across_rows(self, array: str, combined: str, identity: str) -> str:
         """Give each thread the combination of what all that share its rows hold."""
         across = self.tiling.across
-        row = f"exchange + ({self.outer.row}) * {across}"
+        row = f"exchange + ({self.outer[0].row}) * {across}"
         return f"""{self.each_row} ({row})[column_thread] = {array}[y];
             BARRIER;
             {self.each_row} {{
@@ -228,7 +234,7 @@ class _Writer:
         narrow = [store for store in self.kernel.stores if store not in wide]
         return f"""{self._across_rows("sums", "sums[y] + other", "0") if self.reductions else ""}
             {each_total(self.totals)} {{
-                const idx {self.m.data} = row_edge + {self.outer.row}, {self.last.data} = {self.outer.column};
+                const idx {self.m.data} = row_edge + {self.outer[0].row}, {self.last.data} = {self.outer[0].column};
                 if ({self.m.data} < {self.scope.extent(self.m)} && {self.last.data} < {ix.extent(self.last)}) {{
                     {self.scope.inside(known).stores(wide)}
                     if (x == 0 && {self.last.data} == 0) {{
