@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -37,20 +38,11 @@ def machine_with(
     multiprocessors: int, overlapped: bool = False, architecture: int = 90, most_shared_bytes: int = 227 << 10
 ) -> Machine:
     """Before Ampere there is no TF32, and cuBLAS lacks bfloat16."""
-    ampere = architecture >= 80
+    ampere, splits = architecture >= 80, architecture in _DATA_CENTRE
     target = Target(gpu=True, units=multiprocessors, packs=True, most_buffers=240)
-    target = replace(target, routine_for=cublas.routine_for) if ampere else target
+    target = replace(target, routine_for=partial(cublas.routine_for, splits_float32=splits)) if ampere else target
     dialect = CUDA_OVERLAPPED if overlapped else CUDA
-    return Machine(
-        dialect,
-        target,
-        256,
-        48 << 10,
-        most_shared_bytes,
-        warp=32,
-        tensor_cores=ampere,
-        splits_float32=architecture in _DATA_CENTRE,
-    )
+    return Machine(dialect, target, 256, 48 << 10, most_shared_bytes, 32, tensor_cores=ampere, splits_float32=splits)
 
 
 def _cupy() -> Any:

@@ -98,9 +98,13 @@ def library() -> Any:
     return None
 
 
-def routine_for(kernel: Kernel) -> str | None:
-    """See `Target.routine_for`."""
-    return "cublas" if _as_gemm(kernel) is not None and library() is not None else None
+def routine_for(kernel: Kernel, splits_float32: bool = False) -> str | None:
+    """See `Target.routine_for`. A generated kernel that splits float32 is the faster, if it can load vectors."""
+    if (gemm := _as_gemm(kernel)) is None:
+        return None
+    has_vectors = not any((x.pitch | x.batch_stride) % 4 for x in (gemm.left, gemm.right))
+    is_beaten = splits_float32 and has_vectors and gemm.out.buffer.dtype is dtypes.float32 and not gemm.tf32
+    return None if is_beaten or library() is None else "cublas"
 
 
 def _check(status: int, action: str) -> None:

@@ -19,7 +19,6 @@ from dispatch.primitives import Call
 if TYPE_CHECKING:
     from backends.cuda.backend import CudaBackend
 
-RECORDS = True
 Launcher = Callable[[Sequence[Any]], Any]
 
 
@@ -43,7 +42,8 @@ class Matmuls:
     def _prepare(self, call: Call, tf32: bool) -> Launcher:
         backend, result, target = self._backend, call.result, self._backend.target()
         kernel = eager.kernels_of(call, target, fixed=True, tf32=tf32)[0][0] if result.size else None
-        if kernel is None or not target.routine_for(kernel):
+        # An eager kernel knows no stride, and so loads no vectors and never beats cuBLAS.
+        if kernel is None or not (backend.machine.tensor_cores and cublas.routine_for(kernel)):
             return eager.prepare(backend, call, tf32)
         multiply = self._handle.multiplier(cublas.gemm_of(kernel))
 
@@ -86,5 +86,5 @@ class Matmuls:
             multiply(*(home.ptr + x.offset * x.itemsize for home, x in zip(homes, operands)), stream=stream)
 
         self._backend.enter()
-        is_fixed = RECORDS and all(x.position is None for x in operands)
+        is_fixed = all(x.position is None for x in operands)
         return Recorded(partial(run, ())) if is_fixed else run

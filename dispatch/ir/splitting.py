@@ -17,7 +17,7 @@ from dispatch.ir.kernel import Form, Kernel, Store, Target
 from dispatch.layout import ceil_div, round_up
 
 _LONGEST_CHAIN = 2048
-_BLOCKS_A_UNIT = 4
+_SHORTEST_TILED = 128  # of a GPU matmul's chunks, if there is a choice
 _VECTOR = 8  # the most elements that a GPU loads at once, which a chunk must not cut
 
 
@@ -43,7 +43,7 @@ def _matmul_chunk(kernel: Kernel, target: Target) -> int | None:
         tiles_each = 2
     else:
         return 4 * _LONGEST_CHAIN if length > 8 * _LONGEST_CHAIN else None
-    return min(max(128, length * tiles // (tiles_each * target.units)), 2 * _LONGEST_CHAIN)
+    return min(max(_SHORTEST_TILED, length * tiles // (tiles_each * target.units)), 2 * _LONGEST_CHAIN)
 
 
 def _reduction_chunk(kernel: Kernel, target: Target) -> int | None:
@@ -53,7 +53,7 @@ def _reduction_chunk(kernel: Kernel, target: Target) -> int | None:
         return longest // 2 if length > longest else None
     groups, per_group = (ceil_div(kernel.rows, 8), 1024) if kernel.across else (kernel.rows, 4096)
     if length > per_group * (1 if groups < target.units else 4 if groups < 4 * target.units else 16):
-        return min(max(per_group // 4, length * groups // (_BLOCKS_A_UNIT * target.units)), per_group * 8)
+        return min(max(per_group // 4, length * groups // (4 * target.units)), per_group * 8)
     return None
 
 
@@ -109,4 +109,4 @@ def _even_chunk(kernel: Kernel, inner: Expr, wanted: int, granule: int) -> int |
         for chunk in range(wanted // 3, min(wanted * 2, kernel.columns // 2) + 1)
         if kernel.columns % chunk == chunk % granule == 0 and all(chunk % cut == 0 or cut % chunk == 0 for cut in cuts)
     ]
-    return min(chunks, key=lambda chunk: abs(math.log(chunk / wanted)), default=None)
+    return min(chunks, key=lambda x: (granule > 1 and x < _SHORTEST_TILED, abs(math.log(x / wanted))), default=None)

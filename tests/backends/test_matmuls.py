@@ -11,6 +11,8 @@ from backends.cuda import cublas
 from backends.cuda.backend import machine_with
 from tests.conftest import KINDS, device_of
 
+pytestmark = pytest.mark.filterwarnings("error:.*will run unfused")
+
 M, K, N = 1031, 523, 1027
 LARGE = {
     "plain": (lambda a, b: a @ b, (M, K), (K, N)),
@@ -18,7 +20,7 @@ LARGE = {
     "right transposed": (lambda a, b: a @ b.mT, (M, K), (N, K)),
     "both transposed": (lambda a, b: a.mT @ b.mT, (K, M), (N, K)),
     "slices": (lambda a, b: a[3::2, 5:] @ b[1:, 7:].mT, (2 * M, K + 5), (N, K + 7)),
-    "batches": (lambda a, b: a @ b.mT, (5, 520, 400), (5, 530, 400)),
+    "batches": (lambda a, b: a @ b.mT, (5, 520, 401), (5, 530, 401)),
     "one left for all": (lambda a, b: a @ b, (520, 400), (5, 400, 530)),
     "one buffer": (lambda a, b: a[9:] @ a[2:].mT, (M + 9, K), (1,)),
 }
@@ -102,6 +104,26 @@ def test_large_products(cuda, case, dtype):
         expected, moved = function(*operands), [x.to(cuda) for x in operands]
         assert ad.equal(function(*moved).cpu(), expected) and ad.equal(compiled(*moved).cpu(), expected)
     assert (compiled.plan(*moved).kernels[0].name == "cublas") == (case in LARGE)
+
+
+def test_float32_that_can_be_split_is_generated(planned_for_cuda):
+    def names(dtype):
+        return [x.name for x in planned_for_cuda(lambda a: a @ a, ad.ones(1024, 1024, dtype=dtype)).kernels]
+
+    assert (names(ad.float32), names(ad.bfloat16)) == (["matmul"], ["cublas"])
+
+
+@pytest.mark.parametrize("dtype", [ad.float32, ad.bfloat16], ids=str)
+def test_products_of_temporaries_are_recorded_in_the_graph(cuda, dtype):
+    def function(a, b):
+        first = ((a + 1) @ (b - 1)).clamp(-2, 2)
+        return (first @ (b + 1).mT).clamp(-2, 2) @ b
+
+    compiled = ad.compile(function)
+    for _ in range(3):
+        operands = whole_numbers([(M, K), (K, N)], dtype)
+        assert ad.equal(compiled(*(x.to(cuda) for x in operands)).cpu(), function(*operands))
+    assert [x.name for x in compiled.plan(*(x.to(cuda) for x in operands)).kernels].count("cublas") == 3
 
 
 def test_threads_share_cublas(cuda):

@@ -14,7 +14,6 @@ from dispatch.ir.kernel import Form, Kernel, Store, roots_of
 from dispatch.layout import ceil_div
 
 _LANES, _THREADS_A_UNIT, _LONGEST_IN_LANES = 4, 2048, 300  # the last is in expressions
-_ROWS_ACROSS = 8
 _RADIX = 16  # how many threads' totals one thread combines between two barriers
 
 
@@ -59,7 +58,7 @@ def _group(kernel: Kernel, column: Expr, machine: Machine) -> _Group:
     if kernel.form is Form.SERIAL:
         return _Group(1, False)
     across = kernel.across
-    most = machine.threads // min(_ROWS_ACROSS, 1 << (kernel.rows - 1).bit_length()) if across else machine.threads
+    most = machine.threads // min(8, 1 << (kernel.rows - 1).bit_length()) if across else machine.threads
     size = 1 if across else min(32, 1 << (kernel.columns - 1).bit_length(), most)
 
     def grows() -> bool:

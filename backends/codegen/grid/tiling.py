@@ -134,22 +134,31 @@ def candidates(problem: Problem, machine: Machine) -> list[Tile]:
     return [tile for kind in kinds for tile in _tiles(*limits, kind) if in_registers(tile)]
 
 
+# Cycles to stage one register of an operand, and for one step of K, those for each total and each operand that it takes.
+_CYCLES = {
+    Arithmetic.FMA: (3.4, 2.2, 2.1),
+    Arithmetic.TF32: (10.6, 0.3, 1.0),
+    Arithmetic.SPLIT: (16.2, 0.9, 1.8),
+    Arithmetic.HALF: (5.6, 0.04, 0.67),
+}
+_LOAD_CYCLES, _TOTAL_CYCLES, _WAIT_CYCLES = 24, 15, 255  # for a load, for a total's epilogue, and for a stretch's fetch
+
+
 def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
-    shape = problem.shape
-    waves, steps = ceil_div(tile.blocks(shape), units), ceil_div(shape[3], tile.depth)
+    """The time of the busiest multiprocessor.
+
+    The constants are a least-squares fit to `benchmarks/tilings.py` on an H200. For 170 matmuls, the choice came within
+    5% of the best tile that was timed, in the geometric mean.
+    """
+    waves, stretches = ceil_div(tile.blocks(problem.shape), units), ceil_div(problem.shape[3], tile.depth)
     held, loads = tile.tm * tile.tn, tile.loads(problem, threads)
-    fetching = sum(
-        count * (14.7 + 36 / min(tile.rows, tile.columns) + 4 * (registers - 1)) for count, registers in loads
-    )
-    each = {
-        Arithmetic.FMA: 1.5 * held + 4.3 * (tile.tm + tile.tn),
-        Arithmetic.TF32: 0.4 * held + 2 * tile.tm + tile.tn,
-        Arithmetic.SPLIT: 0.8 * held + 2 * tile.tm + 1 * tile.tn,
-        Arithmetic.HALF: 0.2 * held + tile.tm + 0.5 * tile.tn,
-    }[tile.arithmetic]
-    multiplying = tile.depth / tile.k_groups(threads) * each
-    resident = 2 if held + sum(a * b for a, b in loads) > 24 else 4
-    return waves * (steps * (fetching + multiplying) + 27.5 * held) + ceil_div(waves, resident) * steps * 180
+    prefetched = sum(count * registers for count, registers in loads)
+    per_register, per_total, per_operand = _CYCLES[tile.arithmetic]
+    fetching = _LOAD_CYCLES * sum(count for count, _ in loads) + per_register * prefetched
+    multiplying = tile.depth / tile.k_groups(threads) * (per_total * held + per_operand * (tile.tm + tile.tn))
+    resident = 2 if held + prefetched > 24 else 4  # blocks that fit at once, and so hide each other's waits
+    waiting = ceil_div(waves, resident) * stretches * _WAIT_CYCLES
+    return waves * (stretches * (fetching + multiplying) + _TOTAL_CYCLES * held) + waiting
 
 
 @lru_cache(maxsize=1 << 12)
