@@ -71,7 +71,9 @@ class Plan:
         homes = place_updates(
             tasks, [(buffers[old], buffers[new], old.layout.device) for old, new in graph.updates.items()], targets
         )
-        chaining = {x: target for x, target in targets.items() if target.gpu and _has_horizontal(providers)}
+        chaining = {
+            x: target for x, target in targets.items() if target.gpu and target.packs and _has_horizontal(providers)
+        }
         tasks = with_row_chains(tasks, lambda task: chaining.get(task.device)) if chaining else tasks
         for group in _grouped(tasks, providers, targets):
             self.steps.append(_step(group, homes, targets[group[0].device]))

@@ -134,7 +134,7 @@ def candidates(problem: Problem, machine: Machine) -> list[Tile]:
     return [tile for kind in kinds for tile in _tiles(*limits, kind) if in_registers(tile)]
 
 
-# Cycles to stage one register of an operand, and for one step of K, those for each total and each operand that it takes.
+# Cycles to stage a register of an operand. Then, for one step of K, those for each total and for each operand.
 _CYCLES = {
     Arithmetic.FMA: (3.4, 2.2, 2.1),
     Arithmetic.TF32: (10.6, 0.3, 1.0),
@@ -147,8 +147,8 @@ _LOAD_CYCLES, _TOTAL_CYCLES, _WAIT_CYCLES = 24, 15, 255  # for a load, for a tot
 def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
     """The time of the busiest multiprocessor.
 
-    The constants are a least-squares fit to `benchmarks/tilings.py` on an H200. For 170 matmuls, the choice came within
-    5% of the best tile that was timed, in the geometric mean.
+    The constants are a least-squares fit to `benchmarks/tilings.py` on an H200. For 170 matmuls, the choice came
+    within 5% of the best tile that was timed, in the geometric mean.
     """
     waves, stretches = ceil_div(tile.blocks(problem.shape), units), ceil_div(problem.shape[3], tile.depth)
     held, loads = tile.tm * tile.tn, tile.loads(problem, threads)
