@@ -101,4 +101,6 @@ def _with_stores(kernel: Kernel, stores: tuple[Store, ...]) -> Kernel:
     by_column = len(kernel.outer_stores) < len(stores)
     if kernel.form is Form.MATMUL or (kernel.form is Form.ROWS and not by_column):
         return replace(kernel, form=Form.MAP, inner=None)
+    if kernel.form is Form.ROWS and not (kernel.outer_stores or kernel.amends) and kernel.limit is None:
+        return replace(kernel, form=Form.MAP, axes=(*kernel.axes, kernel.inner), inner=None)
     return kernel
