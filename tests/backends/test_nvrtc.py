@@ -6,6 +6,7 @@ import pytest
 
 import autodiff as ad
 from backends import eager
+from backends.codegen import grid
 from backends.codegen.source import program, render, render_launch
 from backends.cpu import CpuBackend
 from backends.cuda import nvrtc
@@ -14,6 +15,8 @@ from dispatch import primitives as P
 from dispatch.layout import layout_of
 from examples.own_kernels import histogram, prefix_sum
 from tests.backends.steps import STEPS, arguments
+
+SMALL_LSTM, LARGE_GRU = ad.nn.LSTM(14, 10), ad.nn.GRU(14, 300).half()
 
 
 @pytest.fixture(autouse=True)
@@ -30,15 +33,24 @@ def own_kernels(x, labels, kernel, weight):
     return histogram(x, 5, -1.0, 1.0), prefix_sum(weight), ad.rand(9)
 
 
+def templates(x, labels, kernel, weight):
+    """Attention and both kinds of recurrence, in 16 bits and in 32."""
+    x = x.flatten(1, 2).detach().requires_grad_()
+    small, large = SMALL_LSTM(x)[0], LARGE_GRU(x.half())[0][..., :24]
+    total = sum(ad.nn.functional.scaled_dot_product_attention(y, y, y).sum() for y in (small, large))
+    return ad.autograd.grad(total, x)
+
+
 def check_plan_compiles(monkeypatch, step, architecture):
     machine = machine_with(132, overlapped=architecture >= 90, architecture=architecture)
     monkeypatch.setattr(CpuBackend, "target", lambda self: machine.target)
+    monkeypatch.setattr(CpuBackend, "runs_template", lambda self, *question: grid.has_room(machine, *question))
     sources = [render_launch(launch, machine) for launch in ad.compile(step).plan(*arguments()).kernels]
     binary = nvrtc.binary(program(sources, machine), architecture)
     assert all(source.name.encode() in binary for source in sources)
 
 
-@pytest.mark.parametrize("step", [*STEPS, own_kernels])
+@pytest.mark.parametrize("step", [*STEPS, own_kernels, templates])
 def test_plans_compile(monkeypatch, step):
     check_plan_compiles(monkeypatch, step, 90)
 

@@ -7,7 +7,7 @@ import pytest
 
 from backends.cuda import driver, nvrtc
 from tests.backends.steps import STEPS
-from tests.backends.test_nvrtc import check_elementwise_compiles, check_plan_compiles, own_kernels
+from tests.backends.test_nvrtc import check_elementwise_compiles, check_plan_compiles, own_kernels, templates
 from tests.machines.apart import installed
 
 
@@ -25,6 +25,6 @@ def test_the_release_suits_the_card_and_the_driver(monkeypatch, newest, releases
 
 @pytest.mark.parametrize("architecture", [61, 75, 120])
 def test_the_sample_kernels_compile(monkeypatch, architecture):
-    for step in (*STEPS, own_kernels):
+    for step in (*STEPS, own_kernels, templates):
         check_plan_compiles(monkeypatch, step, architecture)
     check_elementwise_compiles(architecture)

@@ -1,3 +1,7 @@
+import os
+import platform
+import shutil
+
 import pytest
 
 from dispatch.registry import backend_for
@@ -23,6 +27,8 @@ def target(request):
 
 @pytest.fixture
 def emulated():
+    if not (os.environ.get("CI") or (shutil.which("c++") and platform.machine() == "x86_64")):
+        pytest.skip("the emulator needs a C++ compiler, on x86-64")
     with registered("emulated", EmulatedBackend) as device:
         yield device
 
@@ -35,12 +41,12 @@ def _gpu(request):
     return device
 
 
-@pytest.fixture(params=[kind for kind in KINDS if kind != "cpu"] + ["emulated"])
+@pytest.fixture(params=[kind for kind in KINDS if kind != "cpu"] + ["emulated"] * ("cuda" in KINDS))
 def gpu(request):
     """Each real GPU, and the emulated one. The modest one takes too long to build many large kernels."""
     return _gpu(request)
 
 
-@pytest.fixture(params=["cuda"] * ("cuda" in KINDS) + ["emulated"])
+@pytest.fixture(params=["cuda", "emulated"] * ("cuda" in KINDS))
 def nvidia(request):
     return _gpu(request)
