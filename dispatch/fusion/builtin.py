@@ -87,7 +87,7 @@ class Horizontal(Provider):
     name = "horizontal"
 
     def packs(self, kernels: Sequence[Kernel], target: Target) -> bool:
-        return target.packs and len(kernels) <= _MOST_PARTS and len({kernel.company for kernel in kernels}) == 1
+        return target.packs and len(kernels) <= _MOST_PARTS and len({kernel.packing_key for kernel in kernels}) == 1
 
 
 BUILT_IN = (Elementwise(), Reduce(), Rows(), Matmul(), Horizontal())

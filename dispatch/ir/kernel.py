@@ -69,7 +69,7 @@ class Form(Enum):
 
 
 class Clock(NamedTuple):
-    """Makes a kernel's launch repeat, with its pointer to `buffer` one element further on each time."""
+    """Makes a launch repeat `ticks` times. Its pointer to `buffer` advances each time, to the step's number."""
 
     buffer: Buffer
     ticks: int
@@ -103,10 +103,11 @@ class Kernel:
         return cls(Form.MAP, (i,), (Store(destination, ix.normal(i), load(source, ix.normal(i))),))
 
     @property
-    def company(self) -> str:
+    def packing_key(self) -> str:
         """Only kernels that agree in this may share a launch.
 
-        A template's registers and shared memory would leave room for few blocks of other kernels.
+        Attention or a recurrence takes so many registers and so much shared memory that other kernels would lose
+        occupancy, and a launch that repeats would repeat them too.
         """
         return self.form.value if self.form.is_template else f"{self.clock.ticks} ticks" if self.clock else ""
 
@@ -139,6 +140,11 @@ class Kernel:
     @cached_property
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    @property
+    def accesses(self) -> list[tuple[Buffer, Expr]]:
+        """The buffer and the address of each load and store."""
+        return [(load.data, load.args[0]) for load in self.loads] + [store[:2] for store in self.stores]
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -192,8 +198,7 @@ class Kernel:
 
         Each counts by its buffer's size, so that a few numbers for each row do not decide.
         """
-        places = [(load.data, load.args[0]) for load in self.loads] + [store[:2] for store in self.stores]
-        inside = [(buffer, place) for buffer, place in places if self.inner is None or self.inner.free & place.free]
+        inside = [(buffer, at) for buffer, at in self.accesses if self.inner is None or self.inner.free & at.free]
         return sum(buffer.size for buffer, place in inside if ix.stride(place, variable) in (1, 2))
 
     def substituted(self, replacements: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] | None = None) -> Kernel:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from dispatch import primitives as P
 from dispatch.ir import index as ix
 from dispatch.ir import values
-from dispatch.ir.expr import Buffer, Expr, make
+from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Form, Kernel, Store, Target
 from dispatch.layout import ceil_div, round_up
 
@@ -77,11 +77,8 @@ def split(kernel: Kernel, target: Target, size: Callable[[int], ix.Index] = int)
     stores = [Store(buffer, ix.ravel((part, *axes)), total) for buffer, total in zip(partials, totals)]
     stores += [store for store in kernel.stores if store not in kernel.outer_stores]
 
-    def rebind(expr: Expr) -> Expr:
-        return make(expr.op, (inner, *expr.args[1:]), expr.data, expr.dtype) if expr.op in ("reduce", "dot") else expr
-
     first = Kernel(kernel.form, (part, *kernel.axes), tuple(stores), inner).substituted(
-        {old: ix.add(start, inner)}, rebind
+        {old: ix.add(start, inner)}, lambda expr: values.rebound(expr, inner)
     )
     column = ix.var("column", size(count))
     combined = {

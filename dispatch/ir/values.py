@@ -148,6 +148,13 @@ _BUILDERS: dict[str, Callable[..., Expr]] = {
 }
 
 
+def rebound(expr: Expr, over: Expr | None) -> Expr:
+    """Give a `reduce` or a `dot` its loop variable back, after a substitution has replaced that by an index."""
+    if over is None or expr.op not in ("reduce", "dot"):
+        return expr
+    return make(expr.op, (over, *expr.args[1:]), expr.data, expr.dtype)
+
+
 def substitute(
     roots: Iterable[Expr], replacements: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] | None = None
 ) -> dict[Expr, Expr]:

@@ -1,8 +1,8 @@
 """A plan: all about running a graph that does not depend on the buffers that it is given.
 
-`Plan._generate` is the compiler's pipeline. It inlines pointwise nodes, lowers the others to kernels, fuses their
-loops, splits long reductions, orders the writes of state, packs independent kernels into one launch, and assigns
-memory. The result is a list of steps, which `replay` builds and binds to buffers.
+`Plan._generate` is the compiler's pipeline. It inlines pointwise nodes, lowers the others to kernels, chooses
+layouts, fuses loops, splits long reductions, orders the writes of state, puts several kernels into one launch, and
+assigns memory. The result is a list of steps, which `replay` builds and binds to buffers.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dispatch.devices import Device
+from dispatch.fusion.channels_last import with_channels_last
 from dispatch.fusion.grouping import Merger
 from dispatch.fusion.providers import Provider
+from dispatch.fusion.row_chains import with_row_chains
 from dispatch.fusion.tasks import EagerCall, Task, in_program_order, link, runs_eagerly
 from dispatch.fusion.widening import widen
 from dispatch.graph.nodes import Graph, Node
@@ -21,11 +23,9 @@ from dispatch.graph.simplify import simplify, with_own_outputs
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import Kernel, Target
 from dispatch.ir.splitting import split
-from dispatch.plan.channels_last import with_channels_last
 from dispatch.plan.lower import Lowerer, within_limits
 from dispatch.plan.memory import Memory, assign_slots
 from dispatch.plan.rematerialisation import rematerialised
-from dispatch.plan.row_chains import with_row_chains
 from dispatch.plan.steps import Launch, launch_of
 from dispatch.plan.updates import place_updates
 from dispatch.registry import backend_for
@@ -144,7 +144,10 @@ def _has_horizontal(providers: Sequence[Provider]) -> bool:
 
 
 def _align_templates(tasks: list[Task]) -> None:
-    """One of attention's gradients could start a launch before the others. If it waits, all three share a launch."""
+    """Attention's gradient for the values has fewer inputs than the other two, and so could run one launch earlier.
+
+    Delaying it lets all three share a launch.
+    """
     templates = [task for task in tasks if isinstance(task.work, Kernel) and task.work.form.is_template]
     for first, second in itertools.pairwise(sorted(templates, key=lambda task: task.position)):
         if set(second.work.reads) < set(first.work.reads) and not second.precedes(first.waits_for):
@@ -161,7 +164,7 @@ def _grouped(tasks: list[Task], providers: Sequence[Provider], targets: dict[Dev
 
     def stage(task: Task) -> tuple[int, int, str, str, bool]:
         alone = isinstance(task.work, EagerCall) or bool(targets[task.device].routine_for(task.work))
-        return task.phase, task.depth, str(task.device), task.kernels[0].company if task.kernels else "", alone
+        return task.phase, task.depth, str(task.device), task.kernels[0].packing_key if task.kernels else "", alone
 
     groups: list[list[Task]] = []
     for (*_, alone), members in itertools.groupby(sorted(tasks, key=lambda t: (stage(t), t.position)), stage):

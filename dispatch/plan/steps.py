@@ -81,7 +81,7 @@ def launch_of(device: Device, kernels: list[Kernel], nodes: list[Node], homes: d
     parts = [_relocated(kernel, {b: (homes[b], 0) for b in kernel.buffers if b in homes}) for kernel in kernels]
     offsets = {buffer: buffer.size for part in parts for buffer in part.buffers}
     for part in parts:
-        for buffer, address in [(load.data, load.args[0]) for load in part.loads] + [s[:2] for s in part.stores]:
+        for buffer, address in part.accesses:
             offsets[buffer] = min(offsets[buffer], max(address.low, 0))
     arguments = [Argument(buffer, 0 if buffer is FAULT else offset) for buffer, offset in offsets.items()]
     shifted = {buffer: (buffer, offset) for buffer, offset in arguments if offset}

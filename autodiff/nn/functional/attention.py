@@ -90,19 +90,24 @@ def attention_weights(
 def attended(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, is_causal: bool, scale: float | None) -> Tensor:
     """Attention's output, in the operands' dtype or a wider one."""
     if _is_exported():
-        return thinned(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
+        return attention_dropout(attention_weights(q, k, mask, is_causal, scale), p) @ widened(v, "attention")
     scores = *broadcast_shapes(q.shape[:-2], k.shape[:-2], operation="attention"), q.shape[-2], k.shape[-2]
     seeds = _seeds(scores, p, q.device)
     if mask is not None:
         _check_mask(mask, scores)
-    if not _has_template(q, k, v, mask, p, scale):
-        return _decomposed(q, k, v, mask, seeds, p, is_causal, scale)
-    batch = broadcast_shapes(scores[:-2], v.shape[:-2], operation="attention")
-    q, k, v, mask = _kept(
-        q, k, v, mask if mask is None else mask.detach().to(q.device if mask.ndim == 0 else mask.device)
-    )
+    compute = _fused if _has_template(q, k, v, mask, p, scale) else _decomposed
+    return compute(q, k, v, mask, seeds, p, is_causal, scale)
+
+
+def _fused(
+    q: Tensor, k: Tensor, v: Tensor, mask: Mask, seeds: Seeds, p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    batch = broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2], operation="attention")
+    if mask is not None:  # a single number may come from the CPU
+        mask = mask.detach() if mask.ndim else mask.detach().to(q.device)
+    q, k, v, mask = _kept(q, k, v, mask)
     q, k, v = (x if x.shape[:-2] == batch else x.expand(*batch, *x.shape[-2:]) for x in (q, k, v))
-    mask = mask if mask is None else mask.expand(*batch, *scores[-2:])
+    mask = mask if mask is None else mask.expand(*batch, q.shape[-2], k.shape[-2])
     settings = AttentionSettings(
         bool(is_causal), float(q.shape[-1] ** -0.5 if scale is None else scale), mask is not None, float(p)
     )
@@ -115,7 +120,7 @@ def _is_exported() -> bool:
 
 
 def _has_template(q: Tensor, k: Tensor, v: Tensor, mask: Mask, p: float, scale: float | None) -> bool:
-    """A mask's gradient would be as large as the weights."""
+    """Whether the fused kernel serves this call. It gives no gradient for a mask, which is as large as the weights."""
     learns_mask = mode.enabled and mask is not None and mask.requires_grad
     is_plain = q.dtype is k.dtype is v.dtype and p < 1 and not isinstance(scale, Tensor) and not learns_mask
     is_empty = 0 in q.shape + k.shape + v.shape
@@ -151,7 +156,7 @@ def _unpacked(packed: Tensor, operands: Sequence[Any]) -> tuple[Tensor, Tensor, 
     return output.reshape(*queries, channels), shift.reshape(queries), inverse.reshape(queries)
 
 
-def thinned(weights: Tensor, p: float) -> Tensor:
+def attention_dropout(weights: Tensor, p: float) -> Tensor:
     """Dropout of attention's weights."""
     return dropout(weights, p) if _is_exported() else _dropped(weights, _seeds(weights.shape, p, weights.device), p)
 
@@ -174,7 +179,7 @@ def _dropped(weights: Tensor, seeds: Seeds, p: float) -> Tensor:
 def _decomposed(
     q: Tensor, k: Tensor, v: Tensor, mask: Mask, seeds: Seeds, p: float, is_causal: bool, scale: float | None
 ) -> Tensor:
-    """In at least float32. A long context is computed in blocks."""
+    """Attention by matmuls and a softmax, in at least float32. A long context is computed in blocks."""
     queries, keys = q.shape[-2], k.shape[-2]
     if queries <= _BLOCK or keys <= _LONG:
         return _dropped(attention_weights(q, k, mask, is_causal, scale), seeds, p) @ widened(v, "attention")

@@ -10,7 +10,14 @@ from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import cat, pad_dim
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, require_shape, widened
-from autodiff.nn.functional.attention import Mask, attended, attention_weights, future_mask, require_mask_dtype, thinned
+from autodiff.nn.functional.attention import (
+    Mask,
+    attended,
+    attention_dropout,
+    attention_weights,
+    future_mask,
+    require_mask_dtype,
+)
 from autodiff.nn.functional.vectors import linear
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes
@@ -64,7 +71,7 @@ class MultiHead(NamedTuple):
         head_shape = (self.num_heads, q.shape[2] // self.num_heads)
         q, k, v = (x.unflatten(2, head_shape).transpose(1, 2) for x in (q, k, v))
         if need_weights:
-            weights = thinned(attention_weights(q, k, mask, is_causal), self.dropout_p)
+            weights = attention_dropout(attention_weights(q, k, mask, is_causal), self.dropout_p)
             mixed = weights @ widened(v, "attention")
         else:
             weights, mixed = None, attended(q, k, v, mask, self.dropout_p, is_causal, None)

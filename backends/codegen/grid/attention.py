@@ -54,7 +54,7 @@ class _Tiling(NamedTuple):
 
 @cache
 def tilings(machine: Machine, arithmetic: Arithmetic, features: int, itemsize: int) -> list[_Tiling]:
-    """Those that fit, from the largest."""
+    """The tilings that fit in a block, from the largest."""
     found, threads = [], machine.threads
     for size in (64, 32, 16):
         across = threads * 2 // size if arithmetic is not Arithmetic.FMA else 1 << threads.bit_length() // 2
@@ -67,7 +67,7 @@ def tilings(machine: Machine, arithmetic: Arithmetic, features: int, itemsize: i
 
 
 def _choose_tiling(kernel: Kernel, dot: Expr, operands: list[Operand], machine: Machine) -> tuple[_Tiling, DType]:
-    """And the dtype of the shared tiles. Large tiles are faster, if there are enough of them to fill the device."""
+    """A tiling, and its shared tiles' dtype. Large tiles are faster, if there are enough to fill the device."""
     dtype, stored, features = dot.dtype, operands[0].stored.dtype, max(ix.extent(x.k) for x in operands)
     options = [(Arithmetic.FMA, dtype)]
     if machine.tensor_cores and dtype.itemsize == 4 and (stored is not dtype or dot.data):
@@ -103,7 +103,7 @@ class _Writer:
         # A softmax's weights are split in two 16-bit parts, so that the output is still only rounded once.
         parts = 2 if self.reductions and self.tiling.arithmetic is Arithmetic.HALF else 1
         self.weights = [self._shared_tile(self.tiling.size) for _ in range(parts)]
-        self.scores = self.tiling.tile(self.tiling.size, 16)  # the depth only says that steps are whole
+        self.scores = self.tiling.tile(self.tiling.size, 16)  # any depth of whole steps would do
         self.totals = self.tiling.tile(self.streamed[-1].tile.depth, self.tiling.size)
         self.inner = [
             register_tile(self.scores, left.tile, right.tile, f"dots{n}")

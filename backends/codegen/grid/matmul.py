@@ -19,7 +19,7 @@ from backends.codegen.grid.register_tiles import each_total, register_tile
 from backends.codegen.grid.rows import coordinates
 from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, within
 from backends.codegen.grid.tiling import Arithmetic, Tile
-from backends.codegen.grid.vectors import Lanes, is_multiple, vector_stores
+from backends.codegen.grid.vectors import LANES, Lanes, is_multiple, vector_stores
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch import dtypes
 from dispatch.ir import index as ix
@@ -27,8 +27,6 @@ from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Kernel
 from dispatch.ir.values import NEIGHBOURS
 from dispatch.layout import ceil_div
-
-_LANES = 4
 
 
 def operands_of(kernel: Kernel) -> list[Operand]:
@@ -110,7 +108,7 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
     (slow, fast), run = ("row", "column") if by_row else ("column", "row"), tile.columns if by_row else band
     pitch, count = run + tile.arithmetic.result_padding(by_row), band * tile.columns
     each_group, side = count // run * pitch, n if by_row else m
-    width = _LANES if count >= _LANES * threads and is_multiple(side.args[0], _LANES) else 1
+    width = LANES if count >= LANES * threads and is_multiple(side.args[0], LANES) else 1
     edges = within(m, m.args[0], tile.rows, scope) + within(n, n.args[0], tile.columns, scope)
     if width == 1 or neighbours:
         width = NEIGHBOURS if neighbours else 1
@@ -125,7 +123,7 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
                 result[k_group * {each_group} + {slow} * {pitch} + {fast}] = totals[y][x];
             }}
             BARRIER;
-            _Pragma("unroll {max(_LANES // width, 1)}")
+            _Pragma("unroll {max(LANES // width, 1)}")
             for (idx r = 0; r < {ceil_div(count, threads * width)}; r++) {{
                 const uidx e = r * {threads} + thread_id;
                 const idx {slow} = e / {run // width}, {fast} = e % {run // width} * {width};

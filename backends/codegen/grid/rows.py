@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backends.codegen.dialects import Machine
-from backends.codegen.grid.vectors import Lanes, is_multiple, vector_stores
+from backends.codegen.grid.vectors import LANES, Lanes, is_multiple, vector_stores
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Form, Kernel, Store, roots_of
 from dispatch.layout import ceil_div
 
-_LANES, _THREADS_A_UNIT, _LONGEST_IN_LANES = 4, 2048, 300  # the last is in expressions
+_THREADS_A_UNIT = 2048  # that are resident at once
+_MOST_EXPRESSIONS = 300  # in a kernel whose body is repeated for each lane
 _RADIX = 16  # how many threads' totals one thread combines between two barriers
 
 
@@ -31,11 +32,11 @@ def _count(axes: Sequence[Expr], scope: Scope) -> str:
 
 
 def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
-    """With more elements than the device has threads, each takes several, to keep more bytes on their way."""
+    """With more elements than the device has threads, each takes several, so that more loads are in flight."""
     last = kernel.axes[-1]
     is_plain = not kernel.amends and not any(store.atomic or store.label for store in kernel.stores)
-    is_large = kernel.rows >= _THREADS_A_UNIT * machine.target.units and len(kernel.exprs) <= _LONGEST_IN_LANES
-    width = _LANES if is_plain and is_large and is_multiple(last.args[0], _LANES) else 1
+    is_large = kernel.rows >= _THREADS_A_UNIT * machine.target.units and len(kernel.exprs) <= _MOST_EXPRESSIONS
+    width = LANES if is_plain and is_large and is_multiple(last.args[0], LANES) else 1
     stores = (
         scope.inside().stores(kernel.stores) if width == 1 else vector_stores(kernel.stores, Lanes(last, width), scope)
     )

@@ -17,6 +17,7 @@ from dispatch.ir.expr import Buffer, Expr, make, walk
 from dispatch.ir.kernel import Store, roots_of
 
 WIDEST = 16  # bytes
+LANES = 4  # for elementwise work, which may mix dtypes
 
 
 def is_multiple(index: Expr, width: int) -> bool:

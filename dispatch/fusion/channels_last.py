@@ -4,8 +4,8 @@ A convolution is a matmul over a window of its image. If the inner dimension run
 then the next, and the channels lie together, its loads are vectors, and a tap's bounds are tested once for all of them.
 
 The pass finds such matmuls by their addresses, and gives their operands an `Order`. That spreads to every temporary
-which some kernel accesses by the same `_Digit` of the same loop, so that norms and activations need no transpose. Then
-addresses are rewritten, and loops are reordered to follow them. Both are bijections, so a poor choice is only slow.
+which some kernel accesses by the same coordinate of the same loop, so that norms and activations need no transpose.
+Then addresses are rewritten, and loops are reordered to follow. Both are bijections, so a poor choice is only slow.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from dispatch.fusion.tasks import Task
 from dispatch.ir import index as ix
 from dispatch.ir import values
-from dispatch.ir.expr import Buffer, Expr, make, walk
+from dispatch.ir.expr import Buffer, Expr, walk
 from dispatch.ir.kernel import Form, Kernel, Store
 
 _FEWEST_CHANNELS, _LONGEST_STRIDE = 8, 4
@@ -33,7 +33,7 @@ class Order(NamedTuple):
 
 
 class _Digit(NamedTuple):
-    """`variable // div % extent`."""
+    """One of the coordinates that a flattened loop stands for: `variable // div % extent`."""
 
     variable: Expr
     div: int
@@ -54,9 +54,9 @@ def with_channels_last(tasks: list[Task], fixed: set[Buffer], devices: set[objec
     ordered = [each for task in tasks for each in (*copies.get(task, ()), task)]
     for task in ordered:
         if task in kernels and not layout.orders.keys().isdisjoint(kernels[task].buffers):
-            digits = _worth_moving(kernels[task], layout.orders) | (
-                {(x := windows[task].channel).variable: x} if task in windows else {}
-            )
+            digits = _worth_moving(kernels[task], layout.orders)
+            if window := windows.get(task):
+                digits[window.channel.variable] = window.channel
             task.work = _rewritten(kernels[task], layout.orders, digits.values())
     return ordered
 
@@ -82,11 +82,14 @@ class _Layout:
         return self.orders.get(buffer) == order
 
     def _suits(self, task: Task, buffer: Buffer, order: Order) -> bool:
-        """Another matmul is suited if the channels are one of its dimensions, as they are of a 1 x 1 convolution."""
+        """Whether a task can use the buffer in this order.
+
+        A matmul with no window can if the channels are one of its whole dimensions, as in a 1 x 1 convolution.
+        """
         kernel = self.kernels[task]
         if kernel.form is not Form.MATMUL or task in self.windows:
             return kernel.form in (Form.MAP, Form.ROWS, Form.MATMUL) and not kernel.amends
-        digits = [_channel_digit(address, order) for x, address in _accesses(kernel) if x is buffer]
+        digits = [_channel_digit(address, order) for x, address in kernel.accesses if x is buffer]
         return all(digit and digit.extent == ix.extent(digit.variable) for digit in digits)
 
     def require(self, task: Task, buffer: Buffer, order: Order) -> list[Task]:
@@ -98,9 +101,8 @@ class _Layout:
         if key not in self.copies:
             self.copies[key] = copy = Buffer(buffer.dtype, buffer.size)
             self.orders[copy] = order
-            made.append(
-                replace(task, work=(work := Kernel.of_copy(buffer, copy)), nodes=[], waits_for=set(), awaited_by=set())
-            )
+            work = Kernel.of_copy(buffer, copy)
+            made.append(Task(work, task.device, [], task.position, task.phase))
             self.kernels[made[0]] = work
         self.kernels[task] = kernel.substituted(
             {}, lambda x: values.load(self.copies[key], *x.args) if x.op == "load" and x.data is buffer else x
@@ -111,7 +113,7 @@ class _Layout:
         pending = list(self.orders)
         for buffer in pending:
             for kernel in (self.kernels[task] for task in self.users[buffer]):
-                places = [address for x, address in _accesses(kernel) if x is buffer and kernel.form is not Form.MATMUL]
+                places = [address for x, address in kernel.accesses if x is buffer and kernel.form is not Form.MATMUL]
                 for digit in filter(None, (_channel_digit(address, self.orders[buffer]) for address in places)):
                     found = _orders_along(kernel, digit) if digit.extent == self.orders[buffer].channels else ()
                     pending += [x for x, order in found if x not in self.orders and self.assign(x, order)]
@@ -129,7 +131,7 @@ def _window_of(kernel: Kernel) -> _Window | None:
     The image is loaded by two loop variables: a *patch* of (channel, tap), and a *pixel* of (sample, position). The
     addresses treat the two alike, so the patch is taken to be the one with the shorter second part.
     """
-    if kernel.form is not Form.MATMUL or kernel.amends:  # such a kernel's loops have a meaning, and must stay
+    if kernel.form is not Form.MATMUL or kernel.amends:  # a recurrent step relies on the order of its columns
         return None
     (batch, *sides), (k, *factors) = kernel.axes, kernel.dot.args
     loads = [(side, x) for side, factor in zip(sides, factors) for x in walk([factor]) if x.op == "load"]
@@ -149,10 +151,6 @@ def _windows(load: Expr, batch: Expr, patch: Expr, pixel: Expr) -> Iterator[_Win
         order = Order(groups * digit.extent, stride)
         if is_top and 1 < digit.div <= ix.extent(pixel) and _divides(order, load.data):
             yield _Window(digit, load.data, order)
-
-
-def _accesses(kernel: Kernel) -> list[tuple[Buffer, Expr]]:
-    return [(load.data, load.args[0]) for load in kernel.loads] + [store[:2] for store in kernel.stores]
 
 
 def _divides(order: Order, buffer: Buffer) -> bool:
@@ -179,7 +177,7 @@ def _channel_digit(address: Expr, order: Order) -> _Digit | None:
 
 def _orders_along(kernel: Kernel, digit: _Digit) -> list[tuple[Buffer, Order]]:
     """The orders that would put a digit innermost in each buffer that it steps through."""
-    orders = [(x, Order(digit.extent, ix.stride(at, digit.variable, digit.div))) for x, at in _accesses(kernel)]
+    orders = [(x, Order(digit.extent, ix.stride(at, digit.variable, digit.div))) for x, at in kernel.accesses]
     return [(buffer, order) for buffer, order in orders if _divides(order, buffer)]
 
 
@@ -187,8 +185,7 @@ def _rewritten(kernel: Kernel, orders: dict[Buffer, Order], digits: Iterable[_Di
     def rewrite(x: Expr) -> Expr:
         if x.op == "load" and x.data in orders:
             return values.load(x.data, _transposed(x.args[0], x.args[1], orders[x.data]), x.args[1])
-        # The variable that a sum runs over stays itself.
-        return make(x.op, (kernel.inner, *x.args[1:]), x.data, x.dtype) if x.op in ("reduce", "dot") else x  # type: ignore[arg-type]
+        return values.rebound(x, kernel.inner)
 
     new = kernel.substituted({digit.variable: _innermost(digit) for digit in digits}, rewrite)
 
@@ -205,7 +202,7 @@ def _worth_moving(kernel: Kernel, orders: dict[Buffer, Order]) -> dict[Expr, _Di
     loops = [
         x for x in (*kernel.axes, kernel.inner) if x is not None and (kernel.limit is None or x is not kernel.inner)
     ]
-    for buffer, address in _accesses(kernel):
+    for buffer, address in kernel.accesses:
         if buffer not in orders:
             for variable in (x for x in loops if ix.stride(address, x) == 1):
                 votes[variable][None] += buffer.size
@@ -230,10 +227,8 @@ def _transposed(address: Expr, mask: Expr, order: Order) -> Expr:
     for coordinate, bound in (x.args for x in values.conditions(mask) if x.op == "below"):
         if ix.constant(bound) and (scale := _coefficient(address, coordinate)):
             stand_in = ix.var(f"inside{len(coordinates)}", bound)
-            address, coordinates[stand_in] = (
-                ix.linear([(address, 1), (coordinate, -scale), (stand_in, scale)]),
-                coordinate,
-            )
+            coordinates[stand_in] = coordinate
+            address = ix.linear([(address, 1), (coordinate, -scale), (stand_in, scale)])
     outer, channel, pixel = ix.unravel(address, [0, *order])
     new = ix.linear([(outer, order.channels * order.stride), (pixel, order.channels), (channel, 1)])
     return values.substitute([new], coordinates)[new]
