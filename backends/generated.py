@@ -6,6 +6,7 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from backends.building import Bound, Library, bound_kernels
 from backends.codegen import grid
 from backends.codegen.dialects import Machine
 from backends.codegen.source import KernelSource, program, render_launch
-from dispatch import dtypes
+from dispatch import dtypes, settings
 from dispatch import primitives as P
 from dispatch.backend import Backend, Place
 from dispatch.devices import Device
@@ -24,7 +25,9 @@ from dispatch.errors import DeviceError, OutOfMemoryError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.steps import Launch
-from dispatch.primitives.templates import Template
+from dispatch.primitives.templates import Template, attention, attention_gradient
+
+_MATMULS = (P.matmul, attention, attention_gradient)
 
 
 class _Fault(threading.local):
@@ -133,7 +136,14 @@ class KernelBackend(Backend):
 
     def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
         self.require_unforked()
-        return eager.prepare(self, call)
+        if call.primitive not in _MATMULS:
+            return eager.prepare(self, call)
+        prepared = cache(partial(self.prepare_matmul, call))  # a call outlives a change of precision
+        return lambda operands: prepared(settings.allows_tf32())(operands)
+
+    def prepare_matmul(self, call: P.Call, tf32: bool) -> Callable[[Sequence[Any]], Any]:
+        """`prepare`, for a primitive that follows the precision of matmuls."""
+        return eager.prepare(self, call, tf32 and self.machine.tensor_cores)
 
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         self.require_unforked()

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,13 @@ class DeviceInfo:
     gpu: bool = False
     discrete: bool = False
     memory: int | None = None
+
+
+class VendorRoutine(NamedTuple):
+    """A library's form of a host routine. `launch` takes places, and gives a buffer or None to leave it to the host."""
+
+    library: str
+    launch: Callable[[Sequence[Any]], Any]
 
 
 class Backend(ABC):
@@ -78,6 +85,10 @@ class Backend(ABC):
 
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         """A function that stores a binary call's result over its first operand, if the backend has a way to."""
+        return None
+
+    def vendor_routine(self, call: Call) -> VendorRoutine | None:
+        """A way to run a factorisation or a Fourier transform on this device, and not through the host."""
         return None
 
     def copy_from_peer(self, source: Any, place: Place, layout: Layout) -> Any:

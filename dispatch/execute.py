@@ -20,12 +20,12 @@ import numpy as np
 from dispatch import dtypes, primitives
 from dispatch.backend import Backend, Place
 from dispatch.caches import IdentityCache
-from dispatch.devices import CPU, Device
+from dispatch.devices import CPU, META, Device
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, UnsupportedError
 from dispatch.layout import Layout, layout_of
 from dispatch.primitives import Call, Primitive, View
-from dispatch.primitives.routines import Routine, detour
+from dispatch.primitives.routines import HostRoutine, Routine
 from dispatch.registry import backend_for
 from dispatch.storages import pending, retyping
 from dispatch.tensor import DispatchTensor, Storage, new_tensor, wrap
@@ -49,7 +49,15 @@ class Watcher:
 
     def operation(self, call: Call, places: Sequence[Any], do: Callable[[], Any]) -> Any:
         """An eager primitive."""
-        return self.work(f"{call.primitive} {call.result}{detour(call)}", call.result.device, do)
+        return self.work(f"{call.primitive} {call.result}{venue(call)}", call.result.device, do)
+
+
+def venue(call: Call) -> str:
+    """Where a host routine of another device runs, for a printed plan and the profiler."""
+    if not isinstance(call.primitive, HostRoutine) or call.result.device in (CPU, META):
+        return ""
+    vendor = backend_for(call.result.device).vendor_routine(call)
+    return f" by {vendor.library}" if vendor else " through the host"
 
 
 class _Traces(dict[Device, "Trace"]):

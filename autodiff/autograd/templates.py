@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from autodiff.autograd import engine
 from autodiff.tape import balanced
-from autodiff.tape.composites.own_rules import may_be_implemented, note_implementation
 from autodiff.tape.graph import JointRule, RuleNode, Saved
 from autodiff.tape.modes import inference_mode, mode, no_grad
 from autodiff.tape.record import context_of, enable
 from dispatch import execute
+from dispatch.fusion.providers import are_built_in
 from dispatch.primitives.templates import Template
 from dispatch.registry import backend_for
 from dispatch.tensor import DISABLED
@@ -43,14 +43,22 @@ def is_offered(template: Template, like: Tensor, *sizes: int) -> bool:
 
 
 def _may_run() -> bool:
-    """Not under `vmap`, which has no rule for a template, nor in a `scan`, whose step `vmap` may be given later."""
+    """Not under `vmap`, which has no rule for a template, nor in a `scan`, whose step `vmap` may be given later.
+
+    A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition too.
+    """
     capture = execute.active.capture
-    return (capture is None or not capture.is_transform) and may_be_implemented()
+    return (capture is None or not (capture.is_transform or capture.decomposes)) and execute.assume(are_built_in)
+
+
+def _note_template() -> None:
+    if (capture := execute.active.capture) is not None:
+        capture.has_templates = True
 
 
 def run(name: str, operation: Operation, operands: Sequence[Any]) -> Tensor:
     """Run an operation whose template `is_offered`, and record it."""
-    note_implementation()
+    _note_template()
     with no_grad():
         result, saved = operation.forward(operands)
     result.origin = None
@@ -74,7 +82,7 @@ def _cotangents(
     if mode.enabled or not _may_run():
         found = _through_decomposition(operation, list(operands), g, wanted)
     else:
-        note_implementation()
+        _note_template()
         found = operation.backward(operands, saved, g, wanted)
     return list(map(dict(zip(wanted, found)).get, positions))
 

@@ -177,7 +177,7 @@ class CompiledFunction:
 
         run = self._dry_run(args, kwargs, decomposes=False)
         plan = Plan(run.graph, providers(), tf32=settings.allows_tf32())
-        if run.capture.has_implementations:  # a file holds only primitives
+        if run.capture.has_templates:  # a file holds only primitives
             run = self._dry_run(args, kwargs, decomposes=True)
         return saveable(plan, run, self._mutex.lock)
 

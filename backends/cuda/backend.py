@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
 from functools import partial
@@ -16,19 +17,18 @@ import numpy as np
 from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import KernelSource
-from backends.cuda import cublas, driver, nvrtc
+from backends.cuda import cublas, driver, nvrtc, routines
 from backends.cuda.graphs import Graph
 from backends.cuda.matmuls import Matmuls
 from backends.generated import KernelBackend
 from dispatch import dtypes
 from dispatch import primitives as P
-from dispatch.backend import DeviceInfo, Place, RawLauncher
+from dispatch.backend import DeviceInfo, Place, RawLauncher, VendorRoutine
 from dispatch.devices import Device
 from dispatch.errors import DeviceUnavailableError, KernelError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout
 from dispatch.plan.steps import Launch
-from dispatch.primitives import templates
 
 # The A100, H100 and B200. On other cards, by NVIDIA's figures, tensor cores are only two to four times as fast as FMAs.
 _DATA_CENTRE = (80, 90, 100)
@@ -76,7 +76,6 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _address = attrgetter("ptr")
-_MULTIPLYING = (P.matmul, templates.attention, templates.attention_gradient)  # whose kernels follow the precision
 _PAGEABLE = 0  # cudaMemoryTypeUnregistered
 
 
@@ -157,6 +156,16 @@ class CudaBackend(KernelBackend):
         """With this device current, since CuPy copies memory from any other, and orders only that device's streams."""
         self.enter()
         return _cupy()
+
+    @contextmanager
+    def ordered_cupy(self) -> Iterator[Any]:
+        """CuPy, working in this backend's stream and pool, whichever the caller has made current."""
+        cupy = self.array_module()
+        with cupy.cuda.Stream.null, cupy.cuda.using_allocator(self.reserve):
+            yield cupy
+
+    def vendor_routine(self, call: P.Call) -> VendorRoutine | None:
+        return routines.routine_for(self, call)
 
     def export(self, place: Place, layout: Layout) -> Any:
         self.enter()
@@ -250,8 +259,8 @@ class CudaBackend(KernelBackend):
 
         return replay
 
-    def prepare(self, call: P.Call) -> Callable[[Sequence[Any]], Any]:
-        return self._matmuls.eager(call) if call.primitive in _MULTIPLYING else super().prepare(call)
+    def prepare_matmul(self, call: P.Call, tf32: bool) -> Callable[[Sequence[Any]], Any]:
+        return self._matmuls.eager(call, tf32)
 
     def segment(
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from backends import eager
 from backends.building import bound_kernels, pointers_of, positions_of
 from backends.cuda import cublas
 from backends.cuda.graphs import Recorded
-from dispatch import dtypes, settings
+from dispatch import dtypes
 from dispatch.layout import layout_of
 from dispatch.plan.steps import Launch
 from dispatch.primitives import Call
@@ -33,13 +33,7 @@ class Matmuls:
             self._backend.allocate(layout_of((cublas.WORKSPACE_BYTES,), dtypes.uint8, self._backend.device))
         )
 
-    def eager(self, call: Call) -> Launcher:
-        """A call outlives a change of precision, so it keeps a launcher for each."""
-        self._backend.require_unforked()
-        prepared = cache(partial(self._prepare, call))
-        return lambda operands: prepared(settings.allows_tf32())(operands)
-
-    def _prepare(self, call: Call, tf32: bool) -> Launcher:
+    def eager(self, call: Call, tf32: bool) -> Launcher:
         backend, result, target = self._backend, call.result, self._backend.target()
         kernel = eager.kernels_of(call, target, fixed=True, tf32=tf32)[0][0] if result.size else None
         # An eager kernel knows no stride, and so loads no vectors and never beats cuBLAS.

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dispatch.devices import Device
+from dispatch.execute import venue
 from dispatch.graph.nodes import Node
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT, Kernel, Target
 from dispatch.primitives import Call, transfer
-from dispatch.primitives.routines import Routine, detour
+from dispatch.primitives.routines import Routine
 
 _SEARCH_BUDGET = 400
 
@@ -31,7 +32,7 @@ class EagerCall:
 
     def __str__(self) -> str:
         if self.call.primitive is not transfer:
-            return f"call of {self.call}{detour(self.call)}"
+            return f"call of {self.call}{venue(self.call)}"
         return f"transfer of {self.call.layout(0)} from {self.call.layout(0).device}"
 
 

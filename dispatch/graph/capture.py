@@ -66,8 +66,8 @@ class Capture:
 
     def __init__(self, decomposes: bool = False) -> None:
         self.is_over = False
-        self.decomposes = decomposes  # whether a composite must give its primitives, and no template or routine
-        self.has_implementations = False  # whether one has given those
+        self.decomposes = decomposes  # whether a composite must give its primitives, and no template
+        self.has_templates = False  # whether one has given those
         self.nodes: list[Node] = []
         self.phase = 0
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()

@@ -184,7 +184,7 @@ class _Run(Routine):
 
     def __init__(self, loop: Loop) -> None:
         token = Result((1,), dtypes.int32, device=loop.layouts[0].device)
-        super().__init__("scan", "operands", "number", lambda *_: token, _in_calls)
+        super().__init__("scan", "operands", "number", lambda *_: token)
         self.loop, self.kept, self.result = loop, threading.local(), _Result(self, loop.results())
         self.raises = any(node.call.primitive.raises for node in loop.graph.nodes if node.call)
 
@@ -205,7 +205,7 @@ class _Result(Routine):
         def rule(token: Layout, number: int, n: int) -> Result:
             return Result(layouts[n].shape, layouts[n].dtype, device=layouts[n].device)
 
-        super().__init__("scan_result", "token", "number position", rule, _in_calls)
+        super().__init__("scan_result", "token", "number position", rule)
         self.source = source
 
     def prepare(self, backend: Backend, call: P.Call) -> Callable[[Sequence[Any]], Any]:

@@ -75,7 +75,8 @@ def _nan_unless_finite(function: Callable[[Array], Array], a: Array) -> Array:
     return np.where(finite, function(np.where(finite, a, np.eye(a.shape[-1]))), np.nan)
 
 
-def _packed(a: Array, factors: Any) -> Array:
+def packed(a: Array, factors: Any) -> Array:
+    """The factors of each matrix of `a`, end to end."""
     batch = a.shape[:-2]
     return np.concatenate([np.reshape(x, (*batch, math.prod(x.shape[len(batch) :]))) for x in factors], -1)
 
@@ -222,7 +223,7 @@ def _lu(a: Array, checks: bool) -> Array:
     for element in np.ndindex(info.shape):
         both[element], pivots[element], info[element] = getrf(a[element])
     _reject("lu_factor", (info > 0) & checks, "is singular; linalg.lu factors any matrix")
-    return _packed(a, [both, pivots + 1])
+    return packed(a, [both, pivots + 1])
 
 
 def _row_order(pivots: Array, rows: int) -> Array:
@@ -260,11 +261,11 @@ def eigh_shapes(m: int, n: int) -> list[Shape]:
 
 
 def _qr(a: Array, complete: bool) -> Array:
-    return _packed(a, np.linalg.qr(a, "complete" if complete else "reduced"))
+    return packed(a, np.linalg.qr(a, "complete" if complete else "reduced"))
 
 
 def _svd(a: Array, full: bool) -> Array:
-    return _packed(a, _iterated("svd", functools.partial(np.linalg.svd, full_matrices=full), a))
+    return packed(a, _iterated("svd", functools.partial(np.linalg.svd, full_matrices=full), a))
 
 
 def _spectrum(a: Layout) -> Result:
@@ -281,7 +282,7 @@ eigh = _Lapack(
     "a",
     "",
     _packing(eigh_shapes),
-    lambda a: _packed(a, _iterated("eigh", np.linalg.eigh, np.tril(a))),
+    lambda a: packed(a, _iterated("eigh", np.linalg.eigh, np.tril(a))),
     raises=True,
 )
 eigvalsh = _Lapack(

@@ -14,26 +14,23 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.tape.composites.calls import RUN_PARTS, call_at_once
-from autodiff.tape.composites.own_rules import with_gradient, with_implementation
+from autodiff.tape.composites.own_rules import with_gradient
 from autodiff.tape.modes import Function, autocasting, mode
 from dispatch.errors import ComplexError
 from dispatch.execute import active
 
 
-def composite(
-    *, extras: str = "", implementation: Callable[..., Any] | None = None, **rules: Callable[..., Any]
-) -> Callable[[Function], Function]:
+def composite(*, extras: str = "", **rules: Callable[..., Any]) -> Callable[[Function], Function]:
     """Make a function of tensors one operation. Its body is its decomposition into primitives.
 
     The function must depend on nothing but its arguments, grad mode and the random generators. It gives a tensor, None
     or a tuple of those. `rules` are its own gradient, as for a primitive, and may take by name the `extras` that it
-    returns after its result. With those, an `implementation` may stand in for the body; see `own_rules`.
+    returns after its result.
     """
-    assert rules or not (extras or implementation)
+    assert rules or not extras
 
     def decorate(decomposition: Any) -> Any:
-        function = with_implementation(decomposition, implementation) if implementation else decomposition
-        function = with_gradient(function, rules, extras.split()) if rules else function
+        function = with_gradient(decomposition, rules, extras.split()) if rules else decomposition
 
         @functools.wraps(decomposition)
         def call(*args: Any, **kwargs: Any) -> Any:

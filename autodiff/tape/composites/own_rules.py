@@ -1,4 +1,4 @@
-"""What a composite may have of its own, in place of what its decomposition gives: a gradient, and an implementation."""
+"""A composite's own gradient, in place of the one that its decomposition gives."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from autodiff.tape.modes import mode
 from autodiff.tape.record import Gradient
 from dispatch import execute
 from dispatch.errors import ComplexError
-from dispatch.fusion.providers import are_built_in
 from dispatch.tensor import DispatchTensor
 
 
@@ -47,27 +46,3 @@ def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]], extras: li
         return (result, *returned[1:]) if extras else result
 
     return call
-
-
-def with_implementation(decomposition: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """Try a kernel template or a vendor's routine first. It answers `NotImplemented` for what it does not serve."""
-
-    @functools.wraps(decomposition)
-    def call(*arguments: Any) -> Any:
-        if not may_be_implemented() or (result := implementation(*arguments)) is NotImplemented:
-            return decomposition(*arguments)
-        note_implementation()
-        return result
-
-    return call
-
-
-def may_be_implemented() -> bool:
-    """A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition."""
-    capture = execute.active.capture
-    return (capture is None or not capture.decomposes) and execute.assume(are_built_in)
-
-
-def note_implementation() -> None:
-    if (capture := execute.active.capture) is not None:
-        capture.has_implementations = True

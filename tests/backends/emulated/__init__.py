@@ -7,19 +7,16 @@ import subprocess
 import tempfile
 import threading
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 import autodiff as ad
 from backends import cache as kernel_cache
-from backends import eager
 from backends.building import CompilerLog
 from backends.codegen.dialects import Dialect
 from backends.cuda.backend import machine_with
 from backends.generated import KernelBackend
-from dispatch import settings
 
 _DIALECT = Dialect(str(Path(__file__).with_name("cuda.h")), "static void {name}({parameters})", True, "")
 _COMMAND = "c++ -O1 -w -shared -fPIC -fno-strict-aliasing -ffp-contract=off -U_FORTIFY_SOURCE -fcf-protection=none"
@@ -75,10 +72,6 @@ class EmulatedBackend(KernelBackend):
 
     def alias(self, place, layout):
         return place[0][place[1] * layout.dtype.itemsize :]
-
-    def prepare(self, call):
-        prepared = cache(partial(eager.prepare, self, call))
-        return lambda operands: prepared(settings.allows_tf32())(operands)
 
     def build(self, text, names):
         text = _DECLARED.sub("", text) + "".join(_entry(text, name) for name in names)
