@@ -1,6 +1,6 @@
 """Tensors with gradients on CPU, CUDA and OpenCL, spelled as PyTorch spells them."""
 
-# ruff: noqa: E402
+import gc
 import importlib
 import importlib.util
 import os
@@ -16,28 +16,38 @@ for _package, _known_file in (("dispatch", "execute.py"), ("backends", "arrays.p
 # exponent when NumPy is first imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
 
-from autodiff import autograd
-from autodiff import complex as _complex  # now, or a later import would hide the function of this name
-from autodiff.autograd import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from autodiff.base import names as _names
-from autodiff.base.missing import explain_missing as _explain_missing
-from autodiff.compat.imports import install as _install_import_hooks
-from autodiff.functions import generator as random
-from autodiff.functions import public as _public
-from autodiff.lazy_mode import is_lazy, lazy, lazy_report, set_lazy
-from autodiff.lazy_mode import obey_environment as _obey_environment
-from autodiff.tensor_class import Tensor
+# Nearly all that the imports make is there to stay, so a search for garbage in it would only slow them.
+_was_collecting = gc.isenabled()
+gc.disable()
+try:
+    from autodiff import autograd
+    from autodiff import complex as _complex  # now, or a later import would hide the function of this name
+    from autodiff.autograd import (
+        enable_grad,
+        inference_mode,
+        is_grad_enabled,
+        is_inference_mode_enabled,
+        no_grad,
+        set_grad_enabled,
+    )
+    from autodiff.base import names as _names
+    from autodiff.base.missing import explain_missing as _explain_missing
+    from autodiff.compat.imports import install as _install_import_hooks
+    from autodiff.functions import generator as random
+    from autodiff.functions import public as _public
+    from autodiff.lazy_mode import is_lazy, lazy, lazy_report, set_lazy
+    from autodiff.lazy_mode import obey_environment as _obey_environment
+    from autodiff.tensor_class import Tensor
 
-# isort: split
-from autodiff.base.names import *  # noqa: F403
-from autodiff.functions.public import *  # noqa: F403
+    # isort: split
+    from autodiff.base.names import *  # noqa: F403
+    from autodiff.functions.public import *  # noqa: F403
+finally:
+    if not gc.get_freeze_count():  # or this would thaw what the user has frozen
+        gc.freeze()
+        gc.unfreeze()  # into the oldest generation, which is seldom searched
+    if _was_collecting:
+        gc.enable()
 
 __version__ = "0.1.0"
 

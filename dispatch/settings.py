@@ -6,7 +6,6 @@ import contextlib
 import math
 import os
 from functools import cache
-from pathlib import Path
 
 threads: int | None = None
 """How many threads a compiled step uses on the CPU, if the user has said."""
@@ -26,6 +25,8 @@ def allows_tf32() -> bool:
 @cache
 def available_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
+    from pathlib import Path  # here, to keep `import autodiff` quick
+
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):

@@ -95,11 +95,24 @@ def test_every_folder_of_code_is_a_package():
     assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []
 
 
-def test_importing_leaves_the_planner_for_later():
-    """It would double the time that `import autodiff` takes."""
-    code = "import sys, autodiff; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert [name for name in modules.split() if name.startswith(("dispatch.plan", "dispatch.ir", "autodiff.nn"))] == []
+def printed_by(code):
+    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_importing_leaves_the_rest_for_later():
+    """The planner would double the time that `import autodiff` takes, and each of the others adds a few percent."""
+    later = ("dispatch.plan", "dispatch.ir", "dispatch.graph.", "autodiff.nn", "hashlib", "pathlib", "random")
+    code = "import sys, numpy; before = {*sys.modules}; import autodiff; print(*sys.modules.keys() - before)"
+    modules = printed_by(code).split()
+    assert "autodiff.tensor_class" in modules
+    assert [name for name in modules if name.startswith(later)] == []
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(before):
+    state = "print(gc.isenabled(), gc.get_freeze_count() > 2000)"
+    first, second = printed_by(f"import gc; {before}; {state}; import autodiff; {state}").splitlines()
+    assert first == second
 
 
 def test_importing_starts_no_driver():
@@ -111,8 +124,6 @@ from dispatch import registry
 autodiff.device("cuda"), autodiff.device("opencl:1"), autodiff.transfer_matrix()
 print(json.dumps({"started": len(registry.started()), "modules": [name.split(".")[0] for name in sys.modules]}))
 """
-    found = json.loads(
-        subprocess.run([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-    )
+    found = json.loads(printed_by(code))
     assert found["started"] == 0
     assert set(found["modules"]) & {"backends", "mpi4py", *DRIVERS} == set()

@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autodiff.autograd.batching import level
 from autodiff.base import trees
 from autodiff.base.variants import unpaired
-from autodiff.functions.generator import Bookmark
+from autodiff.functions.generator import default_generator
 from autodiff.tape import graph
 from autodiff.tape.graph import Leaf, Node, Saved
 from autodiff.tape.modes import autocasting, inference_mode, mode
 from dispatch import execute
 from dispatch.errors import GradientError
+from dispatch.graph.capture import Draws
 from dispatch.tensor import Storage
 
 
@@ -47,6 +48,42 @@ def checkpointed(
 def _snapshot(tree: Any) -> Any:
     """New containers with the same contents, since callers often append to a list that they have passed."""
     return trees.mapped(lambda leaf: leaf, tree)
+
+
+class Bookmark:
+    """The present place in the default generator's stream.
+
+    While a compiled function is traced, the generator does not move, so there the place is a count of the call's draws.
+    """
+
+    def __init__(self) -> None:
+        advance = default_generator.advance
+        self._capture: Any = execute.graph_capture()
+        if self._capture is None:
+            self._draws = Draws(advance, key=advance(0))
+        else:
+            self._draws = self._capture.draws.setdefault(advance, Draws(advance))
+        self._taken = self._draws.blocks
+
+    @contextlib.contextmanager
+    def revisited(self) -> Iterator[None]:
+        """Inside the block, draws repeat those that followed the bookmark. Afterwards they go on as if it had none."""
+        now = Bookmark()
+        self._go()
+        try:
+            yield
+        finally:
+            now._go()
+
+    def _go(self) -> None:
+        if self._capture is not None and self._capture is execute.graph_capture():
+            self._draws.blocks = self._taken
+            return
+        execute.refuse_capture("backward through an earlier checkpoint", "call the block inside too")
+        if self._capture is not None and self._capture.is_real:
+            self._capture.flush()  # it has run, unless it is another thread's
+        seed, first = self._draws.key
+        default_generator.key, default_generator.counter = seed % 2**64, first + self._taken
 
 
 class _Block:

@@ -15,12 +15,12 @@ from autodiff.tape.graph import Leaf, Node, RuleNode, Saved
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import primitives as P
-from dispatch.graph.composite import Decomposition
 from dispatch.layout import Layout
 from dispatch.tensor import DISABLED, DispatchTensor, Enabled, Storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
+    from dispatch.graph.composite import Decomposition
 
 # Their rules use a saved number only as an operand, so it can be a run-time value.
 _SCALING = frozenset(x.name for x in (P.mul, P.div, P.maximum, P.minimum))

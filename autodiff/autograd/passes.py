@@ -25,11 +25,11 @@ from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import execute
 from dispatch.execute import active
-from dispatch.graph.composite import Decomposition
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.autograd.engine import Seeds, Tensors
+    from dispatch.graph.composite import Decomposition
 
 # Each gives a `with` block to put around every outermost `backward`, and is told whether the graph will be kept.
 observers: list[Callable[[bool], AbstractContextManager[Any]]] = []

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import secrets
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +14,6 @@ from dispatch import primitives as P
 from dispatch.devices import CPU, META, Device, DeviceLike
 from dispatch.dtypes import int32, int64, uint8
 from dispatch.errors import ArgumentError
-from dispatch.graph.capture import Draws
 from dispatch.layout import Shape
 from dispatch.tensor import DispatchTensor
 
@@ -44,7 +41,7 @@ class Generator:
 
     def seed(self) -> int:
         """Take a seed from the operating system, and return it."""
-        return self.manual_seed(secrets.randbits(63)).key
+        return self.manual_seed(int.from_bytes(os.urandom(8)) >> 1).key
 
     def initial_seed(self) -> int:
         """The last seed."""
@@ -79,42 +76,6 @@ default_generator = Generator()
 default_generator.seed()
 manual_seed, seed, initial_seed = default_generator.manual_seed, default_generator.seed, default_generator.initial_seed
 get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
-
-
-class Bookmark:
-    """The present place in the default generator's stream.
-
-    While a compiled function is traced, the generator does not move, so there the place is a count of the call's draws.
-    """
-
-    def __init__(self) -> None:
-        advance = default_generator.advance
-        self._capture: Any = execute.graph_capture()
-        if self._capture is None:
-            self._draws = Draws(advance, key=advance(0))
-        else:
-            self._draws = self._capture.draws.setdefault(advance, Draws(advance))
-        self._taken = self._draws.blocks
-
-    @contextmanager
-    def revisited(self) -> Iterator[None]:
-        """Inside the block, draws repeat those that followed the bookmark. Afterwards they go on as if it had none."""
-        now = Bookmark()
-        self._go()
-        try:
-            yield
-        finally:
-            now._go()
-
-    def _go(self) -> None:
-        if self._capture is not None and self._capture is execute.graph_capture():
-            self._draws.blocks = self._taken
-            return
-        execute.refuse_capture("backward through an earlier checkpoint", "call the block inside too")
-        if self._capture is not None and self._capture.is_real:
-            self._capture.flush()  # it has run, unless it is another thread's
-        seed, first = self._draws.key
-        default_generator.key, default_generator.counter = seed % 2**64, first + self._taken
 
 
 def random_bits(shape: Shape, device: Device, generator: Generator | None = None) -> Tensor:

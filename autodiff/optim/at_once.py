@@ -17,7 +17,8 @@ from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import ComplexError
-from dispatch.graph.composite import Decomposition, NotComposite
+from dispatch.graph import NotComposite
+from dispatch.graph.composite import Decomposition
 from dispatch.tensor import Storage
 
 if TYPE_CHECKING:

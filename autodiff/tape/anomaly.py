@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import traceback
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from autodiff.tape.graph import Node, Patch
@@ -15,7 +15,7 @@ from dispatch import execute
 from dispatch.errors import GradientError
 from dispatch.tensor import DispatchTensor
 
-_LIBRARY = str(Path(__file__).parent.parent / "_")[:-1]  # the package's folder, with its separator
+_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep  # the package's folder, with its separator
 _MOST_FRAMES = 6
 
 enabled = False

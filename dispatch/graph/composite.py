@@ -19,7 +19,8 @@ import numpy as np
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.backend import Place
-from dispatch.errors import CaptureError, IndexingError
+from dispatch.errors import IndexingError
+from dispatch.graph import NotComposite
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
@@ -28,10 +29,6 @@ from dispatch.layout import Layout, layout_of
 from dispatch.registry import backend_for
 from dispatch.storages.pending import lock
 from dispatch.tensor import Storage, new_tensor
-
-
-class NotComposite(CaptureError):
-    """This call cannot be one operation, so its parts are recorded one by one."""
 
 
 class Decomposition(Capture):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import string
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +23,7 @@ class Formula(Elementwise):
     """
 
     def __init__(self, function: Callable[..., Any], dtype: DType) -> None:
-        names = string.ascii_lowercase[: len(inspect.signature(function).parameters)]
+        names = [chr(ord("a") + n) for n in range(len(inspect.signature(function).parameters))]
         text = function(*(_Text(name, dtype) for name in names)).text
         name = function.__name__.strip("_").replace("<lambda>", "formula")
         super().__init__(name, " ".join(names), Takes.FLOATS, None, text)

@@ -9,16 +9,18 @@ inputs of the plan.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autodiff.tape.composites.patches import tensor_methods
 from dispatch import execute
 from dispatch.caches import IdentityCache
-from dispatch.graph.composite import Composite, Decomposition
+
+if TYPE_CHECKING:
+    from dispatch.graph.composite import Composite, Decomposition
 
 Signature = tuple[Any, ...]
 
-Decompose = Callable[[Decomposition], tuple[list[Any], Any]]
+Decompose = Callable[["Decomposition"], tuple[list[Any], Any]]
 """Makes the call on stand-ins. Gives the storages of its results, and the details."""
 
 
@@ -55,6 +57,8 @@ def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompo
     stretch, first = (id(trace), trace.stretches), _first.get(signature[:-1]) if has_constants else None
     if (first is not None and first.stretch != stretch) or not trace.wants(hash(signature), shown):
         return _PARTS
+    from dispatch.graph.composite import Composite, Decomposition  # here, to keep `import autodiff` quick
+
     capture = Decomposition()
     try:
         results, details = decompose(capture)

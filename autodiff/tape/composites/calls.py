@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.base import trees
 from autodiff.tape import anomaly
@@ -17,10 +17,13 @@ from autodiff.tape.record import context_of
 from dispatch import execute
 from dispatch.devices import Device
 from dispatch.dtypes import DType
-from dispatch.graph.composite import Decomposition, NotComposite
+from dispatch.graph import NotComposite
 from dispatch.layout import Layout
 from dispatch.primitives import Primitive
 from dispatch.tensor import DISABLED, DispatchTensor, Enabled, Storage, new_tensor, shown_by
+
+if TYPE_CHECKING:
+    from dispatch.graph.composite import Decomposition
 
 RUN_PARTS: Any = object()
 """The answer for a call that is to run its Python function."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from autodiff.tape.graph import Node, RuleNode, Saved, next_order
 from autodiff.tape.record import context_of
 from dispatch.execute import active
-from dispatch.graph.composite import NotComposite
+from dispatch.graph import NotComposite
 from dispatch.layout import Layout
 from dispatch.storages.pending import lock
 from dispatch.tensor import Enabled, Storage
