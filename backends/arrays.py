@@ -2,39 +2,20 @@
 
 from __future__ import annotations
 
-import contextvars
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from backends import junk
+from backends import junk, scripts
 from dispatch import primitives
 from dispatch.backend import Backend, Place
-from dispatch.dtypes import DType, convert, convert_scalar, float32, float64
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout
 from dispatch.primitives import Call, numpy_forms
 
-_KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
-
-# NumPy keeps its settings in a context variable. Running in a copy of this context costs a tenth of `np.errstate`.
-_SETTINGS = contextvars.Context()
-_SETTINGS.run(np.seterr, all="ignore")
-_SETTINGS.run(np.setbufsize, 1024)  # a broadcast operand is copied in pieces of this size, which then stay in cache
-
-
 Launcher = Callable[[Sequence[Any]], Any]
-
-
-def _is_plain_pair(form: Any, call: Call) -> bool:
-    """Whether a ufunc of two contiguous arrays gives the result as it is, with nothing to convert."""
-    dtype = call.dtypes[0] if call.dtypes else None
-    alike = all(isinstance(x, Layout) and x.contiguous and x.dtype is dtype for x in call.operands)
-    is_pair = isinstance(form, np.ufunc) and len(call.operands) == 2 and call.result.ndim > 0
-    return is_pair and alike and dtype in (float32, float64)
 
 
 def _is_against_a_number(call: Call) -> bool:
@@ -64,7 +45,7 @@ class ArrayBackend(Backend):
         try:
             buffer = self.xp.empty(layout.shape, layout.dtype.numpy)
         except MemoryError as error:
-            raise self._out_of_memory(layout) from error
+            raise self.out_of_memory(layout) from error
         if junk.ENABLED:
             buffer.reshape(-1).view(np.uint8)[...] = junk.BYTE
         return buffer
@@ -93,56 +74,7 @@ class ArrayBackend(Backend):
         return call.primitive.numpy
 
     def prepare(self, call: Call) -> Launcher:
-        form, attrs, result, as_array = self.form(call), call.attrs, call.result, self.xp.asarray
-        widen = call.primitive.name not in _KEEP_BITS and primitives.TABLE.get(call.primitive.name) is call.primitive
-        readers = [self._reader(x, dtype, widen) for x, dtype in zip(call.operands, call.dtypes)]
-        if result.size == 0 and call.primitive not in primitives.FAULTS:
-            return lambda operands: self.allocate(result)
-
-        dtype, settings = result.dtype.numpy, _SETTINGS.copy
-
-        def compute(operands: Sequence[Any]) -> Any:
-            return as_array(form(*map(operator.call, readers, operands), *attrs), dtype, "C")
-
-        def launch(operands: Sequence[Any]) -> Any:
-            try:
-                return settings().run(compute, operands)
-            except MemoryError as error:
-                raise self._out_of_memory(result) from error
-
-        return self._with_shortcut(launch, form, call) if _is_plain_pair(form, call) else launch
-
-    def _with_shortcut(self, launch: Launcher, ufunc: Callable[..., Any], call: Call) -> Launcher:
-        """Most operations are one ufunc on two whole buffers, and for small ones any further call would show."""
-        first, second = call.layout(0).shape, call.layout(1).shape
-        kind, settings = call.layout(0).dtype.numpy, _SETTINGS.copy
-
-        def shortcut(operands: Sequence[Any]) -> Any:
-            (a, _), (b, _) = operands
-            if a.shape == first and b.shape == second and a.dtype is b.dtype is kind:
-                try:
-                    return settings().run(ufunc, a, b)
-                except MemoryError:
-                    pass  # the long way says more
-            return launch(operands)
-
-        return shortcut
-
-    def _reader(self, operand: Layout | type, dtype: DType, widen: bool) -> Callable[[Any], Any]:
-        """A function from a place or a number to the array that the NumPy form takes."""
-        final, array = dtype.computed if widen else dtype, self.array
-        if not isinstance(operand, Layout):
-            if final is not dtype:
-                return lambda number: convert(convert_scalar(number, dtype), final)
-            is_plain = operand is float and dtype in (float32, float64)
-            return dtype.numpy.type if is_plain else partial(convert_scalar, dtype=dtype)
-        if not (operand.dtype is dtype is final):
-            return lambda place: convert(convert(array(place, operand), dtype), final)
-        if not operand.contiguous:
-            strided = self.strided
-            return lambda place: strided(place[0], place[1], operand)
-        shape, kind = operand.shape, dtype.numpy  # nearly always the buffer itself, so that case makes no call
-        return lambda place: place[0] if place[0].shape == shape and place[0].dtype is kind else array(place, operand)
+        return scripts.for_call(self, call)
 
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         def write(to: Place, origin: Place) -> None:
@@ -152,18 +84,11 @@ class ArrayBackend(Backend):
 
     def _by_out_argument(self, call: Call) -> Callable[[Place, Any], None] | None:
         """NumPy itself copies an operand that overlaps `out`."""
-        ufunc, dtype, settings = self.form(call), call.result.dtype, _SETTINGS.copy
-        if not isinstance(ufunc, np.ufunc) or dtype.computed is not dtype or call.dtypes != (dtype, dtype):
-            return None
-        read_target, read_other = (self._reader(x, dtype, widen=False) for x in call.operands)
+        ufunc, dtype = self.form(call), call.result.dtype
+        fits = isinstance(ufunc, np.ufunc) and dtype.computed is dtype and call.dtypes == (dtype, dtype)
+        return scripts.for_update(self, call) if fits else None
 
-        def update(target: Place, other: Any) -> None:
-            array = read_target(target)
-            ufunc(array, read_other(other), array)
-
-        return lambda target, other: settings().run(update, target, other)
-
-    def _out_of_memory(self, layout: Layout) -> OutOfMemoryError:
+    def out_of_memory(self, layout: Layout) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"{self.device} has no room for {layout} ({layout.nbytes:,} bytes); use smaller batches"
         )

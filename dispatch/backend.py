@@ -15,6 +15,7 @@ from dispatch.dtypes import DType
 from dispatch.layout import Layout
 
 if TYPE_CHECKING:
+    from dispatch.graph.schedule import Schedule
     from dispatch.ir.kernel import Target
     from dispatch.plan.steps import Launch
     from dispatch.primitives import Call
@@ -85,6 +86,10 @@ class Backend(ABC):
 
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         """A function that stores a binary call's result over its first operand, if the backend has a way to."""
+        return None
+
+    def prepare_schedule(self, schedule: Schedule) -> Callable[..., list[Any]] | None:
+        """A function that does what calling the schedule does, with the same bits, if the backend has a quicker way."""
         return None
 
     def vendor_routine(self, call: Call) -> VendorRoutine | None:

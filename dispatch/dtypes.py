@@ -24,7 +24,7 @@ class Category(IntEnum):
 class DType:
     """An element type. There is one instance of each, so compare them with `is` or `==`."""
 
-    __slots__ = ("category", "is_complex", "is_floating_point", "itemsize", "name", "numpy")
+    __slots__ = ("category", "is_complex", "is_floating_point", "itemsize", "limits", "name", "numpy")
 
     def __init__(self, numpy_type: Any, category: Category) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy_type)
@@ -33,6 +33,9 @@ class DType:
         self.category = category
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
+        self.limits: tuple[Scalar, Scalar] = (-np.inf, np.inf) if self.is_floating_point else (False, True)
+        if category is Category.INTEGER:
+            self.limits = int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
 
     def to_real(self) -> DType:
         """The dtype of a complex number's parts. Any other dtype gives itself."""
@@ -47,13 +50,6 @@ class DType:
     def computed(self) -> DType:
         """The dtype that arithmetic uses: the 16-bit floats are only stored narrow."""
         return float32 if self.is_floating_point and self.itemsize == 2 else self
-
-    @property
-    def limits(self) -> tuple[Scalar, Scalar]:
-        """The least and the greatest value."""
-        if self.category is Category.INTEGER:
-            return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
-        return (-np.inf, np.inf) if self.is_floating_point else (False, True)
 
     def __repr__(self) -> str:
         return f"autodiff.{self.name}"
@@ -70,6 +66,7 @@ class _BFloat16(DType):
     def __init__(self) -> None:
         self.name, self.itemsize, self.category, self.is_floating_point = "bfloat16", 2, Category.FLOAT, True
         self.is_complex = False
+        self.limits = -np.inf, np.inf
 
     def __getattr__(self, name: str) -> Any:
         if name != "numpy":
@@ -196,8 +193,8 @@ def convert_scalar(value: Scalar, dtype: DType) -> Any:
     """A Python number as a NumPy scalar of `dtype`. Integers wrap, and floats follow `convert`."""
     if dtype is float64 or (dtype is float32 and -3e38 < value < 3e38):
         return dtype.numpy.type(value)
-    if dtype is int64 and type(value) is int and -(2**63) <= value < 2**63:
-        return np.int64(value)
+    if dtype.category is Category.INTEGER and type(value) is int and dtype.limits[0] <= value <= dtype.limits[1]:
+        return dtype.numpy.type(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         if not dtype.is_floating_point:
             raise DTypeError(f"{value} does not fit in int64; write it as a float")

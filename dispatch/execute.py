@@ -134,7 +134,7 @@ def recorder(function: Any, device: Device) -> Trace | EagerPlans | None:
     if active.capture is not None:
         return None
     if active.lazy:
-        return None if (trace := active.traces[device]).skipping else trace
+        return active.traces[device]
     return (
         None
         if active.eager_plans.skips(function) or (active.watcher and active.watcher.stepwise)
@@ -177,9 +177,7 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
     key: list[Any] = [primitive, attrs]
     for x in operands:  # on this path a comprehension's own call would show
         key.append(x.layout if isinstance(x, DispatchTensor) else type(x))
-    signature = tuple(key)
-    call = _calls.get(signature)
-    if call is None:
+    if (call := _calls.get(signature := tuple(key))) is None:
         if (mended := _mend_operands(primitive, operands)) is not None:
             return run(primitive, mended, attrs)
         if active.capture is not None and any(varies(x) for x in operands):
@@ -187,9 +185,10 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
         call = _check(signature)
     if active.capture is not None:
         return active.capture.record(call, operands)
-    if active.lazy and (result := active.traces[call.result.device].record(call, operands)) is not None:
-        return result
-    if call.is_large and not active.lazy and (result := _planned(call, operands)) is not None:
+    if active.lazy:
+        if (result := active.traces[call.result.device].record(call, operands)) is not None:
+            return result
+    elif call.is_large and (result := _planned(call, operands)) is not None:
         return result
     places = []
     for x in operands:

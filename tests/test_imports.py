@@ -18,7 +18,7 @@ ORDER = {
     "dispatch": """
         errors wording settings caches devices dtypes layout primitives backend meta registry tensor transfer
         storages tiering execute graph ir fusion plan lazy""",
-    "backends": "junk cache arrays codegen building eager generated cpu cuda opencl",
+    "backends": "junk cache scripts arrays codegen building eager generated cpu cuda opencl",
     "autodiff": """
         base tape lazy_mode functions autograd tensor_class complex sparse special linalg func fusion kernels
         nn fft signal optim amp accelerator cuda backends distributions compiler saving serialization plans export onnx

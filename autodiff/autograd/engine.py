@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -17,22 +18,25 @@ from autodiff.base.variants import SparseBase
 from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
 from autodiff.tape import anomaly
+from autodiff.tape.composites.folding import FoldedNode
 from autodiff.tape.graph import Leaf, Node, Patch, ResultCotangent, RuleNode, Zero
 from autodiff.tape.modes import autocasting, mode, set_grad_enabled
-from autodiff.tape.record import apply, context_of
+from autodiff.tape.record import apply, apply_view, context_of
 from dispatch import execute
 from dispatch import primitives as P
 from dispatch.errors import ArgumentError, DTypeError, GradientError, UnsupportedError
-from dispatch.layout import Layout, replaced
+from dispatch.layout import Layout, Shape, replaced
 from dispatch.tensor import DispatchTensor, fills_storage, new_tensor
 
 if TYPE_CHECKING:
+    from autodiff.autograd.folded import Folds
     from autodiff.tensor_class import Tensor
 
     Tensors = Tensor | Iterable[Tensor]
     Seeds = Tensor | Sequence[Tensor | None] | None
 
 _FEW_PATCHES = 4
+_parents = attrgetter("parents")
 
 
 def backward(
@@ -41,6 +45,7 @@ def backward(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     inputs: Tensors | None = None,
+    folds: Folds | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     _refuse_in_a_transform()
@@ -48,9 +53,9 @@ def backward(
     if wanted is not None and not wanted:
         raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
     seeds = _seeds(tensors, grad_tensors)
-    nodes = ancestors(node for node, _ in seeds)
+    nodes = ancestors((node for node, _ in seeds), _parents if folds is None else folds.parents_of)
     # Unless outside code sees them, gradients belong to this pass, and the first to claim one need not copy it.
-    private = not create_graph and execute.active.capture is None and all(map(_is_private, nodes))
+    private = not create_graph and execute.active.capture is None and _are_private(nodes)
     claimed = {gradient.storage for _, gradient in seeds}
 
     def accumulate(node: Any, gradient: Tensor) -> None:
@@ -60,7 +65,7 @@ def backward(
             if accumulate_grad(tensor, gradient, create_graph, owned):
                 claimed.add(gradient.storage)
 
-    walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph)
+    walk(nodes, seeds, wanted, accumulate, retain_graph, create_graph, folds=folds)
 
 
 def _refuse_in_a_transform() -> None:
@@ -70,8 +75,8 @@ def _refuse_in_a_transform() -> None:
         )
 
 
-def _is_private(node: Node) -> bool:
-    return type(node) in (RuleNode, Leaf) and not node.hooks
+def _are_private(nodes: list[Node]) -> bool:
+    return {RuleNode, FoldedNode, Leaf}.issuperset(map(type, nodes)) and not any(map(attrgetter("hooks"), nodes))
 
 
 accumulating = threading.RLock()  # threads may run backward into the same leaves
@@ -172,12 +177,12 @@ def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[Node, Tensor]]:
     return seeds
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
+def ancestors(roots: Iterable[Node], parents_of: Callable[[Node], Sequence[Node]] = _parents) -> list[Node]:
     """The roots and every node that they depend on, oldest first."""
     seen = set(roots)
     pending = list(seen)
     while pending:
-        for parent in pending.pop().parents:
+        for parent in parents_of(pending.pop()):
             if parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
@@ -204,6 +209,7 @@ def walk(
     retain_graph: bool | None,
     create_graph: bool,
     sums: Sums | None = None,
+    folds: Folds | None = None,
 ) -> None:
     """What arrives for a node that is not among `nodes` stays in `sums`."""
     useful = None if wanted is None else _leading_to(wanted, nodes)
@@ -215,7 +221,10 @@ def walk(
             if useful is None or node in useful:
                 sums.add(node, gradient)
         for node in reversed(nodes):
-            total = sums.pop(node)
+            if folds and node in folds:
+                folds.send_back(node, sums, keep)
+                continue
+            total = sums.pop(node) if sums.patches or sums.sparse else sums.dense.pop(node, None)
             if total is None:
                 continue
             if node.hooks or node.retained:
@@ -267,12 +276,17 @@ def fit(gradient: Tensor, layout: Layout) -> Tensor:
     """Undo the broadcast, the cast and the move that an operand went through, so that no rule has to."""
     have = gradient.layout
     if have.shape != layout.shape:
-        added = have.ndim - layout.ndim
-        dims = tuple(d for d, n in enumerate(have.shape) if d < added or n != layout.shape[d - added])
-        gradient = apply(P.sum, (gradient,), (dims,)).reshape(layout.shape)
+        total = apply(P.sum, (gradient,), _broadcast_dims(have.shape, layout.shape))
+        gradient = apply_view(P.reshape, total, (tuple(layout.shape),))
     if have.dtype is not layout.dtype or have.device is not layout.device:
         gradient = gradient.to(layout.device, layout.dtype)
     return gradient
+
+
+@lru_cache(maxsize=1 << 10)
+def _broadcast_dims(wide: Shape, shape: Shape) -> tuple[Shape]:
+    added = len(wide) - len(shape)
+    return (tuple(d for d, n in enumerate(wide) if d < added or n != shape[d - added]),)
 
 
 class Sums:
@@ -287,7 +301,11 @@ class Sums:
 
     def add(self, node: Node, cotangent: Any) -> None:
         if isinstance(cotangent, DispatchTensor):
-            _add_into(self.dense, node, cotangent if cotangent.layout is node.layout else fit(cotangent, node.layout))  # type: ignore[arg-type]
+            fitted = cotangent if cotangent.layout is node.layout else fit(cotangent, node.layout)  # type: ignore[arg-type]
+            if node in self.dense:
+                _add_into(self.dense, node, fitted)  # type: ignore[arg-type]
+            else:
+                self.dense[node] = fitted
         elif isinstance(cotangent, ResultCotangent):
             _add_into(self.dense.setdefault(node, {}), *cotangent)
         elif isinstance(cotangent, Zero):

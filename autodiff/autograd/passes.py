@@ -16,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import engine
+from autodiff.autograd.folded import Folds
 from autodiff.autograd.pass_signature import Description, Twin
 from autodiff.base.variants import Paired, complex_form, paired_if, unpaired
 from autodiff.tape import anomaly
@@ -59,7 +60,8 @@ def backward(
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace = execute.recorder(backward, tensors.layout.device) if inputs is None and not create_graph else None
     if not (trace and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), keep)):
-        engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
+        folds = Folds() if inputs is None and not (create_graph or anomaly.enabled) else None
+        engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs, folds)
     if active.lazy:
         active.traces[tensors.layout.device].after_backward()
 

@@ -80,6 +80,7 @@ _ON_PAIRS: dict[P.View, Callable[..., Tensor]] = {
     P.expand: lambda pairs, shape: apply_view(P.expand, pairs, ((*shape, 2),)),
     P.permute: lambda pairs, order: apply_view(P.permute, pairs, ((*order, len(order)),)),
     P.slice: lambda pairs, *attrs: apply_view(P.slice, pairs, attrs),
+    P.select: lambda pairs, *attrs: apply_view(P.select, pairs, attrs),
     P.unfold: lambda pairs, *attrs: apply_view(P.unfold, pairs, attrs).mT,
     P.diagonal: lambda pairs: apply_view(P.diagonal, pairs.movedim(-1, 0)).movedim(0, -1),
 }

@@ -11,8 +11,26 @@ from autodiff.distributions.counts import Binomial
 from autodiff.distributions.distribution import Distribution
 from autodiff.distributions.utils import lazy_property, one_of, probs_to_logits
 from autodiff.functions.arguments import as_int, require_tensors
+from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
+
+
+@composite()
+def _weighted_sum(logits: Tensor, weights: Tensor) -> Tensor:
+    """A masked class with no weight adds 0, not NaN."""
+    return (weights * ad.where((weights == 0) & logits.isinf(), 0, logits)).sum(-1)
+
+
+@composite()
+def _are_classes(value: Tensor, classes: int) -> Tensor:
+    return ((index := value.long()) == value) & (index >= 0) & (index < classes)
+
+
+@composite()
+def _picked(logits: Tensor, value: Tensor) -> Tensor:
+    index, logits = ad.broadcast_tensors(value.long().unsqueeze(-1), logits)
+    return logits.gather(-1, index[..., :1]).squeeze(-1)
 
 
 class Choices(Distribution):
@@ -68,8 +86,7 @@ class Choices(Distribution):
         return ad.arange(self.param_shape[-1], device=self._param.device)
 
     def _weighted_logits(self, weights: Tensor) -> Tensor:
-        """A masked class with no weight adds 0, not NaN."""
-        return (weights * ad.where((weights == 0) & self.logits.isinf(), 0, self.logits)).sum(-1)
+        return _weighted_sum(self.logits, weights)
 
     def _entropy_of_one(self) -> Tensor:
         return -self._weighted_logits(self.probs)
@@ -102,10 +119,8 @@ class Categorical(Choices):
     def log_prob(self, value: Tensor) -> Tensor:
         require_tensors("Categorical", value)
         classes = self.param_shape[-1]
-        index = value.long()
-        self._require(lambda: (index == value) & (index >= 0) & (index < classes), f"there are only {classes} classes")
-        index, logits = ad.broadcast_tensors(index.unsqueeze(-1), self.logits)
-        return logits.gather(-1, index[..., :1]).squeeze(-1)
+        self._require(lambda: _are_classes(value, classes), f"there are only {classes} classes")
+        return _picked(self.logits, value)
 
     def entropy(self) -> Tensor:
         return self._entropy_of_one()

@@ -28,6 +28,10 @@ def _any_enabled(*operands: Any) -> bool:
     return any(getattr(x, "requires_grad", False) for x in operands)
 
 
+def _is_recorded(target: Tensor) -> bool:
+    return active.lazy and not active.traces[target.layout.device].skipping
+
+
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     name = f"{function.__name__}_"
     may_save, primitive = name not in ("add_", "sub_"), _PRIMITIVES.get(name)
@@ -48,9 +52,9 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if mode.enabled and _any_enabled(self, *args, *kwargs.values()):
             old = self.clone() if may_save else self  # the gradient may need the values that are overwritten
             write(self, old, *[old if x is self else x for x in args], **kwargs)
-        elif active.lazy or active.capture is not None or type(self.layout) is not Layout or is_tracked(self):
+        elif active.capture is not None or type(self.layout) is not Layout or is_tracked(self) or _is_recorded(self):
             write(self, self, *args, **kwargs)
-        elif self.layout.size >= _LARGE and not mode.autocast:
+        elif self.layout.size >= _LARGE and not (mode.autocast or active.lazy):
             planned(self, *args, **kwargs)
         elif not (primitive and len(args) == 1 and not kwargs and updated(self, primitive, args[0])):
             write(self, self, *args, **kwargs)

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from backends import junk
+from backends import junk, scripts
 from backends.arrays import ArrayBackend
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout, layout_of
-from dispatch.primitives import FAULTS, TABLE, Call
+from dispatch.primitives import FAULTS, TABLE, Call, splice
 from dispatch.primitives.formulas import Formula
 
 if TYPE_CHECKING:
+    from dispatch.graph.schedule import Schedule
     from dispatch.ir.kernel import Target
     from dispatch.plan.steps import Launch
 
@@ -55,7 +56,7 @@ class CpuBackend(ArrayBackend):
         try:
             whole = super().allocate(layout_of((layout.size + spare,), layout.dtype, layout.device))
         except OutOfMemoryError as error:
-            raise self._out_of_memory(layout) from error
+            raise self.out_of_memory(layout) from error
         start = -whole.ctypes.data % _CACHE_LINE // whole.itemsize
         return whole[start : start + layout.size].reshape(layout.shape)
 
@@ -84,16 +85,16 @@ class CpuBackend(ArrayBackend):
 
     def prepare(self, call: Call) -> Callable[[Sequence[Any]], Any]:
         """A user's kernel is generated even in eager mode, as a plan of its own."""
-        if (
-            TABLE.get(call.primitive.name) is call.primitive
-            or call.primitive in FAULTS
-            or isinstance(call.primitive, Formula)
-            or self.target() is None
-        ):
+        if _has_numpy_form(call) or self.target() is None:
             return super().prepare(call)
         from dispatch.plan.replay import single
 
         return single(call)
+
+    def prepare_schedule(self, schedule: Schedule) -> Callable[..., list[Any]] | None:
+        calls = [node.call for node in schedule.graph.nodes if node.call]
+        can_be_written = all(call.primitive is splice or _has_numpy_form(call) for call in calls)
+        return scripts.for_schedule(self, schedule) if can_be_written else None
 
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         return self._by_out_argument(call)
@@ -111,6 +112,11 @@ class CpuBackend(ArrayBackend):
         self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]
     ) -> Callable[[Sequence[Any]], None]:
         return _plans().Segment(launches, buffers, varying)
+
+
+def _has_numpy_form(call: Call) -> bool:
+    primitive = call.primitive
+    return TABLE.get(primitive.name) is primitive or primitive in FAULTS or isinstance(primitive, Formula)
 
 
 def _plans() -> Any:

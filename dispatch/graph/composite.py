@@ -8,27 +8,29 @@ providers need to know nothing of composites.
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from dispatch import dtypes, execute
+from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.backend import Place
 from dispatch.errors import IndexingError
 from dispatch.graph import NotComposite
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph, Node, Source, Use, computed
+from dispatch.graph.schedule import Schedule
 from dispatch.graph.simplify import simplify, with_own_outputs, without_dead_nodes
 from dispatch.graph.varying import Varying
 from dispatch.layout import Layout, layout_of
 from dispatch.registry import backend_for
+from dispatch.storages import pending
 from dispatch.storages.pending import lock
 from dispatch.tensor import Storage, new_tensor
+
+_MOST_BYTES = 256 << 20  # of operands and results, since the parts would free some of them on the way
+_FAULT_ERRORS = tuple(error for error, _ in P.FAULTS.values())
 
 
 class Decomposition(Capture):
@@ -84,6 +86,9 @@ class Composite:
         self.owner: Any = None  # its entry in a cache, which then lasts as long as a trace refers to it
         self.reads = [read for feed in capture.feeds.values() for read in feed.reads]
         self.run = Schedule(self.graph)
+        # A device that defers faults would report a bad argument at a later read, where the parts raise at once.
+        is_deferred = any(call.primitive is P.check_argument for call in self.calls)
+        self.may_run_now = not is_deferred and sum(x.nbytes for x in (*self.operands, *self.results)) <= _MOST_BYTES
 
     @classmethod
     def of_primitive(cls, call: P.Call) -> Composite:
@@ -114,6 +119,37 @@ class Composite:
             if has_repeats and storages.count(storage) > 1:
                 return False
         return True
+
+    def places_now(self, storages: list[Storage], offsets: list[int]) -> list[Place] | None:
+        """The operands' places, for running at once. None if its parts must run instead, as they must to raise."""
+        if not self.may_run_now:
+            return None
+        if self.writes:
+            written = [storages[n] for n, _ in self.writes]
+            if any(storage.loans for storage in written) or not self.can_overwrite(storages):
+                return None  # shared memory may be another operand's too
+            for storage in written if pending.traces else ():
+                pending.settle(storage)
+        places = []
+        for storage, offset in zip(storages, offsets):
+            if type(storage) is not Storage and storage.actual is not storage:
+                return None
+            places.append((storage.buffer, offset))
+        if self.checks is not None:
+            try:
+                self.checks(storages, offsets)
+            except _FAULT_ERRORS:
+                return None
+        return places
+
+    def run_now(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
+        """Its results without a plan, or None as for `places_now`."""
+        if (places := self.places_now(storages, offsets)) is None:
+            return None
+        numbers = self.numbers(given) if self.reads else ()
+        for n, count in self.writes:
+            storages[n].writes += count
+        return list(map(Storage, self.run(places, numbers), self.results))
 
     def numbers(self, given: Sequence[Any]) -> list[Any]:
         """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""
@@ -179,47 +215,3 @@ def _looked_up(graph: Graph) -> set[int]:
     """The positions of the operands that are tables, of which a call may read only a little."""
     tables = {node.inputs[0].node for node in graph.nodes if node.call and node.call.primitive is P.gather}
     return {n for n, node in enumerate(graph.arguments) if node in tables}
-
-
-class Schedule:
-    """Runs a graph one primitive at a time. It writes and frees each value as soon as the order allows."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        readers = Counter(x for node in graph.nodes for _, x, _ in node.uses())
-        self.read = [n for n, node in enumerate(graph.arguments) if readers[node] or node in graph.updates]
-        last = {node: n for n, node in enumerate(graph.nodes)}
-        last.update((x, n) for n, node in enumerate(graph.nodes) for _, x, _ in node.uses())
-        writes, frees = defaultdict(list), defaultdict(list)
-        for old, new in graph.updates.items():
-            last[new] = max(last[old], last[new])
-            writes[last[new]].append((old, new))
-        for node in last.keys() - {*graph.results, *graph.arguments}:
-            frees[last[node]].append(node)
-        self._steps = [(node, writes[n], frees[n]) for n, node in enumerate(graph.nodes) if node.call or n in writes]
-
-    def __call__(self, places: Sequence[Any], numbers: Sequence[Any] = ()) -> list[Any]:
-        """The buffers of the results, given a place for each operand that is `read`."""
-        graph = self._graph
-        values: dict[Node, Place] = dict(zip(graph.arguments, places))
-        for node in graph.feeds:
-            fed, numbers = numbers[: node.layout.size], numbers[node.layout.size :]
-            values[node] = backend_for(node.layout.device).upload(dtypes.array_of(fed, node.layout.dtype)), 0
-        for node, writes, frees in self._steps:
-            if node.call is not None:
-                values[node] = execute.launch_node(node.call, [_place(values, x) for x in node.inputs]), 0
-            for old, new in writes:
-                execute.overwrite(old.layout, values[old], old.layout, values[new])
-            for unused in frees:
-                values.pop(unused, None)
-        return [values[node][0] for node in graph.results]
-
-
-def _place(values: dict[Node, Place], operand: Any) -> Any:
-    if type(operand) is not Use:
-        return operand
-    if operand.node not in values:
-        constant: np.ndarray = operand.node.data
-        values[operand.node] = backend_for(operand.node.layout.device).upload(constant), 0
-    buffer, offset = values[operand.node]
-    return buffer, offset + operand.offset

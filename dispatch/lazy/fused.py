@@ -26,7 +26,6 @@ from dispatch.plan.plan import Plan
 from dispatch.plan.replay import KernelReplay, Scratch, announced
 from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
-from dispatch.storages import pending
 from dispatch.storages.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.tensor import Storage, new_tensor
 
@@ -135,13 +134,13 @@ class FusedComposite:
     def __call__(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
         """None if these operands do not suit it, and then nothing has been done."""
         composite = self._composite
-        if (buffers := self._buffers(storages, offsets)) is None:
+        if (places := composite.places_now(storages, offsets)) is None:
             return None
-        if composite.checks is not None:
-            try:
-                composite.checks(storages, offsets)
-            except tuple(error for error, _ in P.FAULTS.values()):
-                return None  # the parts raise it in their own words
+        buffers = []
+        for place, span in zip(places, composite.operands):
+            if (buffer := self._alias(place, span) if place[1] else place[0]) is None:
+                return None
+            buffers.append(buffer)
         replay = self._replay = self._replay or KernelReplay(self._plan, (), self._scratch)
         if self._feeds:
             self._numbers[:] = composite.numbers(given)
@@ -151,23 +150,6 @@ class FusedComposite:
             storages[n].writes += count
         self._runs += 1
         return list(map(Storage, replay(buffers), composite.results))
-
-    def _buffers(self, storages: list[Storage], offsets: list[int]) -> list[Any] | None:
-        composite = self._composite
-        if composite.writes:
-            written = [storages[n] for n, _ in composite.writes]
-            if any(storage.loans for storage in written) or not composite.can_overwrite(storages):
-                return None  # shared memory may be another operand's too
-            for storage in written if pending.traces else ():
-                pending.settle(storage)
-        buffers = []
-        for storage, offset, span in zip(storages, offsets, composite.operands):
-            if type(storage) is not Storage and storage.actual is not storage:
-                return None
-            if (buffer := self._alias((storage.buffer, offset), span) if offset else storage.buffer) is None:
-                return None
-            buffers.append(buffer)
-        return buffers
 
 
 class _Builder:

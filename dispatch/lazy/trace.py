@@ -3,7 +3,8 @@
 Recording an operation is one step down the trie, and gives storages that are filled at the next flush. A *stretch*
 is what the program does between two `cut`s, which come at a read of a value, the end of an optimizer's step, a move
 off the device, or a write to part of a storage. Where a stretch leaves the paths that have plans, `policy.sample`
-may have the rest of it run eagerly. Cuts fall in the same places either way, so the next stretch starts at the root.
+may have the rest of it run eagerly, with each composite that is known still as one call. Cuts fall in the same places
+either way, so the next stretch starts at the root.
 
 A stretch is also flushed early when it grows long, or when something that is not recorded needs one of its values.
 Only a recorded stretch meets those flushes, so what follows one is part of the same sample.
@@ -17,7 +18,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from operator import call
 from typing import Any
@@ -36,6 +37,7 @@ from dispatch.registry import backend_for
 from dispatch.storages import pending
 from dispatch.storages.pending import LostStorage, PendingStorage, StaleStorage, lock
 from dispatch.tensor import DispatchTensor, Storage, new_tensor
+from dispatch.tiering.costs import CALLS_TO_DECOMPOSE
 from dispatch.tiering.report import reports
 from dispatch.wording import user_line
 
@@ -74,6 +76,7 @@ class Trace:
         self._skipped = 0  # primitives in the rest of this stretch
         self._weight = 0  # how many stretches this one stands for, if it is a sample
         self._fruitless = 0
+        self._unknown: Counter[int] = Counter()  # by key, the skipped calls of composites that have no decomposition
         self._earlier_ends: deque[Entry] = deque(maxlen=8)  # of this stretch
 
     # Recording
@@ -84,8 +87,7 @@ class Trace:
             self._eager += 1
             self._skipped += 1
             if self._skipped >= _MOST_SKIPPED:
-                self.cut()
-                self._weight = _WEIGHT_AFTER_SKIPPING
+                self._stop_skipping()
             return None
         storages, offsets, numbers = [], [], []
         for x in operands:
@@ -105,6 +107,10 @@ class Trace:
                         return new_tensor(results[0], operation.result)
         self._eager += 1
         return None
+
+    def _stop_skipping(self) -> None:
+        self.cut()
+        self._weight = _WEIGHT_AFTER_SKIPPING
 
     def _can_wait(self, operation: P.Call, storages: list[Storage]) -> bool:
         """Where a bad index raises at its operation, arithmetic on known indices runs at once, to spare a flush.
@@ -132,14 +138,30 @@ class Trace:
             return entry is not None and self._append(entry, operation, storages, offsets, (), (), (0,)) is not None
 
     def wants(self, key: int, description: Any) -> bool:
-        """Whether a composite with this key would be recorded now, and so is worth decomposing."""
+        """Whether a composite with this key is worth decomposing: it would be recorded now, or it keeps recurring."""
         with lock:
-            return self._next(key, description) is not None
+            if not self.skipping and self._next(key, description) is not None:
+                return True
+        if len(self._unknown) > _MOST_ENTRIES:
+            self._unknown.clear()
+        self._unknown[key] += 1
+        return self._unknown[key] >= CALLS_TO_DECOMPOSE
 
     def apply(
         self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any] = ()
     ) -> list[Storage] | None:
         """The results of a composite, or None if its parts are to be run instead."""
+        results = None if self.skipping else self._record_composite(composite, storages, offsets, given)
+        if results is None and self.skipping and (results := composite.run_now(storages, offsets, given)) is not None:
+            self._eager += len(composite.calls)
+            self._skipped += len(composite.calls)
+            if self._skipped >= _MOST_SKIPPED:
+                self._stop_skipping()
+        return results
+
+    def _record_composite(
+        self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any]
+    ) -> list[Storage] | None:
         written = [n for n, _ in composite.writes] if composite.writes else ()
         if written and not composite.can_overwrite(storages):
             return None

@@ -31,19 +31,19 @@ def _raise_if_outside(index: Any, low: int, high: int) -> Any:
 
 
 def _raise_if_zero(a: Any) -> Any:
-    if not np.all(a):
+    if not a.all():
         raise DivisionByZeroError("integer division by zero; mask the zeros, or divide floats")
     return np.empty(0, bool)
 
 
 def _raise_if_improbable(fits: Any) -> Any:
-    if not np.all(fits):
+    if not fits.all():
         raise ArgumentError(f"{_IMPROBABLE}; for logits use binary_cross_entropy_with_logits")
     return np.empty(0, bool)
 
 
 def _raise_if_invalid(holds: Any) -> Any:
-    if not np.all(holds):
+    if not holds.all():
         raise ArgumentError(_INVALID)
     return np.empty(0, bool)
 

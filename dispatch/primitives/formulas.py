@@ -29,9 +29,10 @@ class Formula(Elementwise):
         super().__init__(name, " ".join(names), Takes.FLOATS, None, text)
         self.numpy = self._in_blocks  # given late, since it is no entry for the table of primitives
         self.function, self._dtype = function, dtype
+        self._calls = re.search(r"\w\(", text) is not None  # if not, plain arrays will do, and are faster
 
     def _in_blocks(self, *operands: Any) -> Any:
-        arrays = [x.view(_Array) if isinstance(x, np.ndarray) else x for x in operands]
+        arrays = [x.view(_Array) if isinstance(x, np.ndarray) else x for x in operands] if self._calls else operands
         if max([x.size for x in arrays]) <= 4 * _BLOCK:
             return self.function(*arrays)
         result = np.empty(np.broadcast_shapes(*(x.shape for x in arrays)), self._dtype.numpy)

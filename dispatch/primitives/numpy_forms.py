@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -218,10 +218,21 @@ def _one_row(index: Any, dim: int) -> Any | None:
 def gather(a: Any, index: Any, dim: int) -> Any:
     row = _one_row(index, dim)
     if row is not None:
-        return np.take(a, row, dim)
+        return a.take(row, dim)
     if index.size > MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
         return np.take(a, _flat_positions(a.shape, index, dim)).reshape(index.shape)
-    return np.take_along_axis(a, index, dim)
+    return a[_places(index, dim)]
+
+
+@lru_cache(maxsize=1 << 8)
+def _grid(shape: Shape) -> tuple[Any, ...]:
+    return np.indices(shape, sparse=True)
+
+
+def _places(index: Any, dim: int) -> tuple[Any, ...]:
+    """An index for each dimension. Only short ones are cached."""
+    grid = (_grid if index.size <= MANY else _grid.__wrapped__)(index.shape)
+    return (*grid[:dim], index, *grid[dim + 1 :])
 
 
 def _wrapped(index: Any, length: int) -> Any:
@@ -248,6 +259,9 @@ def scatter(a: Any, index: Any, source: Any, dim: int) -> Any:
 
 def scatter_add(a: Any, index: Any, source: Any, dim: int) -> Any:
     result = a.copy()
+    if index.size <= _SHORT**2:
+        np.add.at(result, _places(index % max(a.shape[dim], 1), dim), source)
+        return result
     np.add.at(result.reshape(-1), _flat_positions(a.shape, index, dim), source.reshape(-1))
     return result
 

@@ -95,6 +95,18 @@ def slice(a: Layout, dim: int, start: int, count: int, step: int) -> Restrided:
     return replaced(a.shape, dim, count), replaced(a.strides, dim, a.strides[dim] * step), start * a.strides[dim]
 
 
+class _Selecting(_Slicing):
+    def _shifted(self, a: Layout, attrs: tuple[Any, ...]) -> tuple[Layout, int]:
+        dim, index = attrs
+        return self._cached(a, (dim, 0))[0], index * a.strides[dim]
+
+
+@_Selecting
+def select(a: Layout, dim: int, index: int) -> Restrided:
+    """One position along `dim`, without that dimension."""
+    return a.shape[:dim] + a.shape[dim + 1 :], a.strides[:dim] + a.strides[dim + 1 :], index * a.strides[dim]
+
+
 @View
 def unfold(a: Layout, dim: int, size: int, step: int) -> Restrided:
     """Windows along `dim`, with a new last dimension that runs through each."""

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dispatch import primitives as P
 from dispatch.layout import Layout
 
+CALLS_TO_DECOMPOSE = 39  # which repay capturing a composite, by the Python that later calls skip
 LEAST_SAVING = 0.25  # that is worth a plan, as a share of the eager time
 _ELEMENTARY = re.compile(r"\b(?:a?(?:sin|cos|tan)|exp|log|erf|pow|fmod)\w*\(")  # in a primitive's C text
 

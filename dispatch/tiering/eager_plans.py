@@ -1,12 +1,12 @@
 """Eager mode's plans: a composite that keeps recurring is compiled on its own, and from then on runs as fused kernels.
 So is a large primitive on the CPU.
 
-Nothing is deferred. A call has its results when it returns, and leaves the same gradient graph as its parts would,
-so a plan for one composite never changes the signature of another, such as the backward pass.
+Nothing is deferred: a call has its results when it returns.
 
-Finding a call's signature costs about as much as a small primitive, so a function that has no plan is only sampled.
-As in lazy mode, a signature is compiled once the time that a plan would have saved repays compiling it, by the
-estimates of `costs`. Each thread keeps its own counts, so a program gives the same bits on every run.
+Finding a call's signature costs about as much as a small primitive, so a function is only sampled until one of its
+signatures has recurred. From then on that signature skips the function's Python, and runs its `Schedule`. As in lazy
+mode, it is compiled once the time that a plan would have saved repays that, by the estimates of `costs`. Each thread
+keeps its own counts, so a program gives the same bits on every run.
 """
 
 from __future__ import annotations
@@ -33,12 +33,11 @@ if TYPE_CHECKING:
 
 _STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven, so as not to follow a loop's period
 _WEIGHT = sum(_STRIDES) // len(_STRIDES)
-_FEWEST_CALLS = 3 * _WEIGHT  # before a signature is worth decomposing
+_FEWEST_CALLS = costs.CALLS_TO_DECOMPOSE
 _CALL_SECONDS, _OPERAND_SECONDS = 20e-6, 1e-6  # what a call costs the host even when it has a plan
 _LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operand, and of its eager time
 _BLAS_SECONDS = 1e-3  # that other plans lose, while OpenBLAS's threads spin on their cores
 _RENT = 0.5  # the seconds saved for each second of compiling; the estimates of the former are on the low side
-_MOST_BYTES = 256 << 20  # of operands and results, since a plan frees none of them on the way, as the parts would
 _OTHER_KERNELS = (P.cast, P.cumsum, P.gather, P.scatter, P.scatter_add)
 _MOST_PLANS, _MOST_SIGNATURES = 256, 1 << 12
 
@@ -60,7 +59,7 @@ class EagerPlans:
     def __init__(self) -> None:
         self._countdowns: dict[Any, int] = {}  # for each function, the calls until its next sample
         self._samples: dict[Any, int] = {}
-        self._planned: set[Any] = set()  # the functions whose every call is looked at
+        self._recurring: set[Any] = set()  # the functions whose every call is looked at
         self._function: Any = None  # of the call that is being looked at
         self._accounts: dict[int, _Account] = {}
         self._plans: dict[Composite, FusedComposite] = {}  # the most recently used last
@@ -73,7 +72,7 @@ class EagerPlans:
         if left := self._countdowns.get(function, _WEIGHT):
             self._countdowns[function] = left - 1
             return True
-        if function not in self._planned:
+        if function not in self._recurring:
             self._samples[function] = samples = self._samples.get(function, 0) + 1
             self._countdowns[function] = _STRIDES[samples % len(_STRIDES)] - 1
         self._function = function
@@ -100,18 +99,25 @@ class EagerPlans:
         self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any] = ()
     ) -> list[Storage] | None:
         """The results of a composite, or None if its parts are to be run instead."""
+        plan = self._plans.pop(composite, None)
+        if plan is None or not plan.is_current():
+            account = self._account(composite.key)
+            account.calls += self._weight
+            if account.calls < _FEWEST_CALLS:
+                return None
+            if account.calls < account.break_even or (plan := self._consider(composite, account)) is None:
+                return composite.run_now(storages, offsets, given)
+        self._plans[composite] = plan
         self.is_paused = True  # a signal handler or a finalizer must not enter a plan that is under way
         try:
-            plan = self._plans.pop(composite, None)
-            if (plan is None or not plan.is_current()) and (plan := self._consider(composite)) is None:
-                return None
-            self._plans[composite] = plan
-            if (results := plan(storages, offsets, given)) is not None:
-                for report in reports:
-                    report.eager_plan_calls += 1
-            return results
+            results = plan(storages, offsets, given)
         finally:
             self.is_paused = False
+        if results is None:
+            return composite.run_now(storages, offsets, given)
+        for report in reports:
+            report.eager_plan_calls += 1
+        return results
 
     def composite_of(self, call: P.Call) -> Composite:
         if (composite := self._primitives.get(call)) is None:
@@ -122,28 +128,29 @@ class EagerPlans:
 
     @property
     def _weight(self) -> int:
-        return 1 if self._function in self._planned else _WEIGHT
+        return 1 if self._function in self._recurring else _WEIGHT
 
     def _account(self, key: int) -> _Account:
         if len(self._accounts) >= _MOST_SIGNATURES and key not in self._accounts:
             self._accounts.clear()
         return self._accounts.get(key) or self._accounts.setdefault(key, _Account())
 
-    def _consider(self, composite: Composite) -> FusedComposite | None:
-        account = self._account(composite.key)
-        account.calls += self._weight
+    def _consider(self, composite: Composite, account: _Account) -> FusedComposite | None:
+        if composite.may_run_now:
+            self._recurring.add(self._function)
+            self._countdowns[self._function] = 0
         account.break_even = account.break_even or _break_even(composite, bool(self._plans))
         if account.calls < account.break_even:
             return None
-        account.calls, account.break_even = 0, 2 * account.break_even  # in case this plan is dropped
-        if (plan := self._compile(composite)) is None:
+        account.calls, account.break_even = _FEWEST_CALLS, 2 * account.break_even  # in case this plan is dropped
+        with self.paused():
+            plan = self._compile(composite)
+        if plan is None:
             account.break_even = float("inf")
             return None
         for other in () if self._plans else self._accounts.values():
             if other is not account:
                 other.break_even = 0.0  # to be worked out again, now that there is a plan to disturb
-        self._planned.add(self._function)
-        self._countdowns[self._function] = 0
         if len(self._plans) >= _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         return plan
@@ -151,8 +158,6 @@ class EagerPlans:
     def _compile(self, composite: Composite) -> FusedComposite | None:
         if os.environ.get("AUTODIFF_COMPILE") == "off" or backend_for(composite.device).target() is None:
             return None
-        if any(call.primitive is P.check_argument for call in composite.calls):
-            return None  # this device would report it at a later read, where the parts raise at once
         from dispatch.lazy.fused import FusedComposite, Scratch  # which imports the planner
 
         self._scratch = self._scratch or Scratch()
@@ -193,7 +198,6 @@ def _break_even(composite: Composite, has_plans: bool) -> float:
     if has_plans and device is CPU and any(map(costs.wakes_blas_threads, calls)):
         eager += _BLAS_SECONDS
     saving = eager - _CALL_SECONDS - _OPERAND_SECONDS * len(composite.operands)
-    is_huge = sum(layout.nbytes for layout in (*composite.operands, *composite.results)) > _MOST_BYTES
-    if is_huge or saving <= costs.LEAST_SAVING * eager:
+    if not composite.may_run_now or saving <= costs.LEAST_SAVING * eager:
         return float("inf")
     return max(_RENT * costs.compile_seconds(calls) / saving, _FEWEST_CALLS)

@@ -77,6 +77,7 @@ _VIEWS: dict[P.View, Form] = {
     P.permute: Value.permute,
     P.expand: lambda a, shape: op("Expand", a, shape=shape),
     P.slice: _slice,
+    P.select: lambda a, dim, index: op("Gather", a, constant(index), axis=dim),
     P.unfold: _unfold,
     P.diagonal: _diagonal,
 }

@@ -198,9 +198,19 @@ def multinomial(
     weights, count = input.detach().to(input.dtype.computed), as_int(num_samples)
     if count < 1 or not weights.shape[-1] or (count > weights.shape[-1] and not replacement):
         raise ArgumentError(f"multinomial cannot draw {count} from a {input.layout} with replacement={replacement}")
+    problem = "weights must be finite and not negative, and each row needs a positive one"
+    require(_are_weights(weights), f"multinomial: {problem}")
+    return _weighted_draws(weights, count, bool(replacement), generator)
+
+
+@composite()
+def _are_weights(weights: Tensor) -> Tensor:
     total = weights.sum(-1, True)
-    valid = (weights.amin(-1, True) >= 0) & (total > 0) & total.isfinite()
-    require(valid, "multinomial: weights must be finite and not negative, and each row needs a positive one")
+    return (weights.amin(-1, True) >= 0) & (total > 0) & total.isfinite()
+
+
+@composite()
+def _weighted_draws(weights: Tensor, count: int, replacement: bool, generator: Generator | None) -> Tensor:
     if count == 1 or not replacement:
         # A race of exponential clocks: the order of arrival is a draw without replacement.
         speed = weights.log() - (-_open_uniform(weights, generator).log()).log()

@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors, stack
+from autodiff.tape.composites import composite
 from autodiff.tape.record import apply
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -74,6 +75,7 @@ def spread_along(index: Tensor, input: Tensor, dim: int) -> Tensor:
 
 
 @keywords
+@composite()
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For each element of `index`, the element of `input` at that position along `dim`."""
     if sparse_grad:
@@ -88,6 +90,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 
 @keywords
+@composite()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at a vector of positions."""
     dim = as_dim(dim, input.ndim)

@@ -14,6 +14,7 @@ from autodiff.functions.indexing.reading import beside, checked, nonzero, spread
 from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import broadcast_shapes
+from autodiff.tape.composites import composite
 from autodiff.tape.mutation import assign
 from autodiff.tape.record import apply, apply_view
 from dispatch import dtypes, execute
@@ -94,6 +95,7 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
     if not _PLAIN.issuperset(map(type, items)):
         items = [_item(item, input.device) for item in items]
     sizes, result, dim = tuple(input.layout.shape), input, 0
+    gone = 0  # dimensions that an integer has removed from `result`
     shape: list[int] = []
     picks: Picks = []
     for item in items:
@@ -110,12 +112,12 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
         elif type(item) is int:
             if not -sizes[dim] <= item < sizes[dim]:
                 raise IndexingError(f"index {item} is out of range for dimension {dim} of a {input.layout}")
-            result = apply_view(P.slice, result, (dim, item % sizes[dim], 1, 1))
-            dim += 1
+            result = apply_view(P.select, result, (dim - gone, item % sizes[dim]))
+            dim, gone = dim + 1, gone + 1
         elif type(item) is slice:
             span, capture = _span(item, sizes[dim]), execute.active.capture
             if (capture is not None and capture.slicing(item)) or len(span) != sizes[dim]:
-                result = apply_view(P.slice, result, (dim, span.start, len(span), span.step))
+                result = apply_view(P.slice, result, (dim - gone, span.start, len(span), span.step))
             shape.append(len(span))
             dim += 1
         else:
@@ -179,6 +181,7 @@ def _broadcast(value: Tensor, shape: Shape) -> Tensor:
     return value if value.shape == shape else value.expand(shape)
 
 
+@composite()
 def _rows(input: Tensor, index: Any) -> Tensor:
     """`input[index]`, as for a batch or an embedding, without the cost of the general case."""
     spread = spread_along(checked(index, input.shape[0], from_end=True), input, 0)
@@ -189,7 +192,7 @@ def _rows(input: Tensor, index: Any) -> Tensor:
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`."""
     if type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]:  # as a data set is read
-        return apply_view(P.reshape, apply_view(P.slice, self, (0, key, 1, 1)), (shape[1:],))
+        return apply_view(P.select, self, (0, key))
     if type(key) is np.ndarray and key.dtype == np.int64 and key.ndim:
         key = tensor(key, device=self.device)
     if isinstance(key, DispatchTensor) and key.dtype is dtypes.int64 and key.ndim and self.ndim:
@@ -225,7 +228,11 @@ def _put(self: Tensor, key: Any, value: Any, accumulate: bool) -> None:
 
 def setitem(self: Tensor, key: Any, value: Any) -> None:
     """`self[key] = value`."""
-    _put(self, key, value, False)
+    is_row = type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]
+    if is_row and isinstance(value, DispatchTensor) and value.layout.shape == shape[1:]:  # as a buffer is filled
+        assign(apply_view(P.select, self, (0, key)), value, "setitem")  # type: ignore[arg-type]
+    else:
+        _put(self, key, value, False)
 
 
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:

@@ -155,6 +155,11 @@ def _square(input: Tensor) -> Tensor:
     return input * input
 
 
+@composite()
+def _cube(input: Tensor) -> Tensor:
+    return mul(_square(input), input)
+
+
 def square(input: Tensor) -> Tensor:
     """`input ** 2`."""
     require_tensors("square", input)
@@ -167,7 +172,7 @@ _NOT_REAL = (DispatchTensor, complex, np.complexfloating)
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: clone,
     2: _square,
-    3: lambda x: mul(_square(x), x),
+    3: _cube,
     0.5: sqrt,
     -0.5: rsqrt,
     -1: _reciprocal,

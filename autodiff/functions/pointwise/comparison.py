@@ -181,6 +181,7 @@ def _clamp(input: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
 
 
 @keywords
+@composite()
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element, brought within the bounds. Where they cross, `max` wins."""
     bounds = [bound for bound in (min, max) if bound is not None]

@@ -37,6 +37,7 @@ def _nextafter(input: Tensor, other: Tensor) -> Tensor:
 
 
 @keywords
+@composite()
 def nextafter(input: Tensor, other: Tensor) -> Tensor:
     """The float next to `input` in the direction of `other`."""
     if not (dtype := result_type(input, other)).is_floating_point:

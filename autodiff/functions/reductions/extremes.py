@@ -51,7 +51,8 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     return Range(amin(input, dim, keepdim), amax(input, dim, keepdim))
 
 
-def _position(primitive: P.Primitive, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+@composite()
+def _position(input: Tensor, primitive: P.Primitive, dim: int | None, keepdim: bool) -> Tensor:
     x, dim = input.detach(), None if dim is None else as_int(dim)
     hits = x == reduce(primitive, x, dim, True)
     return reduce(P.first_true, hits | (x != x) if x.dtype.is_floating_point else hits, dim, keepdim)
@@ -60,13 +61,13 @@ def _position(primitive: P.Primitive, input: Tensor, dim: int | None, keepdim: b
 @keywords
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first greatest element. NaN counts as greatest."""
-    return _position(P.amax, input, dim, keepdim)
+    return _position(input, P.amax, dim, keepdim)
 
 
 @keywords
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first least element. NaN counts as least."""
-    return _position(P.amin, input, dim, keepdim)
+    return _position(input, P.amin, dim, keepdim)
 
 
 @composite(
@@ -88,11 +89,16 @@ def _overall(input: Tensor, primitive: P.Primitive, keepdim: bool) -> Tensor:
     return reduce(primitive, input, None, keepdim)
 
 
+@composite()
+def _extreme_along(input: Tensor, primitive: P.Primitive, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    dims, index = as_dims(dim, input.ndim), _position(input, primitive, dim, True)
+    return dropped(_extreme_at(input, primitive, dims, index), dims, keepdim), dropped(index, dims, keepdim)
+
+
 def _extreme(primitive: P.Primitive, input: Tensor, dim: Any, keepdim: bool) -> Any:
     if dim is None:
         return _overall(input, primitive, keepdim)
-    dims, index = as_dims(dim, input.ndim), _position(primitive, input, dim, True)
-    return Selection(dropped(_extreme_at(input, primitive, dims, index), dims, keepdim), dropped(index, dims, keepdim))
+    return Selection(*_extreme_along(input, primitive, dim, keepdim))
 
 
 @keywords

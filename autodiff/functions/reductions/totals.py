@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,12 @@ def dropped(result: Tensor, dims: Shape, keepdim: bool) -> Tensor:
         raise DTypeError(f"keepdim must be a bool, not {keepdim!r}; give several dimensions as a tuple")
     if keepdim:
         return result
-    return apply_view(P.reshape, result, (tuple([n for d, n in enumerate(result.shape) if d not in dims]),))
+    return apply_view(P.reshape, result, _without(result.layout.shape, dims))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _without(shape: Shape, dims: Shape) -> tuple[Shape]:
+    return (tuple([n for d, n in enumerate(shape) if d not in dims]),)
 
 
 def reduce(primitive: P.Primitive, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -68,6 +74,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 
 
 @keywords
+@composite()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The average."""
     dtype = dtypes.as_dtype(dtype or input.dtype)
@@ -97,7 +104,8 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input.bool(), dim)
 
 
-def _verdict(primitive: P.Primitive, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+@composite()
+def _verdict(input: Tensor, primitive: P.Primitive, dim: Dims, keepdim: bool) -> Tensor:
     mask = input.bool()
     if isinstance(dim, tuple | list) and not dim:
         result = mask.clone()
@@ -111,13 +119,13 @@ def _verdict(primitive: P.Primitive, input: Tensor, dim: Dims, keepdim: bool) ->
 @keywords
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element is not zero."""
-    return _verdict(P.amax, input, dim, keepdim)
+    return _verdict(input, P.amax, dim, keepdim)
 
 
 @keywords
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element is zero."""
-    return _verdict(P.amin, input, dim, keepdim)
+    return _verdict(input, P.amin, dim, keepdim)
 
 
 def _peak(input: Tensor, dim: Dims) -> Tensor:
@@ -138,6 +146,7 @@ def _logsumexp(input: Tensor, dims: Shape) -> Tensor:
 
 
 @keywords
+@composite()
 @floating
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
@@ -164,12 +173,14 @@ def _normalised(function: Callable[..., Tensor], input: Tensor, dim: int, dtype:
 
 
 @keywords
+@composite()
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to add up to 1 along `dim`."""
     return _normalised(_softmax, input, dim, dtype)
 
 
 @keywords
+@composite()
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _normalised(_log_softmax, input, dim, dtype)

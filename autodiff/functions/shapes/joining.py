@@ -10,6 +10,7 @@ from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, 
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.views import atleast_1d, atleast_2d, atleast_3d, narrow, select, unsqueeze
 from autodiff.tape.record import apply
+from dispatch import execute
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def _parts(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    if not isinstance(tensors, tuple | list) or not all(isinstance(x, DispatchTensor) for x in tensors):
+    if not isinstance(tensors, tuple | list) or not all(map(isinstance, tensors, itertools.repeat(DispatchTensor))):
         raise DTypeError(f"{name} takes a list or tuple that holds only tensors, as in {name}([a, b])")
     if not tensors:
         raise ArgumentError(f"{name} needs at least one tensor")
@@ -32,6 +33,8 @@ def _parts(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have. An empty vector joins anything."""
     parts = _parts("cat", tensors)
+    if all(x.layout.size and x.layout.ndim for x in parts):
+        return apply(P.concat, tuple(parts), (as_dim(dim, parts[0].layout.ndim),))
     model = next((x for x in parts if x.shape != (0,)), parts[0])
     if not all(x.ndim for x in parts):
         raise ShapeError("cat cannot join 0-d tensors; use stack")
@@ -47,12 +50,17 @@ concat = concatenate = cat
 @keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    for position, x in enumerate(_parts("stack", tensors)):
-        if x.shape != tensors[0].shape:
+    shape = _parts("stack", tensors)[0].layout.shape
+    for position, x in enumerate(tensors):
+        if x.layout.shape != shape:
             raise ShapeError(
                 f"stack: tensor {position} is a {x.layout} and the first a {tensors[0].layout}; shapes must match"
             )
-    return apply(P.concat, [unsqueeze(x, dim) for x in tensors], (as_dim(dim, tensors[0].ndim + 1),))
+    dim = as_dim(dim, len(shape) + 1)
+    if dim == len(shape) or execute.active.capture is not None:
+        return apply(P.concat, [unsqueeze(x, dim) for x in tensors], (dim,))
+    # A view of each of a batch's samples would cost more than copying it.
+    return apply(P.concat, tensors, (dim,)).reshape(*shape[:dim], len(tensors), *shape[dim:])
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -139,10 +139,17 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor("transpose", input)
-    first, second, order = as_dim(dim0, input.ndim), as_dim(dim1, input.ndim), list(range(input.ndim))
+    if type(dim0) is not int or type(dim1) is not int:
+        dim0, dim1 = as_int(dim0), as_int(dim1)
+    return apply_view(P.permute, input, _swapping(input.layout.ndim, dim0, dim1))
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _swapping(ndim: int, dim0: int, dim1: int) -> tuple[Shape]:
+    first, second, order = as_dim(dim0, ndim), as_dim(dim1, ndim), list(range(ndim))
     if order:
         order[first], order[second] = second, first
-    return apply_view(P.permute, input, (tuple(order),))
+    return (tuple(order),)
 
 
 swapdims = transpose
@@ -231,8 +238,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     dim, index, shape = as_dim(dim, input.ndim), as_int(index), tuple(input.shape)
     if not shape or not -shape[dim] <= index < shape[dim]:
         raise IndexingError(f"index {index} is out of range for dimension {dim} of a {input.layout}")
-    row = apply_view(P.slice, input, (dim, index % shape[dim], 1, 1))
-    return apply_view(P.reshape, row, (shape[:dim] + shape[dim + 1 :],))
+    return apply_view(P.select, input, (dim, index % shape[dim]))
 
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:

@@ -4,7 +4,7 @@ Under `ad.compile`'s capture a composite is simply its Python function. In lazy 
 signature, on stand-ins (`calls`). Later calls skip it, and give their results one folded gradient node in place of
 the function's many (`folding`). A whole backward pass becomes a composite in the same way (`autograd.passes`).
 
-Eager mode runs the Python function until a signature has recurred enough to repay a plan (`eager_plans`).
+Eager mode runs the Python function until a signature has recurred, and then does likewise (`eager_plans`).
 """
 
 from __future__ import annotations

@@ -15,10 +15,10 @@ from autodiff.tape.graph import Node
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import execute
-from dispatch.devices import Device
+from dispatch.devices import META, Device
 from dispatch.dtypes import DType
 from dispatch.graph import NotComposite
-from dispatch.layout import Layout
+from dispatch.layout import Layout, Size
 from dispatch.primitives import Primitive
 from dispatch.tensor import DISABLED, DispatchTensor, Enabled, Storage, new_tensor, shown_by
 
@@ -107,12 +107,8 @@ class Returned(NamedTuple):
 
 
 def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    first = args[0] if args else next(iter(kwargs.values()), None)
-    if type(first) is list and first:
-        first = first[0]
-    if not isinstance(first, DispatchTensor) or anomaly.enabled:
-        return RUN_PARTS
-    if (trace := execute.recorder(function, first.layout.device)) is None:
+    device = args[0].layout.device if args and isinstance(args[0], DispatchTensor) else _device_of(args, kwargs)
+    if device is None or anomaly.enabled or (trace := execute.recorder(function, device)) is None:
         return RUN_PARTS
     given, tracks = _Arguments(function), mode.enabled
     if not given.add((*args, *kwargs.items()) if kwargs else args, tracks):
@@ -124,6 +120,17 @@ def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     if found.composite is None or (results := trace.apply(found.composite, given.storages, given.offsets)) is None:
         return RUN_PARTS
     return found.details.value(results, given.storages, given.offsets, given.contexts)
+
+
+def _device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device | None:
+    """Of a call that does not start with a tensor: one with keywords, a list of tensors or a random draw."""
+    first = args[0] if args else next(iter(kwargs.values()), None)
+    if type(first) is list and first:
+        first = first[0]
+    if isinstance(first, DispatchTensor):
+        return first.layout.device
+    is_draw = type(first) in (tuple, Size)
+    return next((x for x in args if type(x) is Device and x is not META), None) if is_draw else None
 
 
 class _Shown(NamedTuple):

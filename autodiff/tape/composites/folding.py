@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from autodiff.tape.graph import Node, RuleNode, Saved, next_order
 from autodiff.tape.record import context_of
-from dispatch.execute import active
 from dispatch.graph import NotComposite
 from dispatch.layout import Layout
 from dispatch.storages.pending import lock
@@ -71,7 +70,7 @@ class Template:
         needed = dict.fromkeys(x.storage for x in saved)
         self._residuals: list[Any] = [storage for storage in needed if storage not in visible]
         everything = visible + self._residuals
-        self.name = name
+        self.name, self.operands = name, [x.layout for x in operands]
         # The positions of what a fold keeps, among a call's operands and results. Users can write to the first few.
         self.keeps = [n for n, storage in enumerate(everything) if storage in needed]
         self.watched = len(self.keeps) - len(self._residuals)
@@ -85,6 +84,9 @@ class Template:
             Output(n, numbers[root] - len(operands), sorted(outside[x] for x in _reached(root) if x in outside))
             for n, root in roots.items()
         ]
+        # With two cotangents for one operand, adding those up first would round differently from running the parts.
+        edges = [parent for part in self.parts for parent in part.parents if parent < len(operands)]
+        self.may_stay_folded = len(self.outputs) == 1 and len(edges) == len(set(edges))
 
     def take_residuals(self) -> list[Storage]:
         """The storages that only the gradient needs. They are the composite's last results."""
@@ -95,15 +97,13 @@ class Template:
         """Enable one call's results. `storages` are its operands' and then its results'."""
         fold = _new(Fold)
         fold.template, fold.contexts, fold.order = self, contexts, next_order()
-        fold.kept = kept = [storages[n] for n in self.keeps]
-        fold.offsets = [offsets[n] for n in self._kept_operands] + self._zeros
+        fold.kept = kept = [*map(storages.__getitem__, self.keeps)]
+        fold.offsets = [*map(offsets.__getitem__, self._kept_operands), *self._zeros]
         fold.versions = [storage.writes - storage.data_writes for storage in kept[: self.watched]]
         fold.nodes = []
         for output in self.outputs:
             result = results[output.position]
             result.context = Enabled(fold.node(output, result.layout))
-        if not active.lazy:
-            fold.unfold()  # so that the backward pass has one signature, whichever composites have plans so far
 
 
 def _among(saved: list[Saved], operands: list[Any]) -> list[Any]:
@@ -237,6 +237,10 @@ class FoldedNode(RuleNode):
     def rules(self, rules: Any) -> None:
         self._unfolded().rules = rules
 
+    def operand_nodes(self) -> list[Node]:
+        """Those outside the composite that its gradient reaches. Unlike `parents`, this unfolds nothing."""
+        return [self.fold.contexts[n].node for n in self.output.operands]
+
     def _unfolded(self) -> RuleNode:
         if (fold := self.fold) is not None:
             fold.unfold()
@@ -264,7 +268,7 @@ def _upstream(roots: list[Node], ends: Container[Node] = ()) -> Iterator[Node]:
 
 
 def _parents(node: Node) -> Sequence[Node]:
-    return [node.fold.contexts[n].node for n in node.output.operands] if isinstance(node, FoldedNode) else node.parents
+    return node.operand_nodes() if isinstance(node, FoldedNode) else node.parents
 
 
 def _is_freed(node: Node) -> bool:

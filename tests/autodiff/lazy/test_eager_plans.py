@@ -266,6 +266,7 @@ def test_what_keeps_it_from_switching(switch, monkeypatch):
     if switch == "fit":
         net, data = perceptron("cpu"), [(wave("cpu", 5, 3), wave("cpu", 5, 2))]
         optimizer = ad.optim.Adam(net.parameters())
+        ad.lazy_report(reset=True)  # the first weights were drawn outside
         ad.train.fit(net, F.mse_loss, optimizer, data, epochs=3, compile=False, progress=False)
     else:
         steps(3)

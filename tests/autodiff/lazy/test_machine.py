@@ -162,6 +162,10 @@ def test_eager_plans(device, plans_at_once):
     assert execute.active.eager_plans._plans
 
 
+def test_schedules(device, schedules_at_once):
+    explore(device, 1000 if LONG else 60, mode="eager plans")
+
+
 def fits_any_offsets(plan, results, offsets):
     offsets[:] = plan._offsets
     return not any(map(results.__getitem__, plan._unstored))
