@@ -66,7 +66,7 @@ class GradMode:
     """A `with` block, or a decorator, inside which recording is on or off."""
 
     enabled: bool
-    _guarded = ("enabled",)  # see `compiler.guards.reach`
+    _guarded = ("enabled",)  # see `compiler.guards.discovery`
 
     def __enter__(self) -> None:
         mode.outer.append((mode.enabled, mode.inference))

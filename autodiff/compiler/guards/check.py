@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from operator import is_, itemgetter
-from types import FunctionType, ModuleType
+from operator import is_
 from typing import Any, NamedTuple
 
 from autodiff.tape.graph import DataAlias
 from autodiff.tape.record import alias_of
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
-ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 
 
 class Location(NamedTuple):
@@ -114,15 +112,19 @@ class Guards:
         self._are_identical: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", variables)
 
     def _tests(self) -> Iterator[tuple[Any, ...]]:
-        yield from self._tests_of_locations()
+        for location, value in self._locations:
+            has_shortcut = location.shortcut and value is not MISSING
+            form, *objects = location.shortcut if has_shortcut else ("{}()", location.read)
+            yield f"{form} is {{}}", *objects, value
         views, items = [], []
         for extent, length in self._extents:
             if extent.names and type(extent.view) is dict:
-                yield "{} == {}", extent.view.keys(), extent.names
+                yield "[*{}] == {}", extent.view, [*extent.view]
+            elif extent.names:  # a class has many, and a new one comes last
+                names = extent.view.keys()
+                yield "len({0}) == {1} and next(reversed({0})) is {2}", names, length, next(reversed(names))
             elif extent.is_counted:
                 yield ("len({}) == {}", extent.view, length) if length else ("not {}", extent.view)
-            if extent.names and type(extent.view) is not dict:  # a class has many, and a new one comes last
-                yield "next(reversed({})) is {}", extent.view, next(reversed(extent.view))
             if extent.lookups is not None:
                 yield from (("{}[{}] is {}", *lookup) for lookup in extent.lookups)
             elif extent.items:
@@ -137,24 +139,6 @@ class Guards:
                 yield "not {}.hooks", x.context.node
             elif x.origin is not None:  # a view is enabled when its base is
                 yield "{}.context is {}", x.origin.base, x.origin.base.context
-
-    def _tests_of_locations(self) -> Iterator[tuple[Any, ...]]:
-        """Definitions are equal only to themselves, so all those of one namespace are fetched and compared together."""
-        definitions: dict[int, tuple[Any, dict[str, Any]]] = {}
-        for location, value in self._locations:
-            form, *objects = (
-                location.shortcut if location.shortcut and value is not MISSING else ("{}()", location.read)
-            )
-            if form == ENTRY and type(value) in (FunctionType, ModuleType, property, type):
-                namespace, name = objects
-                definitions.setdefault(id(namespace), (namespace, {}))[1][name] = value
-            else:
-                yield f"{form} is {{}}", *objects, value
-        for namespace, values in definitions.values():
-            if len(values) > 2:
-                yield "{}({}) == {}", itemgetter(*values), namespace, tuple(values.values())
-            else:
-                yield from ((f"{ENTRY} is {{}}", namespace, name, value) for name, value in values.items())
 
     def outlived(self) -> bool:
         """Whether a tensor has moved to other memory, so that these guards only keep the old memory alive."""

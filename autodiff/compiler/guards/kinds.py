@@ -64,26 +64,10 @@ _PURE = {
     )
 }  # fmt: skip
 
-_HARMLESS_SPECIAL_NAMES = frozenset(
-    f"__{name}__"
-    for name in [
-        "init",
-        "post_init",
-        "new",
-        "class",
-        "name",
-        "qualname",
-        "module",
-        "doc",
-        "call",
-        "enter",
-        "exit",
-        "getitem",
-        "len",
-        "iter",
-        "contains",
-    ]
-)
+_HARMLESS_SPECIAL_NAMES = frozenset({
+    "__init__", "__post_init__", "__new__", "__class__", "__name__", "__qualname__", "__module__", "__doc__",
+    "__call__", "__enter__", "__exit__", "__getitem__", "__len__", "__iter__", "__contains__",
+})  # fmt: skip
 _REFLECTIVE_NAMES = frozenset({"format", "format_map", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "mro"})
 
 # The project's code that acts only through captured operations, or else gives the capture up.

@@ -11,16 +11,17 @@ from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from autodiff.compiler.guards import kinds
-from autodiff.compiler.guards.check import ENTRY, MISSING, Extent, Location, same
+from autodiff.compiler.guards.check import MISSING, Extent, Location, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
 _FEW = 8
+_ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 _DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
 
 
 def entry(label: str, namespace: dict[str, Any], key: str) -> Location:
-    shortcut = (ENTRY, namespace, key) if type(namespace) is dict else ()
+    shortcut = (_ENTRY, namespace, key) if type(namespace) is dict else ()
 
     def write(value: Any) -> None:
         dict.pop(namespace, key) if value is MISSING else dict.__setitem__(namespace, key, value)
@@ -49,17 +50,11 @@ def cell(label: str, closure: CellType) -> Location:
 
 def attribute(label: str, owner: Any, name: str) -> Location:
     if name in _DESCRIPTIONS and isinstance(owner, type | FunctionType):
-        return Location(label, partial(getattr, owner, name), partial(setattr, owner, name))
+        return Location(label, partial(getattr, owner, name), partial(setattr, owner, name), (f"{{}}.{name}", owner))
     if isinstance(owner, type):
         read, write = partial(vars(owner).get, name, MISSING), partial(_set_on_class, owner, name)
-        return Location(label, read, write, (ENTRY, _namespace_of(owner), name))
+        return Location(label, read, write, (_ENTRY, vars(owner), name))
     return field(label, owner, name) if name in slots(owner) else entry(label, vars(owner), name)
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _namespace_of(cls: type) -> Any:
-    """`vars` gives a new proxy each time, and guards are grouped by their namespace's identity."""
-    return vars(cls)
 
 
 def _set_on_class(cls: type, name: str, value: Any) -> None:
