@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import threading
 import warnings
@@ -16,7 +17,7 @@ from backends.building import Bound, CompilerLog, failure, require_threads
 from backends.codegen.dialects import OPENCL, Machine
 from backends.codegen.source import KernelSource
 from backends.generated import KernelBackend
-from backends.opencl import devices
+from backends.opencl import devices, pocl
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, RawLauncher
 from dispatch.devices import Device
@@ -49,7 +50,8 @@ class OpenClBackend(KernelBackend):
         # A CPU's driver runs a GPU's kernels only in tests, and PoCL miscompiles a barrier in a branch.
         packs = devices.is_gpu(handle) or not limits.gpu
         target = Target(gpu=True, units=limits.units, packs=packs, most_buffers=limits.argument_bytes // 16 - 1)
-        grid = Machine(OPENCL, target, limits.threads, limits.shared_bytes)
+        is_pocl = pocl.drives(handle)
+        grid = (pocl.RolledMachine if is_pocl else Machine)(OPENCL, target, limits.threads, limits.shared_bytes)
         # On a CPU a plan gets the loops that C does. Eager kernels cannot, since those need their sizes.
         loops = Machine(
             OPENCL,
@@ -66,6 +68,7 @@ class OpenClBackend(KernelBackend):
         flags = cl.mem_flags.READ_WRITE | (0 if devices.is_gpu(handle) else cl.mem_flags.ALLOC_HOST_PTR)
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(self._queue, flags))
         self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * limits.exact_division
+        self._needs_header = not is_pocl
         self._copies: deque[Any] = deque()
         self._marker: Any = None
         self._until_marker = _LAUNCHES_AHEAD
@@ -104,8 +107,16 @@ class OpenClBackend(KernelBackend):
         self._pool.free_held()
 
     def build(self, text: str, names: list[str]) -> list[Any]:
+        if not self._needs_header:
+            with contextlib.suppress(CompilerLog):  # another version of PoCL may need its header after all
+                return [self.program(pocl.DECLARATIONS + text, pocl.WITHOUT_HEADER)] * len(names)
+        program = self.program(text)
+        self._needs_header = True
+        return [program] * len(names)
+
+    def program(self, text: str, *options: str) -> Any:
         try:
-            return [self._cl.Program(self._context, text).build(self._options)] * len(names)
+            return self._cl.Program(self._context, text).build([*self._options, *options])
         except self._cl.Error as error:
             raise CompilerLog(str(error)) from None
 
@@ -173,7 +184,7 @@ class OpenClBackend(KernelBackend):
 
     def raw_launcher(self, text: str, entry: str) -> RawLauncher:
         try:
-            kernel = self._cl.Kernel(self.build(text, [entry])[0], entry)
+            kernel = self._cl.Kernel(self.program(text), entry)
         except (CompilerLog, self._cl.Error) as log:
             raise KernelError(f"the raw kernel {entry} failed to build:\n{log}") from None
         most = self.group_limit(kernel)

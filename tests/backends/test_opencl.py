@@ -1,5 +1,6 @@
 """The OpenCL backend keeps within what a device and its driver allow."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,7 +9,8 @@ import pytest
 import autodiff as ad
 from autodiff import kernels as kl
 from autodiff.testing import assert_parity, make_tensor
-from backends.opencl import devices
+from backends.opencl import devices, pocl
+from dispatch import primitives
 from dispatch.registry import backend_for
 from tests.conftest import device_of
 from tests.parity.plugins import ModestBackend, registered
@@ -49,6 +51,24 @@ def test_a_kernel_that_is_allowed_too_few_threads_is_an_error():
         with pytest.raises(ad.KernelError, match="allows it only 1 threads"):
             x + x
         assert x.tolist() == [1, 1, 1]
+
+
+def test_every_function_that_a_primitive_calls_is_declared_for_pocl():
+    """Or each build would be slow, since it would read the driver's header."""
+    texts = " ".join(str(getattr(primitive, "c", "")) for primitive in primitives.TABLE.values())
+    called, declared = (set(re.findall(r"(\w+)\(", text)) for text in (texts, pocl.DECLARATIONS))
+    assert "sqrt" in called and called - declared <= {"sizeof"}
+
+
+@pytest.mark.parametrize("name", ["declared", "undeclared"])
+def test_pocl_reads_its_header_only_if_the_declarations_fail(opencl, name, monkeypatch):
+    if not pocl.drives(devices.listed()[opencl.index]):
+        pytest.skip("the driver is not PoCL")
+    if name == "undeclared":
+        monkeypatch.setattr(pocl, "DECLARATIONS", "")
+    with registered(name, ModestBackend) as device:
+        assert ad.tensor([4.0, 9.0], device=device).sqrt().tolist() == [2, 3]
+        assert backend_for(device)._needs_header == (name == "undeclared")
 
 
 SLOW = """kernel void slow(global float *x) {

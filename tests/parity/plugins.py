@@ -32,9 +32,9 @@ class ModestBackend(OpenClBackend):
             float64=False,
         )
 
-    def build(self, text, names):
+    def program(self, text, *options):
         """Such a driver has no `double`, whatever this one has."""
-        return super().build(f"#undef cl_khr_fp64\n#define double no_double_here\n{text}", names)
+        return super().program(f"#undef cl_khr_fp64\n#define double no_double_here\n{text}", *options)
 
 
 class HostBackend(ad.ArrayBackend):
