@@ -4,6 +4,9 @@ VENV ?= .venv
 # Passed on, as in `make train ARGS="fashion-mnist --epochs 3"` or `make test ARGS="-k optim"`.
 ARGS ?=
 
+# Many tests start Python, which would otherwise compile the packages anew each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 PYTEST := $(PY) -m pytest -n 2 --dist worksteal

@@ -1,6 +1,7 @@
 """Fixtures that run a test on each device that works here."""
 
 import contextlib
+import gc
 import os
 import signal
 import zlib
@@ -30,6 +31,14 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
+
+
+def pytest_collection_finish():
+    """The modules and the tests' parameters stay to the end, so the collector need not search them again and again."""
+    gc.collect()
+    gc.freeze()
+    young, *older = gc.get_threshold()
+    gc.set_threshold(10 * young, *older)
 
 
 def device_of(kind):

@@ -23,6 +23,7 @@ from dispatch import settings
 
 _DIALECT = Dialect(str(Path(__file__).with_name("cuda.h")), "static void {name}({parameters})", True, "")
 _COMMAND = "c++ -O1 -w -shared -fPIC -fno-strict-aliasing -ffp-contract=off -U_FORTIFY_SOURCE -fcf-protection=none"
+_COMMAND += " -std=gnu++14"  # the <cmath> of later standards takes longer to read than most kernels take to build
 _CHECKS = "-fsanitize=alignment -fsanitize-undefined-trap-on-error"
 _ENTRY = """
 extern "C" void launch_{name}(u32 blocks, u64 shared_bytes, char **given) {{
