@@ -12,6 +12,8 @@ from pathlib import Path
 MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32
 
+_bytes_until_trim: dict[Path, int] = {}
+
 
 def folder() -> Path | None:
     """`AUTODIFF_CACHE`, or the user's cache. None if it cannot be made, or if others could put code in it."""
@@ -39,7 +41,7 @@ def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
     binary = build()
     with contextlib.suppress(OSError):
         _store(path, binary + _digest(path, binary))
-        _trim(home)
+        _trim_now_and_then(home, len(binary))
     return binary
 
 
@@ -78,6 +80,14 @@ def _store(path: Path, entry: bytes) -> None:
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _trim_now_and_then(home: Path, added: int) -> None:
+    """Listing a full cache takes longer than a small build, so a process lets it grow a little between looks."""
+    _bytes_until_trim[home] = _bytes_until_trim.get(home, 0) - added
+    if _bytes_until_trim[home] <= 0:
+        _bytes_until_trim[home] = MOST_BYTES // 256
+        _trim(home)
 
 
 def _trim(home: Path) -> None:

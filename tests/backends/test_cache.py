@@ -73,6 +73,14 @@ def test_the_longest_unused_entries_go_first(home, monkeypatch):
     assert sum(path.stat().st_size for path in home.iterdir()) <= 300
 
 
+def test_it_is_not_listed_for_each_small_entry(home, monkeypatch):
+    looks = []
+    monkeypatch.setattr(cache, "MOST_BYTES", 256 * 150)
+    monkeypatch.setattr(cache, "_trim", looks.append)
+    assert all([builds(name, bytes(60)) for name in "abcdefg"])
+    assert looks == [home] * 3  # after the first, the fourth and the seventh
+
+
 def test_another_processor_gets_its_own_binary(home):
     here = toolchain.find(os.environ.get("CC"))
     for each in (here, here, toolchain.Toolchain(here.command, here.macros + "\n#define __OTHER_FEATURE__ 1")):
