@@ -25,8 +25,9 @@ train: $(VENV)/.base
 notebooks: $(VENV)/.notebooks
 	$(PY) -m jupyterlab notebooks $(ARGS)
 
+# OpenBLAS's threads spin while they wait for each other, which is slow when the other worker has their core.
 test: opencl-driver
-	$(PYTEST) $(OWN_TESTS) $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) $(OWN_TESTS) $(ARGS)
 
 test-long: opencl-driver
 	AUTODIFF_TEST_PROFILE=long $(PYTEST) $(OWN_TESTS) $(ARGS)
