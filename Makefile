@@ -4,6 +4,9 @@ VENV ?= .venv
 # Passed on, as in `make train ARGS="fashion-mnist --epochs 3"` or `make test ARGS="-k optim"`.
 ARGS ?=
 
+# Many tests start Python, which would otherwise compile the packages anew each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 PYTEST := $(PY) -m pytest -n 2 --dist worksteal
@@ -22,8 +25,9 @@ train: $(VENV)/.base
 notebooks: $(VENV)/.notebooks
 	$(PY) -m jupyterlab notebooks $(ARGS)
 
+# OpenBLAS's threads spin while they wait for each other, which is slow when the other worker has their core.
 test: opencl-driver
-	$(PYTEST) $(OWN_TESTS) $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) $(OWN_TESTS) $(ARGS)
 
 test-long: opencl-driver
 	AUTODIFF_TEST_PROFILE=long $(PYTEST) $(OWN_TESTS) $(ARGS)
