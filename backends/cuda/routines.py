@@ -1,8 +1,8 @@
 """Factorisations by cuSOLVER and Fourier transforms by cuFFT, both through CuPy.
 
 The functions here are spelled in NumPy, which hands a call on CuPy's arrays to CuPy. Each host routine stays the
-definition. cuSOLVER is given only finite matrices, and is believed only if it reports no failure and its result is
-finite. Any other call is made again on the host, so every device raises the same errors and gives the same NaN.
+definition. cuSOLVER is given only finite matrices, and is believed only if it reports no failure and gives no
+NaN. Any other call is made again on the host, so every device raises the same errors and gives the same NaN.
 """
 
 from __future__ import annotations
@@ -49,6 +49,12 @@ def _cofactors(a: Array) -> Array:
     return np.linalg.det(a)[..., None, None] * np.linalg.inv(a).swapaxes(-2, -1)
 
 
+def _expm(a: Array) -> Array:
+    if not np.isfinite(result := _scipy().expm(a)).all():  # CuPy's scaling may overflow where the result does not
+        raise OverflowError
+    return result
+
+
 class _Solver(NamedTuple):
     """Sizes count elements. Under `least`, going through the host takes less time than cuSOLVER's own overhead."""
 
@@ -79,18 +85,14 @@ _SOLVERS = {
     lapack.svdvals: _Solver(partial(np.linalg.svd, compute_uv=False), 1 << 15, 32),
     lapack.eigh: _Solver(lambda a: lapack.packed(a, np.linalg.eigh(a)), 1 << 14, 32),
     lapack.eigvalsh: _Solver(np.linalg.eigvalsh, 1 << 15, 32),
-    lapack.matrix_exp: _Solver(lambda a: _scipy().expm(a), 1 << 14),
+    lapack.matrix_exp: _Solver(_expm, 1 << 14),
 }
-
-
-def _are_finite(*arrays: Array) -> bool:
-    return all(np.isfinite(x).all() for x in arrays)
 
 
 def _solved(solver: _Solver, attrs: tuple[Any, ...], *operands: Array) -> Array | None:
     """In float64, as on the host. The result has one dimension for the whole batch, or none."""
     batches = [x.astype(np.float64, order="C").reshape(-1, *x.shape[-2:]) for x in operands]
-    if not _are_finite(*batches):
+    if not all(np.isfinite(x).all() for x in batches):
         return None
     try:
         with importlib.import_module("cupyx").errstate(linalg="raise"):
@@ -101,7 +103,7 @@ def _solved(solver: _Solver, attrs: tuple[Any, ...], *operands: Array) -> Array 
                 result = np.stack(each) if len(each) > 1 else each[0]
     except (np.linalg.LinAlgError, OverflowError):
         return None
-    return result if _are_finite(result) else None
+    return None if np.isnan(result).any() else result
 
 
 def _transformed(function: Callable[..., Array], attrs: tuple[Any, ...], a: Array) -> Array:

@@ -21,7 +21,7 @@ class _Transform(HostRoutine):
 
 
 def as_complex(pairs: Array) -> Array:
-    return np.ascontiguousarray(pairs).view(f"c{2 * pairs.itemsize}")[..., 0]
+    return pairs.astype(pairs.dtype, order="C", copy=False).view(f"c{2 * pairs.itemsize}")[..., 0]
 
 
 def as_pairs(numbers: Array) -> Array:

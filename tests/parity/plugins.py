@@ -37,6 +37,13 @@ class ModestBackend(OpenClBackend):
         return super().program(f"#undef cl_khr_fp64\n#define double no_double_here\n{text}", *options)
 
 
+class DesktopBackend(ModestBackend):
+    """With the blocks that NVIDIA's driver gives."""
+
+    def limits(self, handle):
+        return replace(super().limits(handle), threads=256, shared_bytes=48 << 10)
+
+
 class HostBackend(ad.ArrayBackend):
     @classmethod
     def discover(cls):

@@ -9,6 +9,10 @@ import autodiff as ad
 import autodiff.nn.functional as F
 from autodiff import nn
 from backends.codegen.grid import Placement
+from backends.codegen.source import render_launch
+from dispatch.registry import backend_for
+from tests.conftest import device_of
+from tests.parity.plugins import DesktopBackend, registered
 from tests.profiles import thorough
 
 pytestmark = pytest.mark.filterwarnings("error:.*will run unfused")
@@ -120,6 +124,17 @@ def test_attention_with_wide_heads(nvidia, features, dtype, precision):
     sizes = ((3, 50), 131, 140) if thorough(nvidia) else ((1,), 131, 70)
     operands = attention_operands(*sizes, features, features, dtype)
     compare(F.scaled_dot_product_attention, operands, nvidia, "attention", tolerance=3e-3 * (precision == "high"))
+
+
+@pytest.mark.parametrize(("features", "channels"), [(4, 128), (128, 4), (64, 64)])
+def test_the_tiles_of_keys_and_values_fit_in_shared_memory(features, channels):
+    """Under OpenCL a block cannot ask for more. With enough heads to fill the device, the largest tile is taken."""
+    device_of("opencl")
+    with registered("desktop", DesktopBackend) as desktop:
+        operands = [x.to(desktop) for x in attention_operands((24,), 128, 128, features, channels)]
+        plan = ad.compile(lambda *qkv: differentiated(F.scaled_dot_product_attention, *qkv)).plan(*operands)
+        sources = [render_launch(step, backend_for(desktop).machine) for step in plan.steps]
+    assert "attention" in str(plan) and not any(source.launch_shared_bytes for source in sources)
 
 
 def test_grouped_queries_and_heads_that_are_views(gpu):

@@ -68,7 +68,8 @@ def tilings(machine: Machine, arithmetic: Arithmetic, features: int, itemsize: i
 
 def _choose_tiling(kernel: Kernel, dot: Expr, operands: list[Operand], machine: Machine) -> tuple[_Tiling, DType]:
     """A tiling, and its shared tiles' dtype. Large tiles are faster, if there are enough to fill the device."""
-    dtype, stored, features = dot.dtype, operands[0].stored.dtype, max(ix.extent(x.k) for x in operands)
+    dtype, stored = dot.dtype, operands[0].stored.dtype
+    features = max(map(ix.extent, [kernel.axes[-1], *(x.k for x in operands)]))  # values may be wider than keys
     options = [(Arithmetic.FMA, dtype)]
     if machine.tensor_cores and dtype.itemsize == 4 and (stored is not dtype or dot.data):
         # With two inner dots the weights are the scores' cotangent, which float16 has too little range for.
