@@ -213,16 +213,16 @@ class _GraphScript(_Script):
         operands = []
         for x, layout, dtype, final in zip(node.inputs, call.operands, call.dtypes, _computed_dtypes(call)):
             if isinstance(layout, Layout):
-                operands.append(self.converted(self.view(*x, layout), layout.dtype, dtype, final))
+                operands.append(self.converted(self.view(x.node, x.offset, layout), layout.dtype, dtype, final))
             else:  # a ufunc takes a 0-d array sooner than a scalar
                 operands.append(self.constant(np.asarray(convert(convert_scalar(x, dtype), final))))
         self.arrays[node] = self.variable(self.result(call, operands))
 
     def _splice(self, node: Node, call: Call) -> None:
         (strides, offset), (whole, part), source = call.attrs, node.inputs, call.layout(1)
-        self.arrays[node] = self.variable(f"{self.view(*whole, call.layout(0))}.copy()")
+        self.arrays[node] = self.variable(f"{self.view(whole.node, whole.offset, call.layout(0))}.copy()")
         target = self.view(node, offset, layout_of(source.shape, source.dtype, source.device, strides))
-        self.lines.append(f"{target}[...] = {self.view(*part, source)}")
+        self.lines.append(f"{target}[...] = {self.view(part.node, part.offset, source)}")
 
     def free(self, node: Node) -> None:
         if node.call is not None:
