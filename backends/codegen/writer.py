@@ -52,7 +52,7 @@ class Unit:
 
     vector_math: ClassVar[dict[DType, str]] = {
         dtypes.float32: f"{IN_FLOATS}|sin|cos|tan|pow|fmod",
-        dtypes.float64: IN_FLOATS,
+        dtypes.float64: f"{IN_FLOATS}|sin|cos|tan|pow",
     }
 
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:

@@ -30,9 +30,9 @@ def arguments(dtype=np.float32):
     return x, rng.permutation(x)
 
 
-def pairs():
+def pairs(dtype=np.float32):
     """Any two floats, two of moderate size, and every two special ones."""
-    (a, b), (first, second) = arguments(), np.array(np.meshgrid(SPECIAL, SPECIAL), np.float32).reshape(2, -1)
+    (a, b), (first, second) = arguments(dtype), np.array(np.meshgrid(SPECIAL, SPECIAL), dtype).reshape(2, -1)
     moderate = a[-60_000:]
     return np.concatenate([a, np.abs(moderate), moderate, first]), np.concatenate(
         [b, moderate[::-1], np.rint(moderate[::-1]), second]
@@ -69,6 +69,22 @@ def test_a_float_is_within_three_last_places(name, cpu):
 @pytest.mark.parametrize("name", [name for name in UNARY if name not in ("sin", "cos", "tan")])
 def test_a_double_is_within_three_last_places(name, cpu):
     assert_within(3, name, UNARY[name], arguments(np.float64)[:1], cpu)
+
+
+@pytest.mark.parametrize(("name", "last_places"), [("sin", 3), ("cos", 3), ("tan", 5)])
+def test_trigonometry_of_doubles(name, last_places, cpu):
+    nearest_to_a_quarter_turn = math.ldexp(6381956970095103, 797)
+    assert_within(last_places, name, UNARY[name], [np.append(arguments(np.float64)[0], nearest_to_a_quarter_turn)], cpu)
+
+
+def test_powers_of_doubles_are_within_a_last_place_and_exact_where_they_can_be():
+    a, b = pairs(np.float64)
+    near_one = np.linspace(0.6, 1.5, 20_000)
+    to_the_limit = np.random.default_rng(0).uniform(-700, 700, len(near_one)) / np.log(near_one)
+    assert_within(1, "pow", np.power, [np.append(a, near_one), np.append(b, to_the_limit)], "cpu")
+    whole = [(n, k, n**k) for n in range(2, 300) for k in range(53) if n**k < 2**53]
+    base, exponent, power = ad.tensor(whole + [(2, k, 2.0**k) for k in range(-1022, 1024)], dtype=ad.float64).T
+    assert ad.equal(ad.compile(ad.pow)(base, exponent), power)
 
 
 def test_the_angle_and_the_error_function_of_doubles(cpu):
