@@ -20,7 +20,7 @@ from dispatch.dtypes import float32
 from dispatch.ir import index as ix
 from dispatch.ir.expr import Expr, walk
 from dispatch.ir.kernel import Form, Kernel, Pass, Store, roots_of
-from dispatch.ir.values import substitute
+from dispatch.ir.values import TRUE, substitute
 from dispatch.layout import ceil_div, round_up
 
 _LANES_ALONG, _LANES_ACROSS, _SCALAR_LANES = 32, 256, 4
@@ -89,6 +89,23 @@ def write_map(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     return dealt(scope, outer, wanted, roots_of(stores), overlapped, later=names([last]))
 
 
+def _strides(kernel: Kernel, variable: Expr, column: Expr) -> bool:
+    """Whether a load or store in the loop over `column` jumps between the steps of `variable`."""
+    places = [at for _, at in kernel.accesses if column.free <= at.free and variable.free <= at.free]
+    return any(ix.stride(at, variable) != 1 for at in places)
+
+
+def _spares_strides(kernel: Kernel, lane: Expr, column: Expr) -> bool:
+    """As in a product of matrices, where what lies along the column is the same for every lane."""
+    return ix.extent(lane) >= _TILE and _strides(kernel, column, column) and not _strides(kernel, lane, column)
+
+
+def _suits_vectors(kernel: Kernel, lane: Expr, column: Expr) -> bool:
+    """Whether vectors are better laid across rows than along one."""
+    along = kernel.traffic_along(lane)
+    return along > kernel.traffic_along(column) or (along > 0 and _spares_strides(kernel, lane, column))
+
+
 def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     assert kernel.inner is not None
     wanted, columns = wanted_blocks(work_of(kernel), machine), [kernel.inner]
@@ -98,7 +115,7 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     # Rows that share a vector must end together.
     alike = [row for row in rows if kernel.limit is None or row.free.isdisjoint(kernel.limit.free)]
     lane = max(reversed(alike), key=kernel.traffic_along, default=None)
-    if kernel.form is Form.SERIAL or (lane and kernel.traffic_along(lane) > kernel.traffic_along(columns[-1])):
+    if kernel.form is Form.SERIAL or (lane and _suits_vectors(kernel, lane, columns[-1])):
         return _across(
             kernel, scope, [row for row in rows if row is not lane], lane or ix.var("lane_", 1), columns, wanted
         )
@@ -196,25 +213,34 @@ def _folded(total: Expr, name: str, count: int, scope: Scope) -> str:
     return "\n".join([*lines, f"const {c_type(total.dtype)} {name}_all = {name}[0];"])
 
 
+def _under_shared_mask(loop: str, stores: list[Store], scope: Scope) -> str:
+    """Test a mask that all lanes share before their loop, since masked vector stores are slow on some processors."""
+    mask, *others = {store.mask for store in stores} or {TRUE}
+    return loop if others or mask is TRUE or mask not in scope.known else f"{scope.condition(mask)}{{\n{loop}\n}}"
+
+
 def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns: list[Expr], wanted: int) -> Part:
     """All passes over a group of neighbouring rows."""
     extent = ix.extent(lane)
-    groups_wanted = max(ceil_div(wanted, math.prod(map(ix.extent, rows))), ceil_div(extent, _LANES_ACROSS))
+    widest = _LANES_ACROSS if any(step.reductions for step in kernel.passes) else _KEPT  # totals take an array
+    groups_wanted = max(ceil_div(wanted, math.prod(map(ix.extent, rows))), ceil_div(extent, widest))
     lanes = min(extent, round_up(ceil_div(extent, groups_wanted), 32))
     hint = simd_hint(lanes)
-    if ix.extent(columns[-1]) > _TILE and kernel.traffic_along(columns[-1]) > kernel.traffic_along(lane):
+    streams = ix.extent(columns[-1]) > _TILE and kernel.traffic_along(columns[-1]) > kernel.traffic_along(lane)
+    if streams and not _suits_vectors(kernel, lane, columns[-1]):
         lanes, hint = min(extent, _SCALAR_LANES), ""  # each row is a stream of its own, and a cache holds only a few
     group = ix.var("group", ceil_div(extent, lanes))
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 
     def each_lane(scope: Scope, known: dict[Expr, str], totals: dict[Expr, str], stores: list[Store]) -> str:
         inner = scope.inside({total: f"({c_type(total.dtype)}){name}[lane]" for total, name in known.items()}, lane)
-        return f"""{hint}
+        loop = f"""{hint}
             for (idx lane = 0; lane < count; lane++) {{
                 const idx {lane.data} = group * {lanes} + lane;
                 {_accumulated(totals, [[total.args[1]] for total in totals], inner)}
                 {inner.stores(stores)}
             }}"""
+        return loop if totals else _under_shared_mask(loop, stores, scope)
 
     def one_group(scope: Scope) -> str:
         text, known = [f"const idx count = {count};"], dict[Expr, str]()

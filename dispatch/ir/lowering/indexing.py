@@ -52,7 +52,8 @@ def _index(site: Site, outer: Expr, turn: Expr, inner: Expr) -> tuple[Expr, Expr
 def gather_element(site: Site, at: Expr) -> Expr:
     outer, along, inner = _split_at(site, at)
     index, valid = _index(site, outer, along, inner)
-    return _read(site.where(valid), 0, outer, ix.lookup(index, site.layout(0).shape[site.call.attrs[0]]), inner)
+    inside = compute(P.where, valid, index, const(0, index.dtype))  # a mask would keep a CPU from loading vectors
+    return _read(site, 0, outer, ix.lookup(inside, site.layout(0).shape[site.call.attrs[0]]), inner)
 
 
 def _plus(a: Expr, b: Expr) -> Expr:
