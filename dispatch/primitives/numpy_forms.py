@@ -162,22 +162,46 @@ def argsort(a: Any) -> Any:
     """NumPy vectorises only the sorts that are not stable, so long rows are sorted by keys that cannot tie."""
     if a.shape[-1] < _LONG_SORT or a.itemsize < 4 or type(a) is not np.ndarray:  # narrow types get a radix sort
         return np.argsort(a, -1, kind="stable")
-    if a.itemsize == 4:
-        keys = (_ordered_bits(a) if a.dtype.kind == "f" else a).astype(np.int64, order="C") << 32
-        keys |= np.arange(a.shape[-1])
-        keys.sort()
-        return keys & 0xFFFFFFFF
-    order = np.argsort(a, -1)
-    ordered = np.take_along_axis(a, order, -1)
-    return order if (ordered[..., 1:] > ordered[..., :-1]).all() else np.argsort(a, -1, kind="stable")
+    keys = _ordered_bits(a) if a.dtype.kind == "f" else a
+    if a.itemsize == 8:
+        return _argsort_by_prefix(np.ascontiguousarray(keys))
+    keys = keys.astype(np.int64, order="C")
+    keys <<= 32
+    return _sorted_with_positions(keys) & 0xFFFFFFFF
+
+
+def _sorted_with_positions(keys: Any) -> Any:
+    """In place, with each key's position in its low bits, which must be free."""
+    keys |= np.arange(keys.shape[-1])
+    keys.sort()
+    return keys
+
+
+def _argsort_by_prefix(keys: Any) -> Any:
+    """A 64-bit key makes room for its position by losing low bits. Those that then tie are put in order afterwards."""
+    length = keys.shape[-1]
+    room, widest = (length - 1).bit_length(), max(int(keys.max(initial=0)), ~int(keys.min(initial=0))).bit_length()
+    lost = max(widest + room - 63, 0)
+    packed = _sorted_with_positions(keys >> lost << room)
+    order = packed & ((1 << room) - 1)
+    if lost:
+        packed >>= room
+        is_tied = np.zeros(keys.shape, bool)
+        is_tied[..., 1:] = packed[..., 1:] == packed[..., :-1]
+        is_tied[..., :-1] |= is_tied[..., 1:]
+        tied, flat = np.flatnonzero(is_tied), order.reshape(-1)
+        starts, positions = tied // length * length, flat[tied]
+        flat[tied] = positions[np.lexsort((keys.reshape(-1)[starts + positions], starts))]
+    return order
 
 
 def _ordered_bits(a: Any) -> Any:
     """Integers in the order of these floats, with both zeros equal and every NaN greatest."""
-    bits = a.view(np.int32)
-    magnitude, sign = bits & 0x7FFFFFFF, bits >> 31
+    bits = a.view(f"i{a.itemsize}")
+    greatest = np.iinfo(bits.dtype).max
+    magnitude, sign = bits & greatest, bits >> 8 * a.itemsize - 1
     keys = (magnitude ^ sign) - sign
-    keys[np.isnan(a)] = 0x7FFFFFFF
+    keys[np.isnan(a)] = greatest
     return keys
 
 

@@ -41,6 +41,14 @@ class Reduction(Primitive):
         return Result(shape, self._dtype or _accumulated(self.combine, a.dtype))
 
 
+class Scan(Primitive):
+    """Combines one element after another along `dim`, so callers cut a long dimension into blocks."""
+
+    def __init__(self, name: str, combine: Elementwise, numpy: Callable[..., Any]) -> None:
+        super().__init__(name, "a", "dim", lambda a, dim: Result(a.shape, _accumulated(combine, a.dtype)), numpy)
+        self.combine = combine
+
+
 def _matmul_rule(a: Layout, b: Layout) -> Result:
     if a.dtype is not b.dtype or a.dtype is dtypes.bool:
         raise DTypeError(f"matmul: operands {a} and {b} must be numbers of one dtype; convert one with .to(dtype)")
@@ -60,14 +68,8 @@ amin = Reduction("amin", elementwise.minimum, lambda a, dims: numpy_forms.extrem
 first_true = Reduction("first_true", elementwise.minimum, numpy_forms.first_true, dtypes.int64)
 """The row-major position within `dims` of a mask's first true element, or the last position if there is none."""
 
-cumsum = Primitive(
-    "cumsum",
-    "a",
-    "dim",
-    lambda a, dim: Result(a.shape, _accumulated(elementwise.add, a.dtype)),
-    lambda a, dim: np.cumsum(a, dim, None if a.dtype.kind == "f" else np.int64),
-)
-"""Adds one element after another, so callers cut a long dimension into blocks."""
+cumsum = Scan("cumsum", elementwise.add, lambda a, dim: np.cumsum(a, dim, None if a.dtype.kind == "f" else np.int64))
+cummax = Scan("cummax", elementwise.maximum, np.maximum.accumulate)
 
 argsort = Primitive("argsort", "a", "", lambda a: Result(a.shape, dtypes.int64), numpy_forms.argsort)
 """The stable ascending order along the last dimension, with NaN last."""

@@ -125,7 +125,7 @@ RULES: dict[Any, Callable[[Batch], Tensor]] = {
     P.pad: _pad,
     P.matmul: _matmul,
     **dict.fromkeys((P.cast, P.argsort, P.check_range, P.check_divisor, P.check_probable), _as_it_is),
-    **dict.fromkeys((P.concat, P.gather, P.scatter, P.scatter_add, P.cumsum), _along_a_dimension),
+    **dict.fromkeys((P.concat, P.gather, P.scatter, P.scatter_add, P.cumsum, P.cummax), _along_a_dimension),
 }
 
 

@@ -129,6 +129,15 @@ def _first_true(a: Value, dims: Shape) -> Value:
     return found.reshape(1 if dim in dims else n for dim, n in enumerate(a.shape))
 
 
+def _cummax(a: Value, dim: int) -> Value:
+    """ONNX has no such operator, so this doubles a stride. Near the start, the first element stands in."""
+    x, stride = _wide(a), 1
+    while stride < a.shape[dim]:
+        x = op("Max", x, op("Gather", x, op("Max", arange(a.shape[dim]) - stride, constant(0)), axis=dim))
+        stride *= 2
+    return x
+
+
 def _argsort(a: Value) -> Value:
     def order_of(keys: Value) -> Value:
         return op("TopK", keys, K=[a.shape[-1]], largest=0).output(1, dtypes.int64)
@@ -157,6 +166,7 @@ _PRIMITIVES: dict[P.Primitive, Form] = {
     P.amin: _reduction("ReduceMin", _wide),
     P.first_true: _first_true,
     P.cumsum: lambda a, dim: op("CumSum", _accumulated(a), axis=dim),
+    P.cummax: _cummax,
     P.argsort: _argsort,
     P.matmul: lambda a, b: op("MatMul", _wide(a), _wide(b)),
 }

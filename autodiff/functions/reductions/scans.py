@@ -25,18 +25,23 @@ if TYPE_CHECKING:
 _SCAN_BLOCK, _DOUBLING_BLOCK = 256, 16
 
 
-@composite()
-def _cumsum(input: Tensor, dim: int) -> Tensor:
+def _running(input: Tensor, scan: P.Scan, dim: int) -> Tensor:
     length = input.shape[dim]
     if length <= 4 * _SCAN_BLOCK:
-        return apply(P.cumsum, (input,), (dim,))
+        return apply(scan, (input,), (dim,))
     # Blocks keep a long sum accurate, and give a device more than one thread's work.
     padded = pad_dim(input.to(input.dtype.computed), dim, 0, -length % _SCAN_BLOCK)
     count = padded.shape[dim] // _SCAN_BLOCK
-    blocks = _cumsum(padded.unflatten(dim, (count, _SCAN_BLOCK)), dim + 1)
-    before = pad_dim(_cumsum(blocks.narrow(dim + 1, _SCAN_BLOCK - 1, 1), dim).narrow(dim, 0, count - 1), dim, 1, 0)
-    result = (blocks + before).flatten(dim, dim + 1).narrow(dim, 0, length)
+    blocks = _running(padded.unflatten(dim, (count, _SCAN_BLOCK)), scan, dim + 1)
+    ends = _running(blocks.narrow(dim + 1, _SCAN_BLOCK - 1, 1), scan, dim).narrow(dim, 0, count - 1)
+    before = pad_dim(ends, dim, 1, 0, value=P.identity(scan.combine, ends.dtype.to_real()))
+    result = apply(scan.combine, (blocks, before)).flatten(dim, dim + 1).narrow(dim, 0, length)
     return result.to(input.dtype if input.dtype.is_floating_point else result.dtype, copy=True)
+
+
+@composite()
+def _cumsum(input: Tensor, dim: int) -> Tensor:
+    return _running(input, P.cumsum, dim)
 
 
 @keywords
@@ -93,28 +98,39 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _scan(_add_logs, input, dim, -math.inf)
 
 
-@composite()
-def _latest_records(x: Tensor, combine: P.Elementwise, dim: int) -> Tensor:
-    best = _scan(lambda a, b: apply(combine, (a, b)), x, dim, P.identity(combine, x.dtype))
-    records = where((x == best) | (x != x), positions(x.layout, dim), 0)
-    return _scan(lambda a, b: a.maximum(b), records, dim, 0)
+def _to_records(g: Tensor, dim: int, indices: Tensor) -> Tensor:
+    wide = g.to(g.dtype.computed)
+    return apply(P.scatter_add, (wide.new_zeros(g.shape), indices, wide), (dim,))
 
 
-def _running_extreme(combine: P.Elementwise, input: Tensor, dim: int) -> Selection:
-    indices = _latest_records(input.detach(), combine, as_dim(dim, input.ndim))
-    return Selection(input.gather(dim, indices), indices)
+def _reversed_order(x: Tensor) -> Tensor:
+    return -x if x.dtype.is_floating_point else ~x
+
+
+@composite(extras="indices", input=_to_records)
+def _running_extreme(input: Tensor, dim: int, is_least: bool) -> tuple[Tensor, Tensor]:
+    x = _reversed_order(input) if is_least else input
+    best = _running(x, P.cummax, dim)
+    places = positions(x.layout, dim).to(dtypes.int32 if x.shape[dim] < 2**31 else dtypes.int64)
+    indices = _running(where((x == best) | (x != x), places, 0), P.cummax, dim)
+    return _reversed_order(best) if is_least else best, indices.long()
+
+
+def _records(input: Tensor, dim: int, is_least: bool) -> Selection:
+    found = _running_extreme(input if input.ndim else input.reshape(1), as_dim(dim, input.ndim), is_least)
+    return Selection(*(x if input.ndim else x.reshape(()) for x in found))
 
 
 @keywords
 def cummax(input: Tensor, dim: int) -> Selection:
     """The greatest element so far, and its latest position."""
-    return _running_extreme(P.maximum, input, dim)
+    return _records(input, dim, False)
 
 
 @keywords
 def cummin(input: Tensor, dim: int) -> Selection:
     """The least element so far, and its latest position."""
-    return _running_extreme(P.minimum, input, dim)
+    return _records(input, dim, True)
 
 
 def neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -125,6 +141,7 @@ def neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 @keywords
 @rounded_once
+@composite()
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
@@ -132,7 +149,10 @@ def diff(
     require_ndim("diff", input, 1)
     if n < 0:
         raise ArgumentError(f"diff: n cannot be negative, got {n}")
-    result = cat([part for part in (prepend, input, append) if part is not None], dim) if n else input.clone()
+    if not n:
+        return input.clone()
+    parts = [part for part in (prepend, input, append) if part is not None]
+    result = cat(parts, dim) if len(parts) > 1 else input
     for _ in range(n):
         earlier, later = neighbours(result, dim)
         result = later ^ earlier if result.dtype is dtypes.bool else later - earlier

@@ -168,15 +168,16 @@ def _window(site: Site, at: Expr) -> Expr:
     return site.read(0, (ix.add(start, at), range(whole.ndim)))
 
 
-def _cumsum(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    (dim,), result = site.call.attrs, site.call.result
+def _scan(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
+    primitive, (dim,), result = site.call.primitive, site.call.attrs, site.call.result
+    assert isinstance(primitive, P.Scan)
     outer, inner = (
         site.var("outer", math.prod(result.shape[:dim])),
         site.var("inner", math.prod(result.shape[dim + 1 :])),
     )
     turn = site.var("turn", result.shape[dim])
     total = values.running(
-        P.add,
+        primitive.combine,
         turn,
         cast(
             site.read(0, *indexing.around(result.shape, dim, *map(ix.normal, (outer, turn, inner)))), out.dtype.computed
@@ -256,7 +257,8 @@ _KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
     P.matmul: _matmul,
     P.scatter: indexing.scatter,
     P.scatter_add: indexing.scatter,
-    P.cumsum: _cumsum,
+    P.cumsum: _scan,
+    P.cummax: _scan,
     P.concat: _concat,
     P.splice: _splice,
     P.argsort: _argsort,

@@ -39,6 +39,13 @@ def test_sorting_and_selecting(kind, dtype, descending):
         np.testing.assert_array_equal(x.T.topk(count, 0, descending).indices.T, order[:, :count])
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_sorting_keys_that_differ_only_in_their_last_bits(dtype):
+    rng = np.random.default_rng(0)
+    bits = rng.choice([2**62, 2**61, 5 - 2**62], (3, 700)) + rng.integers(0, 300, (3, 700)) * [[1], [10**9], [7]]
+    np.testing.assert_array_equal(ad.tensor(bits.view(dtype)).argsort(), stable_order(bits.view(dtype), False))
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_selecting_on_each_device(device, compiled):
     def both_ends(x):
@@ -59,6 +66,17 @@ def test_scans(device):
     (gradient,) = ad.autograd.grad((found := x.cumprod(0)).sum(), x)
     assert_close(found.cpu(), ad.tensor(products, ad.float32))
     np.testing.assert_allclose(gradient.cpu(), products[::-1].cumsum(0)[::-1] / wide, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("odd", np.float32), ("ties", np.float32), ("odd", np.int32)])
+@pytest.mark.parametrize(("name", "combine"), [("cummax", np.maximum), ("cummin", np.minimum)])
+def test_running_extremes_name_their_latest_position(name, combine, kind, dtype, device):
+    values = np.roll(rows(kind, dtype), 3, 1)
+    best = combine.accumulate(values, 1)
+    latest = np.maximum.accumulate(((values == best) | (values != values)) * np.arange(values.shape[1]), 1)
+    found = getattr(ad, name)(ad.tensor(values, device=device), 1)
+    np.testing.assert_array_equal(found.values.cpu(), best)
+    np.testing.assert_array_equal(found.indices.cpu(), latest, strict=True)
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [(np.int8, 127), (np.int32, 2**20), (np.int64, 2**23), (np.int64, 2**30)])
