@@ -20,7 +20,7 @@ __all__ = [
 
 def _cosines(name: str, weights: Sequence[float], M: int, sym: bool, options: Options) -> Tensor:
     def symmetric(n: int) -> np.ndarray:
-        return np.cos(np.outer(np.linspace(-np.pi, np.pi, n), range(len(weights)))) @ np.array(weights, float)
+        return np.polynomial.chebyshev.chebval(np.cos(np.linspace(-np.pi, np.pi, n)), np.array(weights, float))
 
     return taper(name, symmetric, M, not sym, options)
 

@@ -15,7 +15,7 @@ from autodiff.functions.reductions import flat_sqrt, vector_norm
 from autodiff.functions.shapes import stack
 from autodiff.tape.composites import composite
 from autodiff.tape.record import apply
-from dispatch import dtypes
+from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.dtypes import Scalar
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
@@ -201,6 +201,33 @@ _BY_PRODUCT_FROM = {
 }
 
 
+def distance_slopes(g: Tensor, differences: Tensor, distances: Tensor, p: float) -> Tensor:
+    """The gradient of `p`-norms along the last dimension, in a form that a plan sums without storing it."""
+    g, distances = g.unsqueeze(-1), distances.unsqueeze(-1)
+    if p in (0, 1):
+        return differences.sign() * (g * p)
+    if p == math.inf:
+        ties = differences.abs() == distances
+        return differences.sign() * ties * (g / ties.sum(-1, True))
+    if p == 2:
+        return differences * (g / distances.masked_fill(distances == 0, math.inf))
+    sizes = differences.abs().masked_fill(differences == 0, 1)
+    return differences.sign() * (sizes / distances.masked_fill(distances == 0, 1)) ** (p - 1) * g
+
+
+def _differences(a: Tensor, b: Tensor) -> Tensor:
+    return a.unsqueeze(-2) - b.unsqueeze(-3)
+
+
+def _to_rows(g: Tensor, a: Tensor, b: Tensor, out: Tensor, p: float) -> Tensor:
+    return distance_slopes(g, _differences(a, b), out, p).sum(-2)
+
+
+@composite(a=_to_rows, b=lambda g, a, b, out, p: _to_rows(g.mT, b, a, out.mT, p))
+def _distances(a: Tensor, b: Tensor, p: float) -> Tensor:
+    return vector_norm(_differences(a, b), p, -1)
+
+
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distance from each row of `x1` to each row of `x2`. Many rows go through a product, which is less exact."""
     require_tensors("cdist", x1, x2)
@@ -210,7 +237,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
         raise ArgumentError(f"cdist needs p >= 0 and a compute_mode among {', '.join(_BY_PRODUCT_FROM)}")
     require_floating("cdist", x1)
     if p != 2 or max(x1.shape[-2], x2.shape[-2]) < _BY_PRODUCT_FROM[compute_mode]:
-        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+        dtype = result_type(x1, x2)
+        return _distances(x1.to(dtype.computed), x2.to(dtype.computed), execute.as_number(p, "cdist")).to(dtype)
     a, b = x1.to(x1.dtype.computed), x2.to(x2.dtype.computed)
     squares = a.square().sum(-1, True) + b.square().sum(-1, True).mT - 2 * (a @ b.mT)
     return flat_sqrt(squares.clamp_min(0)).to(x1.dtype)

@@ -65,15 +65,23 @@ class Decomposed(NamedTuple):
     exponent: Tensor
 
 
+@composite()
+def _decomposed(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Sizes below 1 are lifted above it. Then each bit of the exponent is found by a comparison, and divided out."""
+    highest = math.frexp(finfo(x.dtype).max)[1] - 1
+    is_regular, exponent = (x != 0) & x.isfinite(), x.new_ones(())
+    lifts, drops = [-highest] * 2, [1 << bit for bit in reversed(range(highest.bit_length()))]
+    for step in lifts + drops:  # two lifts reach the denormals
+        applies = x.abs() < 1 if step < 0 else x.abs() >= 2.0**step
+        x, exponent = where(applies, x * 2.0**-step, x), where(applies, exponent + step, exponent)
+    return x / 2, where(is_regular, exponent, 0).int()
+
+
 def frexp(input: Tensor) -> Decomposed:
     """A mantissa whose size is in [1/2, 1), and an int32 exponent, of which `ldexp` makes `input`."""
     require_floating("frexp", input)
-    x = input.to(input.dtype.computed)
-    size = x.detach().abs()
-    is_regular = (size > 0) & size.isfinite()
-    estimate = (size.log() / math.log(2)).round()  # the answer is this or one more
-    exponent = where(is_regular, estimate + (_scaled(size, -estimate) >= 1), 0)
-    return Decomposed(_scaled(x, -exponent).to(input.dtype), exponent.int())
+    mantissa, exponent = _decomposed(input.to(input.dtype.computed))
+    return Decomposed(mantissa.to(input.dtype), exponent)
 
 
 @keywords

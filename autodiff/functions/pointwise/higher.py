@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,7 @@ erf = unary(P.erf, "error function")
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _PIVOT = 3.75  # (x - _PIVOT) / (x + _PIVOT) takes all x >= 0 to [-1, 1), where a short polynomial fits
+_DEPTHS = {dtypes.float32: (0, 5, 104), dtypes.float64: (0, 5, 36, 745)}  # where `inverse_erf` changes its polynomial
 _STIRLING_FROM = 10
 _HIGHEST_POLYGAMMA = 34  # the last factorial that float32 holds
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
@@ -43,22 +45,27 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 @functools.cache
 def _fitted(function: Callable[[float], float], dtype: DType) -> list[float]:
     """The coefficients of a polynomial that matches a smooth function on [-1, 1]."""
-    points = np.polynomial.chebyshev.chebpts1(400)  # far more than the degree, so that their rounding averages out
-    series = np.polynomial.chebyshev.chebfit(
-        points, np.vectorize(function)(points), 23 if dtype is dtypes.float64 else 11
-    )
-    return np.polynomial.chebyshev.cheb2poly(series).tolist()
+    chebyshev = np.polynomial.chebyshev
+    points = chebyshev.chebpts1(400)  # far more than the degree, so that their rounding averages out
+    values, degree = np.vectorize(function)(points), 23 if dtype is dtypes.float64 else 11
+    series = chebyshev.chebfit(points, values, degree)
+    series += chebyshev.chebfit(points, values - chebyshev.chebval(points, series), degree)  # what the solver rounded
+    return chebyshev.cheb2poly(series).tolist()
+
+
+def _erfcx_of_number(x: float) -> float:
+    if x < 2:
+        return math.erfc(x) * math.exp(x * x)
+    fraction = x
+    for k in range(200, 0, -1):  # Laplace's continued fraction
+        fraction = x + k / 2 / fraction
+    return 1 / fraction / math.sqrt(math.pi)
 
 
 def _scaled_tail(t: float) -> float:
     """`erfcx(x) * (x + 1/2)`, which stays near 1/2, at the x that maps to t."""
     x = _PIVOT * (1 + t) / (1 - t)
-    if x < 2:
-        return math.erfc(x) * math.exp(x * x) * (x + 0.5)
-    fraction = x
-    for k in range(200, 0, -1):  # Laplace's continued fraction
-        fraction = x + k / 2 / fraction
-    return (x + 0.5) / fraction / math.sqrt(math.pi)
+    return _erfcx_of_number(x) * (x + 0.5)
 
 
 def _erfcx_of_positive(x: Tensor) -> Tensor:
@@ -80,22 +87,44 @@ def erfc(input: Tensor) -> Tensor:
     return where(input < 0.5, 1 - erf(input), (-(input * input)).exp() * _erfcx_of_positive(input.abs()))
 
 
+def _inverse_erf_ratio(depth: float) -> float:
+    """`erfinv(v) / v` where `depth` is `-log(1 - v * v)`. By Newton's method; in the tail, on the logarithm."""
+    value, x = math.sqrt(-math.expm1(-depth)), math.sqrt(depth)
+    for _ in range(5):
+        if value < 0.7:
+            x += (value - math.erf(x)) * math.exp(x * x) / _ERF_SLOPE
+        else:
+            scaled = _erfcx_of_number(x)
+            x += (math.log(scaled * (1 + value)) + (depth - x * x)) * scaled / _ERF_SLOPE
+    return x / value
+
+
+class _Stretch(NamedTuple):
+    """A range of `u = 1 / sqrt(depth + 4)`, in which a short polynomial fits `u` times that ratio."""
+
+    middle: float
+    radius: float
+
+    @classmethod
+    def of_depths(cls, first: float, last: float) -> _Stretch:
+        high, low = (first + 4) ** -0.5, (last + 4) ** -0.5
+        return cls((high + low) / 2, (high - low) / 2)
+
+    def __call__(self, t: float) -> float:
+        u = self.middle + t * self.radius
+        return u * _inverse_erf_ratio(u**-2 - 4)
+
+
 def inverse_erf(value: Tensor, rest: Tensor) -> Tensor:
     """The x >= 0 with `erf(x) = value`. `rest` is `1 - value`, given apart since each is exact at its own end."""
-    central = value < 0.5
-    log_rest = rest.log()
-    spread = -where(central, (-(value * value)).log1p(), log_rest + (1 + value).log())
-    middle = 2 / (math.pi * 0.147) - spread / 2  # Winitzki's estimate, good to 0.2%
-    x = where(
-        central,
-        value / _ERF_SLOPE * (1 + value * value * math.pi / 12),
-        ((middle * middle + spread / 0.147).sqrt() - middle).sqrt(),
-    )
-    for _ in range(4 if value.dtype is dtypes.float64 else 2):  # Newton's method; in the tail, on the logarithm
-        scaled = _erfcx_of_positive(x)
-        step = where(central, (value - erf(x)) * (x * x).exp(), (scaled.log() - x * x - log_rest) * scaled)
-        x = x + step / _ERF_SLOPE
-    return where(rest == 0, math.inf, x)
+    depth = -(rest * (1 + value)).log()
+    root = (depth + 4).sqrt()
+    u, ratio = 1 / root, None
+    for first, last in itertools.pairwise(_DEPTHS[value.dtype]):
+        stretch = _Stretch.of_depths(first, last)
+        fit = polynomial((u - stretch.middle) * (1 / stretch.radius), _fitted(stretch, value.dtype))
+        ratio = fit if ratio is None else where(depth < first, ratio, fit)
+    return value * root * ratio
 
 
 @floating
@@ -185,11 +214,42 @@ def zeta(input: Tensor, other: Tensor) -> Tensor:
     return where(s == 1, math.inf, where(s < 1, math.nan, result))
 
 
+def _whole_power(x: Tensor, n: int) -> Tensor:
+    """By squaring, for an `n` of at least 1."""
+    result = x
+    for digit in bin(n)[3:]:
+        result = result * result * x if digit == "1" else result * result
+    return result
+
+
+def _two_sided_zeta(q: Tensor, s: int) -> Tensor:
+    """The sum over every integer k. It is `pi * cot(pi * q)` for s = 1, and so a polynomial in that for any other."""
+    terms = np.polynomial.Polynomial([0, 1])
+    for order in range(1, s):
+        terms = terms.deriv() * np.polynomial.Polynomial([math.pi**2, 0, 1]) / order
+    offset = q - q.round()
+    cotangent = where(offset.abs() == 0.5, 0, math.pi / (math.pi * offset).tan())
+    even = polynomial(cotangent * cotangent, terms.coef[s % 2 :: 2].tolist())
+    return where(offset == 0, math.inf, even * cotangent if s % 2 else even)
+
+
+@composite(q=lambda g, q, s: -s * g * _whole_zeta(q, s + 1))  # type: ignore[has-type]
+def _whole_zeta(q: Tensor, s: int) -> Tensor:
+    """`zeta` for a whole `s` above 1, which needs no general powers."""
+    x = where(q > 0, q, 1 - q)
+    inverse = 1 / (x + _STIRLING_FROM)
+    series = [b * math.comb(s + 2 * k - 2, 2 * k) / (s - 1) for k, b in enumerate((1, *_BERNOULLI))]
+    total = (polynomial(inverse * inverse, series) + inverse / 2) * _whole_power(inverse, s - 1)
+    for k in reversed(range(_STIRLING_FROM)):
+        total = total + _whole_power(1 / (x + k), s)
+    return where(q > 0, total, _two_sided_zeta(q, s) - (-1) ** s * total)
+
+
 @floating
 def _polygamma(input: Tensor, n: int) -> Tensor:
     if not 0 <= n <= _HIGHEST_POLYGAMMA:
         raise ArgumentError(f"polygamma: the order must be from 0 to {_HIGHEST_POLYGAMMA}, got {n}")
-    return (-1.0) ** (n + 1) * math.factorial(n) * zeta(n + 1, input) if n else digamma(input)
+    return (-1.0) ** (n + 1) * math.factorial(n) * _whole_zeta(input, n + 1) if n else digamma(input)
 
 
 def polygamma(n: int, input: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ from autodiff.functions.creation import arange
 from autodiff.functions.decorators import rounded_once
 from autodiff.functions.indexing import checked
 from autodiff.functions.indexing.reading import index_error
+from autodiff.functions.linalg.products import distance_slopes
 from autodiff.functions.pointwise import maximum, where
-from autodiff.functions.shapes import triu_indices
+from autodiff.functions.shapes import pad_dim, triu_indices
 from autodiff.nn.checks import checks_settings
 from autodiff.nn.functional.arguments import narrowed, widened
 from autodiff.sparse.gradients import tracked_sparsely
@@ -135,5 +136,19 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm of the difference of each pair of rows, in the order (0, 1), (0, 2) and so on."""
     if input.ndim != 2 or p < 0:
         raise ShapeError(f"pdist takes a matrix and a p of at least 0, not a {input.layout} and {p}")
-    x, (first, second) = widened(input, "pdist"), triu_indices(len(input), len(input), 1, device=input.device)
-    return narrowed((x.index_select(0, first) - x.index_select(0, second)).norm(p, 1), input)
+    return narrowed(_pair_distances(widened(input, "pdist"), execute.as_number(p, "pdist")), input)
+
+
+def _pairs_gradient(g: Tensor, x: Tensor, out: Tensor, p: float) -> Tensor:
+    """Each row sums over all others, which needs no scatter. With itself it makes a pair of zeros, after the last."""
+    rows = arange(len(x), device=x.device)
+    first, second = rows.minimum(rows.unsqueeze(1)), rows.maximum(rows.unsqueeze(1))
+    pairs = where(first == second, len(out), (first * (2 * len(x) - 3 - first) >> 1) + second - 1)
+    g, distances = (pad_dim(values, 0, 0, 1).take(pairs) for values in (g, out))
+    return distance_slopes(g, x.unsqueeze(1) - x, distances, p).sum(1)
+
+
+@composite(x=_pairs_gradient)
+def _pair_distances(x: Tensor, p: float) -> Tensor:
+    first, second = triu_indices(len(x), len(x), 1, device=x.device)
+    return (x.index_select(0, first) - x.index_select(0, second)).norm(p, 1)
