@@ -11,14 +11,23 @@ import numpy as np
 from autodiff.functions.arguments import as_int, require_floating, require_tensors
 from autodiff.functions.creation import linspace
 from autodiff.functions.decorators import keywords
+from autodiff.functions.indexing.reading import beside
+from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.reductions import searchsorted
+from autodiff.functions.shapes import stack
+from autodiff.tape.composites import composite
 from dispatch import dtypes, execute
+from dispatch import primitives as P
 from dispatch.dtypes import Category
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
+
+
+def _row_order(rows: np.ndarray) -> np.ndarray:
+    return P.argsort.numpy(rows[:, 0]) if rows.shape[1] == 1 else np.lexsort(rows.T[::-1])
 
 
 def _distinct(
@@ -28,17 +37,21 @@ def _distinct(
     require_tensors(name, input)
     slices = (input.flatten() if dim is None else input.movedim(dim, 0)).detach()
     rows = execute.to_host(slices.to(slices.dtype.computed), name).reshape(len(slices), math.prod(slices.shape[1:]))
-    order = np.lexsort(rows.T[::-1]) if ordered and rows.size else np.arange(len(rows))
-    starts = np.ones(len(rows), bool)
-    starts[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
-    groups = np.empty(len(rows), np.int64)
-    groups[order] = starts.cumsum() - 1
-    values = slices.index_select(0, execute.from_host(order[starts], input.device))
+    order = _row_order(rows) if ordered and rows.size else None
+    rows = rows if order is None else rows.take(order, 0)
+    is_start = np.ones(len(rows) + 1, bool)  # the last stands for the end
+    np.any(rows[1:] != rows[:-1], 1, out=is_start[1:-1])
+    starts = np.flatnonzero(is_start)
+    values = execute.from_host(rows.take(starts[:-1], 0), input.device).to(input.dtype)
+    values = values.reshape(len(values), *slices.shape[1:])
     results = [values if dim is None else values.movedim(0, dim)]
     if return_inverse:
+        groups = is_start[:-1].cumsum() - 1
+        if order is not None:
+            groups[order] = groups.copy()
         results.append(execute.from_host(groups.reshape(input.shape if dim is None else -1), input.device))
     if return_counts:
-        results.append(execute.from_host(np.bincount(groups), input.device))
+        results.append(execute.from_host(np.diff(starts), input.device))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -62,20 +75,27 @@ def unique_consecutive(
     return _distinct("unique_consecutive", input, False, return_inverse, return_counts, dim)
 
 
+@composite()
+def _ends(values: Tensor) -> Tensor:
+    return stack([values.amin(), values.amax()])
+
+
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights."""
     require_tensors("bincount", input)
     if input.ndim != 1 or input.dtype.category is not Category.INTEGER:
         raise DTypeError(f"bincount takes a vector of integers, not a {input.layout}; use .flatten() or .long()")
-    values = execute.to_host(input, "bincount")
-    if minlength < 0 or values.min(initial=0) < 0:
+    index = input.long()
+    least, greatest = execute.to_host(_ends(index), "bincount").tolist() if len(input) else (0, -1)
+    if min(minlength, least) < 0:
         raise ArgumentError("bincount: neither the values nor minlength can be negative")
     if weights is None:
         weights = input.new_ones((), dtype=dtypes.int64).expand(input.shape)
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()
-    length = max(int(values.max()) + 1 if values.size else 0, minlength)
-    return weights.new_zeros(length).index_add(0, input.long(), weights)
+    if weights.shape != input.shape:
+        raise ShapeError(f"bincount: the weights {weights.layout} must have the shape of {input.layout}")
+    return scattered(weights.new_zeros(max(greatest + 1, minlength)), 0, beside(index, weights), weights, True)
 
 
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:

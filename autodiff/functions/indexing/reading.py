@@ -17,7 +17,7 @@ from dispatch import primitives as P
 from dispatch.devices import CPU
 from dispatch.dtypes import Category
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, ShapeError, UnsupportedError
-from dispatch.layout import replaced
+from dispatch.layout import Shape, replaced
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
 
@@ -29,7 +29,15 @@ def checked(index: Tensor, size: int, *, from_end: bool = False) -> Tensor:
     """Report an index outside `range(size)`, before `gather` or `scatter` quietly passes over it."""
     if not isinstance(index, DispatchTensor) or index.dtype not in (dtypes.int64, dtypes.int32):
         raise index_error(index)
-    apply(P.check_range, (index,), (-size if from_end else 0, size))
+    distinct = _unexpanded(index) if 0 in index.layout.strides else index
+    apply(P.check_range, (distinct,), (-size if from_end else 0, size))
+    return index
+
+
+def _unexpanded(index: Tensor) -> Tensor:
+    for dim, (length, stride) in enumerate(zip(index.shape, index.layout.strides)):
+        if length > 1 and not stride:
+            index = index.narrow(dim, 0, 1)
     return index
 
 
@@ -139,9 +147,21 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
         "or take mask.nonzero() outside the step and pass the positions in"
     )
     mask = execute.to_host(input.bool(), "nonzero, or indexing by a mask,", remedy)
+    places = _coordinates(np.flatnonzero(mask), mask.shape)
     if as_tuple:
-        return tuple(execute.from_host(along, input.device) for along in np.atleast_1d(mask).nonzero())
-    return execute.from_host(np.argwhere(mask), input.device)
+        return tuple(execute.from_host(along, input.device) for along in places)
+    return execute.from_host(np.stack(places, 1)[:, : mask.ndim], input.device)
+
+
+def _coordinates(flat: np.ndarray, shape: Shape) -> list[np.ndarray]:
+    """NumPy searches a vector, and divides by one number, several times as fast as it searches more dimensions."""
+    places = []
+    for length in reversed(shape[1:]):
+        outer = flat // max(length, 1)
+        flat -= outer * length
+        places.append(flat)
+        flat = outer
+    return [flat, *reversed(places)]
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:

@@ -10,6 +10,7 @@ from autodiff.functions.conversion import clone
 from autodiff.functions.decorators import keywords
 from autodiff.functions.indexing.reading import checked
 from autodiff.functions.indexing.writing import scattered
+from autodiff.tape.composites import composite
 from dispatch.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
+@composite()  # whose plan drops the copy
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy with `value` everywhere."""
     return clone(input).fill_(value)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from autodiff.functions.arguments import require
 from autodiff.functions.creation import arange
 from autodiff.functions.pointwise import where
@@ -47,17 +49,42 @@ def embedding_bag(
         )
     if offsets is not None and include_last_offset and not len(offsets):
         raise ShapeError("embedding_bag: with include_last_offset there must be at least one offset")
+    if offsets is not None:
+        offsets = offsets.to(weight.device)
+        problem = f"embedding_bag: offsets must start at 0, never fall, and stay within the {len(input)} indices"
+        require(_is_ordered(offsets, len(input)), problem)
+    padding = -1 if padding_idx is None else padding_row(padding_idx, len(weight))
+    pooling = (per_sample_weights, offsets, bool(include_last_offset), padding, mode)
+    if max_norm is None and not (scale_grad_by_freq or sparse):
+        return _looked_up_and_pooled(input, weight, padding_idx, *pooling)
     rows = embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-    rows = widened(rows, "embedding_bag")
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.to(rows.dtype).unsqueeze(-1)
-    counted = input.to(rows.device) != (-1 if padding_idx is None else padding_row(padding_idx, len(weight)))
-    if offsets is None:
-        return narrowed(_pooled_rows(rows, counted.unsqueeze(2), mode), weight)
-    return narrowed(_pooled_stretches(rows, counted, offsets.to(rows.device), bool(include_last_offset), mode), weight)
+    return _pooled(input, rows, *pooling)
 
 
 @composite()
+def _is_ordered(offsets: Tensor, size: int) -> Tensor:
+    rises = (offsets >= pad_dim(offsets, 0, 1, 0)[:-1]) & (offsets <= size)
+    return rises & ((offsets == 0) | (arange(len(offsets), device=offsets.device) > 0))
+
+
+@composite()
+def _looked_up_and_pooled(input: Tensor, weight: Tensor, padding_idx: int | None, *pooling: Any) -> Tensor:
+    """As one operation, so that its plan never stores the rows."""
+    return _pooled(input, embedding(input, weight, padding_idx), *pooling)
+
+
+@composite()
+def _pooled(
+    input: Tensor, found: Tensor, scales: Tensor | None, offsets: Tensor | None, has_end: bool, padding: int, mode: str
+) -> Tensor:
+    rows, counted = widened(found, "embedding_bag"), input.to(found.device) != padding
+    if scales is not None:
+        rows = rows * scales.to(rows.dtype).unsqueeze(-1)
+    if offsets is None:
+        return narrowed(_pooled_rows(rows, counted.unsqueeze(2), mode), found)
+    return narrowed(_pooled_stretches(rows, counted, offsets, has_end, mode), found)
+
+
 def _pooled_rows(rows: Tensor, counted: Tensor, mode: str) -> Tensor:
     if mode == "max" and rows.shape[1]:
         return where(counted.any(1), where(counted, rows, rows.dtype.limits[0]).max(1).values, 0)
@@ -65,13 +92,9 @@ def _pooled_rows(rows: Tensor, counted: Tensor, mode: str) -> Tensor:
     return total / counted.sum(1).clamp_min(1) if mode == "mean" else total
 
 
-@composite()
 def _pooled_stretches(rows: Tensor, counted: Tensor, offsets: Tensor, has_end: bool, mode: str) -> Tensor:
     """Rows that belong to no bag go to a spare one at the end, which is dropped."""
     size, count = len(rows), len(offsets) - has_end
-    is_ordered = (offsets >= pad_dim(offsets, 0, 1, 0)[:-1]) & (offsets <= size)
-    is_ordered = is_ordered & ((offsets == 0) | (arange(len(offsets), device=rows.device) > 0))
-    require(is_ordered, f"embedding_bag: offsets must start at 0, never fall, and stay within the {size} indices")
     starts = offsets.new_zeros(size + 1).index_add(0, offsets, offsets.new_ones(len(offsets)))
     bags = starts[:size].cumsum(0) - 1
     bags = where(counted & (bags >= 0), bags, count)

@@ -27,6 +27,8 @@ from dispatch.layout import Layout, Shape
 
 OutputSize = int | Sequence[int | None]
 
+_SMALL_WINDOW = 64  # elements
+
 
 class _Sliding(NamedTuple):
     """Windows of one size at even steps. `overhang` is the further padding that `ceil_mode` needs at the end."""
@@ -99,8 +101,9 @@ def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], 
     def spread(pattern: Tensor, fill: Scalar) -> Tensor:
         return _kernel_first(view_of(pattern.reshape(*[1] * (input.ndim - rank), *image), fill), rank)
 
-    # With the kernel's short dimensions first, each eager pass runs along long rows.
-    values, dims = _kernel_first(view.detach(), rank).contiguous(), tuple(range(rank))
+    values, dims = _kernel_first(view.detach(), rank), tuple(range(rank))
+    if math.prod(view.shape[-rank:]) <= _SMALL_WINDOW:  # with its short dimensions first, eager passes run along rows
+        values = values.contiguous()
     peak = values.amax(dims, True)
     hits = (values == peak) | (values != values)
     if padded:  # padding must not win a tie with a real -inf

@@ -53,6 +53,7 @@ def grid_sample(
     points = widened(grid, "grid_sample").flatten(1, -2)
     # Each is (batch, tap, point), and has a tap for every combination of those along the dimensions seen so far.
     index, inside, weights = _taps(points[..., -1], image[0], mode, padding_mode, bool(align_corners))
+    index = index if math.prod(image) < 2**31 else index.long()  # a CPU converts floats to int32 in vectors
     for dim, n in enumerate(image[1:], 1):
         along = _taps(points[..., -1 - dim], n, mode, padding_mode, bool(align_corners))
         index = (index.unsqueeze(2) * n + along[0].unsqueeze(1)).flatten(1, 2)
@@ -98,7 +99,7 @@ def _taps(
         weights = [cubic_far(1 + part), cubic_near(part), cubic_near(1 - part), cubic_far(2 - part)]
     place = stack(places, 1)
     inside = (place >= 0) & (place < n)
-    return where(inside, place, 0).long(), inside, stack(weights, 1)
+    return where(inside, place, 0).int(), inside, stack(weights, 1)
 
 
 def _brought_inside(place: Tensor, n: int, padding_mode: str, align_corners: bool) -> Tensor:
