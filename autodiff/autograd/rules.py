@@ -192,6 +192,8 @@ def _inverse(order: Any) -> list[int]:
 def _slice(g: Tensor, a_layout: Layout, dim: int, start: int, count: int, step: int) -> Tensor | Patch:
     if count == 0:
         return _zeros(a_layout)
+    if step == -1 and count == a_layout.shape[dim]:
+        return g.flip(dim)
     if step < 0:
         g, start, step = apply_view(P.slice, g, (dim, count - 1, count, -1)), start + (count - 1) * step, -step
     return Patch(dim, start, pad_dim(g, dim, 0, 0, between=step - 1))

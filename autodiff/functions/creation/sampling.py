@@ -40,8 +40,10 @@ if TYPE_CHECKING:
 _PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
-def _long_bits(shape: Shape, device: Device, generator: Generator | None) -> Tensor:
-    high, low = random_bits((2, *shape), device, generator).long().unbind()
+@composite()
+def _joined(words: Tensor) -> Tensor:
+    """64 random bits from each pair of words along the first dimension."""
+    high, low = words.long().unbind()
     return (high << 32) | (low & 0xFFFFFFFF)
 
 
@@ -58,9 +60,13 @@ def _uniform(shape: Shape, dtype: DType, device: Device, generator: Generator | 
     if dtype.is_complex:
         return view_as_complex(_uniform((*shape, 2), dtype.to_real(), device, generator))
     _check_floating(dtype)
+    return _fractions(random_bits((2, *shape) if dtype is dtypes.float64 else shape, device, generator), dtype)
+
+
+@composite()  # eager mode gives a plan only to one that takes a tensor
+def _fractions(words: Tensor, dtype: DType) -> Tensor:
     bits = _PRECISION[dtype]
-    words = (_long_bits if bits > 31 else random_bits)(shape, device, generator)
-    return (words & (2**bits - 1)).to(dtype) * 2.0**-bits
+    return ((_joined(words) if dtype is dtypes.float64 else words) & (2**bits - 1)).to(dtype) * 2.0**-bits
 
 
 def _open_uniform(like: Tensor, generator: Generator | None) -> Tensor:
@@ -107,11 +113,16 @@ def randint(
     low, high = as_int(low), as_int(high)
     if not max(dtype.limits[0], -(2**63)) <= low < high <= min(dtype.limits[1] + 1, 2**63):
         raise ArgumentError(f"randint: [{low}, {high}) must be a range of {dtype.name} that is not empty")
-    bits = _long_bits(as_ints((size,)), device, generator)
+    return finished(_integers(random_bits((2, *as_ints((size,))), device, generator), low, high, dtype), options)
+
+
+@composite()
+def _integers(words: Tensor, low: int, high: int, dtype: DType) -> Tensor:
+    bits = _joined(words)
     if high - low < 2**63:
-        return finished((apply(P.remainder, (bits, high - low)) + low).to(dtype), options)
+        return (apply(P.remainder, (bits, high - low)) + low).to(dtype)
     # The span does not fit in int64. It covers half of all values, so a draw or its opposite lies inside.
-    return finished(bits.where((bits >= low) & (bits <= high - 1), bits ^ -(2**63)).to(dtype), options)
+    return bits.where((bits >= low) & (bits <= high - 1), bits ^ -(2**63)).to(dtype)
 
 
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
@@ -145,7 +156,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     if as_int(n) < 0:
         raise ArgumentError(f"randperm: n cannot be negative, got {n}")
     fitting("randperm", as_int(n) - 1, dtype)
-    return finished(apply(P.argsort, (_long_bits((as_int(n),), device, generator),)).to(dtype), options)
+    keys = _joined(random_bits((2, as_int(n)), device, generator))
+    return finished(apply(P.argsort, (keys,)).to(dtype), options)
 
 
 def _check(condition: Any, message: str) -> None:

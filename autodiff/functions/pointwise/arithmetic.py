@@ -218,10 +218,15 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return (round(x * scale) / scale if decimals > 0 else round(x / scale) * scale).to(input.dtype)
 
 
+@composite(input=lambda g: g)
+def _fraction(input: Tensor) -> Tensor:
+    return input - trunc(input)
+
+
 def frac(input: Tensor) -> Tensor:
     """What is left after the whole part."""
     require_floating("frac", input)
-    return input - trunc(input)
+    return _fraction(input)
 
 
 def _widened(*operands: Operand) -> tuple[DType, list[Any]]:
@@ -245,14 +250,20 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return (x + _scaled(x, a, value) / b).to(dtype)
 
 
+@composite()
+def _from_nearer_end(start: Tensor, stop: Tensor, share: Tensor) -> Tensor:
+    span = stop - start
+    return where(abs(share) < 0.5, start + span * share, stop - span * (1 - share))
+
+
 @keywords
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     require_floating("lerp", input)
     dtype, (start, stop, share) = _widened(input, end, weight)
-    span = stop - start
     if isinstance(share, DispatchTensor):
-        return where(abs(share) < 0.5, start + span * share, stop - span * (1 - share)).to(dtype)  # type: ignore[operator]
+        return _from_nearer_end(start, stop, share).to(dtype)  # type: ignore[arg-type]
+    span = stop - start
     return (start + span * share if -0.5 < share < 0.5 else stop - span * (1 - share)).to(dtype)
 
 
@@ -261,9 +272,13 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor."""
     if (dtype := result_type(input, other)).category is not dtypes.Category.INTEGER:
         raise DTypeError(f"gcd and lcm need integers, not {dtype.name}; convert them with .long()")
-    a, b = promoted(input, other)
-    # No value is read, so Euclid's algorithm takes as many steps as it can need: those for Fibonacci numbers.
-    for _ in range(12 * dtype.itemsize + 1):
+    return _euclid(*promoted(input, other))
+
+
+@composite()
+def _euclid(a: Tensor, b: Tensor) -> Tensor:
+    """No value is read, so it takes as many steps as it can need: those for Fibonacci numbers."""
+    for _ in range(12 * a.dtype.itemsize + 1):
         a, b = where(b == 0, a, b), apply(P.fmod, (a, b))
     return abs(a)
 

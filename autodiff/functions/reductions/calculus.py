@@ -28,6 +28,7 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: float, dim: int) 
 
 @keywords
 @rounded_once
+@composite()
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """The area under `y` by the trapezoid rule, at the points `x` or at steps of `dx`."""
     return _doubled_areas("trapezoid", y, x, dx, dim).sum(dim) / 2
@@ -38,6 +39,7 @@ trapz = trapezoid
 
 @keywords
 @rounded_once
+@composite()
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """`trapezoid` up to each point but the first."""
     return _doubled_areas("cumulative_trapezoid", y, x, dx, dim).cumsum(dim) / 2

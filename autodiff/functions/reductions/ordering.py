@@ -216,13 +216,19 @@ def searchsorted(
     rows, values = promoted(sorted_sequence if sorter is None else sorted_sequence.gather(-1, sorter), input)
     if rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]:
         raise ShapeError(f"searchsorted: {rows.layout} and {values.layout} may differ only in the last dimension")
-    rows, wanted, length = rows.detach(), values.flatten() if rows.ndim == 1 else values, rows.shape[-1]
-    passed = wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
-    for bit in reversed(range(length.bit_length())):  # a binary search, all values in step
+    passed = _binary_search(rows.detach(), values.flatten() if rows.ndim == 1 else values, right or side == "right")
+    return passed.reshape(values.shape).to(dtypes.int32 if out_int32 else dtypes.int64)
+
+
+@composite()
+def _binary_search(rows: Tensor, wanted: Tensor, right: bool) -> Tensor:
+    """For all values in step."""
+    passed, length = wanted.new_zeros(wanted.shape, dtype=dtypes.int64), rows.shape[-1]
+    for bit in reversed(range(length.bit_length())):
         further = (passed + (1 << bit)).clamp_max(length)
         probe = apply(P.gather, (rows, further - 1), (rows.ndim - 1,))
-        passed = where(probe > wanted if right or side == "right" else probe >= wanted, passed, further)
-    return passed.reshape(values.shape).to(dtypes.int32 if out_int32 else dtypes.int64)
+        passed = where(probe > wanted if right else probe >= wanted, passed, further)
+    return passed
 
 
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:

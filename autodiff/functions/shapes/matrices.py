@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,21 +21,22 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
-def _triangle(name: str, input: Tensor, outside: Callable[[Tensor], Tensor]) -> Tensor:
-    require_ndim(name, input, 2)
-    return input.masked_fill(
-        outside(positions(input.layout, input.ndim - 1) - positions(input.layout, input.ndim - 2)), 0
-    )
+@composite()
+def _triangle(input: Tensor, diagonal: int, is_lower: bool) -> Tensor:
+    rows, columns = (positions(input.layout, input.ndim - n) for n in (2, 1))
+    return input.masked_fill(columns - diagonal > rows if is_lower else columns - diagonal < rows, 0)
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above a diagonal. Positive ones lie above the main one."""
-    return _triangle("tril", input, lambda offset: offset > as_int(diagonal))
+    require_ndim("tril", input, 2)
+    return _triangle(input, as_int(diagonal), True)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below a diagonal. Positive ones lie above the main one."""
-    return _triangle("triu", input, lambda offset: offset < as_int(diagonal))
+    require_ndim("triu", input, 2)
+    return _triangle(input, as_int(diagonal), False)
 
 
 def tril_indices(

@@ -19,6 +19,7 @@ from autodiff.functions.arguments import (
 )
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.joining import cat, stack
+from autodiff.tape.composites import composite
 from autodiff.tape.record import apply_view
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -35,7 +36,12 @@ def flip(input: Tensor, *chosen: Any, dims: Sequence[int] | None = None) -> Tens
     """A copy with some dimensions reversed."""
     require_tensors("flip", input)
     given = as_ints(chosen, dims)
-    for dim in as_dims(given, input.ndim) if given else ():
+    return _flipped(input, as_dims(given, input.ndim) if given else ())
+
+
+@composite()
+def _flipped(input: Tensor, dims: Sequence[int]) -> Tensor:
+    for dim in dims:
         input = apply_view(P.slice, input, (dim, input.shape[dim] - 1, input.shape[dim], -1))
     return input.clone()
 
