@@ -56,6 +56,12 @@ class Typical(Draw):
 
     long = size
 
+    def extent(self, *options):
+        return options[0] * max(self.side, 4) // 4
+
+    def channels(self, *options):
+        return options[0] * min(self.side, 16)
+
     def shape(self, fewest=0, most=4, least=0):
         return (self.size(least),) * min(max(fewest, 2), most)
 

@@ -52,6 +52,14 @@ class Draw:
     def long(self, least: int = 0) -> int:
         return max(self.pick(*EDGES), least) if self.flag() else self.size(least)
 
+    def extent(self, *options: int) -> int:
+        """One of some sizes, such as an image's, that a benchmark may scale up."""
+        return int(self.pick(*options))
+
+    def channels(self, *options: int) -> int:
+        """The same for a count that stays moderate."""
+        return int(self.pick(*options))
+
     def shape(self, fewest: int = 0, most: int = 4, least: int = 0) -> Shape:
         """Of `fewest` to `most` dimensions, each of at least `least` elements, and at most one of them long."""
         sizes = [self.size(least) for _ in range(self.between(fewest, most))]

@@ -14,8 +14,9 @@ from autodiff.testing.table.rows import Accuracy
 
 
 def images(d: Draw, rank: int, channels: int | None = None, least: int = 5) -> Any:
-    sizes = [d.pick(least, least + 1, 8, 9) for _ in range(rank - 1)] + [d.pick(least, 7, 8, 17 if rank > 1 else 65)]
-    return d.tensor(d.pick(2, 1), channels or d.pick(2, 1, 3), *sizes)
+    sizes = [d.extent(least, least + 1, 8, 9) for _ in range(rank - 1)]
+    width = d.extent(least, 7, 8, 17 if rank > 1 else 65)
+    return d.tensor(d.pick(2, 1), channels or d.channels(2, 1, 3), *sizes, width)
 
 
 def taps(shape: Any, kernel: Any, stride: int, dilation: int) -> Iterator[tuple[Any, Any]]:
@@ -42,7 +43,7 @@ def ungrouped(weight: Any, groups: int) -> Any:
 
 def convolved(rank: int, transposed: bool, d: Draw) -> list[Any]:
     groups = d.pick(1, 1, 2)
-    inputs, outputs, kernel = d.pick(2, 1, 3), d.pick(3, 1, 8), [d.pick(3, 2, 1) for _ in range(rank)]
+    inputs, outputs, kernel = d.channels(2, 1, 3), d.channels(3, 1, 8), [d.pick(3, 2, 1) for _ in range(rank)]
     weight = d.tensor(*((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *kernel)
     options = {"stride": d.pick(1, 2), "padding": d.pick(1, 0), "dilation": d.pick(1, 1, 2), "groups": groups}
     return [images(d, rank, groups * inputs), weight, d.tensor(groups * outputs), options]
@@ -86,7 +87,7 @@ def interpolate(x: Any, size: int, mode: str) -> Any:
 def resized(d: Draw) -> list[Any]:
     rank = d.pick(2, 1, 3)
     mode = d.pick("nearest", ("linear", "bilinear", "trilinear")[rank - 1])
-    return [images(d, rank), {"size": d.pick(4, 8, 16), "mode": mode}]
+    return [images(d, rank), {"size": d.extent(4, 8, 16), "mode": mode}]
 
 
 def aligned(x: Any, size: int) -> Any:
@@ -199,8 +200,8 @@ for _rank in (2, 3):
     row(f"fractional_max_pool{_rank}d", partial(fractional, _rank), fractional_max_pool, accuracy=Accuracy.EQUAL)
 row("fold", patches, fold, special=True)
 row("interpolate upsample", resized, interpolate, places=4)
-row("upsample_nearest", lambda d: [images(d, 2), d.pick(4, 16)], partial(interpolate, mode="nearest"))
-row("upsample_bilinear", lambda d: [images(d, 2), d.pick(5, 17)], aligned, places=4)
+row("upsample_nearest", lambda d: [images(d, 2), d.extent(4, 16)], partial(interpolate, mode="nearest"))
+row("upsample_bilinear", lambda d: [images(d, 2), d.extent(6, 5, 17)], aligned, places=4)
 row("grid_sample", sampled, grid_sample, places=16)
 row("affine_grid", lambda d: [d.tensor(2, 2, 3), (2, 1, d.size(2), d.long(2)), d.flag()], affine_grid)
 moved = partial(row, special=True, accuracy=Accuracy.BITS)
