@@ -1,6 +1,6 @@
 """Times every row of the parity table beside PyTorch, and lists the worst.
 
-    python operations.py [--device D] [--sizes small,large] [--modes eager,steady,compiled] [--worst N] [NAME ...]
+    python operations.py [--devices D,...] [--sizes small,large] [--modes eager,steady,compiled] [--jobs N] [NAME ...]
 
 A row's arguments take the first of each choice, and grow until an operand or result has the size's number of elements,
 or PyTorch needs `LONGEST` seconds. Each is timed forward, and then forward and backward. The peer is eager PyTorch on
@@ -14,8 +14,10 @@ import argparse
 import functools
 import itertools
 import math
+import multiprocessing
 import random
 import statistics
+import sys
 import time
 import warnings
 from collections import defaultdict
@@ -35,6 +37,7 @@ from dispatch.tiering.eager_plans import EagerPlans
 
 SIZES = {"small": 1 << 6, "large": 1 << 20}
 LONGEST, SECONDS_A_ROUND, ROUNDS = 0.02, 0.002, 3
+ROWS_A_BATCH = 6  # whose tensors a process holds at once
 WARM_UP_CALLS = {"eager": 1, "steady": 100, "compiled": 3}
 
 
@@ -116,14 +119,20 @@ class Entrant:
             ad.synchronize() if self.library is ad else torch.cuda.synchronize()
         return (time.perf_counter() - start) / count
 
-    def timed(self, example, backward):
+    def warmed_up(self, example, backward):
+        """A function that gives the seconds of one call, or None as for `call`."""
         if (call := self.call(example, backward)) is None:
             return None
-        active.eager_plans = EagerPlans()  # with no counts from earlier rows
+        active.eager_plans = plans = EagerPlans()  # with no counts from other rows
         with mock.patch.object(costs, "compile_seconds", lambda calls: 0) if self.mode == "steady" else nullcontext():
             self.seconds(call, WARM_UP_CALLS[self.mode])
-        count = math.ceil(SECONDS_A_ROUND / self.seconds(call, 1))
-        return min(self.seconds(call, count) for _ in range(ROUNDS))
+        return functools.partial(self._timed, call, plans)
+
+    def _timed(self, call, plans):
+        active.eager_plans = plans
+        first = self.seconds(call, 1)
+        count = math.ceil(SECONDS_A_ROUND / first)
+        return first if first > LONGEST else min(self.seconds(call, count) for _ in range(ROUNDS))
 
 
 def with_backward(T, forward, inputs):
@@ -140,17 +149,52 @@ def peer_of(device):
     return Entrant(torch, "cuda" if device.type == "cuda" else "cpu")
 
 
-def race(row, size, entrants, peer):
-    """Gives the heading, our seconds, the peer's and the example, for each mode and direction."""
-    for backward in (False, True):
+def matches(name, size, options):
+    """For each device, mode and direction: the heading, a timer of ours, one of the peer's, and the example."""
+    for device, backward in itertools.product(options.devices.split(","), (False, True)):
         try:
-            example = grown(row, SIZES[size])
-            theirs = example and peer.timed(example, backward)
+            example = grown(ROWS[name], SIZES[size])
+            theirs = example and peer_of(ad.device(device)).warmed_up(example, backward)
         except (AttributeError, RuntimeError, TypeError):  # PyTorch has no gradient, or the row calls our functions
-            return
-        for mode, entrant in entrants.items() if theirs else ():
-            if ours := entrant.timed(example, backward):
-                yield f"{size}, {mode}, {'with backward' if backward else 'forward'}", ours, theirs, example
+            continue
+        theirs = theirs and functools.cache(theirs)
+        for mode in options.modes.split(",") if theirs else ():
+            if ours := Entrant(ad, device, mode).warmed_up(example, backward):
+                heading = f"{device}, {size}, {mode}, {'with backward' if backward else 'forward'}"
+                yield heading, ours, theirs, repr(example)
+
+
+def work(batches, options, barrier, turn, results):
+    """Processes build kernels together. Then they take turns to time, so that nothing else runs meanwhile."""
+    warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about older spellings
+    try:
+        for batch in batches:
+            ready = [(case, match) for case in batch for match in matches(*case, options)]
+            barrier.wait()
+            with turn:
+                results.put(
+                    [(case, heading, ours(), theirs(), shown) for case, (heading, ours, theirs, shown) in ready]
+                )
+            del ready
+            barrier.wait()
+    except BaseException:
+        barrier.abort()
+        results.put(None)
+        raise
+
+
+def timings(options):
+    cases, jobs = list(itertools.product(options.names, options.sizes.split(","))), options.jobs
+    rounds = math.ceil(len(cases) / jobs / ROWS_A_BATCH)
+    context = multiprocessing.get_context("spawn")
+    shared = context.Barrier(jobs), context.Lock(), (results := context.SimpleQueue())
+    for job in range(jobs):
+        batches = [cases[job::jobs][n::rounds] for n in range(rounds)]
+        context.Process(target=work, args=(batches, options, *shared), daemon=True).start()
+    for _ in tqdm(range(jobs * rounds), disable=None):
+        if (batch := results.get()) is None:
+            sys.exit("a process has failed")
+        yield from batch
 
 
 def report(heading, times, worst):
@@ -164,18 +208,16 @@ def report(heading, times, worst):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(ROWS))
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--devices", default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that build kernels at once")
     parser.add_argument("--sizes", default="small,large")
     parser.add_argument("--modes", default="eager,compiled")
     parser.add_argument("--worst", type=int, default=20)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about older spellings
-    entrants = {mode: Entrant(ad, options.device, mode) for mode in options.modes.split(",")}
-    peer, results, compared = peer_of(ad.device(options.device)), defaultdict(list), set()
-    for name, size in tqdm(list(itertools.product(options.names, options.sizes.split(","))), disable=None):
-        for heading, ours, theirs, example in race(ROWS[name], size, entrants, peer):
-            results[heading].append((ours, theirs, repr(example)))
-            compared.add((name, size))
+    results, compared = defaultdict(list), set()
+    for case, heading, *figures in timings(options):
+        results[heading].append(figures)
+        compared.add(case)
     for heading, times in results.items():
         report(heading, times, options.worst)
     for size in options.sizes.split(","):

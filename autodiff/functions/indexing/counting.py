@@ -11,10 +11,10 @@ import numpy as np
 from autodiff.functions.arguments import as_int, require_floating, require_tensors
 from autodiff.functions.creation import linspace
 from autodiff.functions.decorators import keywords
-from autodiff.functions.indexing.reading import beside
+from autodiff.functions.indexing.reading import beside, is_large_on_a_gpu, nonzero
 from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.reductions import searchsorted
-from autodiff.functions.shapes import stack
+from autodiff.functions.shapes import cat, stack
 from autodiff.tape.composites import composite
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -33,8 +33,30 @@ def _row_order(rows: np.ndarray) -> np.ndarray:
 def _distinct(
     name: str, input: Tensor, ordered: bool, return_inverse: bool, return_counts: bool, dim: int | None
 ) -> Any:
-    """The result's size depends on the values, so the groups are found on the host."""
     require_tensors(name, input)
+    if dim is None and is_large_on_a_gpu(input):
+        results = _groups_on_the_device(input.detach(), ordered, return_inverse, return_counts)
+    else:
+        results = _groups_on_the_host(name, input, ordered, return_inverse, return_counts, dim)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _groups_on_the_device(input: Tensor, ordered: bool, return_inverse: bool, return_counts: bool) -> list[Tensor]:
+    values, order = input.flatten().sort(stable=True) if ordered else (input.flatten(), None)
+    is_start = cat([values.new_ones(1, dtype=dtypes.bool), values[1:] != values[:-1]])
+    (starts,) = nonzero(is_start, as_tuple=True)
+    results = [values[starts]]
+    if return_inverse:
+        groups = is_start.cumsum(0) - 1
+        results.append((groups if order is None else groups.scatter(0, order, groups)).reshape(input.shape))
+    if return_counts:
+        results.append(starts.diff(append=starts.new_full((1,), len(values))))
+    return results
+
+
+def _groups_on_the_host(
+    name: str, input: Tensor, ordered: bool, return_inverse: bool, return_counts: bool, dim: int | None
+) -> list[Tensor]:
     slices = (input.flatten() if dim is None else input.movedim(dim, 0)).detach()
     rows = execute.to_host(slices.to(slices.dtype.computed), name).reshape(len(slices), math.prod(slices.shape[1:]))
     order = _row_order(rows) if ordered and rows.size else None
@@ -52,7 +74,7 @@ def _distinct(
         results.append(execute.from_host(groups.reshape(input.shape if dim is None else -1), input.device))
     if return_counts:
         results.append(execute.from_host(np.diff(starts), input.device))
-    return tuple(results) if len(results) > 1 else results[0]
+    return results
 
 
 @keywords

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
+from autodiff.functions.creation import arange
 from autodiff.functions.decorators import keywords
+from autodiff.functions.reductions import searchsorted
 from autodiff.functions.shapes import broadcast_shapes, broadcast_tensors, stack
 from autodiff.tape.composites import composite
 from autodiff.tape.record import apply
@@ -19,11 +21,14 @@ from dispatch.devices import CPU
 from dispatch.dtypes import Category
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import Shape, replaced
+from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
+
+MANY = 1 << 16  # elements
 
 
 def checked(index: Tensor, size: int, *, from_end: bool = False) -> Tensor:
@@ -142,6 +147,13 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return values.flatten()[chosen.flatten()]
 
 
+def is_large_on_a_gpu(input: Tensor) -> bool:
+    """Whether the hundred launches that a search takes there cost less than going through the host."""
+    if input.layout.size < MANY or input.device is CPU:
+        return False
+    return (target := backend_for(input.device).target()) is not None and target.gpu
+
+
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero: a row for each, or a vector for each dimension."""
     require_tensors("nonzero", input)
@@ -149,7 +161,12 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
         "Keep the shape with autodiff.where or a loss's ignore_index, "
         "or take mask.nonzero() outside the step and pass the positions in"
     )
-    mask = execute.to_host(input.bool(), "nonzero, or indexing by a mask,", remedy)
+    operation, chosen = "nonzero, or indexing by a mask,", input.bool()
+    if is_large_on_a_gpu(chosen) and (count := execute.to_host(chosen.sum(), operation, remedy).item()) >= MANY:
+        flat = searchsorted(chosen.flatten().cumsum(0), arange(1, count + 1, device=input.device))
+        found = unravel_index(flat, input.shape)
+        return found if as_tuple else stack(found, 1)
+    mask = execute.to_host(chosen, operation, remedy)
     places = _coordinates(np.flatnonzero(mask), mask.shape)
     if as_tuple:
         return tuple(execute.from_host(along, input.device) for along in places)
