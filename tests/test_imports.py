@@ -102,6 +102,7 @@ def printed_by(code):
 def test_importing_leaves_the_rest_for_later():
     """The planner would double the time that `import autodiff` takes, and each of the others adds a few percent."""
     later = ("dispatch.plan", "dispatch.ir", "dispatch.graph.", "autodiff.nn", "hashlib", "pathlib", "random")
+    later += ("autodiff.autograd.functional",)
     code = "import sys, numpy; before = {*sys.modules}; import autodiff; print(*sys.modules.keys() - before)"
     modules = printed_by(code).split()
     assert "autodiff.tensor_class" in modules

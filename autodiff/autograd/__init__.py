@@ -1,12 +1,12 @@
 """Reverse-mode gradients."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from autodiff.autograd import functional
 from autodiff.autograd import rules as _rules  # noqa: F401  (declares the gradients)
 from autodiff.autograd.function import Function
-from autodiff.autograd.functional.checks import GradcheckError, gradcheck, gradgradcheck
 from autodiff.autograd.passes import backward, grad
+from autodiff.base.missing import explain_missing as _explain_missing
 from autodiff.tape.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from autodiff.tape.modes import (
     enable_grad,
@@ -20,6 +20,8 @@ from dispatch.errors import DTypeError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
+    from autodiff.autograd import functional
+    from autodiff.autograd.functional.checks import GradcheckError, gradcheck, gradgradcheck
     from autodiff.tensor_class import Tensor
 
 __all__ = [
@@ -41,6 +43,19 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Jacobians and the checks of gradients are imported on first use."""
+    if name == "functional":
+        return importlib.import_module(f"{__name__}.functional")
+    if name in ("GradcheckError", "gradcheck", "gradgradcheck"):
+        return getattr(importlib.import_module(f"{__name__}.functional.checks"), name)
+    return _explain_missing(__name__)(name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 class _AnyTensor(type):

@@ -77,7 +77,7 @@ def test_it_is_not_listed_for_each_small_entry(home, monkeypatch):
     looks = []
     monkeypatch.setattr(cache, "MOST_BYTES", 256 * 150)
     monkeypatch.setattr(cache, "_trim", looks.append)
-    assert all([builds(name, bytes(60)) for name in "abcdefg"])
+    assert all(builds(name, bytes(60)) for name in "abcdefg")
     assert looks == [home] * 3  # after the first, the fourth and the seventh
 
 
