@@ -13,7 +13,7 @@ from autodiff.functions.creation.legacy import constructed
 from autodiff.functions.methods import Methods
 from autodiff.tape import grads, mutation
 from autodiff.tape.composites.patches import tensor_methods
-from autodiff.tape.graph import DataAlias, Leaf, Node
+from autodiff.tape.graph import DataAlias, GradNode, Leaf
 from autodiff.tape.record import alias_of, aliased, context_of
 from dispatch import dtypes, execute
 from dispatch.devices import CPU, META, Device, DeviceLike
@@ -80,7 +80,7 @@ class Tensor(Methods):
         self.grad = grad
 
     @property
-    def grad_fn(self) -> Node | None:
+    def grad_fn(self) -> GradNode | None:
         """The node of the operation that made this tensor, or None for a leaf."""
         node = context_of(self).node
         return None if isinstance(node, Leaf) else node

@@ -11,7 +11,6 @@ import numpy as np
 from backends import junk, scripts
 from dispatch import primitives
 from dispatch.backend import Backend, Place
-from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout
 from dispatch.primitives import Call, numpy_forms
 
@@ -45,7 +44,7 @@ class ArrayBackend(Backend):
         try:
             buffer = self.xp.empty(layout.shape, layout.dtype.numpy)
         except MemoryError as error:
-            raise self.out_of_memory(layout) from error
+            raise scripts.out_of_memory(layout) from error
         if junk.ENABLED:
             buffer.reshape(-1).view(np.uint8)[...] = junk.BYTE
         return buffer
@@ -87,8 +86,3 @@ class ArrayBackend(Backend):
         ufunc, dtype = self.form(call), call.result.dtype
         fits = isinstance(ufunc, np.ufunc) and dtype.computed is dtype and call.dtypes == (dtype, dtype)
         return scripts.for_update(self, call) if fits else None
-
-    def out_of_memory(self, layout: Layout) -> OutOfMemoryError:
-        return OutOfMemoryError(
-            f"{self.device} has no room for {layout} ({layout.nbytes:,} bytes); use smaller batches"
-        )

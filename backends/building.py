@@ -23,7 +23,7 @@ class CompilerLog(Exception):
     """Raised by a backend's `build` with what the compiler said."""
 
 
-class Library:
+class KernelLibrary:
     """`build(text, names)` compiles a program and returns its functions. A plan is cut into at most `most_programs`.
 
     `most_threads(function, source)` says how large a block the built kernel may have.
@@ -91,7 +91,7 @@ class Library:
                 self._add(half, machine, described)
 
 
-class Pointer(NamedTuple):
+class KernelArgument(NamedTuple):
     """A kernel's argument: a `buffer` of the plan's own, or else the one that each call gives at `position`."""
 
     buffer: Any
@@ -100,22 +100,22 @@ class Pointer(NamedTuple):
     itemsize: int
 
 
-class Bound(NamedTuple):
+class BoundKernel(NamedTuple):
     """A built kernel with its arguments."""
 
     function: Any
     source: KernelSource
-    pointers: list[Pointer]
+    pointers: list[KernelArgument]
     operations: str
 
 
 def bound_kernels(
     launches: Sequence[Launch],
-    library: Library,
+    library: KernelLibrary,
     machine: Machine,
     buffers: Sequence[Any],
     varying: Sequence[int | None],
-) -> list[list[Bound]]:
+) -> list[list[BoundKernel]]:
     """Write and build a segment's kernels, and give each launch's, once for each tick if it has a clock.
 
     `buffers` is indexed by slot, and `varying` lists the slots of each call.
@@ -125,11 +125,13 @@ def bound_kernels(
     kernels, positions = [], positions_of(varying)
     for launch, source, described in zip(launches, sources, operations):
         built = library.fitted(source, partial(render_launch, launch), machine, described)
-        kernels.append([Bound(*built, x, described) for x in _ticks(launch, pointers_of(launch, buffers, positions))])
+        kernels.append(
+            [BoundKernel(*built, x, described) for x in _ticks(launch, pointers_of(launch, buffers, positions))]
+        )
     return kernels
 
 
-def _ticks(launch: Launch, pointers: list[Pointer]) -> Iterator[list[Pointer]]:
+def _ticks(launch: Launch, pointers: list[KernelArgument]) -> Iterator[list[KernelArgument]]:
     yield pointers
     clocks = dict(part.clock for part in launch.parts if part.clock)
     for tick in range(1, max(clocks.values(), default=0)):
@@ -142,9 +144,9 @@ def positions_of(varying: Sequence[int | None]) -> dict[int | None, int]:
     return {slot: position for position, slot in enumerate(varying)}
 
 
-def pointers_of(launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> list[Pointer]:
+def pointers_of(launch: Launch, buffers: Sequence[Any], positions: dict[int | None, int]) -> list[KernelArgument]:
     return [
-        Pointer(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
+        KernelArgument(None if slot is None else buffers[slot], positions.get(slot), offset, buffer.dtype.itemsize)
         for (buffer, offset), slot in zip(launch.arguments, launch.slots)
     ]
 

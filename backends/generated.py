@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from backends import eager, junk
-from backends.building import Bound, Library, bound_kernels
+from backends.building import BoundKernel, KernelLibrary, bound_kernels
 from backends.codegen import grid
 from backends.codegen.dialects import Machine
 from backends.codegen.source import KernelSource, program, render_launch
@@ -43,7 +43,7 @@ class KernelBackend(Backend):
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)
         self.machine, self.eager_machine = machine, eager_machine
-        self.library = Library(self.build, most_programs, self.most_threads)
+        self.library = KernelLibrary(self.build, most_programs, self.most_threads)
         self._fault, self._forked = _Fault(), False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
@@ -68,7 +68,7 @@ class KernelBackend(Backend):
         """A function that queues the kernel, given its buffers and the fields of `source.fields`."""
 
     @abstractmethod
-    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+    def replayer(self, kernels: list[BoundKernel], count: int) -> Callable[[Sequence[Any]], None]:
         """A function that queues all the kernels, given the `count` buffers that differ between calls."""
 
     def most_threads(self, function: Any, source: KernelSource) -> int:

@@ -22,6 +22,7 @@ import numpy as np
 
 from dispatch import primitives
 from dispatch.dtypes import DType, convert, convert_scalar, float32, float64
+from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout, layout_of
 from dispatch.primitives import Call
 
@@ -36,6 +37,10 @@ _KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
 SETTINGS = contextvars.Context()
 SETTINGS.run(np.seterr, all="ignore")
 SETTINGS.run(np.setbufsize, 1024)  # a broadcast operand is copied in pieces of this size, which then stay in cache
+
+
+def out_of_memory(layout: Layout) -> OutOfMemoryError:
+    return OutOfMemoryError(f"{layout.device} has no room for {layout} ({layout.nbytes:,} bytes); use smaller batches")
 
 
 class _Script:
@@ -95,10 +100,10 @@ class _Script:
 
     def function(self, parameters: str, largest: Layout) -> Any:
         """`largest` is what an error says that there was no room for."""
-        out_of_memory = self.constant(partial(self.backend.out_of_memory, largest))
+        error = self.constant(partial(out_of_memory, largest))
         names, values = zip(*self._constants.values())
         body = "\n            ".join(self.lines)
-        return _compiled(_FRAME.format(", ".join(names), parameters, body, out_of_memory))(*values)
+        return _compiled(_FRAME.format(", ".join(names), parameters, body, error))(*values)
 
 
 _FRAME = """

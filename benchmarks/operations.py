@@ -169,12 +169,10 @@ def work(batches, options, barrier, turn, results):
     warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about older spellings
     try:
         for batch in batches:
-            ready = [(case, match) for case in batch for match in matches(*case, options)]
+            ready = [(case, *match) for case in batch for match in matches(*case, options)]
             barrier.wait()
             with turn:
-                results.put(
-                    [(case, heading, ours(), theirs(), shown) for case, (heading, ours, theirs, shown) in ready]
-                )
+                results.put([(case, heading, ours(), theirs(), shown) for case, heading, ours, theirs, shown in ready])
             del ready
             barrier.wait()
     except BaseException:

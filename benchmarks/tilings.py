@@ -15,12 +15,12 @@ import race
 import workloads
 
 import autodiff as ad
-from backends.building import Bound, Pointer
+from backends.building import BoundKernel, KernelArgument
 from backends.codegen.grid import tiling
 from backends.codegen.grid.matmul import problem_of
 from backends.codegen.source import program, render
 from backends.cuda import driver, nvrtc
-from backends.cuda.graphs import Graph
+from backends.cuda.graphs import CudaGraph
 from dispatch.ir.kernel import Form
 from dispatch.registry import backend_for
 
@@ -49,12 +49,12 @@ def source_with(tile, kernel, machine):
 def pointers_for(buffers):
     """Integers come out as zero, which is a good index and leaves the fault word clear."""
     tensors = [ad.rand(x.size, device="cuda").to(x.dtype) for x in buffers]
-    return [Pointer(x.storage.buffer, None, 0, x.dtype.itemsize) for x in tensors]
+    return [KernelArgument(x.storage.buffer, None, 0, x.dtype.itemsize) for x in tensors]
 
 
 def microseconds(source, binary, pointers):
     function = driver.created("cuModuleGetFunction", driver.created("cuModuleLoadData", binary), source.name.encode())
-    graph = Graph([Bound(function, source, pointers, "")] * REPEATS, 0, overlapped=False)
+    graph = CudaGraph([BoundKernel(function, source, pointers, "")] * REPEATS, 0, overlapped=False)
     return min(backend_for(ad.device("cuda")).timed(lambda: graph([]))[1] for _ in range(3)) / REPEATS * 1e6
 
 

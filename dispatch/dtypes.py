@@ -24,7 +24,7 @@ class Category(IntEnum):
 class DType:
     """An element type. There is one instance of each, so compare them with `is` or `==`."""
 
-    __slots__ = ("category", "is_complex", "is_floating_point", "itemsize", "limits", "name", "numpy")
+    __slots__ = ("_limits", "category", "is_complex", "is_floating_point", "itemsize", "name", "numpy")
 
     def __init__(self, numpy_type: Any, category: Category) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy_type)
@@ -33,9 +33,9 @@ class DType:
         self.category = category
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
-        self.limits: tuple[Scalar, Scalar] = (-np.inf, np.inf) if self.is_floating_point else (False, True)
+        self._limits: tuple[Scalar, Scalar] = (-np.inf, np.inf) if self.is_floating_point else (False, True)
         if category is Category.INTEGER:
-            self.limits = int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+            self._limits = int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
 
     def to_real(self) -> DType:
         """The dtype of a complex number's parts. Any other dtype gives itself."""
@@ -50,6 +50,11 @@ class DType:
     def computed(self) -> DType:
         """The dtype that arithmetic uses: the 16-bit floats are only stored narrow."""
         return float32 if self.is_floating_point and self.itemsize == 2 else self
+
+    @property
+    def limits(self) -> tuple[Scalar, Scalar]:
+        """The least and the greatest value."""
+        return self._limits
 
     def __repr__(self) -> str:
         return f"autodiff.{self.name}"
@@ -66,7 +71,7 @@ class _BFloat16(DType):
     def __init__(self) -> None:
         self.name, self.itemsize, self.category, self.is_floating_point = "bfloat16", 2, Category.FLOAT, True
         self.is_complex = False
-        self.limits = -np.inf, np.inf
+        self._limits = -np.inf, np.inf
 
     def __getattr__(self, name: str) -> Any:
         if name != "numpy":

@@ -12,7 +12,7 @@ import autodiff as ad
 from autodiff.datasets import idx, named
 from autodiff.distributed import world
 from autodiff.utils.data import DataLoader
-from backends.building import CompilerLog, Library
+from backends.building import CompilerLog, KernelLibrary
 from backends.codegen.source import render_launch
 from backends.cpu import plans, toolchain
 from tests.processes import ROOT, finish, start
@@ -33,7 +33,7 @@ def build_with_a_failing_compiler(folder):
 
     machine = plans.machine_of(toolchain.find(os.environ.get("CC")))
     source = render_launch(ad.compile(ad.exp).plan(ad.ones(2)).kernels[0], machine)
-    Library(build, 1).functions([source], machine, ["exp"])
+    KernelLibrary(build, 1).functions([source], machine, ["exp"])
 
 
 def read_a_damaged_file(folder):

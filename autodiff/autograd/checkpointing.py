@@ -17,7 +17,7 @@ from autodiff.base import trees
 from autodiff.base.variants import unpaired
 from autodiff.functions.generator import default_generator
 from autodiff.tape import graph
-from autodiff.tape.graph import Leaf, Node, Saved
+from autodiff.tape.graph import GradNode, Leaf, Saved
 from autodiff.tape.modes import autocasting, inference_mode, mode
 from dispatch import execute
 from dispatch.errors import GradientError
@@ -102,13 +102,13 @@ class _Block:
         for position, value in enumerate(saved):
             value.storage = functools.partial(self.take, position)
 
-    def take(self, position: int, user: Node) -> Storage:
+    def take(self, position: int, user: GradNode) -> Storage:
         """Each value is handed over once, so that memory is freed as backward goes."""
         if position not in self.fresh:
             self._run_again(user)
         return self.fresh.pop(position).restore(user).storage
 
-    def _run_again(self, user: Node) -> None:
+    def _run_again(self, user: GradNode) -> None:
         for value in self.watched:
             value.restore(user)  # raises if an input or a parameter has changed
         execute.fence()  # or a plan might run every block again at once, and hold all their values
@@ -130,7 +130,7 @@ def _traced(call: Callable[[], Any]) -> tuple[Any, list[Saved], set[Leaf]]:
     start = graph.next_order()
     output = call()
     pending = [node for x in trees.tensors(output) if (node := x.autodiff.node) is not None]
-    seen: set[Node] = set()
+    seen: set[GradNode] = set()
     while pending:
         if (node := pending.pop()) not in seen:
             seen.add(node)

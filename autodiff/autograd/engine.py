@@ -19,7 +19,7 @@ from autodiff.functions.creation import ones_like, zeros, zeros_like
 from autodiff.functions.shapes import pad_dim
 from autodiff.tape import anomaly
 from autodiff.tape.composites.folding import FoldedNode
-from autodiff.tape.graph import Leaf, Node, Patch, ResultCotangent, RuleNode, Zero
+from autodiff.tape.graph import GradNode, Leaf, Patch, ResultCotangent, RuleNode, Zero
 from autodiff.tape.modes import autocasting, mode, set_grad_enabled
 from autodiff.tape.record import apply, apply_view, context_of
 from dispatch import execute
@@ -75,7 +75,7 @@ def _refuse_in_a_transform() -> None:
         )
 
 
-def _are_private(nodes: list[Node]) -> bool:
+def _are_private(nodes: list[GradNode]) -> bool:
     return {RuleNode, FoldedNode, Leaf}.issuperset(map(type, nodes)) and not any(map(attrgetter("hooks"), nodes))
 
 
@@ -126,7 +126,7 @@ def grad(
     if not tensors:
         raise ArgumentError("grad: inputs cannot be empty; a generator such as .parameters() can be read only once")
     nodes = [_node_of(x, "an input") for x in tensors]
-    found: dict[Node, Tensor] = {}
+    found: dict[GradNode, Tensor] = {}
     propagate(_seeds(outputs, grad_outputs), set(nodes), found.__setitem__, retain_graph, create_graph)
     for position, (tensor, node) in enumerate(zip(tensors, nodes)):
         if node not in found and materialize_grads:
@@ -147,10 +147,10 @@ def listed(tensors: Any) -> list[Any]:
     return list(tensors) if isinstance(tensors, Iterable) and not isinstance(tensors, DispatchTensor) else [tensors]
 
 
-def _node_of(tensor: Tensor, role: str) -> Node:
+def _node_of(tensor: Tensor, role: str) -> GradNode:
     if not isinstance(tensor, DispatchTensor):
         raise GradientError(f"{role} of a gradient must be a tensor, not {type(tensor).__name__}")
-    node: Node | None = context_of(tensor).node
+    node: GradNode | None = context_of(tensor).node
     if node is None:
         raise GradientError(
             f"{role} of the gradient, a {tensor.layout}, does not require grad. Call requires_grad_() on the "
@@ -159,12 +159,12 @@ def _node_of(tensor: Tensor, role: str) -> Node:
     return node
 
 
-def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[Node, Tensor]]:
+def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[GradNode, Tensor]]:
     tensors = listed(outputs)
     gradients: list[Any] = [None] * len(tensors) if given is None else listed(given)
     if len(gradients) != len(tensors):
         raise GradientError(f"backward got {len(gradients)} gradients for {len(tensors)} outputs")
-    seeds: list[tuple[Node, Any]] = []
+    seeds: list[tuple[GradNode, Any]] = []
     for tensor, gradient in zip(tensors, gradients):
         node = _node_of(tensor, "an output")
         if gradient is None and tensor.layout.size != 1:
@@ -177,7 +177,9 @@ def _seeds(outputs: Tensors, given: Seeds) -> list[tuple[Node, Tensor]]:
     return seeds
 
 
-def ancestors(roots: Iterable[Node], parents_of: Callable[[Node], Sequence[Node]] = _parents) -> list[Node]:
+def ancestors(
+    roots: Iterable[GradNode], parents_of: Callable[[GradNode], Sequence[GradNode]] = _parents
+) -> list[GradNode]:
     """The roots and every node that they depend on, oldest first."""
     seen = set(roots)
     pending = list(seen)
@@ -190,9 +192,9 @@ def ancestors(roots: Iterable[Node], parents_of: Callable[[Node], Sequence[Node]
 
 
 def propagate(
-    seeds: list[tuple[Node, Tensor]],
+    seeds: list[tuple[GradNode, Tensor]],
     wanted: Any,
-    deliver: Callable[[Node, Tensor], None],
+    deliver: Callable[[GradNode, Tensor], None],
     retain_graph: bool | None,
     create_graph: bool,
 ) -> None:
@@ -202,10 +204,10 @@ def propagate(
 
 
 def walk(
-    nodes: list[Node],
-    seeds: list[tuple[Node, Tensor]],
+    nodes: list[GradNode],
+    seeds: list[tuple[GradNode, Tensor]],
     wanted: Any,
-    deliver: Callable[[Node, Tensor], None],
+    deliver: Callable[[GradNode, Tensor], None],
     retain_graph: bool | None,
     create_graph: bool,
     sums: Sums | None = None,
@@ -243,15 +245,15 @@ def walk(
                 del cotangents, cotangent  # or they would stay alive through the next node's work
 
 
-def _leading_to(wanted: Any, nodes: list[Node]) -> set[Node]:
-    useful: set[Node] = set(wanted)
+def _leading_to(wanted: Any, nodes: list[GradNode]) -> set[GradNode]:
+    useful: set[GradNode] = set(wanted)
     for node in nodes:
         if not useful.isdisjoint(node.parents):
             useful.add(node)
     return useful
 
 
-def _observed(node: Node, gradient: Tensor, create_graph: bool) -> Tensor:
+def _observed(node: GradNode, gradient: Tensor, create_graph: bool) -> Tensor:
     """Run a node's hooks, and then honour `retain_grad`."""
     for hook in list(node.hooks.values()) if node.hooks else ():
         changed: Any = hook(gradient)
@@ -295,11 +297,11 @@ class Sums:
     __slots__ = ("dense", "patches", "sparse")
 
     def __init__(self) -> None:
-        self.dense: dict[Node, Any] = {}  # a tensor, or for a joint node {position: tensor}
-        self.patches: dict[Node, dict[tuple[int, int, int], Tensor]] = {}
-        self.sparse: dict[Node, Any] = {}  # only leaves get these
+        self.dense: dict[GradNode, Any] = {}  # a tensor, or for a joint node {position: tensor}
+        self.patches: dict[GradNode, dict[tuple[int, int, int], Tensor]] = {}
+        self.sparse: dict[GradNode, Any] = {}  # only leaves get these
 
-    def add(self, node: Node, cotangent: Any) -> None:
+    def add(self, node: GradNode, cotangent: Any) -> None:
         if isinstance(cotangent, DispatchTensor):
             fitted = cotangent if cotangent.layout is node.layout else fit(cotangent, node.layout)  # type: ignore[arg-type]
             if node in self.dense:
@@ -316,7 +318,7 @@ class Sums:
             dim, start, gradient = cotangent
             _add_into(self.patches.setdefault(node, {}), (dim, start, gradient.shape[dim]), gradient)
 
-    def pop(self, node: Node) -> Any:
+    def pop(self, node: GradNode) -> Any:
         """The whole gradient, or None if no cotangent arrived."""
         if node in self.sparse:
             if node not in self.dense and node not in self.patches:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autodiff.autograd import engine
 from autodiff.tape.composites import cache
 from autodiff.tape.composites.folding import FoldedNode
-from autodiff.tape.graph import Node
+from autodiff.tape.graph import GradNode
 from dispatch import execute
 from dispatch.graph import NotComposite
 from dispatch.layout import Layout
@@ -32,16 +32,16 @@ class _Cotangent(NamedTuple):
     offset: int
 
 
-class Folds(set[Node]):
+class Folds(set[GradNode]):
     """The nodes that one backward pass has left folded. It must go to every leaf, and build no graph."""
 
-    def parents_of(self, node: Node) -> Sequence[Node]:
+    def parents_of(self, node: GradNode) -> Sequence[GradNode]:
         if type(node) is FoldedNode and node.fold.template.may_stay_folded:
             self.add(node)
             return node.operand_nodes()
         return node.parents
 
-    def send_back(self, node: Node, sums: engine.Sums, keep: bool) -> None:
+    def send_back(self, node: GradNode, sums: engine.Sums, keep: bool) -> None:
         """Turn a node's gradient into cotangents. A hook or a nested pass may have unfolded it since it was listed."""
         if (gradient := sums.pop(node)) is None:
             return
@@ -52,16 +52,16 @@ class Folds(set[Node]):
             sums.add(parent, cotangent)
 
 
-def _parts_of(last: Node) -> list[Node]:
+def _parts_of(last: GradNode) -> list[GradNode]:
     """A composite's parts share one whole number's worth of orders."""
     return engine.ancestors([last], lambda node: [x for x in node.parents if x.order > last.order - 1])
 
 
-def _ignore(leaf: Node, gradient: Tensor) -> None:
+def _ignore(leaf: GradNode, gradient: Tensor) -> None:
     """No part of a composite is a leaf."""
 
 
-def _cotangents(node: Any, gradient: Tensor, keep: bool) -> list[tuple[Node, Tensor]] | None:
+def _cotangents(node: Any, gradient: Tensor, keep: bool) -> list[tuple[GradNode, Tensor]] | None:
     """Each with the node that it goes to, in the order that the parts would send them. None if those must run."""
     fold = node.fold
     if not fold.is_intact() or (trace := execute.recorder(_cotangents, gradient.layout.device)) is None:
@@ -84,7 +84,7 @@ def _decompose(node: FoldedNode, layout: Layout, capture: Decomposition) -> tupl
     twin = copy.copy(node.fold)
     twin.kept = [capture.operand(x).storage for x in template.layouts]
     twin.offsets, twin.versions, twin.nodes = [0] * len(twin.kept), [], []
-    twin.contexts = [Enabled(Node("operand", x, ())) for x in template.operands]
+    twin.contexts = [Enabled(GradNode("operand", x, ())) for x in template.operands]
     root = twin.node(node.output, node.layout)
     with execute.capturing(capture):
         engine.walk(parts := twin.unfold(), [(root, gradient)], None, _ignore, False, False, sums)

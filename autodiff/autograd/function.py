@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.base.variants import Paired, paired_if, unpaired
 from autodiff.functions.creation import zeros
 from autodiff.tape import anomaly, balanced, mutation
-from autodiff.tape.graph import JointNode, Node, ResultNode, Saved, freed
+from autodiff.tape.graph import GradNode, JointNode, ResultNode, Saved, freed
 from autodiff.tape.modes import mode, no_grad
 from autodiff.tape.record import context_of, strategy_of
 from dispatch import execute
@@ -147,7 +147,7 @@ class _FunctionNode(JointNode):
         self.function, self.ctx, self.inputs, self.positions = function, ctx, _layouts(inputs), list(enabled)
         self.outputs: list[Layout | None] = []
         self.kept: list[tuple[Saved | None, int | None]] | None = []  # each with its position, if it is an output
-        self.results: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+        self.results: weakref.WeakValueDictionary[int, GradNode] = weakref.WeakValueDictionary()
         ctx._node = weakref.ref(self)
 
     def adopt(self, inputs: Sequence[Any], outputs: Sequence[Any], contexts: Sequence[Enabled]) -> list[Any]:
@@ -193,7 +193,7 @@ class _FunctionNode(JointNode):
         result.context = context or result.context
         return result
 
-    def _result(self, position: int) -> Node:
+    def _result(self, position: int) -> GradNode:
         if (node := self.results.get(position)) is None:
             node = self.results[position] = ResultNode(self, position, self.outputs[position])  # type: ignore[arg-type]
         return node

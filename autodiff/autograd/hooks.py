@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.tape.graph import Leaf, Node
+from autodiff.tape.graph import GradNode, Leaf
 from autodiff.tape.record import context_of
 from dispatch.errors import DTypeError, GradientError
 
@@ -61,8 +61,8 @@ def retains_grad(self: Tensor) -> bool:
     return node is not None and node.retained is not None
 
 
-def _node_for(tensor: Tensor, operation: str) -> Node:
-    node: Node | None = context_of(tensor).node
+def _node_for(tensor: Tensor, operation: str) -> GradNode:
+    node: GradNode | None = context_of(tensor).node
     if node is None:
         raise GradientError(f"{operation}: this {tensor.layout} does not require grad; call requires_grad_() first")
     return node

@@ -1,7 +1,7 @@
 """A gradient graph as a composite sees it: a signature with operands, and a twin that holds stand-ins.
 
 The signature has every node's rules, the layouts of what it saved, and its parents. The operands are the seeds, the
-saved storages, and the gradients that leaves already have. `Description` and `Twin` meet them in the same order.
+saved storages, and the gradients that leaves already have. `PassDescription` and `Twin` meet them in the same order.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.tape import grads
 from autodiff.tape.composites.folding import Fold, FoldedNode
-from autodiff.tape.graph import Leaf, Node, RuleNode, Saved
+from autodiff.tape.graph import GradNode, Leaf, RuleNode, Saved
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import primitives as P
@@ -35,7 +35,7 @@ class Freed(NamedTuple):
     parts: list[frozenset[int]]
 
 
-class Description:
+class PassDescription:
     """All that a backward pass depends on.
 
     With `create_graph` the new graph will refer to nodes inside folds, so those are unfolded, and each operand has a
@@ -45,7 +45,7 @@ class Description:
     def __init__(self, outputs: list[Any], seeds: list[Any], create_graph: bool = False) -> None:
         self.outputs, self.seeds, self.create_graph = outputs, seeds, bool(create_graph)
         self.nodes: list[Any] = []
-        self.numbers: dict[Node | None, int] = {}
+        self.numbers: dict[GradNode | None, int] = {}
         self.folds: dict[Fold, int] = {}
         self.leaves: list[Tensor] = []  # those that take a gradient
         self.signature: list[Any] = [self.create_graph, mode.inference, len(outputs)]
@@ -165,7 +165,7 @@ class Description:
 class Twin:
     """A copy of a described graph, with a stand-in for each storage and each run-time number."""
 
-    def __init__(self, graph: Description, capture: Decomposition) -> None:
+    def __init__(self, graph: PassDescription, capture: Decomposition) -> None:
         self._graph, self._capture, self._floats = graph, capture, 0
         capture.given[:] = graph.floats
         self.operands: list[Tensor] = []
@@ -183,7 +183,7 @@ class Twin:
         self._parts = [twin.unfold() for twin in self._folds.values()]
         self.outputs = [self.tensor_of(x.context.node, x.layout) for x in graph.outputs]
 
-    def tensor_of(self, node: Node, layout: Layout | None = None) -> Tensor:
+    def tensor_of(self, node: GradNode, layout: Layout | None = None) -> Tensor:
         """A tensor without values whose node is the twin of `node`."""
         tensor = _without_values(layout or node.layout)
         tensor.context = Enabled(self._nodes[node])
@@ -198,7 +198,7 @@ class Twin:
     def _operand(self, layout: Layout) -> Tensor:
         operand = self._capture.operand(layout)
         if self._graph.create_graph and self._graph.contexts[len(self.operands)].enabled:
-            operand.context = Enabled(Node("operand", layout, ()))
+            operand.context = Enabled(GradNode("operand", layout, ()))
         self.operands.append(operand)
         return operand
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.autograd import engine
 from autodiff.autograd.folded import Folds
-from autodiff.autograd.pass_signature import Description, Twin
+from autodiff.autograd.pass_signature import PassDescription, Twin
 from autodiff.base.variants import Paired, complex_form, paired_if, unpaired
 from autodiff.tape import anomaly
 from autodiff.tape.composites import cache
@@ -59,7 +59,7 @@ def backward(
     if active.capture is not None or not isinstance(tensors, DispatchTensor):
         return engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     trace = execute.recorder(backward, tensors.layout.device) if inputs is None and not create_graph else None
-    if not (trace and _accumulate_at_once(trace, Description([tensors], [grad_tensors]), keep)):
+    if not (trace and _accumulate_at_once(trace, PassDescription([tensors], [grad_tensors]), keep)):
         folds = Folds() if inputs is None and not (create_graph or anomaly.enabled) else None
         engine.backward(tensors, grad_tensors, retain_graph, create_graph, inputs, folds)
     if active.lazy:
@@ -89,7 +89,7 @@ def grad(
     if active.capture is None and only_inputs and not (is_grads_batched or materialize_grads):
         outputs = engine.listed(outputs)
         grad_outputs = [None] * len(outputs) if grad_outputs is None else engine.listed(grad_outputs)
-        if found := _differentiate_at_once(Description(outputs, grad_outputs, create_graph), inputs, keep):
+        if found := _differentiate_at_once(PassDescription(outputs, grad_outputs, create_graph), inputs, keep):
             return found
     return engine.grad(outputs, inputs, grad_outputs, retain_graph, create_graph, *options)
 
@@ -120,7 +120,7 @@ def _noted(roots: Any, passes: list[Any]) -> Any:
     return roots if isinstance(roots, DispatchTensor) else listed
 
 
-def _accumulate_at_once(trace: Any, graph: Description, keep: bool) -> bool:
+def _accumulate_at_once(trace: Any, graph: PassDescription, keep: bool) -> bool:
     with engine.accumulating:
         if not graph.walk(accumulates=True) or not (done := _applied(trace, "backward", graph, keep, _accumulate)):
             return False
@@ -139,7 +139,7 @@ def _accumulate(twin: Twin, capture: Decomposition) -> tuple[list[Storage], list
     return list(new.values()), list(new)
 
 
-def _differentiate_at_once(graph: Description, inputs: list[Any], keep: bool) -> Any:
+def _differentiate_at_once(graph: PassDescription, inputs: list[Any], keep: bool) -> Any:
     if not (graph.outputs and inputs and all(isinstance(x, DispatchTensor) for x in (*graph.outputs, *inputs))):
         return None
     if (trace := execute.recorder(grad, graph.outputs[0].layout.device)) is None:
@@ -160,7 +160,7 @@ def _differentiate(wanted: list[Any], create_graph: bool, twin: Twin, capture: D
     return Returned.of("grad", twin.operands, found, capture)
 
 
-def _applied(trace: Any, name: str, graph: Description, keep: bool, run: Callable[..., Any]) -> Any:
+def _applied(trace: Any, name: str, graph: PassDescription, keep: bool, run: Callable[..., Any]) -> Any:
     """Record the pass, and free what the engine would. Gives `run`'s details and the results, or else None."""
 
     def decompose(capture: Decomposition) -> tuple[list[Storage], Any]:

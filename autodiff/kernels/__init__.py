@@ -6,7 +6,8 @@ on blocks of values.
 
 from autodiff.kernels.autotuning import autotune
 from autodiff.kernels.blocks import Block
-from autodiff.kernels.definition import Kernel, checking, kernel
+from autodiff.kernels.definition import UserKernel as Kernel
+from autodiff.kernels.definition import checking, kernel
 from autodiff.kernels.language import *  # noqa: F403
 from autodiff.kernels.language import __all__ as _language
 from autodiff.kernels.raw import RawKernel

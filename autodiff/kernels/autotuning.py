@@ -8,7 +8,7 @@ from typing import Any
 
 from autodiff.functions.creation import zeros_like
 from autodiff.kernels.blocks import mistake
-from autodiff.kernels.definition import Kernel
+from autodiff.kernels.definition import UserKernel
 from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
@@ -24,8 +24,8 @@ class Tuned:
 
     _guarded = ("kernel",)  # see `compiler.guards.reach`
 
-    def __init__(self, kernel: Kernel, candidates: dict[str, Sequence[Any]]) -> None:
-        if not isinstance(kernel, Kernel):
+    def __init__(self, kernel: UserKernel, candidates: dict[str, Sequence[Any]]) -> None:
+        if not isinstance(kernel, UserKernel):
             raise mistake("autotune goes above @kernel")
         for name, options in candidates.items():
             if name not in kernel.signature.public.parameters or not isinstance(options, list | tuple) or not options:
@@ -64,6 +64,6 @@ def _real(argument: Any) -> Any:
     return zeros_like(argument) if isinstance(argument, Tensor) and type(argument.storage) is not Storage else argument
 
 
-def autotune(**candidates: Sequence[Any]) -> Callable[[Kernel], Tuned]:
+def autotune(**candidates: Sequence[Any]) -> Callable[[UserKernel], Tuned]:
     """Time every combination of these constants at the first call for each device and shape, and keep the fastest."""
     return lambda kernel: Tuned(kernel, candidates)

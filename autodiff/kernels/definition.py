@@ -21,7 +21,7 @@ from autodiff.functions.creation import full
 from autodiff.kernels import tracing
 from autodiff.kernels.blocks import Block, mistake
 from autodiff.kernels.signature import Like, Signature
-from autodiff.kernels.tracing import Pointer, Recording
+from autodiff.kernels.tracing import KernelBody, Pointer
 from autodiff.tape.modes import mode
 from autodiff.tensor_class import Tensor
 from dispatch import execute, settings
@@ -41,7 +41,7 @@ _OPTIONS = ("dtypes", "grid", "outputs", "backward")
 _MOST_SPECIALISATIONS = 256
 _requires_grad = attrgetter("requires_grad")
 
-DEFINED: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+DEFINED: weakref.WeakValueDictionary[str, UserKernel] = weakref.WeakValueDictionary()
 """The latest kernel of each name, by which a saved plan finds it."""
 
 
@@ -62,7 +62,7 @@ def checking() -> Iterator[None]:
         _checking.on = before
 
 
-def kernel(function: Any = None, /, **options: Any) -> Callable[[Callable[..., None]], Kernel]:
+def kernel(function: Any = None, /, **options: Any) -> Callable[[Callable[..., None]], UserKernel]:
     """Turn a block program into a kernel for every backend.
 
     `dtypes` lists those that it is for. `grid` and `outputs` are functions of any of its arguments, by name: the
@@ -83,7 +83,7 @@ def kernel(function: Any = None, /, **options: Any) -> Callable[[Callable[..., N
             raise mistake(f"dtypes lists {dtype.name} twice")
     if "grid" not in options:
         raise mistake("kernel needs a grid, as in grid=lambda x, BLOCK: cdiv(x.numel(), BLOCK)")
-    return lambda function: Kernel(function, **options)
+    return lambda function: UserKernel(function, **options)
 
 
 def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -> Callable[..., Any]:
@@ -97,7 +97,7 @@ def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -
     return lambda named, *first: function(*first, **{name: named[name] for name in names})
 
 
-class Kernel:
+class UserKernel:
     """Call it with its arguments, less the outputs. It returns those."""
 
     _guarded = ("function", "_grid", "_outputs", "_backward")  # see `compiler.guards.reach`
@@ -197,8 +197,8 @@ class Kernel:
         }
         return program, [shape for shape, _ in declared]
 
-    def _record(self, passed: dict[str, Any], count: int) -> Recording:
-        outer, tracing.active.recording = tracing.active.recording, Recording(ix.var("row", count))
+    def _record(self, passed: dict[str, Any], count: int) -> KernelBody:
+        outer, tracing.active.recording = tracing.active.recording, KernelBody(ix.var("row", count))
         try:
             if self.function(**passed) is not None:
                 raise mistake(f"kernel {self.name} must store its results in its outputs, and return nothing")
@@ -253,7 +253,7 @@ def _is_checking() -> bool:
 
 class _Differentiable(Function):
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, arguments: dict[str, Any], *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, kernel: UserKernel, arguments: dict[str, Any], *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = kernel._run(arguments, *kernel.specialised(arguments))
         ctx.kernel, ctx.others = kernel, {name: x for name, x in arguments.items() if not isinstance(x, Tensor)}
         ctx.save_for_backward(*inputs, *outputs)

@@ -32,7 +32,7 @@ class Pointer:
 
 
 @dataclass
-class Recording:
+class KernelBody:
     grid: Expr
     lane: Expr | None = None
     stores: list[Store] = field(default_factory=list)
@@ -40,13 +40,13 @@ class Recording:
 
 
 class _Active(threading.local):
-    recording: Recording | None = None
+    recording: KernelBody | None = None
 
 
 active = _Active()
 
 
-def recording() -> Recording:
+def recording() -> KernelBody:
     if active.recording is None:
         raise mistake("this function works only inside a kernel, and not in the function that reduce combines with")
     return active.recording

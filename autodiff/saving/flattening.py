@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.base.variants import unpaired
 from autodiff.nn.parameter import Buffer, Parameter
 from autodiff.saving import container
-from autodiff.saving.plain import FACTORIES, FORMS, Form
+from autodiff.saving.plain import FACTORIES, FORMS, Encoding
 from autodiff.saving.rebuilding import TREE, TREE_TENSOR, VERSION
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
@@ -114,7 +114,7 @@ class _Writer:
         return {key: fact for key, fact in facts.items() if fact}
 
 
-def _form(value: Any, path: Keys) -> tuple[str, Form]:
+def _form(value: Any, path: Keys) -> tuple[str, Encoding]:
     if isinstance(value, set | frozenset):
         _require_hashable(value, path)
     if not isinstance(value, np.ndarray) or _is_array_of_plain_values(value):

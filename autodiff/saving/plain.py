@@ -26,7 +26,7 @@ FACTORIES: dict[str, type] = {
 }
 
 
-class Form(NamedTuple):
+class Encoding(NamedTuple):
     """A value is stored as its `parts`, which are values too, and is `made` from them. It needs format `since`."""
 
     kind: type
@@ -58,29 +58,29 @@ def _array(parts: list[Any]) -> np.ndarray:
 
 
 # By tag. A subclass comes before its base, and any other subclass is saved as its base.
-FORMS: dict[str, Form] = {
-    "size": Form(Size, list, Size),
-    "tuple": Form(tuple, list, tuple),
-    "set": Form(set, list, set),
-    "frozenset": Form(frozenset, list, frozenset),
-    "float": Form(float, float.__repr__, float),
-    "bytes": Form(bytes, _base64, base64.b64decode),
-    "dtype": Form(DType, lambda dtype: dtype.name, as_dtype),
-    "device": Form(Device, str, Device),
-    "path": Form(PurePath, str, Path),
-    "int": Form(int, hex, lambda text: int(text, 16), 2),
-    "complex": Form(complex, complex.__repr__, complex, 2),
-    "decimal": Form(Decimal, Decimal.__str__, Decimal, 2),
-    "fraction": Form(Fraction, lambda x: [x.numerator, x.denominator], lambda parts: Fraction(*parts), 2),
-    "bytearray": Form(bytearray, _base64, lambda text: bytearray(base64.b64decode(text)), 2),
-    "range": Form(range, _bounds, lambda parts: range(*parts), 2),
-    "slice": Form(slice, _bounds, lambda parts: slice(*parts), 2),
-    "datetime": Form(datetime, datetime.isoformat, datetime.fromisoformat, 2),
-    "date": Form(date, date.isoformat, date.fromisoformat, 2),
-    "time": Form(time, time.isoformat, time.fromisoformat, 2),
-    "timedelta": Form(timedelta, lambda x: [x.days, x.seconds, x.microseconds], lambda parts: timedelta(*parts), 2),
-    "uuid": Form(UUID, UUID.__str__, UUID, 2),
-    "items": Form(np.ndarray, _array_parts, _array, 2),
+FORMS: dict[str, Encoding] = {
+    "size": Encoding(Size, list, Size),
+    "tuple": Encoding(tuple, list, tuple),
+    "set": Encoding(set, list, set),
+    "frozenset": Encoding(frozenset, list, frozenset),
+    "float": Encoding(float, float.__repr__, float),
+    "bytes": Encoding(bytes, _base64, base64.b64decode),
+    "dtype": Encoding(DType, lambda dtype: dtype.name, as_dtype),
+    "device": Encoding(Device, str, Device),
+    "path": Encoding(PurePath, str, Path),
+    "int": Encoding(int, hex, lambda text: int(text, 16), 2),
+    "complex": Encoding(complex, complex.__repr__, complex, 2),
+    "decimal": Encoding(Decimal, Decimal.__str__, Decimal, 2),
+    "fraction": Encoding(Fraction, lambda x: [x.numerator, x.denominator], lambda parts: Fraction(*parts), 2),
+    "bytearray": Encoding(bytearray, _base64, lambda text: bytearray(base64.b64decode(text)), 2),
+    "range": Encoding(range, _bounds, lambda parts: range(*parts), 2),
+    "slice": Encoding(slice, _bounds, lambda parts: slice(*parts), 2),
+    "datetime": Encoding(datetime, datetime.isoformat, datetime.fromisoformat, 2),
+    "date": Encoding(date, date.isoformat, date.fromisoformat, 2),
+    "time": Encoding(time, time.isoformat, time.fromisoformat, 2),
+    "timedelta": Encoding(timedelta, lambda x: [x.days, x.seconds, x.microseconds], lambda parts: timedelta(*parts), 2),
+    "uuid": Encoding(UUID, UUID.__str__, UUID, 2),
+    "items": Encoding(np.ndarray, _array_parts, _array, 2),
 }
 # These are made from their tags as well, but the writer takes them apart itself, to name tensors by key or position.
 CONTAINERS: dict[str, Callable[[Any], Any]] = {

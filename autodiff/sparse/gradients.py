@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from autodiff.sparse.tensor import SparseTensor
-from autodiff.tape.graph import Node, Saved
+from autodiff.tape.graph import GradNode, Saved
 from autodiff.tape.record import enable
 from autodiff.tensor_class import Tensor
 from dispatch.tensor import DISABLED
 
 
-class _LookUp(Node):
+class _LookUp(GradNode):
     __slots__ = ("ids", "padding")
     ids: Saved
     padding: int | None

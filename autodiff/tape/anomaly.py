@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autodiff.tape.graph import Node, Patch
+from autodiff.tape.graph import GradNode, Patch
 from dispatch import execute
 from dispatch.errors import GradientError
 from dispatch.tensor import DispatchTensor
@@ -27,7 +27,7 @@ class _Note(NamedTuple):
     gave_nan: bool
 
 
-_notes: weakref.WeakKeyDictionary[Node, _Note] = weakref.WeakKeyDictionary()
+_notes: weakref.WeakKeyDictionary[GradNode, _Note] = weakref.WeakKeyDictionary()
 
 
 def is_anomaly_enabled() -> bool:
@@ -68,7 +68,7 @@ class set_detect_anomaly:
         _switch(*self._before)
 
 
-def note(node: Node, *results: Any) -> None:
+def note(node: GradNode, *results: Any) -> None:
     """Remember where the user's code made `node`, and whether it gave NaN already."""
     stack = traceback.walk_stack(sys._getframe())
     frames = [(frame.f_code.co_filename, line, frame.f_code.co_name, None) for frame, line in stack]
@@ -85,7 +85,7 @@ def _has_nan(value: Any) -> bool:
     return bool((values != values).any())
 
 
-def checked_backward(node: Node, gradient: Any, needed: Sequence[bool]) -> Sequence[Any]:
+def checked_backward(node: GradNode, gradient: Any, needed: Sequence[bool]) -> Sequence[Any]:
     """`node.backward`, with the forward line added to any error, and NaN made one."""
     execute.refuse_capture("anomaly detection", "call the function without compiling it while you look for the NaN")
     try:
@@ -104,9 +104,9 @@ def checked_backward(node: Node, gradient: Any, needed: Sequence[bool]) -> Seque
     return cotangents
 
 
-def _first_forward_nan(node: Node) -> Node | None:
+def _first_forward_nan(node: GradNode) -> GradNode | None:
     """The oldest operation in the unbroken trail of NaN results that leads to `node`."""
-    trail: set[Node] = set()
+    trail: set[GradNode] = set()
     pending = [node, *node.parents]
     while pending:
         other = pending.pop()
@@ -116,7 +116,7 @@ def _first_forward_nan(node: Node) -> Node | None:
     return min(trail, key=lambda other: other.order, default=None)
 
 
-def _place(node: Node) -> str:
+def _place(node: GradNode) -> str:
     if node not in _notes:
         return "before anomaly detection was on; run the forward pass inside it too, to see the line"
     return "here (innermost last):\n" + "".join(traceback.format_list(_notes[node].frames)).rstrip()

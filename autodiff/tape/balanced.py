@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autodiff.tape.graph import Leaf, Node, Saved, changed_in_place
+from autodiff.tape.graph import GradNode, Leaf, Saved, changed_in_place
 from autodiff.tape.modes import no_grad
 from dispatch import execute
 from dispatch import primitives as P
@@ -28,7 +28,7 @@ MOST_STEPS = 8
 
 _SMALL = 2 * MOST_STEPS  # an operand this many times smaller than the result is simply copied into the recipe
 
-recipes: dict[int, Recipe] = {}
+recipes: dict[int, Recomputation] = {}
 """By id, every live storage that was computed from a balanced tensor. It is empty unless the strategy is in use."""
 
 _keepers: weakref.WeakValueDictionary[int, Saved] = weakref.WeakValueDictionary()
@@ -59,7 +59,7 @@ class _Ingredient:
         return None if source is None else Saved.of(source, self.layout, self.offset)
 
 
-class Recipe:
+class Recomputation:
     """How to fill one storage again. Without a function, it only marks the storage as balanced."""
 
     __slots__ = ("arguments", "function", "steps", "storage", "version")
@@ -81,7 +81,7 @@ class Recipe:
     def is_lost(self) -> bool:
         return self.function is None or any(isinstance(x, _Ingredient) and x.is_lost() for x in self.arguments)
 
-    def secured(self, *, checked: bool) -> Callable[[Node], Storage] | None:
+    def secured(self, *, checked: bool) -> Callable[[GradNode], Storage] | None:
         """A function that computes the storage, and keeps what it needs alive. None if that would save nothing.
 
         If `checked`, it raises where the storage is still alive and has been changed, as the value itself would.
@@ -95,7 +95,7 @@ class Recipe:
         # A write through `.data` counts here too, since it would change a value that stands for an earlier result.
         writes = [(x, x.storage.writes) for x in arguments if isinstance(x, Saved) and isinstance(x.storage, Storage)]
 
-        def compute(user: Node) -> Storage:
+        def compute(user: GradNode) -> Storage:
             storage = self.storage()
             if storage is not None and storage.writes == self.version:
                 return storage
@@ -111,7 +111,7 @@ class Recipe:
         return compute
 
 
-def _recipe_for(storage: Storage) -> Recipe | None:
+def _recipe_for(storage: Storage) -> Recomputation | None:
     recipe = recipes.get(id(storage))
     return recipe if recipe is not None and recipe.version == storage.writes and not recipe.is_lost() else None
 
@@ -142,7 +142,7 @@ def remember(result: Tensor, function: Callable[..., Tensor] | None, arguments: 
     if function is execute.copy and result.dtype is arguments[0].dtype:
         function = None  # a clone is how one keeps a value that is about to change
     if id(result.storage) not in recipes:
-        recipes[id(result.storage)] = Recipe(function, arguments, result)
+        recipes[id(result.storage)] = Recomputation(function, arguments, result)
 
 
 def follow(primitive: P.Primitive, arguments: Sequence[Any], constant: Tensor) -> None:
@@ -154,7 +154,7 @@ def follow(primitive: P.Primitive, arguments: Sequence[Any], constant: Tensor) -
         remember(constant, function, arguments)
 
 
-def lighten(node: Node) -> None:
+def lighten(node: GradNode) -> None:
     """Swap what a new node saved for recipes, where that frees memory."""
     for saved in sorted(node.saved(), key=lambda saved: saved.context is None):  # the result may need the operands
         storage = saved.storage

@@ -21,12 +21,12 @@ Rule = tuple[Callable[..., Any], Sequence[Any]]
 """A function that gives one parent's cotangent, and the arguments that it takes after the gradient."""
 
 
-class Node:
+class GradNode:
     """How one tensor was made. A node's `order` is greater than its parents'."""
 
     __slots__ = ("__weakref__", "hooks", "layout", "name", "order", "parents", "retained")
 
-    def __init__(self, name: str, layout: Layout, parents: Sequence[Node]) -> None:
+    def __init__(self, name: str, layout: Layout, parents: Sequence[GradNode]) -> None:
         self.name = name
         self.layout = layout
         self.parents = parents
@@ -52,7 +52,7 @@ class Node:
         return f"<{self.name} backward>"
 
 
-class Leaf(Node):
+class Leaf(GradNode):
     """The node of a tensor that the user enabled."""
 
     __slots__ = ("tensor",)
@@ -62,17 +62,17 @@ class Leaf(Node):
         self.tensor = weakref.ref(tensor)
 
 
-class Entry(Node):
+class EntryNode(GradNode):
     """Under `vmap`, one example of a tensor whose own node is `outer`. Under `scan`, an input of the step."""
 
     __slots__ = ("level", "outer")
 
-    def __init__(self, level: object, example: Tensor, outer: Node | None = None) -> None:
+    def __init__(self, level: object, example: Tensor, outer: GradNode | None = None) -> None:
         super().__init__("argument", example.layout, ())
         self.level, self.outer = level, outer
 
 
-finished: weakref.WeakSet[Node] = weakref.WeakSet()
+finished: weakref.WeakSet[GradNode] = weakref.WeakSet()
 """The stand-ins of `func`'s functions that have returned. No enclosing computation can differentiate by them."""
 
 
@@ -95,7 +95,7 @@ class Saved:
 
     def __init__(self, tensor: Tensor, context: Disabled | Enabled | None) -> None:
         storage, origin = tensor.storage, tensor.origin
-        self.storage: Storage | Callable[[Node], Storage] = storage
+        self.storage: Storage | Callable[[GradNode], Storage] = storage
         self.layout = tensor.layout
         self.offset = tensor.offset
         self.alias = alias = origin and origin.alias
@@ -114,7 +114,7 @@ class Saved:
         storage, alias = self.storage, self.alias
         return isinstance(storage, Storage) and storage.version + (alias.writes if alias else 0) == self.version
 
-    def restore(self, user: Node) -> Tensor:
+    def restore(self, user: GradNode) -> Tensor:
         storage = self.storage
         if not isinstance(storage, Storage):
             storage = storage(user)
@@ -125,14 +125,14 @@ class Saved:
         return tensor
 
 
-def changed_in_place(user: Node, layout: Layout) -> GradientError:
+def changed_in_place(user: GradNode, layout: Layout) -> GradientError:
     return GradientError(
         f"backward through {user.name} needs a {layout} that has since been changed in place. "
         "Use the out-of-place operation, or .clone() the tensor before changing it"
     )
 
 
-def freed(node: Node) -> GradientError:
+def freed(node: GradNode) -> GradientError:
     return GradientError(
         f"backward through {node.name} a second time, but the values it saved were freed by the first. "
         "Pass retain_graph=True to the first backward, or .detach() what is carried over between steps"
@@ -143,14 +143,14 @@ class JointRule(functools.partial[Sequence[Any]]):
     """A node's only rule, if its parents' cotangents share work. Its second argument says which are needed."""
 
 
-class RuleNode(Node):
+class RuleNode(GradNode):
     """An operation with one rule for each parent, or else a `JointRule`."""
 
     __slots__ = ("fold", "output", "rules")
     fold: Any  # these two are a `FoldedNode`'s, which turns into this class in place and so needs the same slots
     output: Any
 
-    def __init__(self, name: str, layout: Layout, parents: Sequence[Node], rules: list[Rule]) -> None:
+    def __init__(self, name: str, layout: Layout, parents: Sequence[GradNode], rules: list[Rule]) -> None:
         # One is made for every operation, and calling `Node.__init__` would double the cost.
         self.name = name
         self.layout = layout
@@ -184,7 +184,7 @@ class RuleNode(Node):
                 return
 
 
-class JointNode(Node):
+class JointNode(GradNode):
     """An operation with several results. Its `backward` takes {position of a result: gradient}."""
 
     __slots__ = ()
@@ -195,7 +195,7 @@ class ResultCotangent(NamedTuple):
     gradient: Tensor
 
 
-class ResultNode(Node):
+class ResultNode(GradNode):
     """One result of a `JointNode`."""
 
     __slots__ = ("position",)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.base.variants import complex_form
 from autodiff.tape import anomaly, balanced
-from autodiff.tape.graph import DataAlias, Node, Rule, RuleNode, Saved
+from autodiff.tape.graph import DataAlias, GradNode, Rule, RuleNode, Saved
 from autodiff.tape.modes import inference_mode, mode
 from dispatch import execute
 from dispatch import primitives as P
@@ -56,7 +56,7 @@ class Gradient:
 
     def track(self, result: Tensor, arguments: Sequence[Any]) -> None:
         """Enable `result` if any differentiable argument is enabled."""
-        parents: list[Node] = []
+        parents: list[GradNode] = []
         rules: list[Rule] = []
         strategy: Checkpointing = "none"
         for position, rule, needs in self.rules:
@@ -92,7 +92,7 @@ def _kept(needs: Sequence[tuple[int, bool]], arguments: Sequence[Any], result: T
     return kept
 
 
-def enable(result: Tensor, node: Node, contexts: Sequence[Enabled]) -> None:
+def enable(result: Tensor, node: GradNode, contexts: Sequence[Enabled]) -> None:
     """Make `node`, whose operands had `contexts`, the maker of `result`."""
     result.context = Enabled(node, strategy_of(contexts))
     if anomaly.enabled:
@@ -222,7 +222,7 @@ def context_of(tensor: DispatchTensor) -> Disabled | Enabled:
     return tensor.context
 
 
-def pass_on_retained(old: Node | None, new: Node | None) -> None:
+def pass_on_retained(old: GradNode | None, new: GradNode | None) -> None:
     """`retain_grad` follows a tensor through a write, whereas hooks stay with the value that they were put on."""
     if old is not None and new is not None:
         new.retained, old.retained = old.retained, None

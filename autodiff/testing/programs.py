@@ -13,7 +13,7 @@ import autodiff
 from autodiff.nn import functional
 from autodiff.testing.parity import Trial
 from autodiff.testing.samples import make_tensor, on_host
-from autodiff.testing.statements import MOST_ELEMENTS, Writer
+from autodiff.testing.statements import MOST_ELEMENTS, StatementWriter
 from dispatch.devices import Device, DeviceLike
 from dispatch.errors import ArgumentError, AutodiffError, UnsupportedError
 
@@ -21,7 +21,7 @@ _NAME = re.compile(r"\b[xv]\d+\b")
 
 
 @dataclass(frozen=True)
-class Program:
+class RandomProgram:
     """Lines of Python. `inputs` holds each one's arguments to `make_tensor`."""
 
     inputs: dict[str, str]
@@ -56,10 +56,10 @@ class Program:
         return dict(zip(names, function(*inputs)))
 
 
-def random_program(seed: int, most_lines: int = 30, *, long: bool = True) -> Program:
+def random_program(seed: int, most_lines: int = 30, *, long: bool = True) -> RandomProgram:
     """A valid program, the same for a seed. Without `long`, its tensors stay small enough for a simulator."""
-    writer, state = Writer(seed, long), autodiff.get_rng_state()
-    program, wanted = Program(writer.inputs, (), ()), writer.random.randint(min(3, most_lines), most_lines)
+    writer, state = StatementWriter(seed, long), autodiff.get_rng_state()
+    program, wanted = RandomProgram(writer.inputs, (), ()), writer.random.randint(min(3, most_lines), most_lines)
     for _ in range(4 * wanted):
         if len(program.lines) == wanted:
             break
@@ -73,7 +73,7 @@ def random_program(seed: int, most_lines: int = 30, *, long: bool = True) -> Pro
     return replace(program, outputs=tuple(results or list(writer.shapes)[-1:]))
 
 
-def _shapes_if_valid(program: Program, most: int) -> dict[str, tuple[int, ...]] | None:
+def _shapes_if_valid(program: RandomProgram, most: int) -> dict[str, tuple[int, ...]] | None:
     """The floating values' shapes, if the last line is legal and keeps them of modest size and magnitude."""
     if any(np.prod(eval(text.split(")")[0] + ")")) > most for text in program._used().values()):
         return None
@@ -89,7 +89,7 @@ def _shapes_if_valid(program: Program, most: int) -> dict[str, tuple[int, ...]] 
     return {name: tuple(x.shape) for name, x in values.items()}
 
 
-def _trial(program: Program) -> Trial:
+def _trial(program: RandomProgram) -> Trial:
     """Raises for a program that is not valid, which includes one that `compile` rightly leaves to run eagerly."""
     function, inputs = program.built()
     constants = [x for x in inputs if not x.requires_grad]
@@ -99,7 +99,7 @@ def _trial(program: Program) -> Trial:
     return Trial(*program.built())
 
 
-def _problem(program: Program, device: Device) -> str | None:
+def _problem(program: RandomProgram, device: Device) -> str | None:
     try:
         trial = _trial(program)
     except (AutodiffError, NameError):  # shrinking made it invalid
@@ -112,7 +112,7 @@ def _problem(program: Program, device: Device) -> str | None:
         return f"{type(error).__name__}: {error}"
 
 
-def _without(program: Program, position: int) -> Program:
+def _without(program: RandomProgram, position: int) -> RandomProgram:
     """The program less one line, and less every line that needs it."""
     lost, lines = set[str](), []
     for n, line in enumerate(program.lines):
@@ -125,7 +125,7 @@ def _without(program: Program, position: int) -> Program:
     return replace(program, lines=tuple(lines), outputs=tuple(outputs or last))
 
 
-def _simpler(program: Program) -> Iterator[Program]:
+def _simpler(program: RandomProgram) -> Iterator[RandomProgram]:
     """Programs with less in them, the boldest cuts first."""
     plain = {name: text.replace("requires_grad=True, ", "") for name, text in program._used().items()}
     if plain != program._used():
@@ -137,14 +137,14 @@ def _simpler(program: Program) -> Iterator[Program]:
         if made := re.match(r"(v\d+) = ", line):  # an input can stand in for a computed value
             x = program.values((made[1],))[made[1]]
             inputs = {made[1]: f"{tuple(x.shape)}, {'requires_grad=True, ' * x.requires_grad}seed={100 + position}"}
-            yield Program(
+            yield RandomProgram(
                 program.inputs | inputs, program.lines[:position] + program.lines[position + 1 :], program.outputs
             )
     if len(program.outputs) > 2:
         yield from (replace(program, outputs=tuple(y for y in program.outputs if y != x)) for x in program.outputs)
 
 
-def check_program(program: Program, device: DeviceLike, *, most_shrinks: int = 150) -> None:
+def check_program(program: RandomProgram, device: DeviceLike, *, most_shrinks: int = 150) -> None:
     """Require a program, compiled on `device`, to give the CPU's eager values and gradients.
 
     A failure is shrunk, with at most `most_shrinks` more compilations, and its message ends in a script that shows it.

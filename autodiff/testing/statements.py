@@ -11,7 +11,7 @@ _SIZES = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 63, 64, 6
 MOST_ELEMENTS = 300_000
 
 
-class Writer:
+class StatementWriter:
     """Writes one line about a tensor `x` of a given shape, reusing earlier values or asking for new inputs."""
 
     def __init__(self, seed: int, long: bool) -> None:
@@ -75,7 +75,7 @@ def _resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
     return [size if n == dim else old for n, old in enumerate(shape)]
 
 
-def _unary(w: Writer, x: str, shape: Any) -> str:
+def _unary(w: StatementWriter, x: str, shape: Any) -> str:
     forms = (
         "{}.tanh()", "{}.sigmoid()", "{}.relu()", "-{}", "{}.abs()", "{}.sin()", "{} * 0.5", "{} + 1", "{}.clone()",
         "({} * 0.25).exp()", "({}.abs() + 1).log()", "({}.square() + 1).rsqrt()", "F.gelu({})", "{}.clamp(-1, 0.5)",
@@ -85,12 +85,12 @@ def _unary(w: Writer, x: str, shape: Any) -> str:
     return w.pick(forms).format(x)
 
 
-def _binary(w: Writer, x: str, shape: Any) -> str:
+def _binary(w: StatementWriter, x: str, shape: Any) -> str:
     forms = ("{0} + {1}", "{0} - {1}", "{0} * {1}", "{1} * {0}", "{0} / ({1}.abs() + 1)", "ad.maximum({0}, {1})")
     return w.pick((*forms, "ad.where({1} > 0.3, {0}, {1})", "{0} * ({1} < 0.1)")).format(x, w.beside(shape))
 
 
-def _view(w: Writer, x: str, shape: Any) -> str:
+def _view(w: StatementWriter, x: str, shape: Any) -> str:
     dim, size = w.dim(shape), math.prod(shape)
     factor = w.pick([n for n in (*range(1, 18), *shape) if n and size % n == 0])
     return x + w.pick(
@@ -111,7 +111,7 @@ def _view(w: Writer, x: str, shape: Any) -> str:
     )
 
 
-def _reduction(w: Writer, x: str, shape: Any) -> str:
+def _reduction(w: StatementWriter, x: str, shape: Any) -> str:
     dim, keep = w.dim(shape), w.pick(("", ", keepdim=True"))
     dims = sorted({w.dim(shape) for _ in range(w.pick((1, 1, 2, 3)))})
     forms = [f".{name}({dims}{keep})" for name in ("sum", "sum", "mean", "mean", "amax", "amin", "logsumexp")]
@@ -121,7 +121,7 @@ def _reduction(w: Writer, x: str, shape: Any) -> str:
     return x + w.pick(forms + [f".sort({dim})[0]"] * (max(shape, default=0) < 300))
 
 
-def _part(w: Writer, x: str, shape: Any) -> str:
+def _part(w: StatementWriter, x: str, shape: Any) -> str:
     """A value that is used both whole and, by a reduction, in part."""
     first = w.pick(("0", f":{max(shape[0] // 2, 1)}")) if shape else "..."
     part = f"{x}[{w.pick((first, first, w.subscript(shape)))}]"
@@ -129,7 +129,7 @@ def _part(w: Writer, x: str, shape: Any) -> str:
     return w.pick((f"{x} - {total}", f"{x} * {total}"))
 
 
-def _product(w: Writer, x: str, shape: Any) -> str:
+def _product(w: StatementWriter, x: str, shape: Any) -> str:
     if not shape:
         return _unary(w, x, shape)
     n, k, m = w.size(), shape[-1], shape[-2:][0]
@@ -144,7 +144,7 @@ def _product(w: Writer, x: str, shape: Any) -> str:
     return f"({w.pick(forms)()}) * {1 / math.sqrt(max(k, m, 1)):.2g}"
 
 
-def _joining(w: Writer, x: str, shape: Any) -> str:
+def _joining(w: StatementWriter, x: str, shape: Any) -> str:
     dim = w.dim(shape)
     forms: Sequence[Callable[[], str]] = (
         lambda: f"ad.cat([{x}, {w.like(_resized(shape, dim, w.size()))}], {dim})",
@@ -157,7 +157,7 @@ def _joining(w: Writer, x: str, shape: Any) -> str:
     return w.pick(forms)()
 
 
-def _indexing(w: Writer, x: str, shape: Any) -> str:
+def _indexing(w: StatementWriter, x: str, shape: Any) -> str:
     if not shape:
         return _unary(w, x, shape)
     dim, count = w.dim(shape), w.size()
@@ -173,7 +173,7 @@ def _indexing(w: Writer, x: str, shape: Any) -> str:
     return w.pick(forms)()
 
 
-def _layer(w: Writer, x: str, shape: Any) -> str:
+def _layer(w: StatementWriter, x: str, shape: Any) -> str:
     if len(shape) < 2:
         return f"{x}.reshape(1, 1, -1)"
     rank, window = max(len(shape) - 2, 1) if len(shape) < 5 else 3, w.pick((1, 2, 3, 3))
@@ -193,7 +193,7 @@ def _layer(w: Writer, x: str, shape: Any) -> str:
     return w.pick(forms)()
 
 
-def _write(w: Writer, x: str, shape: Any) -> str:
+def _write(w: StatementWriter, x: str, shape: Any) -> str:
     subscript = w.subscript(shape)
     forms: Sequence[Callable[[], str]] = (
         lambda: f"{x}.{w.pick(('add_', 'mul_', 'copy_', 'sub_'))}({w.beside(shape)})",

@@ -16,7 +16,7 @@ from dispatch import dtypes
 from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.ir.expr import Expr
-from dispatch.plan.portable import TARGET, Function
+from dispatch.plan.portable import TARGET, CFunction
 from dispatch.plan.steps import Launch
 
 _DIALECT = Dialect("portable.h", "KERNEL void {name}({parameters})", offsets_pointers=True, vector_math=("vector.h",))
@@ -79,10 +79,10 @@ class _Scope(Scope):
         return " & ".join(f"({test})" for test in text.split(" & ")) if expr.op == "below" else text
 
 
-def program(launches: Sequence[Launch]) -> tuple[str, list[Function]]:
+def program(launches: Sequence[Launch]) -> tuple[str, list[CFunction]]:
     """The text that defines the kernels, and each launch's function."""
     helpers: dict[str, str] = {}
-    written: dict[Any, tuple[Function, str]] = {}
+    written: dict[Any, tuple[CFunction, str]] = {}
     functions = []
     for launch in launches:
         if (key := _structure(launch)) not in written:
@@ -106,7 +106,7 @@ _WITHOUT_EXACT_FLOATS = """
 #endif"""
 
 
-def _function(launch: Launch, helpers: dict[str, str]) -> tuple[Function, str]:
+def _function(launch: Launch, helpers: dict[str, str]) -> tuple[CFunction, str]:
     (kernel,) = launch.parts
     kernel = replace(kernel, guarded=frozenset())  # the caller stops at a fault
     unit = _Unit(buffer for buffer, _ in launch.arguments)
@@ -125,4 +125,4 @@ def _function(launch: Launch, helpers: dict[str, str]) -> tuple[Function, str]:
     }}"""
     name = f"{kernel.form.value}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     work = tuple((_DTYPES[kind], size) for kind, size in unit.work)
-    return Function(name, work), _indented(text.replace("NAME", name))
+    return CFunction(name, work), _indented(text.replace("NAME", name))

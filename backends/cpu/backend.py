@@ -56,7 +56,7 @@ class CpuBackend(ArrayBackend):
         try:
             whole = super().allocate(layout_of((layout.size + spare,), layout.dtype, layout.device))
         except OutOfMemoryError as error:
-            raise self.out_of_memory(layout) from error
+            raise scripts.out_of_memory(layout) from error
         start = -whole.ctypes.data % _CACHE_LINE // whole.itemsize
         return whole[start : start + layout.size].reshape(layout.shape)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import CompilerLog, Library, bound_kernels
+from backends.building import CompilerLog, KernelLibrary, bound_kernels
 from backends.codegen.dialects import C, Machine
 from backends.codegen.source import program, render_launch
 from backends.cpu.toolchain import REMEDY, Toolchain, current
@@ -51,12 +51,12 @@ def _required() -> Toolchain:
 
 
 @cache
-def _library(toolchain: Toolchain) -> Library:
+def _library(toolchain: Toolchain) -> KernelLibrary:
     def build(text: str, names: list[str]) -> list[Any]:
         library = toolchain.load(text)
         return [ctypes.cast(library[name], ctypes.c_void_p).value for name in names]
 
-    return Library(build, most_programs=8)
+    return KernelLibrary(build, most_programs=8)
 
 
 def runtime_source() -> str:

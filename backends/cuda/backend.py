@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import Bound, CompilerLog, failure, require_threads
+from backends.building import BoundKernel, CompilerLog, failure, require_threads
 from backends.codegen.dialects import CUDA, CUDA_OVERLAPPED, Machine
 from backends.codegen.source import KernelSource
 from backends.cuda import cublas, driver, nvrtc, routines
-from backends.cuda.graphs import Graph
+from backends.cuda.graphs import CudaGraph
 from backends.cuda.matmuls import Matmuls
 from backends.generated import KernelBackend
 from dispatch import dtypes
@@ -248,9 +248,9 @@ class CudaBackend(KernelBackend):
 
         return launch
 
-    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+    def replayer(self, kernels: list[BoundKernel], count: int) -> Callable[[Sequence[Any]], None]:
         self.enter()
-        graph = Graph(kernels, count, self._overlaps).__call__
+        graph = CudaGraph(kernels, count, self._overlaps).__call__
 
         def replay(given: Sequence[Any]) -> None:
             if _thread.current is not self:

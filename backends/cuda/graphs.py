@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from backends.building import Bound
+from backends.building import BoundKernel
 from backends.cuda import driver
 
 _NON_BLOCKING, _RELAXED = 1, 2  # with these, recording a stream disturbs no other, and no other thread
@@ -32,10 +32,10 @@ class Recorded:
         weakref.finalize(self, driver.library().cuGraphDestroy, self.graph).atexit = False
 
 
-class Graph:
+class CudaGraph:
     """Kernels and recorded calls in a chain. Each call gives `count` buffers."""
 
-    def __init__(self, steps: Sequence[Bound | Recorded], count: int, overlapped: bool) -> None:
+    def __init__(self, steps: Sequence[BoundKernel | Recorded], count: int, overlapped: bool) -> None:
         self._alive: list[Any] = [steps]
         self._addresses = [0] * count
         self._users: list[list[tuple[Any, int, int]]] = [[] for _ in range(count)]  # (arguments, which, byte offset)
@@ -47,7 +47,7 @@ class Graph:
             else:
                 handles.append(self._add_kernel(graph, step))
         for (first, before), (second, after) in itertools.pairwise(zip(steps, handles)):
-            if overlapped and isinstance(first, Bound) and isinstance(second, Bound):
+            if overlapped and isinstance(first, BoundKernel) and isinstance(second, BoundKernel):
                 driver.call("cuGraphAddDependencies_v2", graph, byref(before), byref(after), _EARLY_START, c_size_t(1))
             else:
                 driver.call("cuGraphAddDependencies", graph, byref(before), byref(after), c_size_t(1))
@@ -58,7 +58,7 @@ class Graph:
         for destroy, handle in ((library.cuGraphDestroy, graph), (library.cuGraphExecDestroy, self._graph)):
             weakref.finalize(self, destroy, handle).atexit = False
 
-    def _add_kernel(self, graph: c_void_p, kernel: Bound) -> c_void_p:
+    def _add_kernel(self, graph: c_void_p, kernel: BoundKernel) -> c_void_p:
         function, source, pointers, _ = kernel
         (values, addresses), given = driver.parameter_block(len(pointers)), 0
         for n, (buffer, position, offset, itemsize) in enumerate(pointers):

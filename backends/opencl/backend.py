@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.building import Bound, CompilerLog, failure, require_threads
+from backends.building import BoundKernel, CompilerLog, failure, require_threads
 from backends.codegen.dialects import OPENCL, Machine
 from backends.codegen.source import KernelSource
 from backends.generated import KernelBackend
@@ -204,7 +204,7 @@ class OpenClBackend(KernelBackend):
 
         return launch
 
-    def replayer(self, kernels: list[Bound], count: int) -> Callable[[Sequence[Any]], None]:
+    def replayer(self, kernels: list[BoundKernel], count: int) -> Callable[[Sequence[Any]], None]:
         """Each launch has a kernel object of its own, with its arguments set once."""
         enqueuers, varying = [], []
         for function, source, pointers, operations in kernels:

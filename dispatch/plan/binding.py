@@ -53,7 +53,7 @@ def _unfused(graph: Graph, state: Sequence[Any], error: KernelError) -> Replay:
     return bind(Plan(graph, (), generate=False), state)
 
 
-class Bound:
+class BoundPlan:
     """A graph, built and tied to the storages of its state."""
 
     def __init__(self, graph: Graph, state: list[Storage], replay: Replay, failed: set[Plan]) -> None:
@@ -86,7 +86,7 @@ class Bindings:
         self._plans: dict[Any, Plan] = {}  # the latest few, since a plan holds no tensor
         self._failed: set[Plan] = set()  # to launch
 
-    def get(self, graph: Graph, state: list[Storage]) -> Bound:
+    def get(self, graph: Graph, state: list[Storage]) -> BoundPlan:
         # As text, since 1 == 1.0 and 0.0 == -0.0, but with the primitives too, since users' kernels may share a name.
         primitives = tuple(node.call.primitive for node in graph.nodes if node.call)
         identity = repr(graph.fingerprint()), primitives, providers(), settings.threads, settings.allows_tf32()
@@ -99,9 +99,9 @@ class Bindings:
                 del self._plans[next(iter(self._plans))]
             if plan is None:
                 self._on_build(replay.plan)
-        return Bound(graph, state, replay, self._failed)
+        return BoundPlan(graph, state, replay, self._failed)
 
-    def unfused(self, graph: Graph, state: list[Storage]) -> Bound:
+    def unfused(self, graph: Graph, state: list[Storage]) -> BoundPlan:
         """For a graph that is run once, without waiting for a compiler."""
         replay = bind(Plan(graph, (), generate=False), [storage.buffer for storage in state])
-        return Bound(graph, state, replay, self._failed)
+        return BoundPlan(graph, state, replay, self._failed)

@@ -21,7 +21,7 @@ TARGET = Target(gpu=False, units=1, packs=False, most_buffers=100)  # C promises
 _GENERATOR = "backends.codegen.portable"  # found by name, as every backend is
 
 
-class Function(NamedTuple):
+class CFunction(NamedTuple):
     """A kernel in C. It takes its launch's arguments, and then an array with any contents for each of `work`."""
 
     name: str
@@ -39,7 +39,7 @@ class PortablePlan(Plan):
         self.generated = True
         self._generate(providers, {CPU: TARGET})
 
-    def in_c(self) -> tuple[str, list[Function]]:
+    def in_c(self) -> tuple[str, list[CFunction]]:
         """The text that defines the kernels, and the function for each of `kernels`."""
         return importlib.import_module(_GENERATOR).program(self.kernels)
 

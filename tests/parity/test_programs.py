@@ -7,7 +7,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.testing import check_program, random_program
-from autodiff.testing.programs import Program
+from autodiff.testing.programs import RandomProgram
 from tests.parity.effort import LONG, is_gpu
 from tests.parity.plugins import registered, with_forms
 
@@ -43,7 +43,7 @@ def test_a_failure_shrinks_to_a_script_that_shows_it(tmp_path):
     lines = ("v0 = x0 @ x1", "v1 = v0.tanh()", "v2 = v1.sin()", "v0[0] = 1", "v4 = v2 + v0", "v5 = v1.sum(0)")
     with registered("badsine", with_forms(sin=lambda a: np.sin(a) + 0.01)) as device:
         with pytest.raises(AssertionError) as failure:
-            check_program(Program(inputs, lines, ("v4", "v5")), device)
+            check_program(RandomProgram(inputs, lines, ("v4", "v5")), device)
         script = str(failure.value).partition("\n\n")[2]
         assert "def program(v1):\n    v2 = v1.sin()\n    return [v2]\n" in script
         (tmp_path / "script.py").write_text(script)
@@ -53,7 +53,9 @@ def test_a_failure_shrinks_to_a_script_that_shows_it(tmp_path):
 
 @pytest.mark.parametrize("part", ["v0[:4].sum(1)", "v0 / v0[0].sum()", "v0[0].softmax(0)", "v0[:4] @ x0.T"])
 def test_a_value_is_computed_whole_though_a_reader_takes_only_its_front(target, part):
-    check_program(Program({"x0": "(8, 100)"}, ("v0 = x0.exp()", f"v1 = {part}"), ("v0", "v1")), target, most_shrinks=0)
+    check_program(
+        RandomProgram({"x0": "(8, 100)"}, ("v0 = x0.exp()", f"v1 = {part}"), ("v0", "v1")), target, most_shrinks=0
+    )
 
 
 ALWAYS = "ad.ones(1, dtype=ad.bool, device=x0.device)"
@@ -74,4 +76,4 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_an_awkward_program(target, case):
     shape, lines = AWKWARD[case]
-    check_program(Program({"x0": shape}, tuple(lines), ("v0", "v1")), target, most_shrinks=0)
+    check_program(RandomProgram({"x0": shape}, tuple(lines), ("v0", "v1")), target, most_shrinks=0)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.autograd import engine
 from autodiff.autograd.batching.level import Level
 from autodiff.autograd.batching.storages import is_per_example
-from autodiff.tape.graph import Entry, JointNode, Leaf, Node, ResultNode, finished, freed
+from autodiff.tape.graph import EntryNode, GradNode, JointNode, Leaf, ResultNode, finished, freed
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import execute
@@ -26,11 +26,11 @@ def taken_in(level: Level, batch: Tensor) -> Tensor:
     """One example of `batch`, which has the examples first."""
     example, context = level.mapped(batch), context_of(batch)
     if isinstance(context, Enabled):
-        example.context = Enabled(Entry(level, example, context.node))
+        example.context = Enabled(EntryNode(level, example, context.node))
     return example
 
 
-def given_out(level: Level, examples: Sequence[Tensor], roots: Sequence[Node | None]) -> list[Tensor]:
+def given_out(level: Level, examples: Sequence[Tensor], roots: Sequence[GradNode | None]) -> list[Tensor]:
     """All examples of each tensor, as functions of what lies outside. `roots` are the tensors' nodes."""
     results = [level.stacked(x) if level.is_batched(x) else execute.copy(level.stacked(x)) for x in examples]
     inside, border = split(level.first_order, [root for root in roots if root])
@@ -42,17 +42,17 @@ def given_out(level: Level, examples: Sequence[Tensor], roots: Sequence[Node | N
     return results
 
 
-def roots_of(examples: Sequence[Tensor]) -> list[Node | None]:
+def roots_of(examples: Sequence[Tensor]) -> list[GradNode | None]:
     return [context_of(x).node for x in examples]
 
 
-def split(first_order: int, roots: list[Node]) -> tuple[list[Node], list[Node]]:
+def split(first_order: int, roots: list[GradNode]) -> tuple[list[GradNode], list[GradNode]]:
     """The nodes that the roots depend on: those inside, oldest first, and those at which the inner graph ends."""
     inside, border, seen, pending = [], [], set(roots), list(set(roots))
     while pending:
         node = pending.pop()
         made = node.parents[0] if isinstance(node, ResultNode) else node  # a backward pass may make one anew
-        if made.order < first_order or isinstance(node, Entry) or (isinstance(node, Leaf) and _is_shared(node)):
+        if made.order < first_order or isinstance(node, EntryNode) or (isinstance(node, Leaf) and _is_shared(node)):
             border.append(node)
         else:
             inside.append(node)
@@ -69,14 +69,16 @@ def _is_shared(leaf: Leaf) -> bool:
 class _Mapped(JointNode):
     __slots__ = ("border", "inside", "level", "roots")
 
-    def __init__(self, level: Level, roots: Sequence[Node | None], inside: list[Node], border: list[Node]) -> None:
+    def __init__(
+        self, level: Level, roots: Sequence[GradNode | None], inside: list[GradNode], border: list[GradNode]
+    ) -> None:
         self.level, self.roots, self.border = level, roots, border
-        self.inside: list[Node] | None = inside
+        self.inside: list[GradNode] | None = inside
         parents = [node.outer if self._is_entry(node) else node for node in border]  # type: ignore[attr-defined]
         super().__init__("vmap", parents[0].layout, parents)
 
-    def _is_entry(self, node: Node) -> bool:
-        return isinstance(node, Entry) and node.level is self.level
+    def _is_entry(self, node: GradNode) -> bool:
+        return isinstance(node, EntryNode) and node.level is self.level
 
     def release(self) -> None:
         """The inner nodes stay whole, since the node of a higher derivative may share them."""
@@ -102,17 +104,17 @@ class _Sums(engine.Sums):
 
     __slots__ = ("level", "outside", "shared")
 
-    def __init__(self, level: Level, shared: set[Node]) -> None:
+    def __init__(self, level: Level, shared: set[GradNode]) -> None:
         super().__init__()
         self.level, self.shared = level, shared
-        self.outside: dict[Node, Tensor] = {}
+        self.outside: dict[GradNode, Tensor] = {}
 
-    def add(self, node: Node, cotangent: Any) -> None:
+    def add(self, node: GradNode, cotangent: Any) -> None:
         if node in self.shared and isinstance(cotangent, DispatchTensor) and cotangent.storage in self.level.put_off:
             with self.level.outside():
                 self.add_outside(node, engine.fit(self.level.summed(cotangent), node.layout))  # type: ignore[arg-type]
         else:
             super().add(node, cotangent)
 
-    def add_outside(self, node: Node, cotangent: Tensor) -> None:
+    def add_outside(self, node: GradNode, cotangent: Tensor) -> None:
         self.outside[node] = self.outside[node] + cotangent if node in self.outside else cotangent

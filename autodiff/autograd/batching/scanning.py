@@ -15,7 +15,7 @@ from autodiff.autograd.batching.gradients import split
 from autodiff.autograd.batching.steps import Port, StepCapture, blocks_per_draw
 from autodiff.base import trees
 from autodiff.functions.creation import zeros
-from autodiff.tape.graph import JointNode, Node, ResultNode, Saved, freed
+from autodiff.tape.graph import GradNode, JointNode, ResultNode, Saved, freed
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -127,7 +127,7 @@ class _Scanned(JointNode):
 
     __slots__ = ("inside", "kept", "places", "scan", "shared")
 
-    def __init__(self, scan: _Scan, inside: list[Node], shared: list[Node], *operands: list[Tensor]) -> None:
+    def __init__(self, scan: _Scan, inside: list[GradNode], shared: list[GradNode], *operands: list[Tensor]) -> None:
         carries, sequences, _ = operands
         self.scan, self.inside, self.shared = scan, inside, shared
         nodes: list[Any] = [context_of(x).node for x in (*carries, *sequences)] + shared
@@ -187,7 +187,7 @@ class _Scanned(JointNode):
         found = dict(zip(floating + summed + stacked, other_way.run(starts, began + [gradient[n] for n in given])))
         return [found.get(place) for place in self.places]
 
-    def _cotangents(self, seeds: list[tuple[Node, Tensor]], nodes: list[Any]) -> list[Tensor]:
+    def _cotangents(self, seeds: list[tuple[GradNode, Tensor]], nodes: list[Any]) -> list[Tensor]:
         sums = engine.Sums()
         engine.walk(self.inside, seeds, {*nodes}, lambda *_: None, True, mode.enabled, sums)
         return [_zeros(node.layout) if (x := sums.pop(node)) is None else x.to_dense() for node in nodes]

@@ -61,7 +61,7 @@ class StepCapture(Capture):
         stand_ins = [self.argument(layout.dense) for layout in layouts]
         for x, is_tracked in zip(stand_ins, tracked):
             if is_tracked and mode.enabled and x.dtype.is_floating_point:
-                x.context = Enabled(graph.Entry(self, x))
+                x.context = Enabled(graph.EntryNode(self, x))
         return stand_ins, [Port(self.arguments[x.storage], x.context.node) for x in stand_ins]
 
     def outputs(self, tensors: Sequence[Tensor]) -> list[Port]:

@@ -11,7 +11,7 @@ from autodiff.base import trees
 from autodiff.base.variants import Paired
 from autodiff.functions.creation import arange, zeros, zeros_like
 from autodiff.functions.shapes import stack
-from autodiff.tape.graph import Entry, Leaf, Node, finished
+from autodiff.tape.graph import EntryNode, GradNode, Leaf, finished
 from autodiff.tape.modes import inference_mode, mode, set_grad_enabled
 from autodiff.tape.record import context_of
 from dispatch.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -76,7 +76,7 @@ class Derivative:
 
     def _reaches_outside(self, answer: Any) -> bool:
         roots = [node for x in trees.tensors(answer) if (node := context_of(x).node) is not None]
-        return any(isinstance(node, Leaf | Entry) and node not in finished for node in engine.ancestors(roots))
+        return any(isinstance(node, Leaf | EntryNode) and node not in finished for node in engine.ancestors(roots))
 
     def released(self, tree: Any) -> Any:
         """Values that the function returned, without a graph that nothing could use."""
@@ -181,7 +181,7 @@ def _of_units(product: Callable[..., Any], tensors: Sequence[Tensor], chosen: in
 def _gradients(
     outputs: Sequence[Tensor | None],
     vectors: Sequence[Tensor | None],
-    nodes: Sequence[Node | None],
+    nodes: Sequence[GradNode | None],
     retain_graph: bool,
     create_graph: bool,
 ) -> list[Tensor | None]:

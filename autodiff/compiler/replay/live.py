@@ -22,7 +22,7 @@ from dispatch.graph.capture import Capture, Feed
 from dispatch.graph.evaluate import evaluate
 from dispatch.graph.nodes import Node, Source, Use, computed
 from dispatch.layout import Layout
-from dispatch.plan.binding import Bindings, Bound
+from dispatch.plan.binding import Bindings, BoundPlan
 from dispatch.plan.marshalling import buffer_of, write_back
 from dispatch.registry import backend_for
 from dispatch.storages.pending import LostStorage, PendingStorage, set_raw_buffer
@@ -153,7 +153,7 @@ class LiveCapture(Capture):
             self._given, self._starts, self._known = [], {}, {}
             self._has_run.set()
 
-    def _fill(self, bound: Bound, storages: list[Storage]) -> None:
+    def _fill(self, bound: BoundPlan, storages: list[Storage]) -> None:
         with self._bindings.mutex.lock:
             buffers = self._launch(bound)
         kept = zip(bound.replay.kept, bound.replay.plan.graph.kept)
@@ -162,7 +162,7 @@ class LiveCapture(Capture):
             set_raw_buffer(storage, buffer)
             storage.__class__ = Storage
 
-    def _launch(self, bound: Bound) -> list[Any]:
+    def _launch(self, bound: BoundPlan) -> list[Any]:
         passed = [buffer_of(x) for x in self._given]
         for draws in self.draws.values():
             draws.key = draws.advance(draws.blocks)

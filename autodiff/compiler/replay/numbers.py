@@ -9,7 +9,7 @@ from typing import Any
 from autodiff.base import trees
 from autodiff.optim.built_in import Flags
 from dispatch.graph.capture import Capture
-from dispatch.plan.binding import Bound
+from dispatch.plan.binding import BoundPlan
 
 
 class Numbers:
@@ -25,7 +25,7 @@ class Numbers:
     def hold(self) -> bool:
         return list(map(call, self._assumptions)) == self._answers
 
-    def feed(self, bound: Bound) -> None:
+    def feed(self, bound: BoundPlan) -> None:
         for draws in self._draws:
             draws.key = draws.advance(draws.blocks)
         self.fed = None

@@ -14,7 +14,7 @@ from autodiff.compiler.replay.versions import Versions, counts_of
 from autodiff.tape import grads
 from autodiff.tensor_class import Tensor
 from dispatch.errors import KernelError
-from dispatch.plan.binding import Bound
+from dispatch.plan.binding import BoundPlan
 from dispatch.plan.marshalling import buffer_of, write_back
 from dispatch.tensor import Storage, new_tensor, shown_by
 
@@ -26,7 +26,7 @@ class Specialisation:
         self,
         discovery: GuardDiscovery,
         capture: LiveCapture,
-        bound: Bound,
+        bound: BoundPlan,
         spans: list[Span],
         versions: Versions,
         make: Callable[[list[Tensor], list[Any]], Any],

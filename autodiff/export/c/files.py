@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from autodiff.export.c.program import Program
+from autodiff.export.c.program import CProgram
 from autodiff.export.c.texts import MARK, texts
 from autodiff.plans.contents import Contents
 from autodiff.saving.atomic import replacing
@@ -31,7 +31,7 @@ def export(folder: str | os.PathLike[str], name: str, contents: Contents, provid
     for path in (header, source):
         if path.exists() and not _is_export(path):
             raise ArgumentError(f"export_c: {path} is there, and is not an export; move it, or choose another name")
-    header_text, source_text = texts(name, Program(contents, providers))
+    header_text, source_text = texts(name, CProgram(contents, providers))
     with _created(Path(folder)):
         _write_both(header, header_text, source, source_text)
 

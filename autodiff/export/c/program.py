@@ -24,12 +24,12 @@ from dispatch.graph.nodes import Graph, Node, Source, Use, computed
 from dispatch.ir.expr import Buffer
 from dispatch.ir.kernel import FAULT
 from dispatch.layout import Layout
-from dispatch.plan.portable import Function, PortablePlan
+from dispatch.plan.portable import CFunction, PortablePlan
 from dispatch.plan.steps import Launch
 from dispatch.tensor import new_tensor
 
 
-class Port(NamedTuple):
+class CPort(NamedTuple):
     """A parameter of the C function. `origin` is where it is among the Python function's arguments or results."""
 
     name: str
@@ -45,7 +45,7 @@ class State(NamedTuple):
     written: bool
 
 
-class Program:
+class CProgram:
     """`arrays` are the members of the model's struct, `constants` the file's own, and `statements` make one call."""
 
     def __init__(self, contents: Contents, providers: Sequence[Provider]) -> None:
@@ -63,8 +63,8 @@ class Program:
         given = [*_slots(contents.args, "args"), *_slots(contents.kwargs, "kwargs")]
         origins = {slot.position: origin for origin, slot in reversed(given)}
         self.ports = [
-            *(Port(f"input{n}", origins[n], x.layout, x in graph.updates) for n, x in enumerate(graph.arguments)),
-            *(Port(f"output{n}", origin, slot.layout, True) for n, (origin, slot) in enumerate(results)),
+            *(CPort(f"input{n}", origins[n], x.layout, x in graph.updates) for n, x in enumerate(graph.arguments)),
+            *(CPort(f"output{n}", origin, slot.layout, True) for n, (origin, slot) in enumerate(results)),
         ]
         for node, port in zip([*graph.arguments, *graph.results], self.ports, strict=True):
             self._places[self._plan.buffers[node]] = port.name
@@ -121,7 +121,7 @@ class Program:
             return f"({self._formula(left)} {sign} {self._formula(right)})"
         return f"model->settings[{list(self.settings).index(formula)}]" if isinstance(formula, str) else number(formula)
 
-    def _calling(self, launch: Launch, function: Function) -> Iterator[str]:
+    def _calling(self, launch: Launch, function: CFunction) -> Iterator[str]:
         passed = [self._place(buffer) + f" + {offset}" * bool(offset) for buffer, offset in launch.arguments]
         taken = Counter[DType]()
         for dtype, size in function.work:

@@ -14,7 +14,7 @@ from string import Template
 import numpy as np
 
 from autodiff.export.c.literals import c_type, constant, number, quoted
-from autodiff.export.c.program import Port, Program, State
+from autodiff.export.c.program import CPort, CProgram, State
 from dispatch import primitives as P
 from dispatch.errors import DivisionByZeroError, IndexingError
 
@@ -22,7 +22,7 @@ MARK = "/* Written by autodiff's export_c, which replaces it at the next export.
 _STATUSES: dict[type, str] = {IndexingError: "BAD_INDEX", DivisionByZeroError: "ZERO_DIVISOR"}
 
 
-def texts(name: str, program: Program) -> tuple[str, Iterator[str]]:
+def texts(name: str, program: CProgram) -> tuple[str, Iterator[str]]:
     """The header, and the source in pieces, since its weights may be large."""
     ports = [f"{'const ' * (not x.written)}{c_type(x.layout.dtype)} *{x.name}" for x in program.ports]
     fields = {"mark": MARK, "name": name, "parameters": ", ".join([f"{name}_model *model", *ports])}
@@ -39,7 +39,7 @@ def _indented(lines: Iterable[str], margin: str = "    ") -> str:
     return "\n".join(margin + line for line in lines)
 
 
-def _header_fields(name: str, program: Program) -> dict[str, str]:
+def _header_fields(name: str, program: CProgram) -> dict[str, str]:
     state, settings, arrays = program.state, program.settings, program.arrays
     members = [f"const void *weights[{max(len(state), 1)}];", f"double settings[{max(len(settings), 1)}];"]
     members += [f"{c_type(dtype)} {member}[{size}];" for member, (dtype, size) in arrays.items()]
@@ -61,7 +61,7 @@ def _header_fields(name: str, program: Program) -> dict[str, str]:
     }
 
 
-def _macros(name: str, port: Port) -> Iterator[str]:
+def _macros(name: str, port: CPort) -> Iterator[str]:
     layout, changed = port.layout, port.written and port.name.startswith("input")
     yield f"\n/* {port.name} is Python's {quoted(port.origin)[1:-1]}: {layout}{', changed in place' * changed} */"
     facts = {"TYPE": c_type(layout.dtype), "DTYPE": f'"{layout.dtype.name}"', "SIZE": layout.size, "RANK": layout.ndim}
@@ -76,7 +76,7 @@ def _is_stored(tensor: State) -> bool:
     return not tensor.written or bool(tensor.array.reshape(-1).view(np.uint8).any())
 
 
-def _source_fields(name: str, program: Program) -> dict[str, str]:
+def _source_fields(name: str, program: CProgram) -> dict[str, str]:
     tensors, homes = [], []
     for n, x in enumerate(program.state):
         tensors.append(f'{{{quoted(x.name)}, "{x.dtype.name}", {x.array.nbytes}, {x.written:d}}},')
@@ -96,7 +96,7 @@ def _source_fields(name: str, program: Program) -> dict[str, str]:
     }
 
 
-def _source(fields: dict[str, str], program: Program) -> Iterator[str]:
+def _source(fields: dict[str, str], program: CProgram) -> Iterator[str]:
     before, after = _template("template.c").template.split("$constants")
     yield Template(before).substitute(fields)
     for n, tensor in enumerate(program.state):

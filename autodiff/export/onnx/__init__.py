@@ -17,7 +17,7 @@ from autodiff.export.onnx.axes import labels_of, made_dynamic
 from autodiff.export.onnx.calls import ExampleCall, numbered
 from autodiff.export.onnx.checking import Checker
 from autodiff.export.onnx.files import is_too_large, without_weights
-from autodiff.export.onnx.writing import Writer
+from autodiff.export.onnx.writing import OnnxWriter
 from dispatch.errors import ArgumentError
 
 
@@ -55,7 +55,9 @@ def converted(
         V.setting.reset(token)
 
     def written(kept: bool, listed: bool, folded: bool) -> onnx.ModelProto:
-        return Writer(graph, call.tensors_by_name(), input_names, output_names, folded).model(call.opset, kept, listed)
+        return OnnxWriter(graph, call.tensors_by_name(), input_names, output_names, folded).model(
+            call.opset, kept, listed
+        )
 
     model = written(*weights)
     _label_outputs(model, output_labels)

@@ -38,7 +38,7 @@ class _Names:
         return name
 
 
-class Writer:
+class OnnxWriter:
     def __init__(
         self, graph: Traced, tensors: dict[str, Any], inputs: list[str], outputs: list[str], folds: bool
     ) -> None:

@@ -24,24 +24,24 @@ Decompose = Callable[["Decomposition"], tuple[list[Any], Any]]
 """Makes the call on stand-ins. Gives the storages of its results, and the details."""
 
 
-class Specialisation:
+class CachedComposite:
     """A composite, or None if the call's parts are to be run, and the `details` that its caller needs afterwards."""
 
     __slots__ = ("__weakref__", "composite", "details", "older", "stretch")
 
     def __init__(self, composite: Composite | None = None, details: Any = None, stretch: Any = None) -> None:
         self.composite, self.details, self.stretch = composite, details, stretch
-        self.older: list[Specialisation] = []  # for the same signature, such as an optimizer's with other flags
+        self.older: list[CachedComposite] = []  # for the same signature, such as an optimizer's with other flags
 
 
 _MOST_OLDER = 7
-_PARTS = Specialisation()
-_known: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)
-_first: IdentityCache[Signature, Specialisation] = IdentityCache(1 << 12)  # by the signature without its constants
+_PARTS = CachedComposite()
+_known: IdentityCache[Signature, CachedComposite] = IdentityCache(1 << 12)
+_first: IdentityCache[Signature, CachedComposite] = IdentityCache(1 << 12)  # by the signature without its constants
 execute.depend_on_defaults += _known, _first
 
 
-def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | None:
+def known(signature: Signature, given: Sequence[Any] = ()) -> CachedComposite | None:
     """None if the call has yet to be decomposed."""
     found = _PARTS if tensor_methods.are_patched() else _known.get(signature)
     if found is None or (composite := found.composite) is None:
@@ -51,7 +51,7 @@ def known(signature: Signature, given: Sequence[Any] = ()) -> Specialisation | N
     return next((x for x in found.older if x.composite is not None and x.composite.holds(given)), None)
 
 
-def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompose: Decompose) -> Specialisation:
+def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompose: Decompose) -> CachedComposite:
     """Decompose a call that is not `known`, if the trace would record it. `shown` describes it in a report."""
     has_constants = signature[-1] and trace.stretches is not None
     stretch, first = (id(trace), trace.stretches), _first.get(signature[:-1]) if has_constants else None
@@ -63,9 +63,9 @@ def specialised(trace: Any, name: str, signature: Signature, shown: Any, decompo
     try:
         results, details = decompose(capture)
         composite = Composite(name, hash(signature), capture, results)
-        found = composite.owner = Specialisation(composite, details, stretch)
+        found = composite.owner = CachedComposite(composite, details, stretch)
     except Exception:  # if the error is the user's, running the parts raises it again
-        found = Specialisation(stretch=stretch)
+        found = CachedComposite(stretch=stretch)
     capture.given.clear()
     if has_constants:
         _first.add(signature[:-1], found)

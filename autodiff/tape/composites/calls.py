@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autodiff.base import trees
 from autodiff.tape import anomaly
 from autodiff.tape.composites import cache
-from autodiff.tape.composites.folding import Template
-from autodiff.tape.graph import Node
+from autodiff.tape.composites.folding import FoldTemplate
+from autodiff.tape.graph import GradNode
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
 from dispatch import execute
@@ -76,7 +76,7 @@ class Returned(NamedTuple):
 
     places: list[tuple[Layout, int]]
     present: list[bool] | None  # for a tuple, which items are not None
-    template: Template | None
+    template: FoldTemplate | None
 
     @classmethod
     def of(cls, name: str, operands: list[Any], value: Any, capture: Decomposition) -> tuple[list[Storage], Returned]:
@@ -87,7 +87,7 @@ class Returned(NamedTuple):
         storages = [x.storage for x in outputs]
         if len({*storages} - capture.arguments.keys()) < len(storages) or any(x.refusal for x in storages):
             raise NotComposite("a result shares memory with an operand or with another result")
-        template = Template.of(name, operands, outputs)
+        template = FoldTemplate.of(name, operands, outputs)
         present = [x is not None for x in value] if type(value) is tuple else None
         returned = cls([(x.layout, x.offset) for x in outputs], present, template)
         return storages + (template.take_residuals() if template else []), returned
@@ -155,7 +155,7 @@ def _decompose(
         if mode.enabled and (strategy := context_of(x).checkpointing):
             if strategy != "none":
                 raise NotComposite("recipes for recomputing are kept for each of its parts")
-            operand.context = Enabled(Node("operand", x.layout, ()))
+            operand.context = Enabled(GradNode("operand", x.layout, ()))
         return operand
 
     args, kwargs = trees.mapped(stand_in, (args, kwargs))

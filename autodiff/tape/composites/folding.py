@@ -1,6 +1,6 @@
 """The gradient graph of a composite, folded into one node for each result.
 
-Decomposing a call on stand-ins builds the nodes that eager mode would. A `Template` keeps those, with positions in
+Decomposing a call on stand-ins builds the nodes that eager mode would. A `FoldTemplate` keeps those, with positions in
 place of storages and parents. A later call then makes only a `Fold` and a `FoldedNode`, which is all that a backward
 pass needs if it is itself a composite. Anything else that looks inside a folded node, such as a backward pass with
 hooks or with `create_graph=True`, first unfolds it into exactly the graph of eager mode.
@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.tape.graph import Node, RuleNode, Saved, next_order
+from autodiff.tape.graph import GradNode, RuleNode, Saved, next_order
 from autodiff.tape.record import context_of
 from dispatch.graph import NotComposite
 from dispatch.layout import Layout
@@ -20,7 +20,7 @@ from dispatch.storages.pending import lock
 from dispatch.tensor import Enabled, Storage
 
 _new = object.__new__
-_set_parents, _set_rules = vars(Node)["parents"].__set__, vars(RuleNode)["rules"].__set__
+_set_parents, _set_rules = vars(GradNode)["parents"].__set__, vars(RuleNode)["rules"].__set__
 
 
 class _Kept(NamedTuple):
@@ -42,7 +42,7 @@ class _Part(NamedTuple):
     saves: bool
 
 
-class Output:
+class FoldOutput:
     """One result that has a gradient."""
 
     __slots__ = ("operands", "part", "position")
@@ -52,9 +52,9 @@ class Output:
         self.operands = operands  # those that its gradient reaches
 
 
-class Template:
+class FoldTemplate:
     @classmethod
-    def of(cls, name: str, operands: list[Any], results: list[Any]) -> Template | None:
+    def of(cls, name: str, operands: list[Any], results: list[Any]) -> FoldTemplate | None:
         """None if no result has a gradient."""
         roots = {n: node for n, x in enumerate(results) if (node := context_of(x).node) is not None}
         return cls(name, operands, results, roots) if roots else None
@@ -81,7 +81,7 @@ class Template:
         self.parts = [_part(node, numbers, kept) for node in nodes]
         self.saving = sum(part.saves for part in self.parts)
         self.outputs = [
-            Output(n, numbers[root] - len(operands), sorted(outside[x] for x in _reached(root) if x in outside))
+            FoldOutput(n, numbers[root] - len(operands), sorted(outside[x] for x in _reached(root) if x in outside))
             for n, root in roots.items()
         ]
         # With two cotangents for one operand, adding those up first would round differently from running the parts.
@@ -111,7 +111,7 @@ def _among(saved: list[Saved], operands: list[Any]) -> list[Any]:
     return [x for x in saved if x.storage in storages]
 
 
-def _reached(root: Node) -> set[Node]:
+def _reached(root: GradNode) -> set[GradNode]:
     seen, unvisited = {root}, [root]
     while unvisited:
         new = set(unvisited.pop().parents) - seen
@@ -150,7 +150,7 @@ class Fold:
     """What one call keeps for its gradient. `kept` is None once a backward pass has freed it."""
 
     __slots__ = ("contexts", "kept", "nodes", "offsets", "order", "template", "versions")
-    template: Template
+    template: FoldTemplate
     contexts: list[Any]
     kept: Any
     offsets: list[int]
@@ -158,7 +158,7 @@ class Fold:
     order: float
     nodes: list[weakref.ref[FoldedNode]]
 
-    def node(self, output: Output, layout: Layout) -> FoldedNode:
+    def node(self, output: FoldOutput, layout: Layout) -> FoldedNode:
         node = _new(FoldedNode)
         node.name, node.layout, node.order = self.template.parts[output.part].name, layout, self._order_of(output.part)
         node.hooks = node.retained = None
@@ -237,7 +237,7 @@ class FoldedNode(RuleNode):
     def rules(self, rules: Any) -> None:
         self._unfolded().rules = rules
 
-    def operand_nodes(self) -> list[Node]:
+    def operand_nodes(self) -> list[GradNode]:
         """Those outside the composite that its gradient reaches. Unlike `parents`, this unfolds nothing."""
         return [self.fold.contexts[n].node for n in self.output.operands]
 
@@ -247,7 +247,7 @@ class FoldedNode(RuleNode):
         return self
 
 
-def is_spent(root: Node, passes: list[Node]) -> bool:
+def is_spent(root: GradNode, passes: list[GradNode]) -> bool:
     """Whether every path from a node joins a backward pass from one of `passes`, and some value on one is freed."""
     if not any(map(_is_freed, _upstream([root]))):
         return False
@@ -257,7 +257,7 @@ def is_spent(root: Node, passes: list[Node]) -> bool:
     return all(map(_parents, _upstream([root], passed)))
 
 
-def _upstream(roots: list[Node], ends: Container[Node] = ()) -> Iterator[Node]:
+def _upstream(roots: list[GradNode], ends: Container[GradNode] = ()) -> Iterator[GradNode]:
     """All that is reached without entering one of `ends`. Nothing is unfolded."""
     seen, unvisited = set(roots), list(roots)
     for node in unvisited:
@@ -267,9 +267,9 @@ def _upstream(roots: list[Node], ends: Container[Node] = ()) -> Iterator[Node]:
             seen.update(new)
 
 
-def _parents(node: Node) -> Sequence[Node]:
+def _parents(node: GradNode) -> Sequence[GradNode]:
     return node.operand_nodes() if isinstance(node, FoldedNode) else node.parents
 
 
-def _is_freed(node: Node) -> bool:
+def _is_freed(node: GradNode) -> bool:
     return node.fold.kept is None if isinstance(node, FoldedNode) else isinstance(node, RuleNode) and node.rules is None
