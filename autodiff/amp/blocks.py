@@ -37,7 +37,7 @@ class autocast:
     Losses, and whatever else needs the range, are computed in float32. `cache_enabled` is only a hint.
     """
 
-    _guarded = ("_block", "_is_enabled")  # see `compiler.guards.reach`
+    _guarded = ("_block", "_is_enabled")  # see `compiler.guards.discovery`
 
     def __init__(
         self, device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None

@@ -11,6 +11,8 @@ from autodiff.distributions.counts import Binomial
 from autodiff.distributions.distribution import Distribution
 from autodiff.distributions.utils import lazy_property, one_of, probs_to_logits
 from autodiff.functions.arguments import as_int, require_tensors
+from autodiff.functions.pointwise import where
+from autodiff.functions.shapes import broadcast_tensors
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError, ShapeError
@@ -19,7 +21,7 @@ from dispatch.errors import ArgumentError, ShapeError
 @composite()
 def _weighted_sum(logits: Tensor, weights: Tensor) -> Tensor:
     """A masked class with no weight adds 0, not NaN."""
-    return (weights * ad.where((weights == 0) & logits.isinf(), 0, logits)).sum(-1)
+    return (weights * where((weights == 0) & logits.isinf(), 0, logits)).sum(-1)
 
 
 @composite()
@@ -29,7 +31,7 @@ def _are_classes(value: Tensor, classes: int) -> Tensor:
 
 @composite()
 def _picked(logits: Tensor, value: Tensor) -> Tensor:
-    index, logits = ad.broadcast_tensors(value.long().unsqueeze(-1), logits)
+    index, logits = broadcast_tensors(value.long().unsqueeze(-1), logits)
     return logits.gather(-1, index[..., :1]).squeeze(-1)
 
 

@@ -22,7 +22,7 @@ _TIMINGS = 5
 class Tuned:
     """A kernel whose tuned constants are left out of its calls. `choices` holds what was picked."""
 
-    _guarded = ("kernel",)  # see `compiler.guards.reach`
+    _guarded = ("kernel",)  # see `compiler.guards.discovery`
 
     def __init__(self, kernel: UserKernel, candidates: dict[str, Sequence[Any]]) -> None:
         if not isinstance(kernel, UserKernel):

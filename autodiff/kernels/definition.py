@@ -100,7 +100,7 @@ def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -
 class UserKernel:
     """Call it with its arguments, less the outputs. It returns those."""
 
-    _guarded = ("function", "_grid", "_outputs", "_backward")  # see `compiler.guards.reach`
+    _guarded = ("function", "_grid", "_outputs", "_backward")  # see `compiler.guards.discovery`
 
     def __init__(
         self, function: Callable[..., None], dtypes: list[DType], grid: Any, outputs: Any = None, backward: Any = None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
 from autodiff.base.variants import SparseBase
+from autodiff.tape.composites.patches import tensor_methods
 from dispatch import execute
 from dispatch.errors import ArgumentError
 from dispatch.tensor import DispatchTensor
@@ -17,15 +17,10 @@ if TYPE_CHECKING:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether `.grad` may be reached without its property, and written without counting a write through `.data`."""
+    """Whether a composite may stand in for its methods, and write its `.grad` without counting a write to `.data`."""
     grad = getattr(tensor, "_stored_grad", None)
     is_alias = isinstance(grad, DispatchTensor) and grad.origin is not None and grad.origin.alias is not None
-    return not (is_alias or _overrides_grad(type(tensor)))  # type: ignore[arg-type]
-
-
-@functools.lru_cache(maxsize=1 << 8)
-def _overrides_grad(cls: type) -> bool:
-    return not next(base for base in cls.__mro__ if "grad" in vars(base)).__module__.startswith("autodiff.")
+    return not (is_alias or tensor_methods.are_overridden(type(tensor)))
 
 
 class Journal:

@@ -118,11 +118,8 @@ class Guards:
             yield f"{form} is {{}}", *objects, value
         views, items = [], []
         for extent, length in self._extents:
-            if extent.names and type(extent.view) is dict:
-                yield "[*{}] == {}", extent.view, [*extent.view]
-            elif extent.names:  # a class has many, and a new one comes last
-                names = extent.view.keys()
-                yield "len({0}) == {1} and next(reversed({0})) is {2}", names, length, next(reversed(names))
+            if extent.names:
+                yield "[*{}] == {}", extent.view.keys(), [*extent.view]
             elif extent.is_counted:
                 yield ("len({}) == {}", extent.view, length) if length else ("not {}", extent.view)
             if extent.lookups is not None:

@@ -282,11 +282,8 @@ class GuardDiscovery:
             self._unvisited.append((label, tensor.pairs))
         else:
             self._values(label, tensor)
-        if type(tensor) is Tensor and not vars(tensor):  # as most are, and a scope for each would slow the search
-            self.guards.add_extent(locations.attribute_count(label, tensor))
-        else:
-            self._scope(label, tensor, is_ours=False)
-        self._unvisited += [(label, cls) for cls in type(tensor).__mro__ if not kinds.is_own_module(cls.__module__)]
+        self._scope(label, tensor, is_ours=False)
+        self._unvisited.append((label, type(tensor)))
 
     def _values(self, label: str, tensor: Tensor) -> None:
         self.guards.add_tensor(label, tensor)
@@ -334,9 +331,9 @@ class GuardDiscovery:
         if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
             self._unvisited += [(label, getattr(value, name)) for name in names]
-            if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
-                self._scope(label, value, is_ours=False)
-                self._unvisited.append((label, kind))
+            is_open = not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__")
+            self._scope(label, value, is_ours=False, exempt=() if is_open else unnamed.own_attributes(kind))
+            self._unvisited += [(label, kind)] * is_open
             return
         if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
             is_function = callable(value) and hasattr(value, "__name__")
@@ -373,13 +370,16 @@ class GuardDiscovery:
         if isinstance(container, defaultdict):
             self._guard(locations.field(label, container, "default_factory"))
 
-    def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
-        self._scopes.append(scope := _Scope(label, owner, is_ours))
+    def _scope(self, label: str, owner: Any, is_ours: bool, exempt: Iterable[str] = ()) -> _Scope:
+        scope = _Scope(label, owner, is_ours)
+        scope.guarded.update(exempt)
         if not isinstance(owner, ModuleType):
             for location in () if isinstance(owner, FunctionType) else locations.identity(label, owner):
                 self.guards.add_location(location)
-            if hasattr(owner, "__dict__"):
+            if hasattr(owner, "__dict__") and owner is not Methods:  # whose patches land in `Tensor`
                 self.guards.add_extent(locations.attribute_count(label, owner))
+        if getattr(owner, "__dict__", None) or not isinstance(owner, Tensor):  # most have nothing to widen
+            self._scopes.append(scope)
         self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
         return scope
 

@@ -147,8 +147,6 @@ def extents(label: str, container: Any) -> list[Extent]:
     if type(container) in (dict, list) and len(container) <= _FEW:
         pairs = old if base is dict else enumerate(old)
         found[0] = found[0]._replace(lookups=[(container, key, item) for key, item in pairs])
-        if base is dict and len(container) == 1:  # whose key needs no check of its order
-            found[1] = found[1]._replace(lookups=[])
     return found
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.base.variants import is_plain_complex
 from autodiff.compiler import structure
+from autodiff.tape import grads
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
 from dispatch.dtypes import DType
@@ -128,6 +129,11 @@ def _span(position: int, tensors: list[Tensor]) -> Span:
     low = min(x.offset - x.layout.before for x in tensors)
     high = max(x.offset - x.layout.before + x.layout.span.size for x in tensors)
     return Span(position, low - first.offset, layout_of((high - low,), first.dtype, first.device))
+
+
+def is_bare(tensor: Tensor) -> bool:
+    """Whether it is nothing but its values and its context, so that a replay can stand in for it."""
+    return type(tensor) is Tensor and not vars(tensor) and not grads.exists(tensor)
 
 
 def has_hooks(tensor: Tensor) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.compiler.guards.watching import unwatched
-from autodiff.compiler.replay.arguments import Span
+from autodiff.compiler.replay.arguments import Span, is_bare
 from autodiff.tape import grads
 from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
@@ -100,6 +100,8 @@ class LiveCapture(Capture):
             self.refuse("a .grad that shares memory with an argument cannot be passed to a plan")
         if grad is not None and alias_of(grad) is not None:
             self.refuse("a .grad is another tensor's .data; assign its .detach()")
+        if grad is not None and not is_bare(grad):
+            self.refuse("a .grad has attributes or a class of its own, which cannot be guarded")
         return grad
 
     def refuse(self, reason: str) -> None:

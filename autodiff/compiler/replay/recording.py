@@ -17,7 +17,7 @@ from autodiff.compiler import structure
 from autodiff.compiler.guards import kinds, locations
 from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import watching
-from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_plain_container, position_of, spans_of
+from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_bare, is_plain_container, position_of, spans_of
 from autodiff.compiler.replay.live import LiveCapture
 from autodiff.compiler.replay.specialisation import Specialisation
 from autodiff.compiler.replay.versions import Versions, counts_of
@@ -167,12 +167,12 @@ class Recording:
         storage, layout, offset = shown_by(tensor)
         if tensor.requires_grad:
             raise _NotReplayable("a result requires grad, so its graph must be built; compile the whole step instead")
-        if vars(tensor):
-            raise _NotReplayable("a result has attributes, which a replay would not set; return those beside it")
+        if not is_bare(tensor):
+            raise _NotReplayable("a result has attributes or a .grad, which a replay would not set; return those too")
         if type(storage) is not PendingStorage or storage in self._outputs or storage.refusal:
             raise _NotReplayable("a result is a view of an argument, of state or of another result; return a .clone()")
         self._outputs.append(storage)
-        return _result_maker(len(self._outputs) - 1, storage.layout, layout, offset)
+        return _result_maker(len(self._outputs) - 1, storage, layout, offset)
 
     def _gradients(self) -> dict[Tensor, Tensor | None]:
         """The `.grad` that the call leaves on each outside tensor."""
@@ -184,7 +184,7 @@ class Recording:
             is_own = type(grad.storage) is PendingStorage and fills_storage(grad) and grad.storage not in taken
             if not is_own or grad.requires_grad or grad.storage.refusal:
                 raise _NotReplayable("it leaves a .grad that has a history, or shares memory with another tensor")
-            if vars(grad):
+            if not is_bare(grad):
                 raise _NotReplayable("it leaves a .grad that has attributes, which a replay would not set")
             taken.add(grad.storage)
         return gradients
@@ -197,9 +197,8 @@ class Recording:
         handler = self._discovery.handler
         if handler and any(node.call and node.call.primitive.raises for node in capture.nodes):
             return f"{handler}: it may handle the error of a bad index, divisor or matrix; handle that outside"
-        if not known.issuperset(capture.state) or any(
-            grad is not None and grad.requires_grad for grad in found.values()
-        ):
+        is_unguarded = any(x is not None and (x.requires_grad or not is_bare(x)) for x in found.values())
+        if is_unguarded or not known.issuperset(capture.state):
             return "it uses a tensor that cannot be guarded, such as the state of an optimizer that it makes"
         if not reached.keys().isdisjoint(self._arguments.containers):
             return "it is given a container that it can also reach in another way"
@@ -227,10 +226,15 @@ def _mutable(arguments: Arguments) -> list[Any]:
     return [*arguments.tensors, *(x for x in arguments.containers.values() if type(x) is not tuple)]
 
 
-def _result_maker(position: int, whole: Layout, layout: Layout, offset: int) -> Maker:
-    if layout is whole:
-        return lambda given, results: wrap(results[position], whole)
-    return lambda given, results: new_tensor(Storage(results[position], whole), layout, offset)
+def _result_maker(position: int, first: Storage, layout: Layout, offset: int) -> Maker:
+    whole, version = first.layout, first.version
+
+    def make(given: list[Tensor], results: list[Any]) -> Any:
+        storage = Storage(results[position], whole)
+        storage.writes = version
+        return new_tensor(storage, layout, offset)
+
+    return make if layout is not whole or version else lambda given, results: wrap(results[position], whole)
 
 
 def _among(value: Any, values: list[Any]) -> bool:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from autodiff.compiler.guards.discovery import GuardDiscovery
-from autodiff.compiler.replay.arguments import Arguments, Span
+from autodiff.compiler.replay.arguments import Arguments, Span, is_bare
 from autodiff.compiler.replay.live import LiveCapture, spanned
 from autodiff.compiler.replay.numbers import Numbers
 from autodiff.compiler.replay.versions import Versions, counts_of
@@ -19,6 +19,10 @@ from dispatch.plan.marshalling import buffer_of, write_back
 from dispatch.tensor import Storage, new_tensor, shown_by
 
 _loans = attrgetter("loans")
+
+
+def _is_as_found(grad: Any, shown: Any) -> bool:
+    return shown_by(grad) == shown and not grad.requires_grad and is_bare(grad)
 
 
 class Specialisation:
@@ -84,7 +88,7 @@ class Specialisation:
             if found is None:
                 if grads.exists(tensor):
                     return False
-            elif (grad := grads.stored(tensor)) is not found[0] or shown_by(grad) != found[1] or grad.requires_grad:
+            elif (grad := grads.stored(tensor)) is not found[0] or not _is_as_found(grad, found[1]):
                 return False
         return True
 

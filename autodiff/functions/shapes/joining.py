@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from autodiff.base.variants import unpaired
 from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
 from autodiff.functions.decorators import keywords
 from autodiff.functions.shapes.views import atleast_1d, atleast_2d, atleast_3d, narrow, select, unsqueeze
@@ -60,7 +61,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if dim == len(shape) or execute.active.capture is not None:
         return apply(P.concat, [unsqueeze(x, dim) for x in tensors], (dim,))
     # A view of each of a batch's samples would cost more than copying it.
-    return apply(P.concat, tensors, (dim,)).reshape(*shape[:dim], len(tensors), *shape[dim:])
+    result = apply(P.concat, tensors, (dim,)).reshape(*shape[:dim], len(tensors), *shape[dim:])
+    unpaired(result).origin = None  # nothing else refers to its base, so it need not count as a view
+    return result
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.tape.composites.calls import RUN_PARTS, call_at_once
+from autodiff.tape.composites.calls import RUN_PARTS, as_own, call_at_once
 from autodiff.tape.composites.own_rules import with_gradient
 from autodiff.tape.modes import Function, autocasting, mode
 from dispatch.errors import ComplexError
@@ -38,12 +38,12 @@ def composite(*, extras: str = "", **rules: Callable[..., Any]) -> Callable[[Fun
                 with autocasting(()):
                     return call(*args, **kwargs)
             if active.capture is not None:
-                return active.capture.call_composite(call, function, args, kwargs)
+                return as_own(active.capture.call_composite(call, function, args, kwargs), args, kwargs)
             try:
                 result = call_at_once(function, args, kwargs)
             except ComplexError:
                 result = RUN_PARTS
-            return function(*args, **kwargs) if result is RUN_PARTS else result
+            return as_own(function(*args, **kwargs), args, kwargs) if result is RUN_PARTS else result
 
         return call
 

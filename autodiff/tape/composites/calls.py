@@ -8,9 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.tape import anomaly
 from autodiff.tape.composites import cache
 from autodiff.tape.composites.folding import FoldTemplate
+from autodiff.tape.composites.patches import tensor_methods
 from autodiff.tape.graph import GradNode
 from autodiff.tape.modes import mode
 from autodiff.tape.record import context_of
@@ -50,6 +52,8 @@ class _Arguments:
             if isinstance(x, DispatchTensor):
                 if x.origin is not None and x.origin.alias is not None:
                     return False  # a stand-in would not count writes as a `.data` does
+                if type(x) is not tensor_methods.cls and tensor_methods.are_overridden(type(x)):
+                    return False
                 context: Any = DISABLED if not tracks else x.context if x.origin is None else context_of(x)
                 signature += x.layout, context.checkpointing
                 self.storages.append(x.storage)
@@ -131,6 +135,20 @@ def _device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device | None:
         return first.layout.device
     is_draw = type(first) in (tuple, Size)
     return next((x for x in args if type(x) is Device and x is not META), None) if is_draw else None
+
+
+def as_own(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a result that is a view of a temporary no view, as it is none when the composite runs at once.
+
+    Otherwise a write to it would go to a base that the user cannot see, and pass by its hooks.
+    """
+    outputs = result if type(result) is tuple else (result,)
+    for x in outputs:
+        if type(x) is tensor_methods.cls and x.origin is not None:
+            others = trees.tensors((args, kwargs, outputs))
+            if sum(unpaired(other).storage is x.storage for other in others) == 1:
+                x.context, x.origin = context_of(x), None
+    return result
 
 
 class _Shown(NamedTuple):

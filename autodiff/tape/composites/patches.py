@@ -1,24 +1,34 @@
 """Notices when a user has replaced one of the tensor's methods.
 
 A composite's body calls those methods, and its cached decomposition does not. So while there is a patch, no
-decomposition is made or used.
+decomposition is made or used. Nor is one for an operand whose class overrides a method.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-_NEVER_CALLED = frozenset({"__repr__", "__str__", "__format__"})  # by a composite, and often patched for debugging
+# No composite calls these, and they are often patched for debugging or overridden.
+_NEVER_CALLED = frozenset({
+    "__repr__", "__str__", "__format__", "__new__", "__init__", "__copy__", "__deepcopy__", "__reduce__",
+    "__reduce_ex__", "__getstate__", "__setstate__", "__init_subclass__",
+})  # fmt: skip
 
 
 class _TensorMethods:
     def trust(self, cls: type) -> None:
         """Take the class's present members for the project's own."""
-        self._members = vars(cls)
+        self.cls, self._members = cls, vars(cls)
         self._own = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+        methods = {name for name, x in self._own.items() if _is_method(x)}
+        self._lacks_methods = (methods - _NEVER_CALLED).isdisjoint
         self._look()
+
+    def are_overridden(self, subclass: type) -> bool:
+        return not all(map(self._lacks_methods, _names_added(subclass, self.cls)))
 
     def are_patched(self) -> bool:
         """Most methods are inherited, so a patch adds a member. The few others are compared together."""
@@ -35,6 +45,12 @@ class _TensorMethods:
         self._answer = any(x is not self._own[name] for name, x in known.items() if _is_method(self._own[name]))
         self._read: Callable[[Any], Any] = itemgetter(*(name for name in known if _is_method(self._own[name])))
         self._seen, self._count = self._read(self._members), len(self._members)
+
+
+@lru_cache(maxsize=1 << 8)
+def _names_added(subclass: type, cls: type) -> list[Iterable[str]]:
+    """Live views, so that they show a later patch."""
+    return [vars(base).keys() for base in subclass.__mro__[: subclass.__mro__.index(cls)]]
 
 
 def _is_method(member: Any) -> bool:

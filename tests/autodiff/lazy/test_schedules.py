@@ -8,6 +8,7 @@ import pytest
 import autodiff as ad
 from autodiff import nn
 from autodiff.base import trees
+from autodiff.base.variants import unpaired
 from autodiff.nn import functional as F
 from autodiff.tape.composites.folding import Fold
 from autodiff.testing import properties
@@ -55,7 +56,7 @@ def with_gradients(example, hooked):
         if hooked:
             total.register_hook(lambda g: None)
         total.backward()
-    return results, [x.grad for x in leaves]
+    return results, [x.grad for x in leaves], [unpaired(y).origin is None for y in trees.tensors(results)]
 
 
 @pytest.mark.usefixtures("schedules_at_once")
@@ -149,6 +150,40 @@ def test_bad_values_are_raised_at_once_and_in_their_own_words(runs):
         x[ad.tensor([2])]
     with pytest.raises(ad.ArgumentError, match="multinomial: weights"):
         ad.multinomial(-x.abs(), 1)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, ad.lazy, ad.compile], ids=["eager", "lazy", "compiled"])
+@pytest.mark.parametrize("make", [lambda w: F.embedding(ad.tensor([[0, 1]]), w), lambda w: ad.stack([*w])])
+def test_a_write_to_a_result_never_passes_by_its_hook(make, mode):
+    def gradient():
+        y = make(weight := ad.ones(2, 3, requires_grad=True))
+        y.register_hook(lambda g: g * 10)
+        y[..., 0] = 0
+        y.sum().backward()
+        return weight.grad
+
+    run = mode(gradient)
+    assert [run().tolist() for _ in range(60)] == [[[0, 10, 10]] * 2] * 60
+
+
+@pytest.mark.usefixtures("schedules_at_once")
+def test_a_subclass_that_overrides_a_method_is_never_stood_in_for(runs):
+    class Tagged(nn.Parameter):
+        pass
+
+    class Halving(nn.Parameter):
+        def copy_(self, value):
+            return super().copy_(value / 2)
+
+        def to(self, *args, **kwargs):
+            return super().to(*args, **kwargs) / 2
+
+    assert Tagged(ad.ones(2)).mean().item() == 1 and runs == ["mean"]
+    p = Halving(ad.ones(2))
+    assert p.mean().item() == 0.5
+    p.grad = ad.zeros(2)
+    ad.optim.SGD([p], lr=1).step()
+    assert p.tolist() == [0.5, 0.5]
 
 
 def test_a_script_is_written_only_for_a_schedule_that_keeps_running(monkeypatch):

@@ -187,6 +187,86 @@ def test_an_attribute_that_a_tensor_lacked(compile, kind):
 
 
 @as_eager
+def test_attributes_of_a_gradient(compile):
+    p = nn.Parameter(X.clone())
+    p.grad = ad.zeros(2)
+
+    @compile
+    def accumulate(x):
+        (p * x).sum().backward()
+        with contextlib.suppress(AttributeError):
+            p.grad.count += 1
+
+    for n in range(8):
+        if n == 4:
+            p.grad.count = 0
+        accumulate(X)
+    yield p.grad.count
+
+
+@as_eager
+def test_a_result_keeps_its_gradient_and_its_version(compile):
+    @compile
+    def sloped(x):
+        y = (x * 2).requires_grad_()
+        (y * y).sum().backward()
+        return y.requires_grad_(False), y.grad
+
+    written = compile(lambda x: (x * 2).add_(1))
+    for _ in range(4):
+        yield sloped(X)[0].grad, written(X)._version
+
+
+class Louder(ad.Tensor):
+    scale = 3.0
+
+
+@pytest.mark.parametrize("change", ["class attribute", "class", "dict"])
+@as_eager
+def test_where_a_tensor_finds_its_attributes(compile, change):
+    held = nn.Parameter(X.clone(), requires_grad=False) if change == "class attribute" else X.clone()
+
+    @compile
+    def scaled(x):
+        with contextlib.suppress(AttributeError):
+            return x * held.scale
+        return x + 0
+
+    with pytest.MonkeyPatch.context() as patch:
+        yield [scaled(X) for _ in range(3)]
+        if change == "class attribute":
+            patch.setattr(nn.Parameter, "scale", 3.0, raising=False)
+        else:
+            setattr(held, f"__{change}__", Louder if change == "class" else {"scale": 3.0})
+        yield scaled(X)
+
+
+@as_eager
+def test_an_attribute_added_to_a_generator_and_a_key_that_only_compares_equal(compile):
+    generator, keyed = ad.Generator(), {1: None}
+    generator.scale = 1
+    scaled = compile(lambda x: x * generator.scale * next(iter(keyed)))
+    yield [scaled(X.long()) for _ in range(3)]
+    generator.scale = 3
+    yield [scaled(X.long()) for _ in range(3)]
+    keyed.clear()
+    keyed[1.0] = None
+    yield scaled(X.long()).is_floating_point()
+
+
+@as_eager
+def test_a_class_keeps_its_number_of_attributes_and_its_last(compile):
+    base = type("Base", (), {"scale": 1.0})
+    settings = (kind := type("Settings", (base,), {}))()
+    kind.first, kind.last = 0, 0
+    scaled = compile(lambda x: x * settings.scale)
+    yield [scaled(X) for _ in range(3)]
+    del kind.first, kind.last
+    kind.scale, kind.last = 5.0, 0
+    yield scaled(X)
+
+
+@as_eager
 def test_one_attribute_goes_as_another_comes(compile):
     class Config:
         scale = 1
