@@ -116,21 +116,22 @@ def _running_extreme(input: Tensor, dim: int, is_least: bool) -> tuple[Tensor, T
     return _reversed_order(best) if is_least else best, indices.long()
 
 
-def _records(input: Tensor, dim: int, is_least: bool) -> Selection:
-    found = _running_extreme(input if input.ndim else input.reshape(1), as_dim(dim, input.ndim), is_least)
+def _records(name: str, input: Tensor, dim: int) -> Selection:
+    require_tensors(name, input)
+    found = _running_extreme(input if input.ndim else input.reshape(1), as_dim(dim, input.ndim), name == "cummin")
     return Selection(*(x if input.ndim else x.reshape(()) for x in found))
 
 
 @keywords
 def cummax(input: Tensor, dim: int) -> Selection:
     """The greatest element so far, and its latest position."""
-    return _records(input, dim, False)
+    return _records("cummax", input, dim)
 
 
 @keywords
 def cummin(input: Tensor, dim: int) -> Selection:
     """The least element so far, and its latest position."""
-    return _records(input, dim, True)
+    return _records("cummin", input, dim)
 
 
 def neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
