@@ -45,10 +45,14 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0,
     return _doubled_areas("cumulative_trapezoid", y, x, dx, dim).cumsum(dim) / 2
 
 
+def _ends(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    return x.narrow(dim, 0, 1), x.narrow(dim, x.shape[dim] - 1, 1)
+
+
 @composite()
-def _derivative(y: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
-    """Along the last dimension: the slope of the parabola through each three neighbours, by divided differences."""
-    if (count := y.shape[-1]) <= edge_order:
+def _derivative(y: Tensor, spacing: float | Tensor, dim: int, edge_order: int) -> Tensor:
+    """The slope of the parabola through each three neighbours, by divided differences."""
+    if (count := y.shape[dim]) <= edge_order:
         raise ShapeError(f"gradient: edge_order={edge_order} needs more than {count} points along each dimension")
     if isinstance(spacing, DispatchTensor) and spacing.ndim:
         if spacing.shape != (count,):
@@ -56,12 +60,14 @@ def _derivative(y: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
         steps = diff(spacing)
     else:
         steps = y.new_ones(count - 1).mul(spacing)
-    slopes = diff(y) / steps
-    bends = diff(slopes) / (steps[:-1] + steps[1:])
-    first, last = slopes[..., :1], slopes[..., -1:]
+    steps = steps.reshape(replaced([1] * y.ndim, dim, count - 1))
+    slopes, (before, after) = diff(y, dim=dim) / steps, neighbours(steps, dim)
+    bends = diff(slopes, dim=dim) / (before + after)
+    first, last = _ends(slopes, dim)
     if edge_order == 2:
-        first, last = first - bends[..., :1] * steps[:1], last + bends[..., -1:] * steps[-1:]
-    return cat([first, slopes[..., :-1] + bends * steps[:-1], last], -1)
+        (first_bend, last_bend), (first_step, last_step) = _ends(bends, dim), _ends(steps, dim)
+        first, last = first - first_bend * first_step, last + last_bend * last_step
+    return cat([first, neighbours(slopes, dim)[0] + bends * before, last], dim)
 
 
 @keywords
@@ -77,5 +83,5 @@ def gradient(
     if len(spacings) != len(dims) or edge_order not in (1, 2):
         raise ArgumentError(f"gradient needs a spacing for each of {len(dims)} dimensions, and an edge_order of 1 or 2")
     wide = y.to(y.dtype.computed)
-    found = [_derivative(wide.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, spacings)]
+    found = [_derivative(wide, step, as_dim(d, y.ndim), edge_order) for d, step in zip(dims, spacings)]
     return tuple(x.to(y.dtype) if x.dtype is wide.dtype else x for x in found)
