@@ -50,10 +50,9 @@ class Part(NamedTuple):
 class Unit:
     """The names within one function: its buffers, its run-time numbers and the helpers that it calls."""
 
-    vector_math: ClassVar[dict[DType, str]] = {
-        dtypes.float32: f"{IN_FLOATS}|sin|cos|tan|pow|fmod",
-        dtypes.float64: f"{IN_FLOATS}|sin|cos|tan|pow",
-    }
+    vector_math: ClassVar[dict[DType, str]] = dict.fromkeys(
+        (dtypes.float32, dtypes.float64), f"{IN_FLOATS}|sin|cos|tan|pow|fmod"
+    )
 
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:
         self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}

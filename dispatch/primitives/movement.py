@@ -85,7 +85,7 @@ random_bits = Primitive(
 pad = Primitive("pad", "a value", "padding", _pad_rule, numpy_forms.pad, numbers="value")
 concat = Primitive("concat", "parts", "dim", _concat_rule, lambda *args: np.concatenate(args[:-1], args[-1]))
 
-# A negative index counts from the end. One out of range touches no memory; `check_range` reports it.
+# A negative index counts from the end. One out of range touches no memory outside `a`; `check_range` reports it.
 gather = Primitive("gather", "a index", "dim", _gather_rule, numpy_forms.gather)
 scatter = Primitive("scatter", "a index source", "dim", _scatter_rule, numpy_forms.scatter)
 """A copy of `a` with `source` written at `index`. The last of repeated indices wins."""

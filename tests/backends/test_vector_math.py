@@ -87,6 +87,13 @@ def test_powers_of_doubles_are_within_a_last_place_and_exact_where_they_can_be()
     assert ad.equal(ad.compile(ad.pow)(base, exponent), power)
 
 
+def test_the_remainder_of_doubles_is_exact():
+    a, b = pairs(np.float64)
+    divisors = np.linspace(0.1, 9, 1000)
+    multiples = divisors * np.rint(np.geomspace(1, 2**55, 1000))
+    assert_within(0, "fmod", np.fmod, [np.append(a, multiples), np.append(b, divisors)], "cpu")
+
+
 def test_the_angle_and_the_error_function_of_doubles(cpu):
     assert_within(3, "atan2", np.arctan2, arguments(np.float64), cpu)
     assert_within(3, "erf", lambda x: np.vectorize(math.erf)(x.astype(np.float64)), arguments(np.float64)[:1], cpu)

@@ -213,6 +213,7 @@ FUNCTION float tan_float(float x) {
 #define cos_double cos
 #define tan_double tan
 #define pow_double pow
+#define fmod_double fmod
 #else
 // x^y for an x that is not negative. The exponential magnifies the logarithm's error up to 700 times, so each value on
 // the way has a `_low` part for what it rounded away. A power that a double can hold comes out exactly.
@@ -235,6 +236,13 @@ FUNCTION double power_of_size(double x, double y) {
     return doubled(one_more + fma(exp_curve(r), r * r, fma(r_low, one_more, 1.0 - one_more + r)), n, product);
 }
 DEFINE_POW(double, power_of_size(fabs(a), exponent))
+
+// The one function here with a branch: a huge quotient needs up to forty steps, which are left to the C library.
+FUNCTION double fmod_double(double a, double b) {
+    double divisor = fabs(b), quotient = fabs(a) / divisor, rest = fma(-trunc(quotient), divisor, fabs(a));
+    if (!(quotient < 0x1p52 && divisor > 0x1p-900 && divisor < INFINITY)) return fmod(a, b);
+    return copysign(rest < 0.0 ? rest + divisor : rest, a);  // the quotient may have been rounded up
+}
 
 // The digits of 2 / pi in base 2^52, each rounded to the nearest.
 static const double TWO_OVER_PI[] = {
