@@ -264,7 +264,8 @@ def test_what_keeps_it_from_switching(switch, monkeypatch):
     monkeypatch.setattr("dispatch.settings.deterministic", switch == "deterministic")
     monkeypatch.setenv("AUTODIFF_COMPILE", "off" if switch == "environment" else "on")
     if switch == "fit":
-        net, data = perceptron("cpu"), [(wave("cpu", 5, 3), wave("cpu", 5, 2))]
+        with execute.active.eager_plans.paused():  # the draws for its first weights are no part of `fit`
+            net, data = perceptron("cpu"), [(wave("cpu", 5, 3), wave("cpu", 5, 2))]
         optimizer = ad.optim.Adam(net.parameters())
         ad.train.fit(net, F.mse_loss, optimizer, data, epochs=3, compile=False, progress=False)
     else:
