@@ -43,6 +43,16 @@ class Flags:
         return tuple(map(bool, self._pick(self._current())))
 
 
+class _Derived(Flags):
+    """Reads any function of them."""
+
+    def __init__(self, current: Current, read: Read) -> None:
+        self._current, self._read = current, read
+
+    def __call__(self) -> Any:
+        return self._read(self._current())
+
+
 class _Spread(Flags):
     """Reads whether they have a value for each member."""
 
@@ -80,8 +90,7 @@ class Settings:
 
     def fixed(self, read: Read) -> Any:
         """A value that shapes the update. A compiled step is captured again when it changes."""
-        current = self.current
-        return execute.assume(lambda: read(current()))
+        return execute.assume(_Derived(self.current, read))
 
     def first_rate(self) -> Any:
         """The rate now, for state that starts from it. A step that makes state is not the one that is replayed."""

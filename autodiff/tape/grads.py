@@ -74,19 +74,25 @@ class Lease:
 class Lent:
     """A gradient in a plan's memory, which the next replay overwrites. It is copied out when first read."""
 
-    __slots__ = ("lease", "tensor")
+    __slots__ = ("lease", "tensor", "version")
 
-    def __init__(self, tensor: Tensor | None, lease: Lease) -> None:
-        self.tensor, self.lease = tensor, lease
+    def __init__(self, tensor: Tensor | None, lease: Lease, version: int | None) -> None:
+        self.tensor, self.lease, self.version = tensor, lease, version
+
+    def copied(self) -> Tensor | None:
+        if self.tensor is None:
+            return None
+        with execute.capturing(None):
+            grad = execute.copy(self.tensor)
+        grad.storage.writes = self.version
+        return grad
 
 
 def stored(tensor: Tensor) -> Tensor | None:
     """The real `.grad`, whether or not a capture is under way."""
     grad = getattr(tensor, "_stored_grad", None)
     if isinstance(grad, Lent):
-        with execute.capturing(None):
-            grad = None if grad.tensor is None else execute.copy(grad.tensor)
-        store(tensor, grad)
+        store(tensor, grad := grad.copied())
     return grad
 
 

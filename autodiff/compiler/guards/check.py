@@ -35,6 +35,7 @@ class Extent(NamedTuple):
     restore: Callable[[], Any]
     is_counted: bool = True  # false if another extent has the same length
     names: frozenset[str] | None = None  # if the items are an object's attributes
+    is_ours: bool = False  # whether that object is one of the project's classes
     lookups: list[tuple[Any, Any, Any]] | None = None  # a quicker way to the items: the container, a key and the item
 
 
@@ -118,8 +119,11 @@ class Guards:
             yield f"{form} is {{}}", *objects, value
         views, items = [], []
         for extent, length in self._extents:
-            if extent.names:
-                yield "[*{}] == {}", extent.view.keys(), [*extent.view]
+            if extent.names and extent.is_ours:  # a class of ours has many and loses none, and a new one comes last
+                names = extent.view.keys()
+                yield "len({0}) == {1} and next(reversed({0})) is {2}", names, length, next(reversed(names))
+            elif extent.names:
+                yield "[*{}] == {}", extent.view, [*extent.view]
             elif extent.is_counted:
                 yield ("len({}) == {}", extent.view, length) if length else ("not {}", extent.view)
             if extent.lookups is not None:

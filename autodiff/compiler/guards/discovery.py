@@ -218,6 +218,8 @@ class GuardDiscovery:
             if not kinds.is_own_definition(function):
                 self._scope(label, function, is_ours=False)
                 self._closure(function)
+            elif vars(function).keys() - {"__wrapped__", "without_autocast"}:
+                self._scope(label, function, is_ours=False)
             return
         self._scope(label, function, is_ours=False)
         if id(code) in self._ran:
@@ -330,10 +332,11 @@ class GuardDiscovery:
         kind: Any = type(value)
         if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
-            self._unvisited += [(label, getattr(value, name)) for name in names]
-            is_open = not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__")
-            self._scope(label, value, is_ours=False, exempt=() if is_open else unnamed.own_attributes(kind))
-            self._unvisited += [(label, kind)] * is_open
+            for name in names:
+                self._guard(locations.field(label, value, name))
+            self._scope(label, value, is_ours=False)
+            if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
+                self._unvisited.append((label, kind))
             return
         if not all(kinds.is_written_in_python(cls) or cls in (*kinds.CONTAINERS, object) for cls in kind.__mro__):
             is_function = callable(value) and hasattr(value, "__name__")
@@ -370,15 +373,14 @@ class GuardDiscovery:
         if isinstance(container, defaultdict):
             self._guard(locations.field(label, container, "default_factory"))
 
-    def _scope(self, label: str, owner: Any, is_ours: bool, exempt: Iterable[str] = ()) -> _Scope:
+    def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
         scope = _Scope(label, owner, is_ours)
-        scope.guarded.update(exempt)
         if not isinstance(owner, ModuleType):
             for location in () if isinstance(owner, FunctionType) else locations.identity(label, owner):
                 self.guards.add_location(location)
             if hasattr(owner, "__dict__") and owner is not Methods:  # whose patches land in `Tensor`
                 self.guards.add_extent(locations.attribute_count(label, owner))
-        if getattr(owner, "__dict__", None) or not isinstance(owner, Tensor):  # most have nothing to widen
+        if not _is_plain_tensor(owner):  # most are, and have nothing to widen
             self._scopes.append(scope)
         self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
         return scope
@@ -447,6 +449,10 @@ def _importable(names: Iterable[str], package: str | None) -> list[str]:
 
 def _owner(cls: type, name: str) -> str:
     return next(base.__module__ for base in cls.__mro__ if name in vars(base))
+
+
+def _is_plain_tensor(owner: Any) -> bool:
+    return isinstance(owner, Tensor) and kinds.is_own_module(type(owner).__module__) and not vars(owner)
 
 
 def _is_users(owner: Any) -> bool:

@@ -94,7 +94,8 @@ def attribute_count(label: str, owner: Any) -> Extent:
         for name in members.keys() - known:
             attribute(label, owner, name).write(MISSING)
 
-    return Extent(label, members, None, restore, names=frozenset(known))
+    is_ours = isinstance(owner, type) and kinds.is_own_module(owner.__module__)
+    return Extent(label, members, None, restore, names=frozenset(known), is_ours=is_ours)
 
 
 def own_items(label: str, container: Collection[Any]) -> Extent:

@@ -58,12 +58,6 @@ def readers_of_all(cls: type) -> list[FunctionType]:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def own_attributes(cls: type) -> frozenset[str]:
-    """Those that one of the project's classes keeps for itself. A user may add others to an instance."""
-    return frozenset(name for function in _own_methods(cls) for name in function.__code__.co_names)
-
-
-@functools.lru_cache(maxsize=1 << 10)
 def _computes_names(cls: type) -> bool:
     return any(_uses(function, _REFLECTION) for function in _own_methods(cls, apart_from=Module))
 

@@ -47,8 +47,8 @@ class Arguments:
             description: Any = value.layout
             if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
                 description = description, value.is_leaf, has_hooks(value), value.context.checkpointing
-            if value.origin is not None and value.origin.alias is not None:
-                description = description, ".data"  # whose writes are counted apart
+            if (origin := value.origin) is not None:  # a view may refuse a write, and `.data` counts its own
+                description = description, "view" if origin.alias is None else ".data", origin.tracked
             if value.__dict__:
                 description = description, "with attributes"  # which is never replayed
             for earlier in tensors:

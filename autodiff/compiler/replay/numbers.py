@@ -8,6 +8,7 @@ from typing import Any
 
 from autodiff.base import trees
 from autodiff.optim.built_in import Flags
+from dispatch.fusion.providers import are_built_in
 from dispatch.graph.capture import Capture
 from dispatch.plan.binding import BoundPlan
 
@@ -20,7 +21,8 @@ class Numbers:
         self._draws, self._feeds = list(capture.draws.values()), [feed.reads for feed in capture.feeds.values()]
         self.groups, self._changes = groups, 0
         self.fed: list[dict[str, Any]] | None = None  # the copies
-        self._depend_on_groups_alone = not self._draws and all(isinstance(x, Flags) for x in self._assumptions)
+        unguarded = [x for x in self._assumptions if x is not are_built_in]  # the providers have a guard too
+        self._depend_on_groups_alone = not self._draws and all(isinstance(x, Flags) for x in unguarded)
 
     def hold(self) -> bool:
         return list(map(call, self._assumptions)) == self._answers

@@ -183,7 +183,7 @@ class Recording:
         for grad in [x for x in gradients.values() if x is not None]:
             is_own = type(grad.storage) is PendingStorage and fills_storage(grad) and grad.storage not in taken
             if not is_own or grad.requires_grad or grad.storage.refusal:
-                raise _NotReplayable("it leaves a .grad that has a history, or shares memory with another tensor")
+                raise _NotReplayable("it leaves a .grad that has a history, or is a view of another tensor")
             if not is_bare(grad):
                 raise _NotReplayable("it leaves a .grad that has attributes, which a replay would not set")
             taken.add(grad.storage)

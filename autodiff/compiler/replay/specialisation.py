@@ -44,7 +44,7 @@ class Specialisation:
         self._found = [
             (x, None if grad is None else (grad, shown_by(grad))) for x, grad in capture.journal.found.items()
         ]
-        self._gradients = [(x, grad is not None) for x, grad in gradients.items()]
+        self._gradients = [(x, None if grad is None else grad.storage.version) for x, grad in gradients.items()]
         # If it leaves the gradients as it must find them, they need no check until someone else touches one.
         self._repeats = all(grad is None and x in gradients and gradients[x] is None for x, grad in self._found)
         self._lend()
@@ -55,8 +55,8 @@ class Specialisation:
         self._replay, self._lease = self.bound.replay, grads.Lease()
         kept = map(Storage, self._replay.kept, (node.layout for node in self._replay.plan.graph.kept))
         self._lent = [
-            (x, grads.Lent(new_tensor(next(kept), x.layout.dense) if has_grad else None, self._lease))
-            for x, has_grad in self._gradients
+            (x, grads.Lent(None if version is None else new_tensor(next(kept), x.layout.dense), self._lease, version))
+            for x, version in self._gradients
         ]
 
     def holds(self, arguments: Arguments) -> bool:

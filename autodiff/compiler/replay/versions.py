@@ -42,7 +42,8 @@ class Versions:
                     other.writes += writes
                     other.data_writes += data_writes
             storage.writes += writes
-            storage.data_writes += data_writes
+            if data_writes:
+                storage.data_writes += data_writes
         for alias, writes in self._aliases:
             alias.writes += writes
 

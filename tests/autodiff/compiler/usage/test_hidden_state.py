@@ -242,6 +242,57 @@ def test_where_a_tensor_finds_its_attributes(compile, change):
 
 
 @as_eager
+def test_a_slot_of_a_parameter_that_only_later_code_names(compile):
+    class Scaled(nn.Parameter):
+        __slots__ = ("scale",)
+
+    def helper(x):
+        return x * weight.scale
+
+    weight = Scaled(X.clone(), requires_grad=False)
+    scaled = compile(lambda x: helper(x * weight))
+    for weight.scale in (2, 2, 2, 5):
+        yield scaled(X)
+
+
+@as_eager
+def test_any_attribute_of_one_of_our_objects(compile):
+    generator = ad.Generator().manual_seed(0)
+    draw = compile(lambda: ad.rand(generator.shape, generator=generator))
+    count = compile(lambda: ad.ones(1) * generator.counter)
+    for generator.shape in ((2,), (2,), (2,), (3,)):
+        yield draw(), count()
+
+
+@as_eager
+def test_a_view_is_not_taken_for_a_plain_tensor(compile):
+    halve, cut = compile(lambda x: x.mul_(0.5).sum()), compile(lambda x: x.detach_() + 1)
+    yield [(halve(X.clone()), cut(X.clone())) for _ in range(3)]
+    with ad.no_grad():
+        row = nn.Parameter(ad.ones(2, 2))[0]
+    with pytest.raises(ad.GradientError):
+        halve(row)
+    cut(view := (base := ad.ones(2, 2))[0])
+    base.requires_grad_()
+    yield view.requires_grad
+
+
+@as_eager
+def test_the_version_of_a_gradient(compile):
+    p = nn.Parameter(X.clone())
+
+    @compile
+    def step(x):
+        p.grad = None
+        (p * x).sum().backward()
+        p.grad.mul_(2)
+
+    for _ in range(4):
+        step(X)
+        yield p.grad._version
+
+
+@as_eager
 def test_an_attribute_added_to_a_generator_and_a_key_that_only_compares_equal(compile):
     generator, keyed = ad.Generator(), {1: None}
     generator.scale = 1
