@@ -136,6 +136,11 @@ def as_float(input: Tensor) -> Tensor:
     return input if input.dtype.category >= _FLOAT else input.to(dtypes.default_float())
 
 
+def is_gpu(device: Device) -> bool:
+    """Whether it wants many threads with little work each."""
+    return device is not CPU and (target := backend_for(device).target()) is not None and target.gpu
+
+
 def widest_float(device: Device) -> dtypes.DType:
     """float64, or float32 on a device that lacks it."""
     return dtypes.float32 if dtypes.float64 in backend_for(device).missing_dtypes else dtypes.float64

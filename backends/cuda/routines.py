@@ -56,7 +56,10 @@ def _expm(a: Array) -> Array:
 
 
 class _Solver(NamedTuple):
-    """Sizes count elements. Under `least`, going through the host takes less time than cuSOLVER's own overhead."""
+    """Sizes count elements. Under `least`, going through the host is sooner than the checks and CuPy's Python.
+
+    That was measured for the first three solvers, on an H200. The other limits are estimates.
+    """
 
     function: Callable[..., Array]
     least: int  # in one call of the library
@@ -71,14 +74,14 @@ class _Solver(NamedTuple):
 
 
 _SOLVERS = {
-    lapack.solve: _Solver(np.linalg.solve, 1 << 14, 256),
-    lapack.solve_triangular: _Solver(_solve_triangular, 1 << 13, 512),
-    lapack.inv: _Solver(lambda a, _: np.linalg.inv(a), 1 << 14, 256),
+    lapack.solve: _Solver(np.linalg.solve, 1 << 15, 256),
+    lapack.solve_triangular: _Solver(_solve_triangular, 1 << 14, 512),
+    lapack.inv: _Solver(lambda a, _: np.linalg.inv(a), 1 << 15, 256),
     lapack.det: _Solver(np.linalg.det, 1 << 15, math.inf),
     lapack.slogdet: _Solver(lambda a: np.stack(np.linalg.slogdet(a), -1), 1 << 15, math.inf),
-    lapack.cofactors: _Solver(_cofactors, 1 << 14, 256),
-    lapack.cholesky: _Solver(np.linalg.cholesky, 1 << 14, 512),
-    lapack.partial_cholesky: _Solver(np.linalg.cholesky, 1 << 14, 512),
+    lapack.cofactors: _Solver(_cofactors, 1 << 15, 256),
+    lapack.cholesky: _Solver(np.linalg.cholesky, 1 << 15, 512),
+    lapack.partial_cholesky: _Solver(np.linalg.cholesky, 1 << 15, 512),
     lapack.lu: _Solver(_lu, 1 << 15),
     lapack.qr: _Solver(lapack.qr.function, 1 << 14),
     lapack.svd: _Solver(lambda a, full: lapack.packed(a, np.linalg.svd(a, full)), 1 << 15, 32),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.functions.arguments import as_dim, as_int, as_ints, require_ndim, require_tensors
+from autodiff.functions.arguments import as_dim, as_int, as_ints, is_gpu, require_ndim, require_tensors
 from autodiff.functions.creation import arange
 from autodiff.functions.decorators import keywords
 from autodiff.functions.reductions import searchsorted
@@ -21,7 +21,6 @@ from dispatch.devices import CPU
 from dispatch.dtypes import Category
 from dispatch.errors import ArgumentError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from dispatch.layout import Shape, replaced
-from dispatch.registry import backend_for
 from dispatch.tensor import DispatchTensor
 from dispatch.wording import conversion_hint, type_name
 
@@ -149,9 +148,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def is_large_on_a_gpu(input: Tensor) -> bool:
     """Whether the hundred launches that a search takes there cost less than going through the host."""
-    if input.layout.size < MANY or input.device is CPU:
-        return False
-    return (target := backend_for(input.device).target()) is not None and target.gpu
+    return input.layout.size >= MANY and is_gpu(input.device)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autodiff.functions.arguments import as_dim, require_ndim, require_tensors, widest_float
+from autodiff.functions.arguments import as_dim, is_gpu, require_ndim, require_tensors, widest_float
 from autodiff.functions.creation import positions
 from autodiff.functions.decorators import floating, keywords, rounded_once
 from autodiff.functions.pointwise import logaddexp, where
@@ -22,18 +22,18 @@ from dispatch.errors import ArgumentError
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_SCAN_BLOCK, _DOUBLING_BLOCK = 256, 16
+_CPU_BLOCK, _GPU_BLOCK, _DOUBLING_BLOCK = 256, 32, 16
 
 
 def _running(input: Tensor, scan: P.Scan, dim: int) -> Tensor:
-    length = input.shape[dim]
-    if length <= 4 * _SCAN_BLOCK:
+    length, block = input.shape[dim], _GPU_BLOCK if is_gpu(input.device) else _CPU_BLOCK
+    if length <= 4 * block:
         return apply(scan, (input,), (dim,))
     # Blocks keep a long sum accurate, and give a device more than one thread's work.
-    padded = pad_dim(input.to(input.dtype.computed), dim, 0, -length % _SCAN_BLOCK)
-    count = padded.shape[dim] // _SCAN_BLOCK
-    blocks = _running(padded.unflatten(dim, (count, _SCAN_BLOCK)), scan, dim + 1)
-    ends = _running(blocks.narrow(dim + 1, _SCAN_BLOCK - 1, 1), scan, dim).narrow(dim, 0, count - 1)
+    padded = pad_dim(input.to(input.dtype.computed), dim, 0, -length % block)
+    count = padded.shape[dim] // block
+    blocks = _running(padded.unflatten(dim, (count, block)), scan, dim + 1)
+    ends = _running(blocks.narrow(dim + 1, block - 1, 1), scan, dim).narrow(dim, 0, count - 1)
     before = pad_dim(ends, dim, 1, 0, value=P.identity(scan.combine, ends.dtype.to_real()))
     result = apply(scan.combine, (blocks, before)).flatten(dim, dim + 1).narrow(dim, 0, length)
     return result.to(input.dtype if input.dtype.is_floating_point else result.dtype, copy=True)
@@ -80,7 +80,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     require_tensors("cumprod", input)
     dtype = dtype or (input.dtype if input.dtype.category >= dtypes.Category.FLOAT else dtypes.int64)
     # Each doubling can double the rounding error, so it grows with the length and not with its root.
-    is_long = dtype.is_floating_point and input.ndim and input.size(dim) > _SCAN_BLOCK
+    is_long = dtype.is_floating_point and input.ndim and input.size(dim) > block
     wide = widest_float(input.device) if is_long else dtype.computed
     return _scan(lambda a, b: a * b, input.to(dtype).to(wide), dim, 1).to(dtype)
 

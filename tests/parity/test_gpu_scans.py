@@ -1,4 +1,4 @@
-"""On a GPU, a large tensor's non-zeros and distinct values are found without going through the host."""
+"""On a GPU, long scans run in short blocks, and find non-zeros and distinct values without the host."""
 
 import math
 
@@ -13,6 +13,15 @@ CASES = {
     "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
     "unique_consecutive": lambda x: x.unique_consecutive(return_inverse=True, return_counts=True),
 }
+
+
+@pytest.mark.parametrize("length", [129, 4200])
+def test_scans_in_blocks(gpu, length):
+    def scans(x):
+        return [x.cumsum(1), *x.cummax(1)]
+
+    x = ad.randint(-99, 99, (3, length)).float()
+    assert_close([y.cpu() for y in ad.compile(scans)(x.to(gpu))], scans(x), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("case", CASES)
