@@ -80,7 +80,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     require_tensors("cumprod", input)
     dtype = dtype or (input.dtype if input.dtype.category >= dtypes.Category.FLOAT else dtypes.int64)
     # Each doubling can double the rounding error, so it grows with the length and not with its root.
-    is_long = dtype.is_floating_point and input.ndim and input.size(dim) > block
+    is_long = dtype.is_floating_point and input.ndim and input.size(dim) > _DOUBLING_BLOCK**2
     wide = widest_float(input.device) if is_long else dtype.computed
     return _scan(lambda a, b: a * b, input.to(dtype).to(wide), dim, 1).to(dtype)
 
