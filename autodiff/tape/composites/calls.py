@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.base import trees
-from autodiff.base.variants import unpaired
+from autodiff.base.variants import Paired, unpaired
 from autodiff.tape import anomaly
 from autodiff.tape.composites import cache
 from autodiff.tape.composites.folding import FoldTemplate
@@ -142,9 +142,9 @@ def as_own(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     Otherwise a write to it would go to a base that the user cannot see, and pass by its hooks.
     """
-    outputs = result if type(result) is tuple else (result,)
+    outputs: Any = result if type(result) is tuple else (result,)
     for x in outputs:
-        if type(x) is tensor_methods.cls and x.origin is not None:
+        if isinstance(x, DispatchTensor) and not isinstance(x, Paired) and x.origin is not None:
             others = trees.tensors((args, kwargs, outputs))
             if sum(unpaired(other).storage is x.storage for other in others) == 1:
                 x.context, x.origin = context_of(x), None
