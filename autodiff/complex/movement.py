@@ -69,8 +69,10 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def _viewing(view: P.View, on_pairs: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def form(z: Tensor, *attrs: Any) -> Tensor:
-        view.restride(z.real.layout, attrs)  # so that an error shows the user's shapes
-        return paired(on_pairs(unpaired(z), *attrs))
+        pairs = unpaired(z)
+        real, _ = P.select.restride(pairs.layout, (pairs.ndim - 1, 0))
+        view.restride(real, attrs)  # so that an error shows the user's shapes
+        return paired(on_pairs(pairs, *attrs))
 
     return form
 

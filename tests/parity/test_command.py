@@ -47,7 +47,8 @@ def test_the_example_passes_parity_with_only_its_declared_refusals(command):
     outcomes = json.loads(result.stdout)["results"]
     assert [outcome for outcome in outcomes if outcome["status"] not in ("ok", "refused")] == []
     refused = {x["operation"]: x["detail"].split()[3].strip(";") for x in outcomes if x["status"] == "refused"}
-    needs_tan = ["tan", "Tensor.cauchy_", "digamma", "lgamma", "mvlgamma"]  # the last two for their gradients
+    needs_tan = ["tan", "Tensor.cauchy_", "digamma", "polygamma", "Tensor.polygamma"]
+    needs_tan += ["lgamma", "mvlgamma"]  # for their gradients
     needs_float64 = ["Tensor.double", "Tensor.cdouble", "float_power", "nextafter"]
     assert refused == dict.fromkeys(needs_tan, "tan") | dict.fromkeys(needs_float64, "float64")
     assert result.returncode == 0 and len(outcomes) > 350

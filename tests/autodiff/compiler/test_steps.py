@@ -392,7 +392,7 @@ def test_numpy_arguments_and_new_offsets_are_data(captures):
         for start in range(20):
             assert step(whole[start : start + 3]).tolist() == (data[start : start + 3] * 2).tolist()
         assert_replayed(step)
-    assert len(captures) == 2
+    assert len(captures) == 3  # a view is captured apart from a tensor that is none, since a write to it can differ
 
 
 @pytest.mark.parametrize("function", [lambda x: x.relu(), lambda x: ad.from_numpy(x).relu()])

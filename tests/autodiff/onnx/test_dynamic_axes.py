@@ -41,6 +41,7 @@ FOLLOWING = {
     "windows": lambda x: (F.avg_pool1d(x.mT, 2), F.pad(x, (0, 0, 2, 1)), x.unfold(1, 2, 2)),
     "a write": overwritten,
     "slices that stop at the ends": lambda x: (x[-280:].mT, x[:280, :3], x[:, -3:], x[:, 4:] * 2),
+    "complex slices": lambda x: ad.view_as_real(ad.complex(x, -x)[:280, -3:]),
     "a write that stops at the end": overwritten_up_to_a_limit,
     "even steps": lambda x: (ad.linspace(-1, 1, len(x)), ad.arange(0.5, x.shape[1], 1.0)),
     "padding to a multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 8)),
