@@ -54,6 +54,12 @@ def _accumulated(a: Value) -> Value:
 # Views
 
 
+def _expand(a: Value, shape: Shape) -> Value:
+    """ONNX keeps a size where it is given 1, so a size that does not change needs no formula."""
+    before = (1,) * (len(shape) - a.ndim) + a.shape
+    return op("Expand", a, shape=tuple(1 if old == new else new for old, new in zip(before, shape)))
+
+
 def _slice(a: Value, dim: int, start: int, count: int, step: int) -> Value:
     end = start + count * step if count else start
     if count and not 0 <= end < a.shape[dim]:  # so that the end does not depend on the size
@@ -75,7 +81,7 @@ def _diagonal(a: Value) -> Value:
 _VIEWS: dict[P.View, Form] = {
     P.reshape: Value.reshape,
     P.permute: Value.permute,
-    P.expand: lambda a, shape: op("Expand", a, shape=shape),
+    P.expand: _expand,
     P.slice: _slice,
     P.select: lambda a, dim, index: op("Gather", a, constant(index), axis=dim),
     P.unfold: _unfold,
