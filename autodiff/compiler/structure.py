@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.base import trees
 from autodiff.base.variants import is_plain_complex
+from autodiff.compiler.guards.locations import slots
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tensor_class import Tensor
@@ -38,6 +39,7 @@ def children_of(value: Any) -> dict[Any, Any] | None:
     if not dataclasses.is_dataclass(value) or isinstance(value, type | Module):
         return None
     children = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    children |= {name: getattr(value, name) for name in sorted(slots(value)) if hasattr(value, name)}
     children |= getattr(value, "__dict__", {})
     return None if any(isinstance(child, Module | Optimizer) for child in children.values()) else children
 

@@ -18,15 +18,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FrameType,
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    ModuleType,
-)
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from autodiff.autograd.passes import backward, observers
@@ -45,8 +37,6 @@ from dispatch.devices import Device
 from dispatch.fusion import providers
 
 MOST_GUARDS = 50_000
-_TUPLE_FIELD = type(vars(functools._CacheInfo)["hits"])
-_FIELDS = (MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD)
 
 # The process-wide choices that a capture or its plan depends on.
 _SETTINGS = {
@@ -214,7 +204,8 @@ class GuardDiscovery:
         if function is enum.property.__get__:  # which reads only a member's name or value, and the latter is guarded
             return
         if kinds.is_own(code.co_filename):
-            # One that a module defines never changes. Any other may have closed over the user's objects.
+            self._when_it_runs(function, partial(self._defaults, function))
+            # One that a module defines has no other state. Any other may have closed over the user's objects.
             if not kinds.is_own_definition(function):
                 self._scope(label, function, is_ours=False)
                 self._closure(function)
@@ -229,12 +220,15 @@ class GuardDiscovery:
 
     def _open(self, function: FunctionType) -> None:
         self.guards.add_location(locations.field(f"the code of {function.__name__}", function, "__code__"))
-        for part in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, part):
-                self._guard(locations.field(f"a default of {function.__name__}", function, part))
+        self._defaults(function)
         untyped: Any = function  # mypy knows of `__builtins__` only while its cache is cold
         self._globals(function.__code__, function.__globals__, untyped.__builtins__)
         self._closure(function)
+
+    def _defaults(self, function: FunctionType) -> None:
+        for part in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, part):
+                self._guard(locations.field(f"a default of {function.__name__}", function, part))
 
     def _closure(self, function: FunctionType) -> None:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -267,6 +261,7 @@ class GuardDiscovery:
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
             self._scope(label, value, is_ours=False)
+            self._unvisited += [(label, kind)] * (kind is not ModuleType)
         elif issubclass(kind, type):
             self._class(label, value)
         elif issubclass(kind, Tensor):
@@ -276,7 +271,7 @@ class GuardDiscovery:
             self._unvisited.append((label, kind))
         elif kind is functools.cached_property and kinds.is_own_module(value.func.__module__):
             pass  # it only adds an attribute, which the guard on an outside instance's attributes notices
-        elif kind not in _FIELDS:
+        elif kind not in kinds.FIELDS:
             self._instance(label, value)
 
     def _tensor(self, label: str, tensor: Tensor) -> None:
@@ -310,13 +305,15 @@ class GuardDiscovery:
             for function in kinds.functions_in(member):
                 self._when_it_runs(function, partial(self._attribute, scope, name))
                 self._unvisited.append((label, function))
+            if kinds.is_called_unseen(name, member):
+                self._attribute(scope, name)
 
     def _own_class(self, cls: type) -> None:
         """Its code is trusted, but users may patch it, or flip a switch that it keeps."""
         scope = self._scope(cls.__name__, cls, is_ours=False)
         self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
         for name, value in list(vars(cls).items()):
-            if type(value) in kinds.IMMUTABLE and not name.startswith("__"):
+            if (type(value) in kinds.IMMUTABLE and not name.startswith("__")) or kinds.is_called_unseen(name, value):
                 self._attribute(scope, name)
             elif cls not in Methods.__mro__:  # a patch to one of these private bases' methods lands in `Tensor`
                 for function in kinds.functions_in(value):
@@ -390,7 +387,8 @@ class GuardDiscovery:
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
         present = names & (members.keys() | locations.fields(owner))
-        for name in sorted(present | (names & self._attributes if _is_users(owner) else set())):
+        absent = names & self._attributes if isinstance(owner, ModuleType) else set()  # a module has no count
+        for name in sorted(present | absent):
             if self._may_be_read(scope, name, members.get(name, MISSING)):
                 self._attribute(scope, name)
 
@@ -453,8 +451,3 @@ def _owner(cls: type, name: str) -> str:
 
 def _is_plain_tensor(owner: Any) -> bool:
     return isinstance(owner, Tensor) and kinds.is_own_module(type(owner).__module__) and not vars(owner)
-
-
-def _is_users(owner: Any) -> bool:
-    """Whether code may ask it for an attribute that is absent now, and that someone will add."""
-    return isinstance(owner, ModuleType) and not any(map(kinds.is_own_module, (owner.__name__, type(owner).__module__)))

@@ -43,6 +43,9 @@ PARTS: dict[type, tuple[str, ...]] = {
 }
 """The classes whose instances are fixed bundles of other objects."""
 
+FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType, type(vars(functools._CacheInfo)["hits"]))
+"""The descriptors of slots and of a named tuple's items. What they give is guarded on the instance."""
+
 
 def _members(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
@@ -61,6 +64,8 @@ _PURE = {
         *_members(operator, "add sub mul truediv floordiv mod pow neg matmul and_ or_ getitem itemgetter index"),
         *_members(np, "bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
         *CONTAINERS, *IMMUTABLE, functools.reduce, functools.partial, tuple.__new__, typing.Generic,
+        types.GenericAlias, object.__hash__, dict.get, dict.__getitem__, dict.__setitem__, dict.__delitem__,
+        int.__format__, int.__repr__, str.__format__, str.__str__,  # which `IntEnum` and `StrEnum` borrow
     )
 }  # fmt: skip
 
@@ -98,7 +103,9 @@ _DEPENDENCIES = ("numpy", "ml_dtypes", "cupy", "cuda", "pyopencl", "pytools")
 def is_constant(value: Any) -> bool:
     """Whether an object has no state, so that to know its identity is to know all about it."""
     kind = type(value)
-    return kind in IMMUTABLE or id(value) in _PURE or issubclass(kind, _IMMUTABLE_BASES) or kind is np.ufunc
+    if issubclass(kind, _IMMUTABLE_BASES):  # a user's subclass may add state
+        return is_own_module(kind.__module__) or kind.__module__.startswith(_DEPENDENCIES)
+    return kind in IMMUTABLE or id(value) in _PURE or kind is np.ufunc
 
 
 def is_reflective(attribute: str) -> bool:
@@ -115,9 +122,18 @@ def is_written_in_python(cls: type) -> bool:
     )
 
 
+def _parts(member: Any) -> list[Any]:
+    return [getattr(member, part) for part in PARTS[type(member)]] if type(member) in PARTS else [member]
+
+
 def functions_in(member: Any) -> list[types.FunctionType]:
-    parts = [getattr(member, part) for part in PARTS[type(member)]] if type(member) in PARTS else [member]
-    return [part for part in parts if type(part) is types.FunctionType]
+    return [part for part in _parts(member) if type(part) is types.FunctionType]
+
+
+def is_called_unseen(name: str, member: Any) -> bool:
+    """Whether a member of a class is a special method, which no code names, and may run with no frame of its own."""
+    others = [x for x in _parts(member) if type(x) not in (types.FunctionType, *FIELDS)]
+    return name.startswith("__") and any(callable(x) or hasattr(type(x), "__get__") for x in others)
 
 
 def is_own_module(name: Any) -> bool:

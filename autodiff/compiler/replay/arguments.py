@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.base.variants import is_plain_complex
 from autodiff.compiler import structure
+from autodiff.compiler.guards import kinds
 from autodiff.tape import grads
 from autodiff.tensor_class import Tensor
 from dispatch.devices import Device
@@ -71,7 +72,7 @@ class Arguments:
         kind = type(value)
         if kind in _BY_VALUE:
             return kind, value
-        if kind in (float, complex, range) or isinstance(value, np.number | np.bool_):
+        if kind in (float, complex, range) or (isinstance(value, np.generic) and kinds.is_constant(value)):
             return kind, repr(value)  # as text, so that NaN is NaN and 0.0 is not -0.0
         if kind is not tuple and id(value) in self.containers:
             return "again", kind, list(self.containers).index(id(value))
@@ -82,7 +83,8 @@ class Arguments:
         if (children := _contents(value)) is not None:
             self.containers[id(value)] = value
             self.objects += [kind] * (kind is not dict)  # for what its class defines
-            return kind, self.describe(children), *self.describe(children.values())
+            held = len(getattr(value, "__dict__", ()))  # a dataclass may leave a field to its class
+            return kind, held, self.describe(children), *self.describe(children.values())
         self.has_arrays = self.has_arrays or any(map(structure.is_array, structure.leaves(value, finite=True)))
         self.objects.append(value)
         if kind is MethodType:  # a new one is made each time that it is looked up

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from operator import call
 from typing import Any
 
 from autodiff.base import trees
+from autodiff.compiler.guards import kinds
 from autodiff.optim.built_in import Flags
 from dispatch.fusion.providers import are_built_in
 from dispatch.graph.capture import Capture
@@ -33,9 +33,13 @@ class Numbers:
         self.fed = None
         bound.feed([list(map(call, reads)) for reads in self._feeds])
         if self._depend_on_groups_alone and self._is_steady():
-            self.fed = [{key: x if key == "params" else copy.copy(x) for key, x in g.items()} for g in self.groups]
+            self.fed = [{**trees.mapped(lambda x: x, _settings(g)), "params": g["params"]} for g in self.groups]
 
     def _is_steady(self) -> bool:
-        """Under a schedule a copy would be wasted, so one is made only at every sixteenth change."""
+        """A copy can vouch only for constants. Under a schedule it is wasted, so only every 16th change gets one."""
         self._changes += 1
-        return self._changes % 16 == 1 and not trees.tensors([{**group, "params": None} for group in self.groups])
+        return self._changes % 16 == 1 and all(map(kinds.is_constant, trees.leaves([*map(_settings, self.groups)])))
+
+
+def _settings(group: dict[str, Any]) -> dict[str, Any]:
+    return {**group, "params": None}

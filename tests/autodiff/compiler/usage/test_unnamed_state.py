@@ -1,7 +1,12 @@
 """State that the project's code reads or writes for its caller, under a name that no code spells as an attribute."""
 
 import dataclasses
+import enum
+import functools
+import itertools
+import types
 
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -151,3 +156,102 @@ def test_a_gradient_that_is_shared_under_its_private_name(compile):
         if n == 6:
             shared._grad = weight._grad
     yield weight.grad, shared.grad
+
+
+SPECIAL_METHODS = {
+    "a dict's": lambda table: table.get,
+    "an iterator's": lambda table: staticmethod(functools.partial(next, itertools.count())),
+    "a partial method": lambda table: functools.partialmethod(lambda self, key, held: held[key], held=table),
+    "one that reads attributes": lambda table: object.__getattribute__,
+}
+
+
+@pytest.mark.parametrize("kind", SPECIAL_METHODS)
+@as_eager
+def test_a_special_method_that_is_no_function(compile, kind):
+    table = {"scale": 1.0}
+    config = type("Config", (), {"__getitem__": SPECIAL_METHODS[kind](table)})()
+    forward = compile(lambda x: x * config["scale"])
+    for n in range(8):
+        table["scale"] = config.scale = n // 5
+        yield forward(X)
+
+
+@as_eager
+def test_borrowed_methods_that_only_reach_items_are_replayed(compile):
+    class Config(dict):
+        __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+    config, size = Config(), enum.IntEnum("Size", "SMALL LARGE").LARGE
+    forward = compile(lambda x: x * config.scale * size)
+    for config.scale in (1.0, 3.0):
+        yield from settle(forward, X)
+
+
+@as_eager
+def test_an_array_inside_an_optimizers_setting(compile):
+    weight, decay = nn.Parameter(X.clone()), np.array(0.9)
+    optimizer = ad.optim.Adam([weight], lr=0.1, betas=(decay, 0.999))
+
+    @compile
+    def step():
+        optimizer.zero_grad()
+        weight.square().sum().backward()
+        optimizer.step()
+
+    for n in range(8):
+        decay[...] = 0.9 if n < 5 else 0.0
+        step()
+        yield weight
+
+
+@as_eager
+def test_what_a_dataclass_holds_beside_its_fields(compile):
+    class Scaled:
+        __slots__ = ("scale",)
+
+    @dataclasses.dataclass
+    class Batch(Scaled):
+        x: ad.Tensor
+        seen: bool = dataclasses.field(default=False, init=False)
+
+    def marking(given):
+        given.seen = False
+        return given.x * 2
+
+    scaled, marking = compile(lambda given: given.x * given.scale), compile(marking)
+    for n in range(8):
+        given = Batch(X)
+        given.scale = n // 5
+        yield scaled(given), marking(given), sorted(vars(given))
+
+
+@pytest.mark.parametrize("base, argument", [(types.ModuleType, "config"), (np.float64, 1.0)])
+@as_eager
+def test_a_subclass_of_a_module_or_of_a_number(compile, base, argument):
+    config = type("Config", (base,), {})(argument)
+    closed_over, given = compile(lambda x: x * config.scale), compile(lambda x, config: x * config.scale)
+    for n in range(8):
+        type(config).scale = n // 5
+        yield closed_over(X), given(X, config)
+
+
+@as_eager
+def test_a_patch_to_the_defaults_of_a_public_function(compile):
+    function = nn.functional.leaky_relu
+    forward = compile(lambda x: function(x))
+    yield from settle(forward, X)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(function, "__defaults__", (0.4, *function.__defaults__[1:]))
+        yield from settle(forward, X)
+
+
+@as_eager
+def test_an_attribute_that_is_added_to_the_package(compile):
+    @compile
+    def forward(x):
+        ad.has_run = True
+        return x * 2
+
+    for _ in range(5):
+        yield forward(X), vars(ad).pop("has_run", False)
