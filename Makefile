@@ -79,7 +79,7 @@ $(VENV)/.torch: $(VENV)/.dev Makefile
 $(VENV)/.newest: $(VENV)/.base Makefile
 	rm -rf $(VENV)/newest
 	micromamba create --yes --quiet --prefix $(abspath $(VENV))/newest --channel conda-forge python=3.14 pip
-	$(VENV)/newest/bin/python -m pip install --quiet --disable-pip-version-check --editable . pytest pytest-xdist hypothesis
+	$(VENV)/newest/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[linalg]" pytest pytest-xdist hypothesis
 	@touch $@
 
 # What other machines have. Each gets a folder of its own, since it would change what the other tests see.
