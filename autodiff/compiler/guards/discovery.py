@@ -261,7 +261,8 @@ class GuardDiscovery:
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
             self._scope(label, value, is_ours=False)
-            self._unvisited += [(label, kind)] * (kind is not ModuleType)
+            if kind is not ModuleType:  # a subclass may hold attributes too
+                self._unvisited.append((label, kind))
         elif issubclass(kind, type):
             self._class(label, value)
         elif issubclass(kind, Tensor):
@@ -305,7 +306,7 @@ class GuardDiscovery:
             for function in kinds.functions_in(member):
                 self._when_it_runs(function, partial(self._attribute, scope, name))
                 self._unvisited.append((label, function))
-            if kinds.is_called_unseen(name, member):
+            if kinds.is_opaque_dunder(name, member):
                 self._attribute(scope, name)
 
     def _own_class(self, cls: type) -> None:
@@ -313,7 +314,7 @@ class GuardDiscovery:
         scope = self._scope(cls.__name__, cls, is_ours=False)
         self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
         for name, value in list(vars(cls).items()):
-            if (type(value) in kinds.IMMUTABLE and not name.startswith("__")) or kinds.is_called_unseen(name, value):
+            if (type(value) in kinds.IMMUTABLE and not name.startswith("__")) or kinds.is_opaque_dunder(name, value):
                 self._attribute(scope, name)
             elif cls not in Methods.__mro__:  # a patch to one of these private bases' methods lands in `Tensor`
                 for function in kinds.functions_in(value):
@@ -386,9 +387,10 @@ class GuardDiscovery:
         """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
-        present = names & (members.keys() | locations.fields(owner))
-        absent = names & self._attributes if isinstance(owner, ModuleType) else set()  # a module has no count
-        for name in sorted(present | absent):
+        readable = names & (members.keys() | locations.fields(owner))
+        if isinstance(owner, ModuleType):  # its attributes are not counted, so absent names need guards too
+            readable |= names & self._attributes
+        for name in sorted(readable):
             if self._may_be_read(scope, name, members.get(name, MISSING)):
                 self._attribute(scope, name)
 

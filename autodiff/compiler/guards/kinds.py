@@ -64,8 +64,9 @@ _PURE = {
         *_members(operator, "add sub mul truediv floordiv mod pow neg matmul and_ or_ getitem itemgetter index"),
         *_members(np, "bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
         *CONTAINERS, *IMMUTABLE, functools.reduce, functools.partial, tuple.__new__, typing.Generic,
+        # Classes borrow these as special methods: containers' base classes, attribute dicts, `IntEnum` and `StrEnum`.
         types.GenericAlias, object.__hash__, dict.get, dict.__getitem__, dict.__setitem__, dict.__delitem__,
-        int.__format__, int.__repr__, str.__format__, str.__str__,  # which `IntEnum` and `StrEnum` borrow
+        int.__format__, int.__repr__, str.__format__, str.__str__,
     )
 }  # fmt: skip
 
@@ -130,10 +131,15 @@ def functions_in(member: Any) -> list[types.FunctionType]:
     return [part for part in _parts(member) if type(part) is types.FunctionType]
 
 
-def is_called_unseen(name: str, member: Any) -> bool:
-    """Whether a member of a class is a special method, which no code names, and may run with no frame of its own."""
+def is_opaque_dunder(name: str, member: Any) -> bool:
+    """Whether a class member is a special method that is not a Python function, as in `__call__ = table.get`.
+
+    Python calls it implicitly and it may have no frame, so nothing shows that it ran. It is therefore always guarded.
+    """
+    if not name.startswith("__"):
+        return False
     others = [x for x in _parts(member) if type(x) not in (types.FunctionType, *FIELDS)]
-    return name.startswith("__") and any(callable(x) or hasattr(type(x), "__get__") for x in others)
+    return any(callable(x) or hasattr(type(x), "__get__") for x in others)
 
 
 def is_own_module(name: Any) -> bool:

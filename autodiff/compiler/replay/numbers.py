@@ -32,14 +32,19 @@ class Numbers:
             draws.key = draws.advance(draws.blocks)
         self.fed = None
         bound.feed([list(map(call, reads)) for reads in self._feeds])
-        if self._depend_on_groups_alone and self._is_steady():
-            self.fed = [{**trees.mapped(lambda x: x, _settings(g)), "params": g["params"]} for g in self.groups]
+        if self._depend_on_groups_alone and self._is_time_to_copy():
+            self.fed = _copies(self.groups)
 
-    def _is_steady(self) -> bool:
-        """A copy can vouch only for constants. Under a schedule it is wasted, so only every 16th change gets one."""
+    def _is_time_to_copy(self) -> bool:
+        """Under a schedule a copy would be wasted, so one is made only at every sixteenth change."""
         self._changes += 1
-        return self._changes % 16 == 1 and all(map(kinds.is_constant, trees.leaves([*map(_settings, self.groups)])))
+        return self._changes % 16 == 1
 
 
-def _settings(group: dict[str, Any]) -> dict[str, Any]:
-    return {**group, "params": None}
+def _copies(groups: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """None if a setting can change in place, as an array can, since comparing with a copy would then miss that."""
+    settings = [{**group, "params": None} for group in groups]
+    values = trees.leaves(settings)
+    if not all(map(kinds.is_constant, values)):
+        return None
+    return [{**copy, "params": group["params"]} for copy, group in zip(trees.filled(settings, values), groups)]

@@ -55,7 +55,7 @@ def _accumulated(a: Value) -> Value:
 
 
 def _expand(a: Value, shape: Shape) -> Value:
-    """ONNX keeps a size where it is given 1, so a size that does not change needs no formula."""
+    """`Expand` keeps a dimension whose target is 1. Using that leaves an unchanged dimension free to be dynamic."""
     before = (1,) * (len(shape) - a.ndim) + a.shape
     return op("Expand", a, shape=tuple(1 if old == new else new for old, new in zip(before, shape)))
 

@@ -142,6 +142,6 @@ def test_the_twins_never_part():
     )
     with mock.patch.object(Budget, "allows", return_value=True), warnings.catch_warnings():
         warnings.simplefilter("error")
-        # Hypothesis says so of its own generator, whose holder `gc.freeze` has hidden from it.
+        # A false alarm about Hypothesis's own generator, for which `gc.get_referrers` finds no owner.
         warnings.filterwarnings("ignore", "It looks like `register_random`")
         run_state_machine_as_test(Twins, settings=options)
