@@ -105,7 +105,7 @@ def is_constant(value: Any) -> bool:
     """Whether an object has no state, so that to know its identity is to know all about it."""
     kind = type(value)
     if issubclass(kind, _IMMUTABLE_BASES):  # a user's subclass may add state
-        return is_own_module(kind.__module__) or kind.__module__.startswith(_DEPENDENCIES)
+        return is_own_module(kind.__module__) or kind.__module__.partition(".")[0] in _DEPENDENCIES
     return kind in IMMUTABLE or id(value) in _PURE or kind is np.ufunc
 
 

@@ -229,7 +229,7 @@ def test_what_a_dataclass_holds_beside_its_fields(compile):
 @pytest.mark.parametrize("base, argument", [(types.ModuleType, "config"), (np.float64, 1.0)])
 @as_eager
 def test_a_subclass_of_a_module_or_of_a_number(compile, base, argument):
-    config = type("Config", (base,), {})(argument)
+    config = type("Config", (base,), {"__module__": "numpy_helpers"})(argument)
     closed_over, given = compile(lambda x: x * config.scale), compile(lambda x, config: x * config.scale)
     for n in range(8):
         type(config).scale = n // 5
