@@ -25,6 +25,7 @@ from dispatch.errors import DeviceError, OutOfMemoryError
 from dispatch.ir.kernel import Target
 from dispatch.layout import Layout, layout_of
 from dispatch.plan.steps import Launch
+from dispatch.primitives.recurrence import recurrence_by_steps
 from dispatch.primitives.templates import Template, attention, attention_gradient
 
 _MATMULS = (P.matmul, attention, attention_gradient)
@@ -153,7 +154,9 @@ class KernelBackend(Backend):
         return self.machine.target
 
     def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
-        return self.machine.target.gpu and grid.has_room(self.machine, template, dtype, sizes)
+        if not self.machine.target.gpu:  # eager mode gives it a GPU's kernels, of which only this one suits a CPU
+            return template is recurrence_by_steps
+        return grid.has_room(self.machine, template, dtype, sizes)
 
     def source(self, launch: Launch) -> str:
         return program([render_launch(launch, self.machine)], self.machine)

@@ -85,7 +85,7 @@ def render(
 def _write(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     templates = grid if machine.target.gpu else loops
     writers = {Form.MAP: templates.write_map, Form.MATMUL: templates.write_matmul}
-    writers |= {Form.ATTENTION: grid.write_attention, Form.RECURRENT: grid.write_recurrent}
+    writers |= {Form.ATTENTION: grid.write_attention, Form.RECURRENT: templates.write_recurrent}
     return writers.get(kernel.form, templates.write_rows)(kernel, scope, machine)
 
 

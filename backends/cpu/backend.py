@@ -16,10 +16,13 @@ from backends.arrays import ArrayBackend
 from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
+from dispatch.dtypes import DType
 from dispatch.errors import OutOfMemoryError
 from dispatch.layout import Layout, layout_of
 from dispatch.primitives import FAULTS, TABLE, Call, splice
 from dispatch.primitives.formulas import Formula
+from dispatch.primitives.recurrence import recurrence, recurrence_by_steps
+from dispatch.primitives.templates import Template
 
 if TYPE_CHECKING:
     from dispatch.graph.schedule import Schedule
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 
 _CACHE_LINE, _WORTH_ALIGNING = 64, 4096
 _KEPT_BY_MALLOC = 30 << 20
+_CACHED_WEIGHT = 512 << 10  # the bytes of a recurrent layer's weight that any recent L2 cache holds
 
 
 class CpuBackend(ArrayBackend):
@@ -105,6 +109,12 @@ class CpuBackend(ArrayBackend):
     def target(self) -> Target | None:
         return _plans().target()
 
+    def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
+        if template is not recurrence:
+            return template is recurrence_by_steps
+        gates, units = sizes
+        return gates * units * units * dtype.computed.itemsize <= _CACHED_WEIGHT
+
     def source(self, launch: Launch) -> str:
         return _plans().source(launch)
 
@@ -116,7 +126,7 @@ class CpuBackend(ArrayBackend):
 
 def _has_numpy_form(call: Call) -> bool:
     primitive = call.primitive
-    return TABLE.get(primitive.name) is primitive or primitive in FAULTS or isinstance(primitive, Formula)
+    return TABLE.get(primitive.name) is primitive or primitive in FAULTS or isinstance(primitive, Formula | Template)
 
 
 def _plans() -> Any:

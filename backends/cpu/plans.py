@@ -79,7 +79,8 @@ class Segment:
     def __init__(self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int]) -> None:
         toolchain = _required()
         machine = machine_of(toolchain)
-        kernels = [kernel for (kernel,) in bound_kernels(launches, _library(toolchain), machine, buffers, varying)]
+        bound = bound_kernels(launches, _library(toolchain), machine, buffers, varying)
+        kernels = [kernel for ticks in bound for kernel in ticks]
         fault = np.zeros(1, np.int32)
         pointers = np.zeros(sum(len(kernel.pointers) for kernel in kernels), np.uint64)
         steps, patches, n = [], [], 0

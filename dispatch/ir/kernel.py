@@ -64,7 +64,7 @@ class Form(Enum):
 
     @property
     def is_template(self) -> bool:
-        """Whether its kernels are whole layers, which only GPUs have and nothing fuses with."""
+        """Whether its kernels are whole layers, which nothing fuses with."""
         return self in (Form.ATTENTION, Form.RECURRENT)
 
 

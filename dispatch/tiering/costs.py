@@ -12,9 +12,11 @@ from collections.abc import Sequence
 
 from dispatch import primitives as P
 from dispatch.layout import Layout
+from dispatch.primitives.recurrence import RECURRENCES
 
 CALLS_TO_DECOMPOSE = 39  # which repay capturing a composite, by the Python that later calls skip
 LEAST_SAVING = 0.25  # that is worth a plan, as a share of the eager time
+_BLAS_THREADS_FROM = 1 << 18  # multiplications
 _ELEMENTARY = re.compile(r"\b(?:a?(?:sin|cos|tan)|exp|log|erf|pow|fmod)\w*\(")  # in a primitive's C text
 
 
@@ -25,6 +27,9 @@ def eager_seconds(call: P.Call, gpu: bool) -> float:
     multiplications = call.result.size * call.layout(0).shape[-1] if call.primitive is P.matmul else 0
     if gpu:
         return 12e-6 + traffic / 2e12 + multiplications / 2e13
+    if call.primitive in RECURRENCES:  # whose NumPy form takes about twenty calls, and a matmul, for each step
+        *_, steps, batch, _ = call.layout(0).shape
+        return 20e-6 * steps + 2 * traffic / 1e10 + steps * batch * call.layout(1).size / 5e10
     gathered = call.result.size if call.primitive is P.cast and not read[0].contiguous else 0  # as for a convolution
     elementary = call.result.size * len(_ELEMENTARY.findall(getattr(call.primitive, "c", "")))
     return 7e-6 + traffic / 1e10 + multiplications / 5e10 + gathered / 1e9 + elementary / 5e8
@@ -32,7 +37,11 @@ def eager_seconds(call: P.Call, gpu: bool) -> float:
 
 def wakes_blas_threads(call: P.Call) -> bool:
     """Whether OpenBLAS would share an eager call among its threads."""
-    return call.primitive is P.matmul and math.prod(call.result.shape[-2:]) * call.layout(0).shape[-1] > 1 << 18
+    if call.primitive in RECURRENCES:
+        return call.layout(0).shape[-2] * call.layout(1).size > _BLAS_THREADS_FROM
+    return (
+        call.primitive is P.matmul and math.prod(call.result.shape[-2:]) * call.layout(0).shape[-1] > _BLAS_THREADS_FROM
+    )
 
 
 def compile_seconds(calls: Sequence[P.Call]) -> float:

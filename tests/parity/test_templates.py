@@ -1,17 +1,24 @@
 """Attention and recurrent layers as one kernel each, beside their decompositions on the CPU."""
 
+import contextlib
 import copy
 import math
+from unittest import mock
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import autodiff as ad
 import autodiff.nn.functional as F
 from autodiff import nn
+from autodiff.nn.modules.rnn.packing import Rectangles
 from backends.codegen.grid import Placement
 from backends.codegen.source import render_launch
+from backends.cpu import CpuBackend
+from dispatch.execute import active
 from dispatch.registry import backend_for
-from tests.conftest import device_of
+from tests.conftest import KINDS, device_of
 from tests.parity.plugins import DesktopBackend, registered
 from tests.profiles import thorough
 
@@ -38,6 +45,16 @@ def assert_near(found, expected, tolerance):
         ad.testing.assert_close(x.cpu().double(), y.double(), rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
+@contextlib.contextmanager
+def decomposed():
+    with (
+        mock.patch.object(CpuBackend, "runs_template", return_value=False),
+        ad.lazy(False),
+        active.eager_plans.paused(),
+    ):
+        yield
+
+
 def compare(function, operands, device, name, compiled=True, tolerance=None, order=1):
     """The CPU has the same operands in float64."""
 
@@ -45,7 +62,8 @@ def compare(function, operands, device, name, compiled=True, tolerance=None, ord
         return differentiated(function, *operands, order=order)
 
     ad.manual_seed(1)
-    expected = run(*(x.double() if x.is_floating_point() else x for x in operands))
+    with decomposed():
+        expected = run(*(x.double() if x.is_floating_point() else x for x in operands))
     ad.manual_seed(1)
     with ad.profile() as profile:
         found = (ad.compile(run) if compiled else run)(*(x.to(device) for x in operands))
@@ -189,18 +207,27 @@ def test_attentions_memory_grows_linearly(gpu):
     assert scratch(4096) <= 8.1 * scratch(512) < 2**23
 
 
-def recurrent_case(kind, units, dtype=ad.float32, steps=5, **options):
-    layer = kind(6, units, **options).to(dtype)
+@pytest.fixture(params=[*KINDS, *["emulated"] * ("cuda" in KINDS)])
+def anywhere(request):
+    """Each device, and the emulated GPU."""
+    return request.getfixturevalue("emulated") if request.param == "emulated" else device_of(request.param)
+
+
+def recurrent_case(kind, units, dtype=ad.float32, steps=5, batch=3, lengths=None, **options):
+    layer, batch = kind(6, units, **options).to(dtype), len(lengths) if lengths else batch
     names = [name for name, _ in layer.named_parameters()]
-    states = [ad.randn(len(layer.all_weights), 3, units).to(dtype) for _ in range(1 + (kind is nn.LSTM))]
+    widths = [layer.proj_size or units] + [units] * (kind is nn.LSTM)
+    states = [ad.randn(len(layer.all_weights), batch, width).to(dtype) for width in widths]
 
     def run(x, *others):
         weights, first = others[: len(names)], others[len(names) :]
         weights = {name: weight.reshape(layer.get_parameter(name).shape) for name, weight in zip(names, weights)}
+        x = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x
         output, last = ad.func.functional_call(layer, weights, (x, first if kind is nn.LSTM else first[0]))
-        return ad.cat([part.flatten() for part in (output, *last)])
+        return ad.cat([part.flatten() for part in (output.data if lengths else output, *last)])
 
-    shape = (3, steps, 6) if layer.batch_first else (steps, 3, 6)
+    steps = max(lengths) if lengths else steps
+    shape = (batch, steps, 6) if layer.batch_first else (steps, batch, 6)
     return run, [ad.randn(shape).to(dtype), *(x.detach()[None, None] for x in layer.parameters()), *states]
 
 
@@ -210,13 +237,63 @@ RECURRENT = {
     "gru without bias": (nn.GRU, 1, {"bias": False}),
     "tanh": (nn.RNN, 64, {"steps": 1}),
     "relu": (nn.RNN, 10, {"nonlinearity": "relu"}),
+    "projected": (nn.LSTM, 12, {"proj_size": 5, "bidirectional": True}),
 }
 
 
 @pytest.mark.parametrize("case", RECURRENT)
-def test_recurrent_layers(gpu, case):
+def test_recurrent_layers(anywhere, case):
     kind, units, options = RECURRENT[case]
-    compare(*recurrent_case(kind, units, **options), gpu, "recurrence")
+    compare(*recurrent_case(kind, units, **options), anywhere, "recurrence")
+
+
+@pytest.mark.parametrize("case", RECURRENT)
+def test_recurrent_layers_in_numpy(case):
+    kind, units, options = RECURRENT[case]
+    compare(*recurrent_case(kind, units, **options), "cpu", "recurrence", compiled=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "units", "batch", "dtype"),
+    [
+        (nn.LSTM, 70, 29, ad.float32),
+        (nn.GRU, 33, 17, ad.float64),
+        (nn.RNN, 130, 19, ad.bfloat16),
+        (nn.LSTM, 190, 11, ad.float32),
+        (nn.RNN, 400, 13, ad.float64),
+    ],
+    ids=str,
+)
+def test_a_cpus_threads_share_samples_or_units_unevenly(kind, units, batch, dtype):
+    compare(*recurrent_case(kind, units, dtype, batch=batch), "cpu", "recurrence")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(nn.LSTM, {"proj_size": 3, "bidirectional": True}), (nn.GRU, {"bidirectional": True}), (nn.RNN, {})],
+    ids=["lstm", "gru", "rnn"],
+)
+def test_packed_sequences(anywhere, kind, options):
+    case = recurrent_case(kind, 6, lengths=[2, 9, 1, 4, 3, 4, 2], **options)
+    compare(*case, anywhere, "recurrence", compiled=False)
+
+
+def test_a_state_that_would_overflow_after_its_sequence_has_ended():
+    layer = nn.RNN(1, 1, nonlinearity="relu", bias=False)
+    nn.init.ones_(layer.weight_ih_l0), nn.init.constant_(layer.weight_hh_l0, 1e10)
+    output, _ = layer(nn.utils.rnn.pack_sequence([-ad.ones(9, 1), -ad.ones(9, 1), ad.ones(2, 1)]))
+    output.data.sum().backward()
+    assert layer.weight_hh_l0.grad.item() == 1
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=40), st.booleans())
+@settings(derandomize=True, max_examples=30, deadline=None)
+def test_a_packed_batch_takes_few_rectangles_with_little_padding(lengths, backwards):
+    sizes = [sum(length > step for length in lengths) for step in range(max(lengths))]
+    at = Rectangles.of(sizes, backwards)
+    assert len(at.shapes) <= len(lengths).bit_length()
+    assert sum(steps * batch for steps, batch in at.shapes) == len(at.rows) < 2 * sum(lengths)
+    assert at.rows[at.cells].tolist() == list(range(sum(lengths)))
 
 
 @pytest.fixture
@@ -224,7 +301,7 @@ def by_steps(monkeypatch):
     monkeypatch.setattr(Placement, "fits", False)
 
 
-@pytest.mark.parametrize("case", RECURRENT)
+@pytest.mark.parametrize("case", [case for case in RECURRENT if case != "projected"])
 def test_recurrent_layers_by_steps(gpu, case, by_steps):
     kind, units, options = RECURRENT[case]
     compare(*recurrent_case(kind, units, **options), gpu, "recurrence_by_steps")
@@ -260,11 +337,12 @@ def test_weights_that_overflow_shared_memory_too(modest):
     compare(*recurrent_case(nn.LSTM, 64, steps=2), modest, "recurrence")
 
 
-@pytest.mark.parametrize("units", [8, 200])
-def test_a_plan_does_not_grow_with_the_sequence(gpu, units):
+@pytest.mark.parametrize(("units", "proj_size"), [(8, 0), (200, 0), (8, 4)])
+def test_a_plan_does_not_grow_with_the_sequence(anywhere, units, proj_size):
     def nodes(steps):
-        function, operands = recurrent_case(nn.LSTM, units, steps=steps)
-        return len(ad.compile(lambda *x: differentiated(function, *x)).plan(*(x.to(gpu) for x in operands)).graph.nodes)
+        function, operands = recurrent_case(nn.LSTM, units, steps=steps, proj_size=proj_size)
+        step = ad.compile(lambda *x: differentiated(function, *x))
+        return len(step.plan(*(x.to(anywhere) for x in operands)).graph.nodes)
 
     assert nodes(1000) == nodes(10)
 
@@ -341,8 +419,9 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-def test_what_needs_the_decomposition_gets_it(gpu, use, tmp_path, monkeypatch):
+def test_what_needs_the_decomposition_gets_it(anywhere, use, tmp_path, monkeypatch):
     monkeypatch.setattr("dispatch.settings.compiles_always", True)
     model, x, path = Both(), ad.randn(2, 3, 4), [tmp_path / "plan"] * (use == "saved")
-    found = USES[use](copy.deepcopy(model).to(gpu), x.to(gpu), *path)
-    assert_near([found.detach()], [USES[use](model, x, *path).detach()], 2e-5)
+    found = USES[use](copy.deepcopy(model).to(anywhere), x.to(anywhere), *path)
+    with decomposed():
+        assert_near([found.detach()], [USES[use](model, x, *path).detach()], 2e-5)

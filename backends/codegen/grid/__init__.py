@@ -8,6 +8,7 @@ from backends.codegen.grid.rows import write_map, write_rows
 from backends.codegen.grid.tiling import Arithmetic
 from dispatch.dtypes import DType
 from dispatch.primitives import templates
+from dispatch.primitives.recurrence import recurrence_by_steps
 
 __all__ = ["has_room", "write_attention", "write_map", "write_matmul", "write_recurrent", "write_rows"]
 
@@ -19,7 +20,7 @@ def has_room(machine: Machine, template: templates.Template, dtype: DType, sizes
     itemsize = dtype.computed.itemsize
     if template is templates.attention:
         return max(sizes) <= _MOST_FEATURES and bool(tilings(machine, Arithmetic.FMA, max(sizes), itemsize))
-    if template is templates.recurrence_by_steps:
+    if template is recurrence_by_steps:
         return True
     gates, units = sizes
     return Placement.of(machine, gates, units, itemsize).fits

@@ -1,14 +1,18 @@
 """A recurrent layer, and its backward pass through time.
 
 A step of either multiplies what the last step stored by the hidden weight, and then does elementwise work for each
-unit. That is one kernel that loops over the steps, or else a matmul with that work as its epilogue, launched once for
-each step. `dispatch/primitives/templates.py` says what the fields are.
+unit. That is one kernel that loops over the steps, or else a kernel that is launched once for each step. On a GPU the
+former keeps the last step's values on the chip, and the latter is a matmul with that work as its epilogue. On a CPU
+both read those values from memory. `dispatch/primitives/recurrence.py` says what the fields are.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 from dispatch import primitives as P
 from dispatch.ir import index as ix
@@ -17,17 +21,38 @@ from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Clock, Form, Kernel, Store
 from dispatch.ir.lowering.site import Site
 from dispatch.ir.values import TRUE, below, compute, const, previous, widened
-from dispatch.primitives.templates import CELLS
+from dispatch.layout import round_up
+from dispatch.primitives.recurrence import CELLS, cell_backward, cell_forward
 
-_add, _sub, _sigmoid, _tanh = (partial(compute, primitive) for primitive in (P.add, P.sub, P.sigmoid, P.tanh))
-
-
-def _mul(*factors: Expr) -> Expr:
-    return reduce(partial(compute, P.mul), factors)
+_PANEL = 64  # the columns of a CPU's widest register tile
 
 
-def _one_minus(x: Expr) -> Expr:
-    return _sub(const(1, x.dtype), x)
+@dataclass(frozen=True)
+class _Value:
+    """An expression with Python's operators, for the cells' formulas."""
+
+    expr: Expr
+
+    def __add__(self, other: _Value) -> _Value:
+        return _apply(P.add, self, other)
+
+    def __sub__(self, other: _Value) -> _Value:
+        return _apply(P.sub, self, other)
+
+    def __rsub__(self, number: int) -> _Value:
+        return _apply(P.sub, number, self)
+
+    def __mul__(self, other: _Value) -> _Value:
+        return _apply(P.mul, self, other)
+
+
+def _apply(primitive: P.Elementwise, *operands: Any) -> _Value:
+    dtype = [x for x in operands if isinstance(x, _Value)][-1].expr.dtype
+    return _Value(compute(primitive, *(x.expr if isinstance(x, _Value) else const(x, dtype) for x in operands)))
+
+
+def _values(exprs: Iterable[Expr]) -> list[_Value]:
+    return list(map(_Value, exprs))
 
 
 class _Steps:
@@ -37,11 +62,8 @@ class _Steps:
         self.mode, backwards = site.call.attrs
         _, steps, batch, self.units = (site.layout(2) if is_gradient else site.call.result).shape
         self.site, self.out, self.cell = site, out, CELLS[self.mode]
-        self.steps, self.sample, self.direction = (
-            site.size(steps),
-            site.var("m", batch),
-            -1 if backwards != is_gradient else 1,
-        )
+        self.steps, self.sample = site.size(steps), site.var("m", batch)
+        self.direction = -1 if backwards != is_gradient else 1
         # The clock's element 1, so that its pointer has an offset from the first tick on.
         tick = self.read(-1, 1) if by_steps else None
         self.step = site.var("step", steps) if tick is None else ix.lookup(tick, steps)
@@ -70,32 +92,61 @@ class _Steps:
     def forward(self, unit: Expr, products: list[Expr], before: list[Expr]) -> list[Store]:
         gates = [self.of_gate(gate, unit) for gate in range(self.cell.gates)]
         if len(self.site.sources) > (bias := 2 + self.cell.states) + bool(self.clock):
-            products = [_add(product, self.read(bias, gate)) for product, gate in zip(products, gates)]
-        fields = _forward(self.mode, [self.read(0, self.time, self.sample, gate) for gate in gates], products, before)
-        return [Store(self.out, self.field(n, self.time, unit), value) for n, value in enumerate(fields)]
+            products = [compute(P.add, product, self.read(bias, gate)) for product, gate in zip(products, gates)]
+        inputs = [self.read(0, self.time, self.sample, gate) for gate in gates]
+        fields = cell_forward(self.mode, _apply, _values(inputs), _values(products), _values(before))
+        return [Store(self.out, self.field(n, self.time, unit), x.expr) for n, x in enumerate(fields)]
 
     def backward(self, unit: Expr, product: Expr, carried: Expr) -> tuple[Store, ...]:
-        """`carried` is the last field of the step before, which only an LSTM and a GRU use."""
-        cotangents = [self.read(0, n, self.time, self.sample, unit) for n in range(self.cell.states)]
-        cotangents[0] = _add(cotangents[0], product)
-        cotangents[-1] = _add(cotangents[-1], carried) if self.cell.gates > 1 else cotangents[-1]
-        saved = [self.read(2, n, self.time, self.sample, unit) for n in range(self.cell.fields)]
-        fields = enumerate(_backward(self.mode, cotangents, saved))
-        return tuple(Store(self.out, self.gradient_field(n, self.time, unit), value) for n, value in fields)
+        given = _values(self.read(0, n, self.time, self.sample, unit) for n in range(self.cell.states))
+        saved = _values(self.read(2, n, self.time, self.sample, unit) for n in range(self.cell.fields))
+        fields = cell_backward(self.mode, _apply, given, _Value(product), _Value(carried), saved)
+        return tuple(Store(self.out, self.gradient_field(n, self.time, unit), x.expr) for n, x in enumerate(fields))
 
-    @property
-    def first_of_hidden(self) -> int:
-        """The first gradient field that is multiplied by the weight."""
-        return self.cell.gates * (self.mode == "GRU")
+    # Steps that pass their values on through memory
+
+    def _before(self, state: int, step: ix.Index, unit: Expr) -> Expr:
+        return self.field(self.cell.states + state, self.time_of(step), unit)
+
+    def state(self, n: int, unit: Expr) -> Expr:
+        return values.load(self.out, self._before(n, self.step, unit))
+
+    def first_states(self, unit: Expr) -> Kernel:
+        states = range(self.cell.states)
+        stores = (Store(self.out, self._before(n, 0, unit), self.read(2 + n, self.sample, unit)) for n in states)
+        return Kernel(Form.MAP, (self.sample, unit), tuple(stores))
+
+    def forward_in_memory(self, unit: Expr, products: list[Expr]) -> list[Store]:
+        """Each step stores its states as those that the next one begins with."""
+        count, following = self.cell.states, ix.add(self.step, 1)
+        stores = self.forward(unit, products, [self.state(n, unit) for n in range(count)])
+        for n in range(count):
+            address = self._before(n, following, unit)
+            stores[count + n] = Store(self.out, address, stores[n].value, below(following, self.steps))
+        return stores
+
+    def stored(self, field: int, position: Expr) -> Expr:
+        """A gradient field of the step before, or zero."""
+        earlier = ix.sub(self.step, 1)
+        address = self.gradient_field(field, self.time_of(earlier), position)
+        return values.load(self.out, address, below(earlier, self.steps))
+
+    def backward_in_memory(self, unit: Expr, product: Expr) -> tuple[Store, ...]:
+        return self.backward(unit, product, self.stored(self.cell.gradient_fields - 1, unit))
 
     def matmul(self, n: Expr, k: Expr, stores: Iterable[Store]) -> Kernel:
-        return Kernel(
-            Form.MATMUL, (ix.var("batch", 1), self.sample, n), tuple(stores), k, amends=True, clock=self.clock
-        )
+        axes = ix.var("batch", 1), self.sample, n
+        return Kernel(Form.MATMUL, axes, tuple(stores), k, amends=True, clock=self.clock)
+
+    def on_cpu(self, unit: Expr, stores: Iterable[Store]) -> Kernel:
+        steps = None if self.clock else self.step
+        return Kernel(Form.RECURRENT, (self.sample, unit), tuple(stores), steps, amends=True, clock=self.clock)
 
 
 def recurrence(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     at = _Steps(site, out, by_steps=False, is_gradient=False)
+    if not gpu:
+        return _forward_on_cpu(at)
     unit, k = ix.var("unit", at.units), ix.var("k", at.units)
 
     def state(n: int, unit: Expr) -> Expr:
@@ -108,81 +159,66 @@ def recurrence(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 def recurrence_gradient(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     at, zero = _Steps(site, out, by_steps=False, is_gradient=True), const(0, out.dtype)
+    if not gpu:
+        return _backward_on_cpu(at)
     unit, k = ix.var("unit", at.units), ix.var("k", at.units)
     products = [
-        values.dot(k, previous(at.first_of_hidden + gate, k, zero), at.read(1, at.of_gate(gate, k), unit))
+        values.dot(k, previous(at.cell.first_of_hidden + gate, k, zero), at.read(1, at.of_gate(gate, k), unit))
         for gate in range(at.cell.gates)
     ]
-    stores = at.backward(unit, reduce(_add, products), previous(at.cell.gradient_fields - 1, unit, zero))
+    carried = previous(at.cell.gradient_fields - 1, unit, zero)
+    stores = at.backward(unit, reduce(partial(compute, P.add), products), carried)
     return [Kernel(Form.RECURRENT, (at.sample, unit), stores, at.step)]
 
 
 def recurrence_by_steps(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    """A unit's gates are neighbouring columns. Each step stores its states as those that the next one begins with."""
+    """On a GPU, a unit's gates are neighbouring columns of the matmul."""
     at = _Steps(site, out, by_steps=True, is_gradient=False)
-    gates, states, width = at.cell.gates, range(at.cell.states), 1 if at.cell.gates == 1 else values.NEIGHBOURS
+    if not gpu:
+        return _forward_on_cpu(at)
+    gates, width = at.cell.gates, 1 if at.cell.gates == 1 else values.NEIGHBOURS
     n, k = ix.var("n", width * at.units), ix.var("k", at.units)
     unit, gate = ix.unravel(n, [at.units, width])
-
-    def before(state: int, step: ix.Index, unit: Expr) -> Expr:
-        return at.field(len(states) + state, at.time_of(step), unit)
-
     weight = at.read(1, k, at.of_gate(gate, unit), mask=below(gate, gates))
-    total = values.dot(k, values.load(out, before(0, at.step, k)), weight, site.tf32)
+    total = values.dot(k, at.state(0, k), weight, site.tf32)
     products = [total] if gates == 1 else [values.neighbour(total, distance) for distance in range(gates)]
-    stores = at.forward(unit, products, [values.load(out, before(state, at.step, unit)) for state in states])
-    following = ix.add(at.step, 1)
-    for state in states:
-        stores[len(states) + state] = Store(
-            out, before(state, following, unit), stores[state].value, below(following, at.steps)
-        )
-    first = tuple(Store(out, before(state, 0, k), at.read(2 + state, at.sample, k)) for state in states)
-    return [Kernel(Form.MAP, (at.sample, k), first), at.matmul(n, k, stores)]
+    return [at.first_states(k), at.matmul(n, k, at.forward_in_memory(unit, products))]
 
 
 def recurrence_gradient_by_steps(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     at = _Steps(site, out, by_steps=True, is_gradient=True)
-    unit, k, earlier = ix.var("n", at.units), ix.var("k", at.cell.gates * at.units), ix.sub(at.step, 1)
-
-    def stored(field: int, position: Expr) -> Expr:
-        return values.load(out, at.gradient_field(field, at.time_of(earlier), position), below(earlier, at.steps))
-
-    product = values.dot(k, stored(at.first_of_hidden, k), at.read(1, k, unit), site.tf32)
-    return [at.matmul(unit, k, at.backward(unit, product, stored(at.cell.gradient_fields - 1, unit)))]
+    if not gpu:
+        return _backward_on_cpu(at)
+    unit, k = ix.var("n", at.units), ix.var("k", at.cell.gates * at.units)
+    product = values.dot(k, at.stored(at.cell.first_of_hidden, k), at.read(1, k, unit), site.tf32)
+    return [at.matmul(unit, k, at.backward_in_memory(unit, product))]
 
 
-def _forward(mode: str, inputs: list[Expr], hidden: list[Expr], before: list[Expr]) -> list[Expr]:
-    gates = list(map(_add, inputs, hidden))
-    if mode == "LSTM":
-        enter, forget, new, leave = _sigmoid(gates[0]), _sigmoid(gates[1]), _tanh(gates[2]), _sigmoid(gates[3])
-        c = _add(_mul(forget, before[1]), _mul(enter, new))
-        return [_mul(leave, _tanh(c)), c, *before, enter, forget, new, leave]
-    if mode == "GRU":
-        reset, update = map(_sigmoid, gates[:2])
-        new = _tanh(_add(inputs[2], _mul(reset, hidden[2])))
-        return [_add(new, _mul(update, _sub(before[0], new))), *before, reset, update, new, hidden[2]]
-    return [_tanh(gates[0]) if mode == "RNN_TANH" else compute(P.maximum, gates[0], const(0, gates[0].dtype)), *before]
+def _forward_on_cpu(at: _Steps) -> list[Kernel]:
+    unit, k = ix.var("unit", at.units), ix.var("k", at.units)
+    packing, weight = _packed(at, k, at.cell.gates)
+    products = [values.dot(k, at.state(0, k), weight(gate, unit)) for gate in range(at.cell.gates)]
+    return [packing, at.first_states(k), at.on_cpu(unit, at.forward_in_memory(unit, products))]
 
 
-def _backward(mode: str, cotangents: list[Expr], saved: list[Expr]) -> list[Expr]:
-    def through_sigmoid(g: Expr, out: Expr) -> Expr:
-        return _mul(g, out, _one_minus(out))
+def _backward_on_cpu(at: _Steps) -> list[Kernel]:
+    unit, k = ix.var("unit", at.units), ix.var("k", at.cell.gates * at.units)
+    packing, weight = _packed(at, k, 1)
+    product = values.dot(k, at.stored(at.cell.first_of_hidden, k), weight(0, unit))
+    return [packing, at.on_cpu(unit, at.backward_in_memory(unit, product))]
 
-    def through_tanh(g: Expr, out: Expr) -> Expr:
-        return _mul(g, _one_minus(_mul(out, out)))
 
-    of_h, zero = cotangents[0], const(0, cotangents[0].dtype)
-    if mode == "LSTM":
-        _, c, _, c_before, enter, forget, new, leave = saved
-        of_c = _add(cotangents[1], through_tanh(_mul(of_h, leave), _tanh(c)))
-        of_enter, of_forget = through_sigmoid(_mul(of_c, new), enter), through_sigmoid(_mul(of_c, c_before), forget)
-        of_new, of_leave = through_tanh(_mul(of_c, enter), new), through_sigmoid(_mul(of_h, _tanh(c)), leave)
-        return [of_enter, of_forget, of_new, of_leave, _mul(of_c, forget)]
-    if mode == "GRU":
-        _, before, reset, update, new, hidden = saved
-        of_new = through_tanh(_mul(of_h, _one_minus(update)), new)
-        shared = [through_sigmoid(_mul(of_new, hidden), reset), through_sigmoid(_mul(of_h, _sub(before, new)), update)]
-        return [*shared, of_new, *shared, _mul(of_new, reset), _mul(of_h, update)]
-    if mode == "RNN_TANH":
-        return [through_tanh(of_h, saved[0])]
-    return [compute(P.where, compute(P.le, saved[0], zero), zero, of_h)]
+def _packed(at: _Steps, k: Expr, gates: int) -> tuple[Kernel, Callable[[int, Expr], Expr]]:
+    """A kernel that copies the weight into panels of (k, gate, unit), and how to load a gate's unit from those."""
+    width = _PANEL if gates == 1 else _PANEL // 4
+    sizes = [round_up(at.units, width) // width, ix.extent(k), gates, width]
+    axes = panel, _, gate, lane = ix.var("panel", sizes[0]), k, ix.var("gate", gates), ix.var("lane", width)
+    panels, unit = Buffer(at.out.dtype, math.prod(sizes)), ix.ravel((panel, lane))
+    element = at.read(1, k, at.of_gate(gate, ix.least(unit, at.units - 1)))  # the padding repeats the last unit
+
+    def load(gate: int, unit: Expr) -> Expr:
+        panel, lane = ix.unravel(unit, [sizes[0], width])
+        row = ix.add(ix.mul(panel, sizes[1]), k)
+        return values.load(panels, ix.add(ix.mul(row, gates * width), gate * width, lane))
+
+    return Kernel(Form.MAP, axes, (Store(panels, ix.ravel(axes), element),)), load

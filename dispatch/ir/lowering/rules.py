@@ -22,6 +22,7 @@ from dispatch.ir.lowering.site import Site
 from dispatch.ir.programs.program import Program
 from dispatch.ir.values import TRUE, below, both, cast, compute, const, widened
 from dispatch.layout import Layout, Shape
+from dispatch.primitives import recurrence as cells
 from dispatch.primitives import templates
 
 _UNROLLED = 9  # the longest reduction written out as an expression; enough for a 3 x 3 pooling window
@@ -265,8 +266,8 @@ _KERNELS: dict[P.Primitive, Callable[[Site, Buffer, bool], list[Kernel]]] = {
     P.random_bits: _random_bits,
     templates.attention: attention.attention,
     templates.attention_gradient: attention.attention_gradient,
-    templates.recurrence: recurrence.recurrence,
-    templates.recurrence_gradient: recurrence.recurrence_gradient,
-    templates.recurrence_by_steps: recurrence.recurrence_by_steps,
-    templates.recurrence_gradient_by_steps: recurrence.recurrence_gradient_by_steps,
+    cells.recurrence: recurrence.recurrence,
+    cells.recurrence_gradient: recurrence.recurrence_gradient,
+    cells.recurrence_by_steps: recurrence.recurrence_by_steps,
+    cells.recurrence_gradient_by_steps: recurrence.recurrence_gradient_by_steps,
 }

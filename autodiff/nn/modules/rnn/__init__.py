@@ -16,7 +16,7 @@ from dispatch.devices import DeviceLike
 from dispatch.dtypes import DType
 from dispatch.errors import ArgumentError, ShapeError
 from dispatch.layout import Shape
-from dispatch.primitives.templates import CELLS
+from dispatch.primitives.recurrence import CELLS
 
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 

@@ -1,31 +1,36 @@
 """The arithmetic of recurrent layers and their cells.
 
 The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
-On a GPU that loop is one kernel if the hidden weight fits on a multiprocessor, and otherwise a kernel for each step.
+That loop is one kernel if the hidden weight fits on a multiprocessor or in a core's cache, and otherwise a kernel for
+each step. It is unrolled only where no template may run.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autodiff.autograd import templates
 from autodiff.functions.autocasting import follow_autocast
-from autodiff.functions.creation import arange
-from autodiff.functions.shapes import cat, stack
+from autodiff.functions.creation import arange, tensor
+from autodiff.functions.shapes import cat, pad_dim, stack
 from autodiff.nn.functional import dropouts
 from autodiff.nn.functional.arguments import widened
+from autodiff.nn.modules.rnn.packing import Rectangles
 from autodiff.tape.composites import composite
 from autodiff.tensor_class import Tensor
 from dispatch import execute
-from dispatch.primitives.templates import (
+from dispatch.primitives.recurrence import (
     CELLS,
-    Template,
     recurrence,
     recurrence_by_steps,
     recurrence_gradient,
     recurrence_gradient_by_steps,
 )
+from dispatch.primitives.templates import Template
 
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
@@ -68,14 +73,32 @@ class _Recurrence(NamedTuple):
         h = leave.sigmoid() * c.tanh()
         return (h if self.projection is None else h @ self.projection, c)
 
-    def run(self, inputs: Tensor, batch_sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
-        """Every step's output and the last state. `inputs` is time-major, or packed if there are `batch_sizes`."""
-        projected = self.project(inputs)
-        is_plain = batch_sizes is None and self.projection is None and all(x.dtype is projected.dtype for x in state)
-        if is_plain and projected.numel() and templates.is_offered(recurrence_by_steps, projected):
-            return self._by_template(projected, state, backwards)
+    def run(self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
+        """Every step's output and the last state. `projected` is time-major, or packed if there are batch `sizes`."""
+        if not self._has_template(projected, state):
+            return self._unrolled(projected, sizes, state, backwards)
+        if self.projection is not None:
+            return self._with_folded_projection(projected, sizes, state, backwards)
+        if sizes is not None:
+            return self._padded(projected, Rectangles.of(sizes, backwards), state)
+        states = self._by_template(projected, state, backwards)
+        return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
+
+    def _has_template(self, projected: Tensor, state: State) -> bool:
+        is_plain = projected.numel() and all(x.dtype is projected.dtype for x in state)
+        if not (is_plain and templates.is_offered(recurrence_by_steps, projected)):
+            return False
+        # Folding in a projection multiplies the arithmetic of a step by 0.8 times the ratio of the two widths.
+        return state[-1].shape[1] <= 2.5 * state[0].shape[1] or self._fits(projected, state)
+
+    def _fits(self, projected: Tensor, state: State) -> bool:
+        return templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[-1].shape[1])
+
+    def _unrolled(
+        self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool
+    ) -> tuple[Tensor, State]:
         outputs = []
-        steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
+        steps = projected.unbind(0) if sizes is None else projected.split(sizes)
         for x in reversed(steps) if backwards else steps:
             running = x.shape[0]
             if running == state[0].shape[0]:
@@ -84,15 +107,43 @@ class _Recurrence(NamedTuple):
                 stepped = self.step(x, tuple(part[:running] for part in state))
                 state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
             outputs.append(stepped[0])
-        return (stack if batch_sizes is None else cat)(outputs[::-1] if backwards else outputs), state
+        return (stack if sizes is None else cat)(outputs[::-1] if backwards else outputs), state
 
-    def _by_template(self, projected: Tensor, state: State, backwards: bool) -> tuple[Tensor, State]:
-        fits = templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[0].shape[1])
+    def _by_template(self, projected: Tensor, state: State, backwards: bool) -> Tensor:
         # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
         kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
-        operation = _Templated(self.mode, backwards, by_steps=not fits)
-        states = templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
-        return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
+        operation = _Templated(self.mode, backwards, by_steps=not self._fits(projected, state))
+        return templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
+
+    def _padded(self, projected: Tensor, at: Rectangles, state: State) -> tuple[Tensor, State]:
+        # Nothing reads the padding's states, but they must stay finite, or a zero cotangent would make them NaN.
+        padded = pad_dim(projected, 0, 0, 1, value=-math.inf if self.mode == "RNN_RELU" else 0)
+        cells, parts = _picked(padded, 0, at.rows).split([steps * batch for steps, batch in at.shapes]), []
+        for x, (steps, batch) in zip(cells, at.shapes):
+            states = self._by_template(x.unflatten(0, (steps, batch)), tuple(part[:batch] for part in state), False)
+            state = states.select(1, -1).unbind(0)
+            parts.append(states.flatten(1, 2))
+        states = cat(parts, 1)
+        return _picked(states.select(0, 0), 0, at.cells), _picked(states, 1, at.last_cells).unbind(0)
+
+    def _with_folded_projection(
+        self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool
+    ) -> tuple[Tensor, State]:
+        """The projection feeds only the hidden weight, so the two are one matrix, and the outputs are projected later.
+
+        The first `h` is already projected, so its share of the gates joins the inputs' share instead.
+        """
+        (h, c), projection = state, self.projection
+        at = Rectangles.of(sizes or [len(h)] * len(projected), backwards)
+        first_rows = tensor(at.rows[: len(h)], device=h.device)
+        projected = projected.flatten(0, -2).index_add(0, first_rows, h @ self.from_hidden).view_as(projected)
+        plain = self._replace(from_hidden=projection @ self.from_hidden, projection=None)
+        outputs, (h, c) = plain.run(projected, sizes, (c.new_zeros(c.shape), c), backwards)
+        return outputs @ projection, (h @ projection, c)
+
+
+def _picked(x: Tensor, dim: int, places: np.ndarray) -> Tensor:
+    return x.index_select(dim, tensor(places, device=x.device))
 
 
 class _Templated(NamedTuple):
@@ -118,7 +169,7 @@ class _Templated(NamedTuple):
         weight, cell, units = operands[1].mT, CELLS[self.mode], saved.shape[-1]
         fields = self._run(recurrence_gradient, recurrence_gradient_by_steps, g, weight, saved).to(weight.dtype)
         width, first = cell.gates * units, -1 if self.backwards else 0
-        of_hidden, direct = fields.narrow(2, width * (self.mode == "GRU"), width), fields[first, :, -units:]
+        of_hidden, direct = fields.narrow(2, cell.first_of_hidden * units, width), fields[first, :, -units:]
         rules = [
             lambda: fields[..., :width],
             lambda: saved[cell.states].flatten(0, 1).to(weight.dtype).mT @ of_hidden.flatten(0, 1),
@@ -146,7 +197,8 @@ def _recurrent_layers(
         x, outputs = dropouts.dropout(x, dropout) if depth else x, []
         for backwards, weights in enumerate(directions):
             state = tuple(part.select(0, len(finals)) for part in initial)
-            output, state = _Recurrence.of(mode, weights).run(x, batch_sizes, state, bool(backwards))
+            layer = _Recurrence.of(mode, weights)
+            output, state = layer.run(layer.project(x), batch_sizes, state, bool(backwards))
             outputs.append(output)
             finals.append(state)
         x = cat(outputs, -1) if len(outputs) > 1 else outputs[0]
