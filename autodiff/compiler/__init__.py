@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.compiler.drawing import DrawnGraph
-from autodiff.compiler.function import CompiledFunction, compiling, inside
+from autodiff.compiler.function import CompiledFunction, running
 from autodiff.compiler.modules import compiled_module
 from autodiff.nn.modules.module import Module
+from autodiff.tape.modes import mode
 from dispatch import execute
 from dispatch.errors import ArgumentError
+from dispatch.graph.drawing import DrawnGraph
 from dispatch.graph.nodes import Graph
 from dispatch.graph.simplify import simplify
 
@@ -42,7 +43,7 @@ def capture(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph
 
 def is_compiling() -> bool:
     """Whether this code runs inside a compiled function, captured or lazy."""
-    return inside.is_compiling
+    return mode.is_compiling
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
@@ -56,7 +57,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
     @functools.wraps(fn, updated=())
     def eagerly(*args: Any, **kwargs: Any) -> Any:
         execute.refuse_capture(f"{name}, which is disabled,", reason or "call it outside")
-        with execute.laziness(False), compiling(False):
+        with running(is_compiling=False):
             return fn(*args, **kwargs)
 
     return eagerly

@@ -32,17 +32,14 @@ class Budget:
         self._balance, self._price, self._wage = 0.0, 1.0, 1e-4  # in seconds
         self.lazy_plans = FREE_LAZY_PLANS
 
-    @property
-    def can_build(self) -> bool:
-        return self._builds < FREE_BUILDS and len(self._unproven) < FREE_UNPROVEN
-
     def allows(self, signature: Any) -> bool:
         """Call it once for each call that is not replayed."""
         key = hash(signature)
         if len(self._tries) + len(self._lazy_calls) > _MOST_SIGNATURES:
             self._lazy_calls.clear()
             self._tries = Counter({key: self._tries[key]})
-        if self.can_build and self._tries[key] < FREE_TRIES and self._captures < FREE_CAPTURES:
+        can_build = self._builds < FREE_BUILDS and len(self._unproven) < FREE_UNPROVEN
+        if can_build and self._tries[key] < FREE_TRIES and self._captures < FREE_CAPTURES:
             self._captures += 1
             self._tries[key] += 1
             return True

@@ -19,7 +19,7 @@ from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Graph
 from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
-from dispatch.tensor import CapturedStorage, Storage
+from dispatch.tensor import CapturedStorage
 
 _ONCE = "; if only its first call does, make that call before asking for the plan"
 
@@ -52,7 +52,8 @@ class DryRun:
         self.labels = {x.storage: label for x, label in reversed(discovery.tensor_names().items())}
         self.outlived = discovery.guards.outlived
         tensors = [x for x in structure.leaves(self.result, finite=True) if isinstance(x, Tensor)]
-        self.outputs = [x for x in dict.fromkeys(x.storage for x in tensors) if self._is_made(x)]
+        made = dict.fromkeys(x.storage for x in tensors if isinstance(x.storage, CapturedStorage))
+        self.outputs = [x for x in made if x not in capture.arguments]
         written = [grad for x, grad in journal.written.items() if id(x) in discovery.objects and grad is not None]
         nodes = [[capture.contents(x) for x in group] for group in (self.outputs, [grad.storage for grad in written])]
         self.graph = capture.graph(*nodes)
@@ -60,9 +61,6 @@ class DryRun:
     def _stand_in(self, tensor: Tensor) -> Tensor:
         stand_in: Tensor = self.capture.argument(tensor.layout.dense)
         return stand_in.requires_grad_(tensor.requires_grad, checkpointing=tensor.autodiff.checkpointing)
-
-    def _is_made(self, storage: Storage) -> bool:
-        return isinstance(storage, CapturedStorage) and storage not in self.capture.arguments
 
     def _unsaveable(self, discovery: GuardDiscovery, journal: grads.Journal, stand_ins: list[Tensor]) -> str | None:
         leaves = structure.leaves(self.result, finite=True)

@@ -13,8 +13,8 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -51,13 +51,6 @@ _SWITCH = "AUTODIFF_COMPILE"
 _ENVIRONMENT, _ENCODED_SWITCH = os.environ._data, os.environ.encodekey(_SWITCH)  # type: ignore[attr-defined]
 
 
-class _Inside(threading.local):
-    is_compiling = False
-
-
-inside = _Inside()
-
-
 class CompiledFunction:
     """What `compile` makes of a function. Call it as you would the function."""
 
@@ -67,6 +60,7 @@ class CompiledFunction:
     def __init__(self, function: Callable[..., Any], numpy_arguments: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._numpy_arguments = function, numpy_arguments
+        self._binds = hasattr(type(function), "__get__") and not isinstance(function, staticmethod | MethodType)
         self._specialisations: dict[Any, list[Specialisation]] = {}  # by signature, the newest first
         self._kept: dict[Specialisation, Any] = {}  # each with its signature, the oldest first
         self._budget = Budget()
@@ -87,7 +81,7 @@ class CompiledFunction:
         object.__setattr__(self, name, value) if is_own else setattr(self.__wrapped__, name, value)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _CompiledMethod(self, instance)
+        return self if instance is None or not self._binds else _CompiledMethod(self, instance)
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
@@ -105,7 +99,7 @@ class CompiledFunction:
             signature += tuple(kwargs), arguments.describe(kwargs.values())  # type: ignore[assignment]
         if arguments.has_arrays and self._numpy_arguments != "arrays":
             return self._call_with_tensors(args, kwargs)
-        if inside.is_compiling or active.capture is not None:
+        if mode.is_compiling or active.capture is not None:
             return self.__wrapped__(*args, **kwargs)
         with self._mutex.lock:
             for found in self._specialisations.get(signature, ()) if setting != "check" else ():
@@ -136,7 +130,7 @@ class CompiledFunction:
 
     def _replaying(self, args: Any) -> Specialisation | None:
         """What would replay a call with these arguments now."""
-        if _setting() in ("off", "check") or inside.is_compiling or active.capture is not None:
+        if _setting() in ("off", "check") or mode.is_compiling or active.capture is not None:
             return None
         arguments = Arguments()
         signature = arguments.describe(args), mode.enabled, mode.inference, mode.autocast, blocks.devices
@@ -158,13 +152,9 @@ class CompiledFunction:
     def explain(self) -> str:
         """Whether calls are replayed or lazy, with the line or the object that decided, and the remedy."""
         name, (how, why) = getattr(self, "__name__", type(self.__wrapped__).__name__), self._latest
-        replayed = self._calls["replayed"] + sum(x.replays for x in self._kept)
-        counts = (
-            f"Calls so far: {replayed:,} replayed, {self._calls['lazy']:,} lazy, {self._calls['captured']} captured."
-        )
+        counts = f"Calls so far: {self._counts()}."
         if self._unrolled is not None and (group := self._unrolled.group)._calls:
-            groups = group._calls["replayed"] + sum(x.replays for x in group._kept)
-            counts += f" Groups of calls in many: {groups:,} replayed, {group._calls['lazy']:,} lazy."
+            counts += f" Groups of calls in many: {group._counts()}."
         if how == "none":
             return f"{name} has not been called yet."
         if how == "replayed":
@@ -188,7 +178,7 @@ class CompiledFunction:
     def _dry_run(self, args: Any, kwargs: Any, decomposes: bool) -> DryRun:
         execute.barrier()
         given = (nullcontext if self._numpy_arguments == "arrays" else converted)((args, kwargs))
-        with given as (args, kwargs), execute.laziness(False), compiling(True):
+        with given as (args, kwargs), running(True):
             return DryRun(self.__wrapped__, args, kwargs, decomposes)
 
     def _call_with_tensors(self, args: Any, kwargs: Any) -> Any:
@@ -209,7 +199,7 @@ class CompiledFunction:
         try:
             execute.barrier()
             recording = Recording(self.__wrapped__, args, kwargs, self._bindings)
-            with _FreePlans(self._budget, True), execute.laziness(False), compiling(True):
+            with running(True, budget=self._budget):
                 result = recording.run()
         finally:
             with self._mutex.lock:
@@ -222,7 +212,7 @@ class CompiledFunction:
         obstacle = self._obstacles.get(hash(signature))
         self._calls["lazy"] += 1
         self._latest = "lazy", obstacle or functools.partial(self._why_unmatched, signature)
-        with _FreePlans(self._budget, obstacle is not None), execute.laziness(True), compiling(True):
+        with running(True, lazy=True, budget=self._budget if obstacle else None):
             result = self.__wrapped__(*args, **kwargs)
             release_spent(result)
         return _handed_out(result)
@@ -248,6 +238,10 @@ class CompiledFunction:
         while len(self._kept) > FEWEST_KEPT and (len(self._kept) > MOST_KEPT or self._kept_bytes() > _MOST_KEPT_BYTES):
             self._forget(next(iter(self._kept)))
 
+    def _counts(self) -> str:
+        replayed = self._calls["replayed"] + sum(x.replays for x in self._kept)
+        return f"{replayed:,} replayed, {self._calls['lazy']:,} lazy, {self._calls['captured']} captured"
+
     def _kept_bytes(self) -> int:
         return sum(storage.layout.nbytes for storage in {x for kept in self._kept for x in kept.bound.state})
 
@@ -269,32 +263,18 @@ class CompiledFunction:
 _REPLAYED = "replayed", None
 
 
-class compiling:
-    """Sets what `is_compiling` answers, for a `with` block."""
-
-    def __init__(self, answer: bool) -> None:
-        self._answer = answer
-
-    def __enter__(self) -> None:
-        self._outer, inside.is_compiling = (inside.is_compiling, mode.passes), self._answer
-        mode.passes = [] if self._answer else mode.passes
-
-    def __exit__(self, *exception: object) -> None:
-        inside.is_compiling, mode.passes = self._outer
-
-
-class _FreePlans:
-    """Lets lazy work inside the block be compiled at first sight, while the budget lasts."""
-
-    def __init__(self, budget: Budget, applies: bool) -> None:
-        self._budget, self._allowed = budget, budget.lazy_plans * applies
-
-    def __enter__(self) -> None:
-        self._outer, active.free_plans = active.free_plans, self._allowed
-
-    def __exit__(self, *exception: object) -> None:
-        self._budget.lazy_plans -= self._allowed - active.free_plans
-        active.free_plans = self._outer
+@contextmanager
+def running(is_compiling: bool, lazy: bool = False, budget: Budget | None = None) -> Iterator[None]:
+    """The thread's modes for one call. Its lazy work is compiled at first sight while a `budget` lasts."""
+    outer, allowed = (mode.is_compiling, mode.passes, active.free_plans), budget.lazy_plans if budget else 0
+    mode.is_compiling, mode.passes, active.free_plans = is_compiling, [] if is_compiling else mode.passes, allowed
+    try:
+        with execute.laziness(lazy):
+            yield
+    finally:
+        if budget:
+            budget.lazy_plans -= allowed - active.free_plans
+        mode.is_compiling, mode.passes, active.free_plans = outer
 
 
 class _CompiledMethod(functools.partial[Any]):

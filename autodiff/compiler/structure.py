@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +13,9 @@ from autodiff.base.variants import is_plain_complex
 from autodiff.compiler.guards.locations import slots
 from autodiff.nn.modules.module import Module
 from autodiff.optim.optimizer import Optimizer
-from autodiff.tensor_class import Tensor
-from dispatch.devices import Device
-from dispatch.dtypes import ALL, DType
+from dispatch.dtypes import ALL
 from dispatch.layout import Size
 
-BY_VALUE = (type(None), bool, int, str, bytes, range, type(...), Size, DType, Device, enum.Enum, np.generic, frozenset)
 _DTYPE_NAMES = frozenset(dtype.name for dtype in ALL)
 
 
@@ -51,8 +47,3 @@ def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:
 def leaves(value: Any, finite: bool = False) -> list[Any]:
     """With `finite`, a container is entered only once, so it may hold itself."""
     return trees.leaves(value, children_of, set() if finite else None)
-
-
-def is_input(value: Any) -> bool:
-    """Whether a plan takes a leaf as an argument. A parameter is known by its identity instead."""
-    return type(value) is Tensor or is_array(value)

@@ -65,7 +65,7 @@ class Unrolled:
         if found not in self._sizes:
             self._sizes[found] = _group_size(found.bound.replay.plan)
         if scheduler is not None:
-            moved = self._ahead_of(scheduler).moved()
+            moved = self._ahead_of(scheduler).moved(found.numbers.optimizers)
             if moved is None or any(map(found.reaches, moved)):
                 return None
         return found if self._sizes[found] else None

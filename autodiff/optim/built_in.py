@@ -138,6 +138,12 @@ def own_shape(p: Tensor) -> Shape:
     return p.shape if members_of(p) is None else p.shape[1:]
 
 
+def _has_tensor(group: dict[str, Any]) -> bool:
+    """A replay under a schedule asks at each call, so the plain kinds of setting are passed over quickly."""
+    others = [x for name, x in group.items() if type(x) not in (float, bool, int, type(None)) and name != "params"]
+    return bool(others and trees.tensors(others))
+
+
 def _kind(p: Tensor) -> tuple[Any, ...]:
     """Parameters of one kind can share their settings' numbers."""
     members = members_of(p)
@@ -228,7 +234,7 @@ class BuiltInOptimizer(Optimizer):
 
     def _batches(self, params: list[Tensor], current: Current) -> list[list[Tensor]]:
         batches = defaultdict(list)
-        if execute.active.capture is not None and trees.tensors({**current(), "params": None}):
+        if execute.active.capture is not None and execute.assume(_Derived(current, _has_tensor)):
             execute.refuse_capture("a setting that is a tensor", "use a number, which a replay follows")
         for p in params:
             if p.grad is not None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from autodiff.base.variants import Paired
 from autodiff.compiler import structure
@@ -15,13 +18,20 @@ from autodiff.plans.settings import traced
 from autodiff.plans.writing import refusal, write
 from autodiff.tensor_class import Tensor
 from dispatch import execute
+from dispatch.devices import Device
+from dispatch.dtypes import DType
 from dispatch.fusion.providers import Provider, providers
 from dispatch.graph.capture import Capture
 from dispatch.graph.nodes import Node, Source
 from dispatch.graph.simplify import simplify
+from dispatch.layout import Size
 from dispatch.plan.loops import without_loops
 from dispatch.plan.plan import Plan
 from dispatch.tensor import Storage
+
+_BY_VALUE = (
+    type(None), bool, int, float, str, bytes, range, type(...), Size, DType, Device, enum.Enum, np.generic, frozenset,
+)  # fmt: skip
 
 
 class SaveablePlan(Plan):
@@ -82,7 +92,7 @@ def _contents(run: Any) -> Contents:
         return Slot([*homes, *state].index(storage), leaf.layout, leaf.offset)
 
     result = structure.mapped(run.result, slot)
-    args, kwargs = structure.mapped((run.args, run.kwargs), lambda x: slot(x) if structure.is_input(x) else x)
+    args, kwargs = structure.mapped((run.args, run.kwargs), lambda x: slot(x) if _is_input(x) else x)
     return Contents(
         replace(graph, state=list(state.values())),
         _named(list(state), run.labels),
@@ -98,7 +108,7 @@ def _contents(run: Any) -> Contents:
 
 def _is_absorbed(argument: Any) -> bool:
     """Whether it is an object, such as a model or `self`, whose part in the function is all in the graph."""
-    return structure.children_of(argument) is None and not isinstance(argument, (Slot, float, *structure.BY_VALUE))
+    return structure.children_of(argument) is None and not isinstance(argument, (Slot, *_BY_VALUE))
 
 
 def _feeds(capture: Capture) -> list[list[Any]]:
@@ -120,3 +130,8 @@ def _named(storages: list[Storage], labels: dict[Storage, str]) -> dict[str, Sto
             name += "~"
         named[name] = storage
     return named
+
+
+def _is_input(value: Any) -> bool:
+    """Whether a plan takes a leaf as an argument. A parameter is known by its identity instead."""
+    return type(value) is Tensor or structure.is_array(value)

@@ -28,6 +28,7 @@ class _Mode(threading.local):
     transposing = False  # set during the backward pass that `jvp` goes on to differentiate
     has_compiled_graph = False  # whether a compiled call has given enabled results since the last backward pass
     is_observed = False  # set inside a backward pass that has observers, which a nested pass then leaves alone
+    is_compiling = False  # set inside a compiled call, captured or lazy
     passes: list[Any] | None = None  # inside a compiled call, the nodes that its backward passes have started from
     matmuls = 0  # those run while not recording, by which a composite is known to be costly
 

@@ -286,6 +286,14 @@ def test_a_state_that_would_overflow_after_its_sequence_has_ended():
     assert layer.weight_hh_l0.grad.item() == 1
 
 
+@pytest.mark.parametrize("name", ["weight_hh_l0", "bias_hh_l0"])
+def test_a_weight_of_the_wrong_shape_reaches_no_kernel(anywhere, name):
+    layer = nn.GRU(2, 4).to(anywhere)
+    setattr(layer, name, nn.Parameter(getattr(layer, name).detach()[:6]))
+    with pytest.raises(ad.ShapeError):
+        ad.compile(layer)(ad.zeros(3, 2, 2, device=anywhere))
+
+
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=40), st.booleans())
 @settings(derandomize=True, max_examples=30, deadline=None)
 def test_a_packed_batch_takes_few_rectangles_with_little_padding(lengths, backwards):

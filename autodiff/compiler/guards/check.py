@@ -32,7 +32,7 @@ class Extent(NamedTuple):
     label: str
     view: Any  # which has a length, can be iterated, and follows the container
     items: list[Any] | None
-    restore: Callable[[], Any]
+    restore: Callable[[], Any] = lambda: None
     is_counted: bool = True  # false if another extent has the same length
     names: frozenset[str] | None = None  # if the items are an object's attributes
     is_ours: bool = False  # whether that object is one of the project's classes
@@ -61,6 +61,7 @@ class Guards:
         self._locations: list[tuple[Location, Any]] = []
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
+        self.tensors: dict[Any, str] = {}  # each with its label
         self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
 
@@ -74,14 +75,10 @@ class Guards:
         self.size += 1 + len(extent.items or ())
 
     def add_tensor(self, label: str, tensor: Any) -> None:
+        self.tensors[tensor] = label
         self._facts.append((label, tensor, facts := _Facts.of(tensor)))
         if facts.alias is not None:
             self.aliases.setdefault(facts.alias, facts.alias.writes)
-
-    @property
-    def tensors(self) -> dict[Any, str]:
-        """Each with its label."""
-        return {tensor: label for label, tensor, _ in self._facts}
 
     def changes(self) -> Iterator[str]:
         """The labels of all that is not as it was."""

@@ -5,6 +5,9 @@ it names, and the items of containers. So the search starts from the function an
 time that a new piece of code is about to run, before it can change anything: a function's variables are followed only
 if it runs, and an object's attributes only if some code that runs spells their names.
 
+Names narrow the search only for the user's code, which may not use reflection. The project's code may, so an object
+that it is handed is guarded *whole*, as are its own classes.
+
 That closure is complete unless something can go round it: code in C with state or effects of its own, or reflection.
 Meeting one, or any object of a kind that is not listed here, is an *obstacle*, and the call is not replayed.
 """
@@ -18,17 +21,18 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
-from types import BuiltinMethodType, CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from autodiff.autograd.passes import backward, observers
 from autodiff.base.variants import Paired, unpaired
-from autodiff.compiler.guards import kinds, locations, unnamed
-from autodiff.compiler.guards.check import MISSING, Guards, Location
-from autodiff.compiler.guards.names import names_in, nested
+from autodiff.compiler.guards import kinds, locations
+from autodiff.compiler.guards.check import MISSING, Extent, Guards, Location
+from autodiff.compiler.guards.names import names_in, nested, spelled_by_own
 from autodiff.functions import arguments
 from autodiff.functions.methods import Methods
 from autodiff.nn.modules.module import Module
+from autodiff.nn.parameter import Parameter
 from autodiff.optim.optimizer import Optimizer
 from autodiff.tape import anomaly, mutation
 from autodiff.tensor_class import Tensor
@@ -67,10 +71,10 @@ class GuardDiscovery:
         """`meet` is told of each obstacle, and the search goes on past it. `given` has a real call's storages."""
         self.guards, self._meet, self._given = Guards(), meet, given
         self.objects: dict[int, Any] = {}
-        self.groups: list[dict[str, Any]] = []  # of the optimizers
+        self.optimizers: list[Optimizer] = []
         self._unvisited: deque[tuple[str, Any]] = deque()
         self._scopes: list[_Scope] = []
-        self._foreign: dict[int, _Scope] = {}  # of the instances of classes that owe nothing to the project's
+        self._partial: dict[int, tuple[_Scope, list[str]]] = {}  # what is not guarded whole, with the names it had
         self._attributes: set[str] = set()  # the user's code spells these two
         self._methods: set[str] = set()
         self._layer_names: set[str] = set()  # the project's own code spells these
@@ -88,9 +92,13 @@ class GuardDiscovery:
             for name in names.split():
                 self.guards.add_location(locations.entry(f"the setting {name.strip('_')}", vars(module), name))
         self._guard(locations.attribute('the meaning of "cuda"', Device, "_cuda_means"))
-        for reader, label, container in _HOOKS:
-            self._when_it_runs(reader, partial(self.guards.add_extent, locations.own_items(label, container)))
-        self._unvisited += (roots := [*roots, ("Tensor", Tensor)])
+        for reader, label, hooks in _HOOKS:  # which a dry run need not restore
+            self._when_it_runs(reader, partial(self.guards.add_extent, Extent(label, hooks, list(hooks))))
+        self.add([*roots, ("Tensor", Tensor)])
+
+    def add(self, roots: list[tuple[str, Any]]) -> None:
+        """Guard objects that the call is given, each with a label."""
+        self._unvisited += roots
         self._search()
         self.objects.update((id(x), x) for _, x in roots)  # a signature may name even a constant by its id
 
@@ -108,8 +116,8 @@ class GuardDiscovery:
     def enter(self, frame: FrameType) -> None:
         """A function is about to run."""
         code = frame.f_code
-        if code.co_name == "__getattr__" and kinds.is_own(code.co_filename):
-            self._absent(frame.f_locals[code.co_varnames[code.co_argcount - 1]])
+        if code.co_name == "__getattr__" and code.co_argcount == 1:
+            self._absent(frame.f_locals[code.co_varnames[0]])
         if kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename):
             self._handed_over(frame)
         if id(code) in self._ran:
@@ -121,7 +129,9 @@ class GuardDiscovery:
         elif id(code) in self._waiting or id(code) in self._defined:
             self._enter_users(frame)
         else:
-            if not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
+            if code.co_name == "_showwarnmsg" and not kinds.serves_the_engine(frame):
+                self._obstacle("it gives a warning, which a replay would not; mend its cause, or filter it out")
+            elif not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
                 self._line = f"{code.co_filename}:{code.co_firstlineno}"
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
             return
@@ -133,41 +143,50 @@ class GuardDiscovery:
         self._search()
 
     def _absent(self, name: str) -> None:
-        """A module of ours may be about to import a name. That is then a change, so the next call follows the name."""
+        """A module may be about to import a name. That is then a change, so the next call follows the name."""
         for scope in self._scopes:
             if isinstance(scope.owner, ModuleType) and name not in vars(scope.owner):
                 self._attribute(scope, name)
 
     def _handed_over(self, frame: FrameType) -> None:
-        """Guard what the project's code may read through its arguments.
+        """Guard the arguments of the project's code whole, and the class of a `self` that the call may have made.
 
-        That is the class of `self`, which users may patch even if the call made the instance, and the attributes of
-        a duck-typed object, such as a user's wrapper of an optimizer.
+        `Module` itself reads only its bookkeeping, except to print, so a model may keep a counter that no step reads.
         """
-        variables = frame.f_locals
-        kind: Any = type(variables.get("self"))
+        kind: Any = type(frame.f_locals.get("self"))
         if kinds.is_exported(kind):
-            self._unvisited.append((kind.__name__, kind))
-        for scope in [self._foreign[id(x)] for x in variables.values() if id(x) in self._foreign]:
-            self._whole(scope, {name for code in nested(frame.f_code) for name in unnamed.spelled_by_own(code)})
+            self.add([(kind.__name__, kind)])
+        if frame.f_globals.get("__name__") != Module.__module__ or frame.f_code is Module.extra_repr.__code__:
+            for value in list(frame.f_locals.values()):
+                self._whole(value)
+
+    def _whole(self, owner: Any) -> None:
+        """Guard all of an object's attributes, and those of its classes and of all but the layers that it holds."""
+        if id(owner) not in self._partial:
+            return
+        scope, names = self._partial.pop(id(owner))
+        for name in names:
+            self._attribute(scope, name)
         self._search()
+        held = [x for x in map(getattr(owner, "__dict__", {}).get, names) if not isinstance(x, Module)]
+        for other in (*held, *(owner.__bases__ if isinstance(owner, type) else [type(owner)])):
+            self._whole(other)
 
     def _enter_own(self, frame: FrameType) -> None:
         code = frame.f_code
         if not kinds.is_replayable(code.co_filename):
             self._obstacle(f"it calls {code.co_qualname}, which a replay would leave out")
         elif kinds.reads_layers(code.co_filename):
-            self._spell(self._layer_names, unnamed.spelled_by_own(code))
+            self._spell(self._layer_names, spelled_by_own(code))
             if "param_groups" in code.co_names and code.co_qualname.partition(".<")[0] not in _UPDATES:
                 self._spell(self._attributes, ["param_groups"])
-            for namespace, name in kinds.public_names(frame):
-                self._public_name(namespace, name)
+            for namespace, name in kinds.public_names(frame):  # users may patch these, such as `F.relu` in a layer
+                self._variable(f"{namespace['__name__']}.{name}", namespace, name)
 
-    def _public_name(self, namespace: dict[str, Any], name: str) -> None:
-        """Users may patch a public name that the project's own code calls, such as `F.relu` in a layer."""
+    def _variable(self, label: str, namespace: dict[str, Any], name: str) -> None:
         if (id(namespace), name) not in self._variables:
             self._variables.add((id(namespace), name))
-            self._guard(locations.entry(f"{namespace['__name__']}.{name}", namespace, name))
+            self._guard(locations.entry(label, namespace, name))
 
     def _enter_users(self, frame: FrameType) -> None:
         code, names = frame.f_code, names_in(frame.f_code)
@@ -179,18 +198,17 @@ class GuardDiscovery:
             self.handler = self._line
         self._globals(code, frame.f_globals, frame.f_builtins)
         for name in _importable(names.imports, frame.f_globals.get("__package__")):
-            self._guard(locations.entry(name, sys.modules, name))
+            self._variable(name, sys.modules, name)
         self._spell(self._attributes, names.attributes)
         self._spell(self._methods, names.methods)
+        if self.handler:  # so a name that is called may be None or absent
+            self._spell(self._attributes, self._methods)
 
     def _globals(self, code: CodeType, variables: dict[str, Any], builtins: dict[str, Any]) -> None:
         for name in sorted(names_in(code).variables):
-            for namespace in (variables, builtins):
-                if (id(namespace), name) not in self._variables:
-                    self._variables.add((id(namespace), name))
-                    self._guard(locations.entry(name, namespace, name))
-                if name in namespace:
-                    break
+            self._variable(name, variables, name)
+            if name not in variables:
+                self._variable(name, builtins, name)
 
     def _spell(self, known: set[str], names: Iterable[str]) -> None:
         if new := set(names) - known:
@@ -203,17 +221,12 @@ class GuardDiscovery:
         code = function.__code__
         if function is enum.property.__get__:  # which reads only a member's name or value, and the latter is guarded
             return
+        self._scope(label, function)
         if kinds.is_own(code.co_filename):
             self._when_it_runs(function, partial(self._defaults, function))
-            # One that a module defines has no other state. Any other may have closed over the user's objects.
-            if not kinds.is_own_definition(function):
-                self._scope(label, function, is_ours=False)
+            if not kinds.is_own_definition(function):  # so it may have closed over the user's objects
                 self._closure(function)
-            elif vars(function).keys() - {"__wrapped__", "without_autocast"}:
-                self._scope(label, function, is_ours=False)
-            return
-        self._scope(label, function, is_ours=False)
-        if id(code) in self._ran:
+        elif id(code) in self._ran:
             self._open(function)
         else:
             self._waiting[id(code)].append(function)
@@ -256,11 +269,11 @@ class GuardDiscovery:
         elif kind in kinds.PARTS:
             self._unvisited += [(label, getattr(value, part)) for part in kinds.PARTS[kind]]
             if kind is partial:
-                self._scope(label, value, is_ours=False)
+                self._scope(label, value)
         elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
-            self._scope(label, value, is_ours=False)
+            self._scope(label, value)
             if kind is not ModuleType:  # a subclass may hold attributes too
                 self._unvisited.append((label, kind))
         elif issubclass(kind, type):
@@ -268,7 +281,7 @@ class GuardDiscovery:
         elif issubclass(kind, Tensor):
             self._tensor(label, value)
         elif issubclass(kind, enum.Enum):
-            self._attribute(self._scope(label, value, is_ours=False), "_value_")
+            self._attribute(self._scope(label, value), "_value_")
             self._unvisited.append((label, kind))
         elif kind is functools.cached_property and kinds.is_own_module(value.func.__module__):
             pass  # it only adds an attribute, which the guard on an outside instance's attributes notices
@@ -280,7 +293,7 @@ class GuardDiscovery:
             self._unvisited.append((label, tensor.pairs))
         else:
             self._values(label, tensor)
-        self._scope(label, tensor, is_ours=False)
+        self._scope(label, tensor)
         self._unvisited.append((label, type(tensor)))
 
     def _values(self, label: str, tensor: Tensor) -> None:
@@ -291,34 +304,24 @@ class GuardDiscovery:
             self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")
 
     def _class(self, label: str, cls: type) -> None:
-        if kinds.is_own_module(cls.__module__) and not issubclass(cls, Module | Optimizer):
-            return self._own_class(cls)
-        if not kinds.is_written_in_python(cls):
+        is_own = kinds.is_own_module(cls.__module__)
+        if not (is_own or kinds.is_written_in_python(cls)):
             return self._unknown(label, f"the class {cls.__name__}")
-        if "__getattribute__" in vars(cls):
-            return self._unknown(label, f"a {cls.__name__}, which has a __getattribute__")
-        scope = self._scope(cls.__name__, cls, is_ours=True)
-        self._unvisited += [(label, x) for x in (*cls.__bases__, type(cls))]
-        self._spell(self._attributes, vars(cls).get("__match_args__", ()))
-        for name in unnamed.always_read(cls):
-            self._attribute(scope, name)
-        for name, member in list(vars(cls).items()):  # Python or the project may call any of these without naming it
-            for function in kinds.functions_in(member):
+        if not is_own and (hooks := kinds.UNSEEN_HOOKS & vars(cls).keys()):
+            return self._unknown(label, f"a {cls.__name__}, which has a {min(hooks)}")
+        scope = self._scope(cls.__name__, cls, is_ours=not is_own)
+        related = [x for x in (*cls.__bases__, type(cls)) if not is_own or kinds.is_own_module(x.__module__)]
+        self._unvisited += [(label, x) for x in related]
+        self._spell(self._attributes, vars(cls).get("__match_args__", ()) if not is_own else ())
+        data = [name for name, member in vars(cls).items() if kinds.is_class_data(name, member)]
+        self._partial[id(cls)] = scope, data
+        for name, member in list(vars(cls).items()):
+            if kinds.is_implicit(name, member) or (is_own and name in data):
+                self._attribute(scope, name)
+            # A method may be called without being named. A patch to one of `Methods` lands in `Tensor`.
+            for function in () if cls in Methods.__mro__ else kinds.functions_in(member):
                 self._when_it_runs(function, partial(self._attribute, scope, name))
-                self._unvisited.append((label, function))
-            if kinds.is_opaque_dunder(name, member):
-                self._attribute(scope, name)
-
-    def _own_class(self, cls: type) -> None:
-        """Its code is trusted, but users may patch it, or flip a switch that it keeps."""
-        scope = self._scope(cls.__name__, cls, is_ours=False)
-        self._unvisited += [(base.__name__, base) for base in cls.__bases__ if kinds.is_own_module(base.__module__)]
-        for name, value in list(vars(cls).items()):
-            if (type(value) in kinds.IMMUTABLE and not name.startswith("__")) or kinds.is_opaque_dunder(name, value):
-                self._attribute(scope, name)
-            elif cls not in Methods.__mro__:  # a patch to one of these private bases' methods lands in `Tensor`
-                for function in kinds.functions_in(value):
-                    self._when_it_runs(function, partial(self._attribute, scope, name))
+                self._unvisited += [] if kinds.is_own_definition(function) else [(label, function)]
 
     def _when_it_runs(self, function: Callable[..., Any], guard: Callable[[], Any]) -> None:
         if id(function.__code__) in self._ran:
@@ -328,11 +331,11 @@ class GuardDiscovery:
 
     def _instance(self, label: str, value: Any) -> None:
         kind: Any = type(value)
-        if (names := getattr(kind, "_guarded", None)) is not None and kinds.is_own_module(_owner(kind, "_guarded")):
+        if declaring := [x for x in kind.__mro__ if "_guarded" in vars(x) and kinds.is_own_module(x.__module__)]:
             self._items(label, value)  # one of the project's classes, which says what its calls depend on
-            for name in names:
+            for name in declaring[0]._guarded:
                 self._guard(locations.field(label, value, name))
-            self._scope(label, value, is_ours=False)
+            self._scope(label, value)
             if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
                 self._unvisited.append((label, kind))
             return
@@ -343,19 +346,14 @@ class GuardDiscovery:
         self._items(label, value)
         if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
             is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
-            scope = self._scope(label, value, is_ours)
-            for name in unnamed.always_read(value):
-                self._attribute(scope, name)
-            for function in unnamed.readers_of_all(kind):
-                self._when_it_runs(function, partial(self._whole, scope))
-            if not is_ours:
-                self._foreign[id(value)] = scope
-
-    def _whole(self, scope: _Scope, among: Container[str] | None = None) -> None:
-        """Guard every attribute that an object holds, or those of them that are `among` some names."""
-        for name in [*getattr(scope.owner, "__dict__", ()), *sorted(locations.slots(scope.owner))]:
-            if among is None or name in among:
-                self._attribute(scope, name)
+            names = [x for x in (*getattr(value, "__dict__", ()), *locations.slots(value)) if x not in _BOOKKEEPING]
+            self._partial[id(value)] = (scope := self._scope(label, value, is_ours)), sorted(names)
+            for name in (*value._parameters, *value._buffers) if isinstance(value, Module) else ():
+                self._attribute(scope, name)  # now, since `functional_call` may replace them for a while
+            if hooks := kinds.UNSEEN_HOOKS.intersection(names):
+                self._unknown(label, f"a {kind.__name__}, which has a {min(hooks)}")
+            if isinstance(value, SimpleNamespace):  # whose methods are in C, and read them all
+                self._whole(value)
 
     def _items(self, label: str, container: Any) -> None:
         if not isinstance(container, tuple | frozenset | list | dict | set | deque):
@@ -371,14 +369,13 @@ class GuardDiscovery:
         if isinstance(container, defaultdict):
             self._guard(locations.field(label, container, "default_factory"))
 
-    def _scope(self, label: str, owner: Any, is_ours: bool) -> _Scope:
+    def _scope(self, label: str, owner: Any, is_ours: bool = False) -> _Scope:
         scope = _Scope(label, owner, is_ours)
-        if not isinstance(owner, ModuleType):
-            for location in () if isinstance(owner, FunctionType) else locations.identity(label, owner):
-                self.guards.add_location(location)
-            if hasattr(owner, "__dict__") and owner is not Methods:  # whose patches land in `Tensor`
-                self.guards.add_extent(locations.attribute_count(label, owner))
-        if not _is_plain_tensor(owner):  # most are, and have nothing to widen
+        for name in locations.identity(owner):
+            self.guards.add_location(locations.field(label, owner, name))
+        if hasattr(owner, "__dict__") and not isinstance(owner, ModuleType) and owner is not Methods:
+            self.guards.add_extent(locations.attribute_count(label, owner))
+        if type(owner) not in (Tensor, Parameter) or vars(owner):  # most tensors have nothing to widen
             self._scopes.append(scope)
         self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
         return scope
@@ -404,23 +401,20 @@ class GuardDiscovery:
         return scope.is_ours and name in self._layer_names and not is_own_method
 
     def _attribute(self, scope: _Scope, name: str) -> None:
-        owner, label = scope.owner, f"{scope.label}.{name}"
-        if name in scope.guarded:
-            return
-        if isinstance(owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:
-            return self._optimizer(scope)
-        scope.guarded.add(name)
-        self._guard(locations.attribute(label, owner, name))
+        if isinstance(scope.owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:
+            self._optimizer(scope)
+        elif name not in scope.guarded:
+            scope.guarded.add(name)
+            self._guard(locations.attribute(f"{scope.label}.{name}", scope.owner, name))
 
     def _optimizer(self, scope: _Scope) -> None:
         """The project reads settings as run-time numbers, so that a schedule changes no guard."""
-        if "" not in scope.guarded:
-            scope.guarded.add("")
-            label, optimizer = scope.label, scope.owner
+        label, optimizer = scope.label, scope.owner
+        if not any(x is optimizer for x in self.optimizers):
             groups = self.guards.add_location(locations.attribute(f"{label}.param_groups", optimizer, "param_groups"))
             for extent in locations.extents(f"{label}.param_groups", groups):
                 self.guards.add_extent(extent)
-            self.groups += groups
+            self.optimizers.append(optimizer)
             for group in groups:
                 self._guard(locations.entry(_IN_OPTIMIZER + label, group, "params"))
             if self._given is not None:  # a dry run leaves the state that it makes, as its plan refers to that
@@ -433,6 +427,7 @@ class GuardDiscovery:
         self._meet(f"{self._line}: {reason}" if self._line else reason)
 
 
+_BOOKKEEPING = {name for name in vars(Module()) if name.startswith("_")}  # which the project's code reads by name
 _IN_OPTIMIZER = "the parameters of "
 _OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
 
@@ -445,11 +440,3 @@ def _importable(names: Iterable[str], package: str | None) -> list[str]:
     parents = list(itertools.accumulate(package.split("."), "{}.{}".format)) if package else []
     found = {x for name in names for x in (name, name.partition(".")[0], *(f"{parent}.{name}" for parent in parents))}
     return sorted(found.union(parents) if found else ())
-
-
-def _owner(cls: type, name: str) -> str:
-    return next(base.__module__ for base in cls.__mro__ if name in vars(base))
-
-
-def _is_plain_tensor(owner: Any) -> bool:
-    return isinstance(owner, Tensor) and kinds.is_own_module(type(owner).__module__) and not vars(owner)

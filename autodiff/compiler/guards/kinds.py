@@ -76,6 +76,9 @@ _HARMLESS_SPECIAL_NAMES = frozenset({
 })  # fmt: skip
 _REFLECTIVE_NAMES = frozenset({"format", "format_map", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "mro"})
 
+UNSEEN_HOOKS = frozenset({"__getattribute__", "__del__", "__array_interface__", "__array_struct__"})
+"""An object with one of these can be read, or can act, in a way that guards do not follow."""
+
 # The project's code that acts only through captured operations, or else gives the capture up.
 _REPLAYABLE = (
     *OWN_CODE[1:],
@@ -95,6 +98,7 @@ _ENGINE = (
     *OWN_CODE[1:],
     *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "compiler", "functions", "tape")),
 )
+_TRANSFORMS = os.path.join(OWN_CODE[0], "autograd", "")
 _COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
 _SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
@@ -131,15 +135,15 @@ def functions_in(member: Any) -> list[types.FunctionType]:
     return [part for part in _parts(member) if type(part) is types.FunctionType]
 
 
-def is_opaque_dunder(name: str, member: Any) -> bool:
-    """Whether a class member is a special method that is not a Python function, as in `__call__ = table.get`.
+def is_implicit(name: str, member: Any) -> bool:
+    """Whether Python uses a class member with no frame to show it, as with `__call__ = table.get`."""
+    others = [x for x in _parts(member) if type(x) not in (types.FunctionType, *FIELDS) and name.startswith("__")]
+    return name == "__match_args__" or any(callable(x) or hasattr(type(x), "__get__") for x in others)
 
-    Python calls it implicitly and it may have no frame, so nothing shows that it ran. It is therefore always guarded.
-    """
-    if not name.startswith("__"):
-        return False
-    others = [x for x in _parts(member) if type(x) not in (types.FunctionType, *FIELDS)]
-    return any(callable(x) or hasattr(type(x), "__get__") for x in others)
+
+def is_class_data(name: str, member: Any) -> bool:
+    is_pythons = name[0] == name[-1] == "_" or name == "_abc_impl"  # as `Enum` and `ABC` keep
+    return not (is_pythons or isinstance(member, (property, *FIELDS)) or functions_in(member))
 
 
 def is_own_module(name: Any) -> bool:
@@ -147,11 +151,12 @@ def is_own_module(name: Any) -> bool:
 
 
 def is_own_definition(function: Any) -> bool:
-    """Whether one of the project's modules defines it. A decorator borrows the name even of a layer's bound method."""
+    """Whether one of the project's modules defines it. A transform's result borrows the name of what it wraps."""
     if type(function) is not types.FunctionType or "<locals>" in function.__qualname__:
         return False
-    wrapped = vars(function).get("__wrapped__")
-    return is_own_module(function.__module__) and (wrapped is None or is_own_definition(wrapped))
+    wrapped, file = vars(function).get("__wrapped__"), function.__code__.co_filename
+    is_plain = wrapped is None or (is_own_definition(wrapped) and not file.startswith(_TRANSFORMS))
+    return is_own_module(function.__module__) and is_own(file) and is_plain
 
 
 @functools.lru_cache(maxsize=1 << 10)

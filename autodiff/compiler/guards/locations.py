@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
-from types import CellType, FunctionType, MemberDescriptorType
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from autodiff.compiler.guards import kinds
@@ -61,12 +61,12 @@ def _set_on_class(cls: type, name: str, value: Any) -> None:
     type.__delattr__(cls, name) if value is MISSING else type.__setattr__(cls, name, value)
 
 
-def identity(label: str, owner: Any) -> list[Location]:
-    """What decides where its attributes are found."""
+def identity(owner: Any) -> list[str]:
+    """The fields that decide where its attributes are found."""
     if isinstance(owner, type):
-        return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__")]
-    names = ["__class__"] + ["__dict__"] * hasattr(owner, "__dict__")
-    return [field(label, owner, name) for name in names]
+        return [] if kinds.is_own_module(owner.__module__) else ["__bases__"]
+    names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
+    return [] if type(owner) in (FunctionType, ModuleType) else names
 
 
 def fields(owner: Any) -> frozenset[str]:
@@ -81,9 +81,7 @@ def slots(owner: Any) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1 << 10)
 def _slots_of(cls: type) -> frozenset[str]:
-    own = [
-        base for base in cls.__mro__ if "__slots__" in vars(base) and base.__module__.partition(".")[0] != "dispatch"
-    ]
+    own = [x for x in cls.__mro__ if kinds.is_written_in_python(x) and x.__module__.partition(".")[0] != "dispatch"]
     return frozenset(name for base in own for name, x in vars(base).items() if type(x) is MemberDescriptorType)
 
 
@@ -96,11 +94,6 @@ def attribute_count(label: str, owner: Any) -> Extent:
 
     is_ours = isinstance(owner, type) and kinds.is_own_module(owner.__module__)
     return Extent(label, members, None, restore, names=frozenset(known), is_ours=is_ours)
-
-
-def own_items(label: str, container: Collection[Any]) -> Extent:
-    """A list's items or a dict's keys, where the project keeps them. A dry run need not restore those."""
-    return Extent(label, container, list(container), lambda: None)
 
 
 def _base(container: Any) -> Any:

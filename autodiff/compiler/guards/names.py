@@ -82,3 +82,11 @@ def names_in(code: CodeType) -> Names:
     attributes = used_as(_ATTRIBUTE).union(unknown, _strings(code.co_consts))
     catches = any(first in _CATCHING for first, *_ in _handlers(code) - _OF_WITH)
     return Names(used_as(_GLOBAL) | unknown, attributes, used_as(_METHOD), frozenset(unknown), catches)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def spelled_by_own(code: CodeType) -> frozenset[str]:
+    """The attributes that one of the project's functions may read. Its private strings may end in a `getattr`."""
+    constants = [*code.co_consts, *_strings(code.co_consts)]
+    reflects = not {"getattr", "setattr", "vars"}.isdisjoint(code.co_names)
+    return frozenset([*code.co_names, *(x for x in constants if type(x) is str and (reflects or x.startswith("_")))])

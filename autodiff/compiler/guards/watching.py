@@ -12,12 +12,7 @@ from typing import Any
 
 from autodiff.compiler.guards.discovery import GuardDiscovery
 
-
-class _Pause(threading.local):
-    is_on = False
-
-
-_pause = _Pause()
+_pause = threading.local()
 
 
 @contextmanager
@@ -37,7 +32,7 @@ def watching(discovery: GuardDiscovery, meet: Callable[[str], None], is_over: Ca
     def note(frame: FrameType, event: str, argument: Any) -> None:
         if is_over():
             stop()  # the rest of the call may be a whole training run
-        elif event == "call" and not _pause.is_on:
+        elif event == "call" and not getattr(_pause, "is_on", False):
             try:
                 discovery.enter(frame)
             except Exception as error:  # which must not pass for the function's own

@@ -74,13 +74,13 @@ class Arguments:
             return kind, value
         if kind in (float, complex, range) or (isinstance(value, np.generic) and kinds.is_constant(value)):
             return kind, repr(value)  # as text, so that NaN is NaN and 0.0 is not -0.0
-        if kind is not tuple and id(value) in self.containers:
+        if id(value) in self.containers:
             return "again", kind, list(self.containers).index(id(value))
         if kind is tuple or kind is list:
             if value or kind is list:  # there is only one empty tuple
                 self.containers[id(value)] = value
             return kind, *self.describe(value)
-        if (children := _contents(value)) is not None:
+        if (children := contents(value)) is not None:
             self.containers[id(value)] = value
             self.objects += [kind] * (kind is not dict)  # for what its class defines
             held = len(getattr(value, "__dict__", ()))  # a dataclass may leave a field to its class
@@ -92,17 +92,13 @@ class Arguments:
         return object, id(value)
 
 
-def _contents(value: Any) -> dict[Any, Any] | None:
+def contents(value: Any) -> dict[Any, Any] | None:
     """None unless a value is nothing but its contents, and so can be described by them and made again from them."""
     kind = type(value)
     is_named_tuple = isinstance(value, tuple) and not hasattr(value, "__dict__")
-    is_record = dataclasses.is_dataclass(kind) and not isinstance(value, dict | list | tuple)
-    is_plain = kind in (dict, slice) or is_named_tuple or is_record or is_plain_complex(value)
+    is_record = dataclasses.is_dataclass(kind) and all(map(kinds.is_written_in_python, kind.__mro__[:-1]))
+    is_plain = kind in (list, dict, slice) or is_named_tuple or is_record or is_plain_complex(value)
     return structure.children_of(value) if is_plain else None
-
-
-def is_plain_container(value: Any) -> bool:
-    return type(value) in (tuple, list) or _contents(value) is not None
 
 
 def position_of(value: Any, values: Iterable[Any]) -> int | None:

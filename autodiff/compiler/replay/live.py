@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.compiler.guards.watching import unwatched
-from autodiff.compiler.replay.arguments import Span, is_bare
+from autodiff.compiler.replay.arguments import Span, spans_of
 from autodiff.tape import grads
-from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -36,16 +35,16 @@ def spanned(spans: list[Span], tensors: list[Tensor]) -> list[Tensor]:
 class LiveCapture(Capture):
     is_real = True
 
-    def __init__(self, spans: list[Span], tensors: list[Tensor], bindings: Bindings) -> None:
+    def __init__(self, tensors: list[Tensor], bindings: Bindings) -> None:
         super().__init__()
-        self._bindings, self._given = bindings, spanned(spans, tensors)
+        self.spans = spans_of(tensors)
+        self._bindings, self._given = bindings, spanned(self.spans, tensors)
         self._starts = {x.storage: x.offset for x in self._given}
         for x in self._given:
             self.nodes.append(node := Node(x.layout, source=Source.ARGUMENT))
             self.values[x.storage] = self.arguments[x.storage] = node
         self.obstacle: str | None = None
         self.fed: dict[Callable[[], Any], Any] = {}  # each run-time number, as it was when its operation was called
-        self.journal = grads.Journal(self._found_grad)
         self._known: dict[Node, Any] = {}  # the buffers that checks have needed
         self._thread, self._has_run = threading.get_ident(), threading.Event()
 
@@ -94,15 +93,6 @@ class LiveCapture(Capture):
         if not isinstance(read, self.Key):
             self.fed[read] = read()
         return super().feed(read, layout)
-
-    def _found_grad(self, grad: Tensor | None) -> Tensor | None:
-        if grad is not None and grad.storage in self.arguments:
-            self.refuse("a .grad that shares memory with an argument cannot be passed to a plan")
-        if grad is not None and alias_of(grad) is not None:
-            self.refuse("a .grad is another tensor's .data; assign its .detach()")
-        if grad is not None and not is_bare(grad):
-            self.refuse("a .grad has attributes or a class of its own, which cannot be guarded")
-        return grad
 
     def refuse(self, reason: str) -> None:
         self.give_up(f"{self.user_line()}: {reason}")

@@ -16,10 +16,10 @@ from autodiff.base import trees
 from autodiff.compiler import structure
 from autodiff.compiler.guards import kinds, locations
 from autodiff.compiler.guards.discovery import GuardDiscovery
-from autodiff.compiler.guards.watching import watching
-from autodiff.compiler.replay.arguments import Arguments, has_hooks, is_bare, is_plain_container, position_of, spans_of
+from autodiff.compiler.guards.watching import unwatched, watching
+from autodiff.compiler.replay.arguments import Arguments, contents, has_hooks, is_bare, position_of
 from autodiff.compiler.replay.live import LiveCapture
-from autodiff.compiler.replay.specialisation import Specialisation
+from autodiff.compiler.replay.specialisation import Effects, Maker, Specialisation
 from autodiff.compiler.replay.versions import Versions, counts_of
 from autodiff.functions.generator import default_generator
 from autodiff.tape import grads
@@ -32,9 +32,6 @@ from dispatch.plan.binding import Bindings
 from dispatch.registry import backend_for
 from dispatch.storages.pending import PendingStorage
 from dispatch.tensor import DISABLED, Storage, fills_storage, new_tensor, shown_by, wrap
-
-Maker = Callable[[list[Tensor], list[Any]], Any]
-"""Makes a part of a call's result, from its tensor arguments and the buffers of the plan's results."""
 
 
 class Obstacle(NamedTuple):
@@ -66,10 +63,10 @@ class Recording:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, bindings: Bindings) -> None:
         self._function, self._args, self._kwargs = function, args, kwargs
         self._arguments, self._signature = self._described()
-        self._spans = spans_of(self._arguments.tensors)
         self._counts = [(x, counts_of(x)) for x in self._arguments.tensors]
-        self._capture = LiveCapture(self._spans, self._arguments.tensors, bindings)
+        self._capture = LiveCapture(self._arguments.tensors, bindings)
         self._discovery = GuardDiscovery(self._capture.give_up, self._capture.arguments)
+        self._journal = grads.Journal(self._found_grad)
         self._outputs: list[Storage] = []
         self._returned: set[int] = set()
         self.outcome = Obstacle("it raised an exception", may_pass=True)
@@ -82,7 +79,7 @@ class Recording:
         capture, modes = self._capture, (mode.enabled, mode.inference, mode.autocast)
         try:
             with execute.capturing(capture):
-                grads.watching.journal = capture.journal
+                grads.watching.journal = self._journal
                 self._check_arguments()
                 self._discovery.start(roots_of(self._function, self._arguments))
                 with watching(self._discovery, capture.give_up, lambda: capture.is_over):
@@ -101,13 +98,18 @@ class Recording:
             self._finish(result, replays=True)
         return result
 
+    def _found_grad(self, grad: Tensor | None) -> Tensor | None:
+        with unwatched():
+            self._discovery.add([("a .grad", grad)])
+        return grad
+
     def _check_arguments(self) -> None:
         tensors = self._arguments.tensors
         if any(not x.is_leaf or has_hooks(x) for x in tensors):
             self._capture.give_up("an argument has a history or a hook, which a replay would not reach; .detach() it")
         if any(map(vars, tensors)):
             self._capture.give_up("an argument has attributes, which cannot be guarded; .detach() it, and pass those")
-        for first, _, layout in self._spans:
+        for first, _, layout in self._capture.spans:
             used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
             is_copied = backend_for(layout.device).alias((tensors[first].storage.buffer, 0), layout) is None
             if is_copied and layout.nbytes > 4 * used + (1 << 20):
@@ -141,7 +143,8 @@ class Recording:
             self.outcome = Obstacle(stray)
         elif replays:
             versions = Versions(capture.writes_before, self._discovery.guards.aliases, self._counts)
-            self.outcome = Specialisation(self._discovery, capture, bound, self._spans, versions, make, gradients)
+            effects = Effects(versions, make, self._journal.found, gradients)
+            self.outcome = Specialisation(self._discovery, capture, bound, effects)
 
     def _maker(self, value: Any) -> Maker:
         """A replay gives back what existed before, and makes anew what the call made."""
@@ -154,7 +157,7 @@ class Recording:
         self._returned.add(id(value))
         if type(value) is Tensor:
             return self._tensor_maker(value)
-        if not is_plain_container(value) or (isinstance(value, dict) and not all(map(kinds.is_constant, value))):
+        if contents(value) is None or (isinstance(value, dict) and not all(map(kinds.is_constant, value))):
             raise _NotReplayable(f"it returns a new {type(value).__name__}; return a tuple, list, dict or dataclass")
         children = _held_by(value)
         makers = {key: self._maker(child) for key, child in children.items()}
@@ -176,8 +179,8 @@ class Recording:
 
     def _gradients(self) -> dict[Tensor, Tensor | None]:
         """The `.grad` that the call leaves on each outside tensor."""
-        journal, taken = self._capture.journal, set(self._outputs)
-        if any(_among(x, self._arguments.tensors) for x in (*journal.written, *journal.found)):
+        journal, taken = self._journal, set(self._outputs)
+        if any(x in journal.written or x in journal.found for x in self._arguments.tensors):
             raise _NotReplayable("it uses the .grad of an argument; make that an nn.Parameter, or use autograd.grad")
         gradients = {x: grads.stored(x) for x in journal.written if id(x) in self._discovery.objects}
         for grad in [x for x in gradients.values() if x is not None]:
@@ -192,20 +195,17 @@ class Recording:
     def _stray(self, kept: list[Storage]) -> str | None:
         """Something that the call used or made, and that the guards or the results do not account for."""
         capture, reached = self._capture, self._discovery.objects
-        found = {x: grad for x, grad in capture.journal.found.items() if id(x) in reached}
-        known = {x.storage for x in (*self._discovery.guards.tensors, *found.values()) if x is not None}
         handler = self._discovery.handler
         if handler and any(node.call and node.call.primitive.raises for node in capture.nodes):
             return f"{handler}: it may handle the error of a bad index, divisor or matrix; handle that outside"
-        is_unguarded = any(x is not None and (x.requires_grad or not is_bare(x)) for x in found.values())
-        if is_unguarded or not known.issuperset(capture.state):
+        if not {x.storage for x in self._discovery.guards.tensors}.issuperset(capture.state):
             return "it uses a tensor that cannot be guarded, such as the state of an optimizer that it makes"
         if not reached.keys().isdisjoint(self._arguments.containers):
             return "it is given a container that it can also reach in another way"
         owners = [advance.__self__ for advance in capture.draws]
         if not all(x is default_generator or id(x) in reached for x in owners):
             return "it makes a Generator; make that outside"
-        capture.journal.forget_all_but(reached)
+        self._journal.forget_all_but(reached)
         if len(capture.waiting()) > len(self._outputs) + len(kept):
             gc.collect(0)  # the collector was off, so all that the call made is in the youngest generation
         if len(capture.waiting()) > len(self._outputs) + len(kept):
@@ -235,7 +235,3 @@ def _result_maker(position: int, first: Storage, layout: Layout, offset: int) ->
         return new_tensor(storage, layout, offset)
 
     return make if layout is not whole or version else lambda given, results: wrap(results[position], whole)
-
-
-def _among(value: Any, values: list[Any]) -> bool:
-    return position_of(value, values) is not None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from autodiff.compiler.guards.discovery import GuardDiscovery
-from autodiff.compiler.replay.arguments import Arguments, Span, is_bare
+from autodiff.compiler.replay.arguments import Arguments
 from autodiff.compiler.replay.live import LiveCapture, spanned
 from autodiff.compiler.replay.numbers import Numbers
 from autodiff.compiler.replay.versions import Versions, counts_of
@@ -16,34 +16,29 @@ from autodiff.tensor_class import Tensor
 from dispatch.errors import KernelError
 from dispatch.plan.binding import BoundPlan
 from dispatch.plan.marshalling import buffer_of, write_back
-from dispatch.tensor import Storage, new_tensor, shown_by
+from dispatch.tensor import Storage, new_tensor
+
+Maker = Callable[[list[Tensor], list[Any]], Any]
+"""Makes a part of a call's result, from its tensor arguments and the buffers of the plan's results."""
 
 _loans = attrgetter("loans")
 
 
-def _is_as_found(grad: Any, shown: Any) -> bool:
-    return shown_by(grad) == shown and not grad.requires_grad and is_bare(grad)
+class Effects(NamedTuple):
+    versions: Versions
+    make: Maker
+    found: dict[Tensor, Tensor | None]  # each `.grad` that the call read before writing it
+    gradients: dict[Tensor, Tensor | None]  # each that it left
 
 
 class Specialisation:
-    def __init__(
-        self,
-        discovery: GuardDiscovery,
-        capture: LiveCapture,
-        bound: BoundPlan,
-        spans: list[Span],
-        versions: Versions,
-        make: Callable[[list[Tensor], list[Any]], Any],
-        gradients: dict[Tensor, Tensor | None],
-    ) -> None:
+    def __init__(self, discovery: GuardDiscovery, capture: LiveCapture, bound: BoundPlan, effects: Effects) -> None:
+        self._versions, self._make, found, gradients = effects
         self.guards, self.bound, self.replays = discovery.guards, bound, 0
-        self._reached, self._spans, self._make = discovery.objects, spans, make
-        self.numbers = Numbers(capture, discovery.groups)
+        self._reached, self._spans, self._written = discovery.objects, capture.spans, bound.written_state
+        self.numbers = Numbers(capture, discovery.optimizers)
         self._storages = {*capture.state, *(x.storage for x in self.guards.tensors)}
-        self._written, self._versions = bound.written_state, versions
-        self._found = [
-            (x, None if grad is None else (grad, shown_by(grad))) for x, grad in capture.journal.found.items()
-        ]
+        self._found = list(found.items())
         self._gradients = [(x, None if grad is None else grad.storage.version) for x, grad in gradients.items()]
         # If it leaves the gradients as it must find them, they need no check until someone else touches one.
         self._repeats = all(grad is None and x in gradients and gradients[x] is None for x, grad in self._found)
@@ -61,12 +56,8 @@ class Specialisation:
 
     def holds(self, arguments: Arguments) -> bool:
         """Whether replaying it now would do what the function does."""
-        numbers = self.numbers
-        try:
-            self._is_fed = numbers.fed == numbers.groups
-        except (ValueError, RuntimeError):  # a vector, with a setting for each member of an Ensemble
-            self._is_fed = False
-        if not (self.guards.hold() and (self._is_fed or numbers.hold())):
+        self._is_fed = self.numbers.are_fed()
+        if not (self.guards.hold() and (self._is_fed or self.numbers.hold())):
             return False
         if self._found and not (self._repeats and self._lease.intact) and not self._finds_its_gradients():
             return False
@@ -84,13 +75,7 @@ class Specialisation:
         return id(value) in self._reached
 
     def _finds_its_gradients(self) -> bool:
-        for tensor, found in self._found:
-            if found is None:
-                if grads.exists(tensor):
-                    return False
-            elif (grad := grads.stored(tensor)) is not found[0] or not _is_as_found(grad, found[1]):
-                return False
-        return True
+        return all(not grads.exists(x) if grad is None else grads.stored(x) is grad for x, grad in self._found)
 
     def explain(self) -> str:
         """Why it does not hold."""
@@ -117,7 +102,10 @@ class Specialisation:
         try:
             results = self._replay(buffers)
         except KernelError as error:
-            results = self._recover(error, buffers)
+            try:
+                results = bound.recover(error, buffers)
+            finally:
+                self._lend()
         if self._written:
             self._versions.count_state()
         if bound.written_arguments:
@@ -129,9 +117,3 @@ class Specialisation:
                 grads.store(tensor, lent)
             self._lease.intact = True
         return self._make(given, results)
-
-    def _recover(self, error: KernelError, buffers: list[Any]) -> list[Any]:
-        try:
-            return self.bound.recover(error, buffers)
-        finally:
-            self._lend()

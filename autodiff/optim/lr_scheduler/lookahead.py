@@ -31,10 +31,16 @@ class Lookahead:
         self._settings: list[list[dict[str, Any]]] = []
         self._finished = 0  # steps whose Python has run, which in a replay is none
 
-    def moved(self) -> list[Any] | None:
-        """The objects that will be ahead of their time, or None if this schedule cannot be stepped early."""
+    def moved(self, stepped: list[Any]) -> list[Any] | None:
+        """The objects that will be ahead of their time, or None if the schedule cannot be stepped early.
+
+        It cannot if its groups also belong to another of the optimizers that are to be `stepped`.
+        """
         optimizer, parts = self.optimizer, _parts(self.scheduler)
-        if isinstance(optimizer, BuiltInOptimizer) and optimizer.is_plain() and all(map(_is_plain, parts)):
+        if not (isinstance(optimizer, BuiltInOptimizer) and optimizer.is_plain() and all(map(_is_plain, parts))):
+            return None
+        others = {id(group) for x in stepped if x is not optimizer for group in x.param_groups}
+        if others.isdisjoint(map(id, optimizer.param_groups)):
             return [*parts, *optimizer.param_groups]
         return None
 

@@ -248,8 +248,9 @@ class FoldedNode(RuleNode):
 
 
 def is_spent(root: GradNode, passes: list[GradNode]) -> bool:
-    """Whether every path from a node joins a backward pass from one of `passes`, and some value on one is freed."""
-    if not any(map(_is_freed, _upstream([root]))):
+    """Whether every path from a node joins a backward pass from one of `passes`, which has freed what they saved."""
+    nodes = list(_upstream([root]))
+    if not any(map(_is_freed, nodes)) or any(map(_keeps_values, nodes)):
         return False
     if root in passes:
         return True
@@ -273,3 +274,10 @@ def _parents(node: GradNode) -> Sequence[GradNode]:
 
 def _is_freed(node: GradNode) -> bool:
     return node.fold.kept is None if isinstance(node, FoldedNode) else isinstance(node, RuleNode) and node.rules is None
+
+
+def _keeps_values(node: GradNode) -> bool:
+    """As a branch does that a pass with `inputs` has left out."""
+    if isinstance(node, FoldedNode):
+        return node.fold.kept is not None and bool(node.fold.template.saving)
+    return isinstance(node, RuleNode) and bool(node.saved())

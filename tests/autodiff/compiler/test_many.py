@@ -151,3 +151,19 @@ def test_a_container_without_tensors_is_shared_by_the_calls():
     counts, log = {"calls": 0}, []
     step.many({"x": ad.ones(20, 3), "counts": counts}, log)
     assert counts == {"calls": 20} and [x.item() for x in log] == [3] * 20
+
+
+def test_a_schedule_whose_groups_another_optimizer_steps():
+    p = ad.nn.Parameter(ad.zeros(1))
+    scheduled, stepped = ad.optim.SGD([p], lr=1.0), ad.optim.SGD([p], lr=1.0)
+    stepped.param_groups = scheduled.param_groups
+    schedule = ad.optim.lr_scheduler.ExponentialLR(scheduled, 0.99)
+
+    @ad.compile
+    def step(x):
+        stepped.zero_grad()
+        (p * x).sum().backward()
+        stepped.step()
+
+    step.many(ad.ones(100, 1), scheduler=schedule)
+    assert p.item() == pytest.approx(-(1 - 0.99**100) / 0.01, rel=1e-5)

@@ -6,7 +6,7 @@ import re
 from xml.etree import ElementTree
 
 import autodiff as ad
-from autodiff.compiler.drawing import MOST_NODES
+from dispatch.graph.drawing import MOST_NODES
 from tests.autodiff.compiler.twins import Job, assert_close, assert_replayed, batch, snapshot
 from tests.autodiff.plans.samples import training_step
 

@@ -85,11 +85,23 @@ class _Recurrence(NamedTuple):
         return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
 
     def _has_template(self, projected: Tensor, state: State) -> bool:
-        is_plain = projected.numel() and all(x.dtype is projected.dtype for x in state)
-        if not (is_plain and templates.is_offered(recurrence_by_steps, projected)):
+        if not (
+            projected.numel()
+            and self._is_regular(projected, state)
+            and templates.is_offered(recurrence_by_steps, projected)
+        ):
             return False
         # Folding in a projection multiplies the arithmetic of a step by 0.8 times the ratio of the two widths.
         return state[-1].shape[1] <= 2.5 * state[0].shape[1] or self._fits(projected, state)
+
+    def _is_regular(self, projected: Tensor, state: State) -> bool:
+        """Users may assign any weights. A kernel checks none, so odd ones are left to the errors of `step`."""
+        outputs, units = state[0].shape[1], state[-1].shape[1]
+        width, projection = CELLS[self.mode].gates * units, self.projection
+        shapes = [(self.from_hidden, (outputs, width)), (self.hidden_bias, (width,)), (projection, (units, outputs))]
+        shapes += [(x, x.shape) for x in state]
+        agree = all(x is None or (x.shape == shape and x.dtype is projected.dtype) for x, shape in shapes)
+        return agree and projected.shape[-1] == width and (projection is not None or outputs == units)
 
     def _fits(self, projected: Tensor, state: State) -> bool:
         return templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[-1].shape[1])

@@ -3,8 +3,11 @@
 import dataclasses
 import enum
 import functools
+import gc
 import itertools
+import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.nn.utils import parametrize
 from autodiff.optim import lr_scheduler
-from tests.autodiff.compiler.twins import Job, as_eager, assert_replayed, batch, repeat, settle
+from tests.autodiff.compiler.twins import Job, as_eager, assert_lazy, assert_replayed, batch, repeat, settle
 
 X = ad.tensor([-1.0, 2.0])
 
@@ -255,3 +258,203 @@ def test_an_attribute_that_is_added_to_the_package(compile):
 
     for _ in range(5):
         yield forward(X), vars(ad).pop("has_run", False)
+
+
+def assign_data(grad, other):
+    grad.data = other
+
+
+@pytest.mark.parametrize("rebind", [assign_data, ad.Tensor.set_])
+@as_eager
+def test_a_gradient_that_is_given_other_memory(compile, rebind):
+    p = nn.Parameter(ad.zeros(2))
+    p.grad = ad.zeros(2)
+    step = compile(lambda g: rebind(p.grad, g) is None)
+    for n in range(6):
+        yield step(X * n), p.grad
+
+
+@pytest.mark.parametrize("start", [16.0, 0.125], ids=["another", "equal"])
+@as_eager
+def test_a_rate_that_becomes_a_tensor(compile, start):
+    job, rate = Job(lambda f: f), ad.tensor(start)
+    job.optimizer.param_groups[0]["lr"] = 0.125
+    job.step = compile(lambda x, y: (rate.mul_(0.5), job.eager_step(x, y))[1])
+    yield from job.settle()
+    job.optimizer.param_groups[0]["lr"] = rate.fill_(start)
+    yield from job.run(2)
+
+
+@as_eager
+def test_a_result_with_a_branch_that_backward_left_out(compile):
+    v, w = nn.Parameter(X.clone()), nn.Parameter(X.clone())
+
+    @compile
+    def loss(x):
+        (total := (v * x).sum() + (w * w).sum()).backward(inputs=[v])
+        return total
+
+    for _ in range(5):
+        v.grad = w.grad = None
+        (loss(X) + w.sum()).backward(inputs=[w])
+        yield w.grad
+
+
+@pytest.mark.parametrize("holder", [types.ModuleType("plugin"), type("Holder", (), {})()], ids=["module", "instance"])
+@as_eager
+def test_a_callback_whose_absence_is_handled(compile, holder):
+    vars(holder).pop("post", None) if isinstance(holder, types.ModuleType) else setattr(holder, "post", None)
+
+    @compile
+    def call(x):
+        try:
+            return holder.post(x)
+        except (AttributeError, TypeError):
+            return x + 1
+
+    yield from settle(call, X)
+    holder.post = lambda x: x * 2
+    yield from repeat(call, X)
+
+
+@pytest.mark.parametrize("wrap", [staticmethod, functools.partial] if sys.version_info < (3, 13) else [staticmethod])
+@as_eager
+def test_a_class_attribute_that_does_not_bind(compile, wrap):
+    class Holder:
+        count = compile(wrap(lambda *args: args[-1] * len(args)))
+
+    yield from settle(Holder.count, X)
+    yield Holder().count(X)
+
+
+@as_eager
+def test_a_warning_at_every_call(compile):
+    @compile
+    def double(x):
+        with ad.autocast("cpu", dtype=ad.float64):
+            return x * 2
+
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        yield from repeat(double, X)
+    yield len(given)
+    assert_lazy(double, "it gives a warning")
+
+
+@as_eager
+def test_a_dataclass_that_is_also_a_set(compile):
+    @dataclasses.dataclass
+    class Record(set):
+        x: ad.Tensor
+
+    scaled = compile(lambda record: record.x * len(record))
+    for n in range(10):
+        (record := Record(X)).update(range(n // 5 + 1))
+        yield scaled(record)
+
+
+@as_eager
+def test_a_list_that_is_passed_twice_after_a_tuple_that_is(compile):
+    last = compile(lambda s, t, a, b, again: X * again[0])
+    s, t, a, b = tuple(range(2)), tuple(range(2)), [1.0], [2.0]
+    yield from settle(last, s, s, a, b, b)
+    yield last(s, t, a, b, a)
+
+
+@as_eager
+def test_an_attribute_of_a_public_function(compile):
+    @compile
+    def double(x):
+        ad.relu.last = x * 2
+
+    for n in range(5):
+        double(X * n)
+        yield vars(ad.relu).pop("last")
+
+
+@as_eager
+def test_the_settings_of_a_transformed_public_function(compile):
+    dims, x = [0, 0], ad.randn(3, 3)
+    mapped = ad.vmap(ad.mul, in_dims=dims)
+    product = compile(lambda a, b: mapped(a, b))
+    yield from repeat(product, x, x + 1)
+    dims[1] = 1
+    yield from repeat(product, x, x + 1)
+
+
+def test_a_table_in_one_of_our_classes(monkeypatch):
+    mean = ad.compile(lambda rate: ad.distributions.Exponential(rate).mean)
+    with monkeypatch.context() as patch:
+        patch.setattr(ad.distributions.Exponential, "arg_constraints", {})
+        list(settle(mean, X))
+    with pytest.raises(ValueError, match="invalid values"):
+        mean(X)
+
+
+@as_eager
+def test_an_attribute_under_another_name(compile):
+    class Base:
+        __slots__ = ("other", "rate")
+
+    class Settings(Base):
+        __match_args__ = ("rate",)
+        lr = Base.rate
+
+    settings = Settings()
+    settings.rate, settings.other = 1.0, 5.0
+
+    @compile
+    def matched(x):
+        match settings:
+            case Settings(value):
+                return x * value
+
+    aliased = compile(lambda x: x * settings.lr)
+    yield from itertools.chain(settle(matched, X), settle(aliased, X))
+    settings.rate = 2.0
+    yield from itertools.chain(settle(matched, X), settle(aliased, X))
+    Settings.__match_args__ = ("other",)
+    yield matched(X)
+
+
+@as_eager
+def test_memory_that_numpy_reads_by_its_address(compile):
+    array, frame = np.zeros(2, np.float32), type("Frame", (), {})()
+    frame.__array_interface__ = array.__array_interface__
+    shifted = compile(lambda x: x + ad.tensor(frame))
+    for n in range(5):
+        array[:] = n
+        yield shifted(X)
+
+
+@as_eager
+def test_a_finalizer_that_runs_after_the_call(compile):
+    log = []
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            log.append(None)
+
+    yield from repeat(compile(lambda x: (Cycle(), x * 2)[1]), X)
+    gc.collect()
+    yield len(log)
+
+
+@as_eager
+def test_a_model_may_keep_a_counter_that_no_step_reads(compile):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen = nn.Linear(2, 2), 0
+
+        def forward(self, x):
+            return self.layer(x).detach()
+
+    forward = compile(model := Model())
+    for _ in range(12):
+        model.seen += 1
+        yield forward(X)
+    assert_replayed(forward)
