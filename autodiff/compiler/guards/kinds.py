@@ -143,7 +143,8 @@ def is_implicit(name: str, member: Any) -> bool:
 
 def is_class_data(name: str, member: Any) -> bool:
     is_pythons = name[0] == name[-1] == "_" or name == "_abc_impl"  # as `Enum` and `ABC` keep
-    return not (is_pythons or isinstance(member, (property, *FIELDS)) or functions_in(member))
+    is_method = functions_in(member) or (hasattr(type(member), "__get__") and is_own_module(type(member).__module__))
+    return not (is_pythons or is_method or type(member) in FIELDS)
 
 
 def is_own_module(name: Any) -> bool:
