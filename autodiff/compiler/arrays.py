@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
+from numpy import ndarray, shares_memory
 
 from autodiff.base import trees
 from autodiff.compiler import structure
 from autodiff.functions.creation import as_tensor
+from dispatch.errors import ArgumentError
 
 
 @contextmanager
@@ -51,8 +52,12 @@ class _Conversion:
         originals = {id(new): old for old, new in self._made.values()}
         for container in self._mutable:
             _replace_children(container, lambda child: originals.get(id(child), child))
-        for old, new in self._made.values():
-            if isinstance(old, np.ndarray) and new.storage.writes and new.shape == old.shape and old.flags.writeable:
+        arrays = [(old, new) for old, new in self._made.values() if isinstance(old, ndarray)]
+        for old, new in [(old, new) for old, new in arrays if new.storage.writes and old.flags.writeable]:
+            copies = [array for array, x in arrays if x is not new and not (x.storage.loans and new.storage.loans)]
+            if any(shares_memory(old, array) for array in copies):
+                raise ArgumentError("a NumPy argument that was written overlaps a reversed one; pass a .copy() of it")
+            if new.shape == old.shape:
                 old[...] = new.detach().cpu().numpy()  # a tensor cannot share every array's memory
 
 

@@ -21,8 +21,6 @@ from dispatch.plan.plan import Plan
 from dispatch.plan.replay import bind
 from dispatch.tensor import CapturedStorage
 
-_ONCE = "; if only its first call does, make that call before asking for the plan"
-
 
 class DryRun:
     """The function is given a row-major stand-in for each tensor. `unsaveable` says what a file could not carry."""
@@ -73,7 +71,8 @@ class DryRun:
             if not is_cleared and (id(x) in discovery.objects or any(x is stand_in for stand_in in stand_ins)):
                 return "it adds to a .grad from an earlier call; clear every gradient with zero_grad() inside it"
         if change := next(discovery.guards.changes(), None):
-            return f"it sets {change} in Python; write into a tensor with .copy_(){_ONCE}"
+            once = "if only its first call does, make that call before asking for the plan"
+            return f"it sets {change} in Python; write into a tensor with .copy_(); {once}"
         return None
 
     def _fill_constants(self) -> None:

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 resting: dict[int, tuple[Leaf, object]] = {}
 """By id, the old nodes of frozen leaves that have hooks, each with a weak reference that clears its entry."""
 
+# A graph that was built before a leaf was frozen must still lead to it afterwards, so it gets its old node back.
+_frozen: weakref.WeakValueDictionary[int, Leaf] = weakref.WeakValueDictionary()
+
 
 def assign(target: Tensor, value: Tensor, operation: str = "copy_") -> Tensor:
     """Write `value` over `target`. In the graph, the write gives `target`'s base a new node."""
@@ -152,16 +155,17 @@ def set_requires_grad(tensor: Tensor, enabled: bool, checkpointing: Checkpointin
             raise GradientError("only a leaf can be disabled; use .detach() for a result that needs no gradient")
         if context.node.hooks:
             resting[id(tensor)] = context.node, weakref.ref(tensor, functools.partial(resting.pop, id(tensor)))
-        tensor.context = DISABLED
+        _frozen[id(tensor)], tensor.context = context.node, DISABLED
     elif not tensor.dtype.is_floating_point:
         raise DTypeError(f"only floating tensors can require grad, not a {tensor.layout}; convert it with .float()")
     elif context.enabled:
         tensor.context = Enabled(context.node, checkpointing or "none")
     else:
-        leaf = Leaf(tensor)
-        if id(tensor) in resting:
+        if resting.get(id(tensor)):
             execute.refuse_capture("unfreezing a tensor that has a hook", "remove the hook")
-            leaf.hooks = resting.pop(id(tensor))[0].hooks
+        old, _ = _frozen.pop(id(tensor), None), resting.pop(id(tensor), None)
+        leaf = old if old is not None and old.tensor() is tensor else Leaf(tensor)
+        leaf.layout = tensor.layout  # it may have been given other `.data` meanwhile
         tensor.context, tensor.origin = Enabled(leaf, checkpointing or "none"), None
 
 

@@ -294,6 +294,20 @@ def test_a_weight_of_the_wrong_shape_reaches_no_kernel(anywhere, name):
         ad.compile(layer)(ad.zeros(3, 2, 2, device=anywhere))
 
 
+@pytest.mark.parametrize(("rows", "batch_sizes"), [(7, [2, 2, 1]), (4, [2, 2, 1]), (5, [2, 1, 2])])
+def test_packed_data_that_disagrees_with_its_batch_sizes(rows, batch_sizes):
+    with pytest.raises(ad.ShapeError, match="batch_sizes"):
+        nn.GRU(2, 3)(nn.utils.rnn.PackedSequence(ad.zeros(rows, 2), ad.tensor(batch_sizes)))
+
+
+def test_a_projection_whose_product_with_the_weight_overflows_float16():
+    layer, x = nn.LSTM(1, 2, proj_size=1).half(), ad.ones(2, 1, dtype=ad.float16)
+    nn.init.constant_(layer.weight_hh_l0, 256), nn.init.constant_(layer.weight_hr_l0, 256)
+    with decomposed():
+        expected = layer(x)[0].detach()
+    assert_near([layer(x)[0].detach()], [expected], TOLERANCES[ad.float16])
+
+
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=40), st.booleans())
 @settings(derandomize=True, max_examples=30, deadline=None)
 def test_a_packed_batch_takes_few_rectangles_with_little_padding(lengths, backwards):
@@ -301,7 +315,7 @@ def test_a_packed_batch_takes_few_rectangles_with_little_padding(lengths, backwa
     at = Rectangles.of(sizes, backwards)
     assert len(at.shapes) <= len(lengths).bit_length()
     assert sum(steps * batch for steps, batch in at.shapes) == len(at.rows) < 2 * sum(lengths)
-    assert at.rows[at.cells].tolist() == list(range(sum(lengths)))
+    assert at.rows[at.places].tolist() == list(range(sum(lengths)))
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ class GuardDiscovery:
         self._scopes: list[_Scope] = []
         self._partial: dict[int, tuple[_Scope, list[str]]] = {}  # what is not guarded whole, with the names it had
         self._attributes: set[str] = set()  # the user's code spells these two
-        self._methods: set[str] = set()
+        self._methods = {"keys"}  # which `dict` and `**` call
         self._layer_names: set[str] = set()  # the project's own code spells these
         self._ran: dict[int, CodeType] = {}
         self._defined: set[int] = set()  # code that is nested in the user's that ran

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from autodiff.compiler.guards.discovery import GuardDiscovery
@@ -20,8 +19,6 @@ from dispatch.tensor import Storage, new_tensor
 
 Maker = Callable[[list[Tensor], list[Any]], Any]
 """Makes a part of a call's result, from its tensor arguments and the buffers of the plan's results."""
-
-_loans = attrgetter("loans")
 
 
 class Effects(NamedTuple):
@@ -62,7 +59,7 @@ class Specialisation:
         if self._found and not (self._repeats and self._lease.intact) and not self._finds_its_gradients():
             return False
         for x in arguments.tensors:
-            if x.storage in self._storages or (x.storage.loans and any(map(_loans, self._written))):
+            if x.storage in self._storages or (x.storage.loans and any(state.loans for state in self._written)):
                 return False
         for n in self.bound.written_arguments:
             storage = arguments.tensors[self._spans[n].first].storage

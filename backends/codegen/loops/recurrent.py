@@ -15,6 +15,7 @@ from dispatch.ir import index as ix
 from dispatch.ir.kernel import Kernel
 from dispatch.layout import ceil_div
 
+_FEWEST_TOTALS = 12  # vectors in a register tile, which keep both FMA units busy despite their latency
 _MOST_ROWS = 8  # in a register tile, since each needs a pointer
 
 
@@ -31,16 +32,17 @@ class _Writer:
         self.k, self.left, _ = self.dots[0].args
         self.samples, self.units, self.kind = ix.extent(self.sample), ix.extent(self.unit), c_type(self.left.dtype)
         self.lanes = machine.vector_bytes // self.left.dtype.itemsize
-        across = 4 if machine.registers > 16 else 2
-        self.vectors = min(max(across // len(self.dots), 1), 1 << (ceil_div(self.units, self.lanes) - 1).bit_length())
+        # A tile's width is a power of two, of at most four vectors or one for each gate, so it never straddles a panel.
+        widest = max((4 if machine.registers > 16 else 2) // len(self.dots), 1)
+        self.vectors = min(widest, 1 << (ceil_div(self.units, self.lanes) - 1).bit_length())
         self.width = self.vectors * self.lanes
-        work = kernel.rows * kernel.columns * ix.extent(self.k) * len(self.dots)
-        blocks = min(wanted_blocks(work / 2, machine), machine.target.units)
+        multiplications = kernel.rows * kernel.columns * ix.extent(self.k) * len(self.dots)
+        blocks = min(wanted_blocks(multiplications / 2, machine), machine.target.units)
         self.own_samples = ceil_div(self.samples, 1 if kernel.clock else blocks)
         self.own_units = self.width * ceil_div(ceil_div(self.units, self.width), blocks if kernel.clock else 1)
-        # With too few registers to hold the weights as well, the multiplications read those from memory.
-        across = self.vectors * len(self.dots)
-        most = min(max((machine.registers - 2) // across - 1, 12 // across), _MOST_ROWS)
+        # Registers hold the totals, one row of weights and a broadcast. If they are few, the weights stay in memory.
+        in_a_row = self.vectors * len(self.dots)
+        most = min(max((machine.registers - 2) // in_a_row - 1, _FEWEST_TOTALS // in_a_row), _MOST_ROWS)
         self.rows = ceil_div(self.own_samples, ceil_div(self.own_samples, most))
 
     def part(self) -> Part:

@@ -63,8 +63,9 @@ class _Steps:
         _, steps, batch, self.units = (site.layout(2) if is_gradient else site.call.result).shape
         self.site, self.out, self.cell = site, out, CELLS[self.mode]
         self.steps, self.sample = site.size(steps), site.var("m", batch)
+        self.batch = self.sample.args[0]
         self.direction = -1 if backwards != is_gradient else 1
-        # The clock's element 1, so that its pointer has an offset from the first tick on.
+        # Each launch moves the clock's pointer on by one. Reading it at 1 makes its offset a launch's argument.
         tick = self.read(-1, 1) if by_steps else None
         self.step = site.var("step", steps) if tick is None else ix.lookup(tick, steps)
         self.clock = None if tick is None else Clock(tick.data, steps)
@@ -87,11 +88,12 @@ class _Steps:
         return self.of_gate(ix.add(ix.mul(self._row(time), self.cell.gradient_fields), n), unit)
 
     def _row(self, time: Expr) -> Expr:
-        return ix.add(ix.mul(time, self.sample.args[0]), self.sample)
+        return ix.add(ix.mul(time, self.batch), self.sample)
 
     def forward(self, unit: Expr, products: list[Expr], before: list[Expr]) -> list[Store]:
         gates = [self.of_gate(gate, unit) for gate in range(self.cell.gates)]
-        if len(self.site.sources) > (bias := 2 + self.cell.states) + bool(self.clock):
+        bias = 2 + self.cell.states  # the position of the hidden bias, if there is one
+        if len(self.site.sources) - bool(self.clock) > bias:
             products = [compute(P.add, product, self.read(bias, gate)) for product, gate in zip(products, gates)]
         inputs = [self.read(0, self.time, self.sample, gate) for gate in gates]
         fields = cell_forward(self.mode, _apply, _values(inputs), _values(products), _values(before))

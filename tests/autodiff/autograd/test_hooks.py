@@ -89,3 +89,10 @@ def test_retain_grad_follows_a_write_but_a_hook_stays(alias):
     y.sum().backward()
     close(y.grad, [1])
     close(seen[0], [5])
+
+
+def test_a_graph_from_before_a_leaf_was_frozen_still_leads_to_it():
+    w = ad.ones(1, requires_grad=True)
+    before = (w * w).sum()
+    w.requires_grad_(False).requires_grad_(True)
+    assert ad.autograd.grad(before + w.sum(), w)[0].item() == 3

@@ -144,6 +144,11 @@ class RNNBase(_Recurrent):
     def _forward_packed(self, input: PackedSequence, hx: Any, count: int) -> tuple[PackedSequence, Any]:
         self._check_input(input.data, (2,))
         batch_sizes = _on_host(input.batch_sizes).tolist()
+        if sum(batch_sizes) != len(input.data) or batch_sizes != sorted(batch_sizes)[::-1]:
+            raise ShapeError(
+                f"a PackedSequence's batch_sizes must never increase and add up to the "
+                f"{len(input.data)} rows of its data, but are {batch_sizes}"
+            )
         state = _reordered(self._initial(hx, input.data, (count, batch_sizes[0])), input.sorted_indices)
         output, state = self._run(input.data, batch_sizes, state)
         return input._replace(data=output), self._returned(_reordered(state, input.unsorted_indices))

@@ -10,13 +10,13 @@ import numpy as np
 class Rectangles(NamedTuple):
     """Each is a stretch of steps, and ends once half of its sequences have, so that under half of it is padding.
 
-    Their *cells* are numbered end to end. Sequences that run backwards are reversed, so all start at the first step.
+    Their *places* are numbered end to end. Sequences that run backwards are reversed, so all start at the first step.
     """
 
     shapes: list[tuple[int, int]]  # the steps and the sequences of each
-    rows: np.ndarray  # for each cell, its row of the packed data, or the row after the last for padding
-    cells: np.ndarray  # for each row
-    last_cells: np.ndarray  # for each sequence
+    rows: np.ndarray  # for each place, its row of the packed data, or the row after the last for padding
+    places: np.ndarray  # for each row
+    last_places: np.ndarray  # for each sequence
 
     @classmethod
     def of(cls, batch_sizes: list[int], backwards: bool) -> Rectangles:
@@ -25,9 +25,9 @@ class Rectangles(NamedTuple):
             widths[step] = widths[step - 1] if 2 * batch_sizes[step] > widths[step - 1] else batch_sizes[step]
         lengths = (sizes > np.arange(sizes[0])[:, None]).sum(1)
         steps, sequences = np.nonzero(np.arange(sizes[0]) < sizes[:, None])  # of each row
-        first_cells = np.cumsum(widths) - widths  # of each step
-        cells = first_cells[lengths[sequences] - 1 - steps if backwards else steps] + sequences
-        rows = np.full(sum(widths), len(cells))
-        rows[cells] = np.arange(len(cells))
+        first_places = np.cumsum(widths) - widths  # of each step
+        places = first_places[lengths[sequences] - 1 - steps if backwards else steps] + sequences
+        rows = np.full(sum(widths), len(places))
+        rows[places] = np.arange(len(places))
         shapes = [(widths.count(width), width) for width in dict.fromkeys(widths)]
-        return cls(shapes, rows, cells, first_cells[lengths - 1] + np.arange(sizes[0]))
+        return cls(shapes, rows, places, first_places[lengths - 1] + np.arange(sizes[0]))

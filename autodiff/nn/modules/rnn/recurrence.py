@@ -7,7 +7,6 @@ each step. It is unrolled only where no template may run.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +30,8 @@ from dispatch.primitives.recurrence import (
     recurrence_gradient_by_steps,
 )
 from dispatch.primitives.templates import Template
+
+_NARROWEST_FOLDED = 0.4  # a projection's share of the units at which folding it in doubles the arithmetic of a step
 
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
@@ -75,7 +76,8 @@ class _Recurrence(NamedTuple):
 
     def run(self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
         """Every step's output and the last state. `projected` is time-major, or packed if there are batch `sizes`."""
-        if not self._has_template(projected, state):
+        # A ReLU's state has no bound, so it could overflow in the padding, and a zero cotangent would make NaN of that.
+        if not self._has_template(projected, state) or (sizes is not None and self.mode == "RNN_RELU"):
             return self._unrolled(projected, sizes, state, backwards)
         if self.projection is not None:
             return self._with_folded_projection(projected, sizes, state, backwards)
@@ -91,8 +93,7 @@ class _Recurrence(NamedTuple):
             and templates.is_offered(recurrence_by_steps, projected)
         ):
             return False
-        # Folding in a projection multiplies the arithmetic of a step by 0.8 times the ratio of the two widths.
-        return state[-1].shape[1] <= 2.5 * state[0].shape[1] or self._fits(projected, state)
+        return state[0].shape[1] >= _NARROWEST_FOLDED * state[-1].shape[1] or self._fits(projected, state)
 
     def _is_regular(self, projected: Tensor, state: State) -> bool:
         """Users may assign any weights. A kernel checks none, so odd ones are left to the errors of `step`."""
@@ -128,15 +129,13 @@ class _Recurrence(NamedTuple):
         return templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
 
     def _padded(self, projected: Tensor, at: Rectangles, state: State) -> tuple[Tensor, State]:
-        # Nothing reads the padding's states, but they must stay finite, or a zero cotangent would make them NaN.
-        padded = pad_dim(projected, 0, 0, 1, value=-math.inf if self.mode == "RNN_RELU" else 0)
-        cells, parts = _picked(padded, 0, at.rows).split([steps * batch for steps, batch in at.shapes]), []
-        for x, (steps, batch) in zip(cells, at.shapes):
+        padded, parts = _picked(pad_dim(projected, 0, 0, 1, value=0), 0, at.rows), []
+        for x, (steps, batch) in zip(padded.split([steps * batch for steps, batch in at.shapes]), at.shapes):
             states = self._by_template(x.unflatten(0, (steps, batch)), tuple(part[:batch] for part in state), False)
             state = states.select(1, -1).unbind(0)
             parts.append(states.flatten(1, 2))
         states = cat(parts, 1)
-        return _picked(states.select(0, 0), 0, at.cells), _picked(states, 1, at.last_cells).unbind(0)
+        return _picked(states.select(0, 0), 0, at.places), _picked(states, 1, at.last_places).unbind(0)
 
     def _with_folded_projection(
         self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool
@@ -145,13 +144,15 @@ class _Recurrence(NamedTuple):
 
         The first `h` is already projected, so its share of the gates joins the inputs' share instead.
         """
-        (h, c), projection = state, self.projection
+        dtype, operands = projected.dtype, (projected, *state, self.from_hidden, self.projection)
+        # The product of two 16-bit weights could overflow. `h` is copied for the same reason as in `_by_template`.
+        projected, h, c, weight, projection = (x.to(dtype.computed) for x in operands if x is not None)
         at = Rectangles.of(sizes or [len(h)] * len(projected), backwards)
         first_rows = tensor(at.rows[: len(h)], device=h.device)
-        projected = projected.flatten(0, -2).index_add(0, first_rows, h @ self.from_hidden).view_as(projected)
-        plain = self._replace(from_hidden=projection @ self.from_hidden, projection=None)
+        projected = projected.flatten(0, -2).index_add(0, first_rows, h.clone() @ weight).view_as(projected)
+        plain = self._replace(from_hidden=projection @ weight, projection=None)
         outputs, (h, c) = plain.run(projected, sizes, (c.new_zeros(c.shape), c), backwards)
-        return outputs @ projection, (h @ projection, c)
+        return (outputs @ projection).to(dtype), ((h @ projection).to(dtype), c.to(dtype))
 
 
 def _picked(x: Tensor, dim: int, places: np.ndarray) -> Tensor:
@@ -182,7 +183,7 @@ class _Templated(NamedTuple):
         fields = self._run(recurrence_gradient, recurrence_gradient_by_steps, g, weight, saved).to(weight.dtype)
         width, first = cell.gates * units, -1 if self.backwards else 0
         of_hidden, direct = fields.narrow(2, cell.first_of_hidden * units, width), fields[first, :, -units:]
-        rules = [
+        rules = [  # one for each operand. The engine sums the bias's down to its shape
             lambda: fields[..., :width],
             lambda: saved[cell.states].flatten(0, 1).to(weight.dtype).mT @ of_hidden.flatten(0, 1),
             lambda: of_hidden,

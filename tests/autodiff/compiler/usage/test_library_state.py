@@ -33,6 +33,7 @@ ACCOUNTED_FOR = {
         tape/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
     "moved only with a tensor's memory, which is guarded": "tape/changes._epochs tape/changes.epoch",
     "no part of any result": "kernels/definition.DEFINED nn/hooks._ids",
+    "only gives a leaf the node that it had": "tape/mutation._frozen",
     "constant": """
         tape/composites/cache._PARTS tape/record.GRADIENTS compat/overlays/top.ops
         distributions/transforms/base.identity_transform functions/arguments.strided""",

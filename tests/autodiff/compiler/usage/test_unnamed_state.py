@@ -458,3 +458,24 @@ def test_a_model_may_keep_a_counter_that_no_step_reads(compile):
         model.seen += 1
         yield forward(X)
     assert_replayed(forward)
+
+
+@as_eager
+def test_the_keys_that_dict_asks_for(compile):
+    class Table:
+        def __getitem__(self, key):
+            return 1
+
+    table = Table()
+    table.keys = {"a": 0}.keys
+    scaled = compile(lambda x: x * len(dict(table)))
+    yield from settle(scaled, X)
+    table.keys = {"a": 0, "b": 0}.keys
+    yield scaled(X)
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_to_an_array_that_overlaps_a_reversed_one(written):
+    array = np.ones(3, np.float32)
+    with pytest.raises(ad.ArgumentError, match="overlaps a reversed one"):
+        ad.compile(lambda *pair: pair[written].add_(1), numpy_arguments="tensors")(array[::-1], array)
