@@ -17,7 +17,7 @@ OWN_TESTS := --ignore=tests/torch_parity --ignore=tests/machines
 VALUE_TESTS := tests/torch_parity --ignore=tests/torch_parity/samples $(addprefix tests/autodiff/,autograd functions kernels nn optim \
 	distributions test_cases.py test_mistakes.py)
 
-.PHONY: train notebooks test test-torch test-lazy test-newest test-machines test-long lint opencl-driver
+.PHONY: train notebooks test test-slow test-torch test-lazy test-newest test-machines test-long lint opencl-driver
 
 train: $(VENV)/.base
 	$(PY) -m autodiff train $(ARGS)
@@ -27,7 +27,10 @@ notebooks: $(VENV)/.notebooks
 
 # OpenBLAS's threads spin while they wait for each other, which is slow when the other worker has their core.
 test: opencl-driver
-	OPENBLAS_NUM_THREADS=1 $(PYTEST) $(OWN_TESTS) $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) $(OWN_TESTS) -m "not slow" $(ARGS)
+
+test-slow: opencl-driver
+	OPENBLAS_NUM_THREADS=1 $(PYTEST) $(OWN_TESTS) -m slow $(ARGS)
 
 test-long: opencl-driver
 	AUTODIFF_TEST_PROFILE=long $(PYTEST) $(OWN_TESTS) $(ARGS)

@@ -18,6 +18,10 @@ from dispatch.tiering.eager_plans import EagerPlans
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
 REQUIRED = {"cpu", "opencl"} if os.environ.get("CI") else {"cpu"}
 
+SLOW_DEVICES = {"opencl", "modest", "emulated"}
+SLOW_FILES = ("tests/autodiff/plans/test_c_", "tests/autodiff/distributed/")
+ON_EVERY_DEVICE = ("tests/backends/", "tests/parity/test_table.py")
+
 # A job in the background starts with Ctrl-C ignored, and would pass that on to the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -29,7 +33,18 @@ def pytest_addoption(parser):
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed share of the tests")
 
 
+def is_slow(item):
+    """Whether a test is left to `make test-slow`, since its time goes to building kernels or to starting MPI."""
+    path = item.path.relative_to(item.config.rootpath).as_posix()
+    given = [x for x in getattr(getattr(item, "callspec", None), "params", {}).values() if isinstance(x, str)]
+    builds = not SLOW_DEVICES.isdisjoint([*given, *item.fixturenames])
+    return path.startswith(SLOW_FILES) or (builds and not path.startswith(ON_EVERY_DEVICE))
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(config, items):
+    for item in filter(is_slow, items):
+        item.add_marker("slow")
     items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
 
 
