@@ -33,6 +33,7 @@ from dispatch.lazy import policy
 from dispatch.lazy.trie import Entry, Operation, Write, is_huge, operands_of
 from dispatch.lazy.unfused import run_unfused
 from dispatch.primitives.formulas import Formula
+from dispatch.primitives.templates import Template
 from dispatch.registry import backend_for
 from dispatch.storages import pending
 from dispatch.storages.pending import LostStorage, PendingStorage, StaleStorage, lock
@@ -120,7 +121,7 @@ class Trace:
         if operation.primitive in P.FAULTS:
             return self._defers_faults
         if operation.primitive not in _ORDINARY:
-            return isinstance(operation.primitive, Formula)  # a user's kernel may check its accesses
+            return isinstance(operation.primitive, Formula | Template)  # a user's kernel may check its accesses
         is_known = all(type(storage) is Storage for storage in storages)
         return not is_known or (self._defers_faults and len(storages) < _MANY_OPERANDS)
 

@@ -278,6 +278,10 @@ def test_packed_sequences(anywhere, kind, options):
     compare(*case, anywhere, "recurrence", compiled=False)
 
 
+def test_a_long_sequence_through_a_large_projected_layer():
+    compare(*recurrent_case(nn.LSTM, 190, steps=70, proj_size=80), "cpu", "recurrence_by_steps")
+
+
 def test_a_state_that_would_overflow_after_its_sequence_has_ended():
     layer = nn.RNN(1, 1, nonlinearity="relu", bias=False)
     nn.init.ones_(layer.weight_ih_l0), nn.init.constant_(layer.weight_hh_l0, 1e10)
@@ -447,3 +451,22 @@ def test_what_needs_the_decomposition_gets_it(anywhere, use, tmp_path, monkeypat
     found = USES[use](copy.deepcopy(model).to(anywhere), x.to(anywhere), *path)
     with decomposed():
         assert_near([found.detach()], [USES[use](model, x, *path).detach()], 2e-5)
+
+
+def test_a_lazy_trace_takes_a_template_that_no_composite_holds(anywhere, monkeypatch):
+    """A hook makes the backward pass run node by node."""
+    monkeypatch.setattr("dispatch.settings.compiles_always", True)
+
+    def gradient(model, x):
+        (output := model(x.requires_grad_())).register_hook(lambda g: 2 * g)
+        output.square().sum().backward()
+        return x.grad.cpu()
+
+    model, x = Both(), ad.randn(2, 3, 4)
+    on_device = copy.deepcopy(model).to(anywhere), x.to(anywhere, copy=True)
+    with ad.profile() as profile, ad.lazy():
+        found = gradient(*on_device)
+    assert not any(event.name.startswith("recurrence_gradient") for event in profile.events)
+    assert any("recurrence_gradient" in event.name for event in profile.events)
+    with decomposed():
+        assert_near([found], [gradient(model, x)], 2e-5)

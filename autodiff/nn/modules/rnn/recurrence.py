@@ -31,7 +31,9 @@ from dispatch.primitives.recurrence import (
 )
 from dispatch.primitives.templates import Template
 
-_NARROWEST_FOLDED = 0.4  # a projection's share of the units at which folding it in doubles the arithmetic of a step
+# Folding a projection into a large weight costs arithmetic, so it is done only to spare planning a long sequence.
+_MOST_UNROLLED = 64  # steps
+_NARROWEST_FOLDED = 0.4  # a projection's share of the units at which folding doubles the arithmetic of a step
 
 State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
@@ -77,7 +79,8 @@ class _Recurrence(NamedTuple):
     def run(self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
         """Every step's output and the last state. `projected` is time-major, or packed if there are batch `sizes`."""
         # A ReLU's state has no bound, so it could overflow in the padding, and a zero cotangent would make NaN of that.
-        if not self._has_template(projected, state) or (sizes is not None and self.mode == "RNN_RELU"):
+        may_overflow = sizes is not None and self.mode == "RNN_RELU"
+        if may_overflow or not self._has_template(projected, state, len(sizes or projected)):
             return self._unrolled(projected, sizes, state, backwards)
         if self.projection is not None:
             return self._with_folded_projection(projected, sizes, state, backwards)
@@ -86,14 +89,15 @@ class _Recurrence(NamedTuple):
         states = self._by_template(projected, state, backwards)
         return states.select(0, 0), states.select(1, 0 if backwards else -1).unbind(0)
 
-    def _has_template(self, projected: Tensor, state: State) -> bool:
+    def _has_template(self, projected: Tensor, state: State, steps: int) -> bool:
         if not (
             projected.numel()
             and self._is_regular(projected, state)
             and templates.is_offered(recurrence_by_steps, projected)
         ):
             return False
-        return state[0].shape[1] >= _NARROWEST_FOLDED * state[-1].shape[1] or self._fits(projected, state)
+        is_worth_folding = steps > _MOST_UNROLLED and state[0].shape[1] >= _NARROWEST_FOLDED * state[-1].shape[1]
+        return self.projection is None or is_worth_folding or self._fits(projected, state)
 
     def _is_regular(self, projected: Tensor, state: State) -> bool:
         """Users may assign any weights. A kernel checks none, so odd ones are left to the errors of `step`."""
