@@ -243,7 +243,8 @@ def _literal(expr: Expr) -> str:
         )
     if not math.isfinite(value):
         return f"(({c_type(dtype)}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'})"
-    text = repr(value) if dtype is dtypes.float64 else f"{np.float32(value)!s}f"
+    # The shortest digits that give this float32. Its `str` would follow NumPy's print options.
+    text = repr(value) if dtype is dtypes.float64 else f"{float(np.format_float_scientific(np.float32(value)))!r}f"
     return f"({text})" if text.startswith("-") else text
 
 

@@ -7,6 +7,7 @@ written out as one Python expression of identity tests. Only if it fails are the
 from __future__ import annotations
 
 import itertools
+import pickle
 from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any, NamedTuple
@@ -156,11 +157,8 @@ class Guards:
 
 def same(new: Any, old: Any) -> bool:
     """By identity, or by type and value for numbers and strings, so that 1 is not 1.0 and 0.0 is not -0.0."""
-    if new is old:
-        return True
-    kind = type(old)
-    if type(new) is not kind:
-        return False
+    if new is old or (kind := type(old)) is not type(new):
+        return new is old
     if kind is tuple:
         return len(new) == len(old) and all(map(same, new, old))
-    return kind in (int, float, complex, str) and repr(new) == repr(old)
+    return kind in (int, float, complex, str) and pickle.dumps(new) == pickle.dumps(old)

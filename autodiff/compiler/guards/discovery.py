@@ -371,8 +371,8 @@ class GuardDiscovery:
 
     def _scope(self, label: str, owner: Any, is_ours: bool = False) -> _Scope:
         scope = _Scope(label, owner, is_ours)
-        for name in locations.identity(owner):
-            self.guards.add_location(locations.field(label, owner, name))
+        for location in locations.identity(label, owner):
+            self.guards.add_location(location)
         if hasattr(owner, "__dict__") and not isinstance(owner, ModuleType) and owner is not Methods:
             self.guards.add_extent(locations.attribute_count(label, owner))
         if type(owner) not in (Tensor, Parameter) or vars(owner):  # most tensors have nothing to widen

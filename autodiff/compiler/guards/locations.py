@@ -61,12 +61,13 @@ def _set_on_class(cls: type, name: str, value: Any) -> None:
     type.__delattr__(cls, name) if value is MISSING else type.__setattr__(cls, name, value)
 
 
-def identity(owner: Any) -> list[str]:
-    """The fields that decide where its attributes are found."""
+def identity(label: str, owner: Any) -> list[Location]:
+    """What decides where its attributes are found, and whether `match` takes a class for a sequence or a mapping."""
     if isinstance(owner, type):
-        return [] if kinds.is_own_module(owner.__module__) else ["__bases__"]
+        pattern = Location(label, lambda: owner.__flags__ & 0b1100000, lambda flags: None)
+        return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__"), pattern]
     names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
-    return [] if type(owner) in (FunctionType, ModuleType) else names
+    return [] if type(owner) in (FunctionType, ModuleType) else [field(label, owner, name) for name in names]
 
 
 def fields(owner: Any) -> frozenset[str]:

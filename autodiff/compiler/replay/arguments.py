@@ -7,6 +7,7 @@ the signature, so a write through one is seen through the others, as it is eager
 from __future__ import annotations
 
 import dataclasses
+import pickle
 from collections.abc import Iterable
 from types import MethodType
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ class Arguments:
         if kind in _BY_VALUE:
             return kind, value
         if kind in (float, complex, range) or (isinstance(value, np.generic) and kinds.is_constant(value)):
-            return kind, repr(value)  # as text, so that NaN is NaN and 0.0 is not -0.0
+            return kind, repr(value), pickle.dumps(value)  # by its bits, so that NaN is NaN and 0.0 is not -0.0
         if id(value) in self.containers:
             return "again", kind, list(self.containers).index(id(value))
         if kind is tuple or kind is list:

@@ -22,7 +22,7 @@ class Numbers:
         self._draws, self._feeds = list(capture.draws.values()), [feed.reads for feed in capture.feeds.values()]
         self.optimizers, self._changes = optimizers, 0
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        self._settings = [*(group.values() for group in self._groups), [object()]]  # the last item marks the end
+        self._settings = [*self._groups, *(x.values() for x in self._groups), [object()]]  # the last marks the end
         self._fed: list[Any] | None = None
         unguarded = [x for x in self._assumptions if x is not are_built_in]  # the providers have a guard too
         self._depend_on_groups_alone = not self._draws and all(isinstance(x, Flags) for x in unguarded)

@@ -32,7 +32,7 @@ from dispatch.primitives.recurrence import (
 from dispatch.primitives.templates import Template
 
 # Folding a projection into a large weight costs arithmetic, so it is done only to spare planning a long sequence.
-_MOST_UNROLLED = 64  # steps
+_ALWAYS_FOLDED, _MOST_UNROLLED = 128, 64  # units, and steps
 _NARROWEST_FOLDED = 0.4  # a projection's share of the units at which folding doubles the arithmetic of a step
 
 State = tuple[Tensor, ...]
@@ -96,8 +96,9 @@ class _Recurrence(NamedTuple):
             and templates.is_offered(recurrence_by_steps, projected)
         ):
             return False
-        is_worth_folding = steps > _MOST_UNROLLED and state[0].shape[1] >= _NARROWEST_FOLDED * state[-1].shape[1]
-        return self.projection is None or is_worth_folding or self._fits(projected, state)
+        outputs, units = state[0].shape[1], state[-1].shape[1]
+        is_long_and_wide = steps > _MOST_UNROLLED and outputs >= _NARROWEST_FOLDED * units
+        return self.projection is None or units <= _ALWAYS_FOLDED or is_long_and_wide
 
     def _is_regular(self, projected: Tensor, state: State) -> bool:
         """Users may assign any weights. A kernel checks none, so odd ones are left to the errors of `step`."""
@@ -107,9 +108,6 @@ class _Recurrence(NamedTuple):
         shapes += [(x, x.shape) for x in state]
         agree = all(x is None or (x.shape == shape and x.dtype is projected.dtype) for x, shape in shapes)
         return agree and projected.shape[-1] == width and (projection is not None or outputs == units)
-
-    def _fits(self, projected: Tensor, state: State) -> bool:
-        return templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[-1].shape[1])
 
     def _unrolled(
         self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool
@@ -129,7 +127,8 @@ class _Recurrence(NamedTuple):
     def _by_template(self, projected: Tensor, state: State, backwards: bool) -> Tensor:
         # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
         kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
-        operation = _Templated(self.mode, backwards, by_steps=not self._fits(projected, state))
+        fits = templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[0].shape[1])
+        operation = _Templated(self.mode, backwards, by_steps=not fits)
         return templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
 
     def _padded(self, projected: Tensor, at: Rectangles, state: State) -> tuple[Tensor, State]:

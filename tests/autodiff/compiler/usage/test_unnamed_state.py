@@ -1,5 +1,6 @@
 """State that the project's code reads or writes for its caller, under a name that no code spells as an attribute."""
 
+import collections.abc
 import dataclasses
 import enum
 import functools
@@ -479,3 +480,44 @@ def test_a_write_to_an_array_that_overlaps_a_reversed_one(written):
     array = np.ones(3, np.float32)
     with pytest.raises(ad.ArgumentError, match="overlaps a reversed one"):
         ad.compile(lambda *pair: pair[written].add_(1), numpy_arguments="tensors")(array[::-1], array)
+
+
+def test_constants_do_not_follow_numpys_print_options(device):
+    scaled = ad.compile(lambda x, by: x * 1234567.0 + float(by))
+    with np.printoptions(legacy="1.13"):
+        found = [scaled(ad.ones(1, device=device), np.float32(by)).item() for by in (2**21, 2**21 + 1)]
+    assert found == [1234567 + 2**21, 1234568 + 2**21]
+
+
+@as_eager
+def test_settings_that_change_names_and_keep_their_order(compile):
+    job = Job(compile, optimizer=functools.partial(ad.optim.SGD, weight_decay=0.5))
+    yield from job.settle()
+    group, other = job.optimizer.param_groups[0], {"lr": "weight_decay", "weight_decay": "lr"}
+    renamed = {other.get(name, name): value for name, value in group.items()}
+    group.clear()
+    group.update(renamed)
+    yield from job.run(2)
+
+
+@as_eager
+def test_a_class_that_is_later_registered_as_a_sequence(compile):
+    class One:
+        def __len__(self):
+            return 1
+
+        def __iter__(self):
+            return iter([3])
+
+    one = One()
+
+    @compile
+    def scaled(x):
+        match one:
+            case [factor]:
+                return x * factor
+        return x + 1
+
+    yield from settle(scaled, X)
+    collections.abc.Sequence.register(One)
+    yield scaled(X)
