@@ -265,9 +265,12 @@ _REPLAYED = "replayed", None
 
 @contextmanager
 def running(is_compiling: bool, lazy: bool = False, budget: Budget | None = None) -> Iterator[None]:
-    """The thread's modes for one call. Its lazy work is compiled at first sight while a `budget` lasts."""
-    outer, allowed = (mode.is_compiling, mode.passes, active.free_plans), budget.lazy_plans if budget else 0
-    mode.is_compiling, mode.passes, active.free_plans = is_compiling, [] if is_compiling else mode.passes, allowed
+    """Set the thread's modes for one call. While a `budget` lasts, a lazy trace is compiled the first time it runs."""
+    outer = mode.is_compiling, mode.passes, active.free_plans
+    active.free_plans = allowed = budget.lazy_plans if budget else 0
+    mode.is_compiling = is_compiling
+    if is_compiling:
+        mode.passes = []
     try:
         with execute.laziness(lazy):
             yield

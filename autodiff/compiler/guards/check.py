@@ -62,7 +62,6 @@ class Guards:
         self._locations: list[tuple[Location, Any]] = []
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
-        self.tensors: dict[Any, str] = {}  # each with its label
         self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
 
@@ -76,10 +75,14 @@ class Guards:
         self.size += 1 + len(extent.items or ())
 
     def add_tensor(self, label: str, tensor: Any) -> None:
-        self.tensors[tensor] = label
         self._facts.append((label, tensor, facts := _Facts.of(tensor)))
         if facts.alias is not None:
             self.aliases.setdefault(facts.alias, facts.alias.writes)
+
+    @property
+    def tensors(self) -> dict[Any, str]:
+        """Each with its label."""
+        return {tensor: label for label, tensor, _ in self._facts}
 
     def changes(self) -> Iterator[str]:
         """The labels of all that is not as it was."""
@@ -157,8 +160,11 @@ class Guards:
 
 def same(new: Any, old: Any) -> bool:
     """By identity, or by type and value for numbers and strings, so that 1 is not 1.0 and 0.0 is not -0.0."""
-    if new is old or (kind := type(old)) is not type(new):
-        return new is old
+    if new is old:
+        return True
+    kind = type(old)
+    if type(new) is not kind:
+        return False
     if kind is tuple:
         return len(new) == len(old) and all(map(same, new, old))
     return kind in (int, float, complex, str) and pickle.dumps(new) == pickle.dumps(old)

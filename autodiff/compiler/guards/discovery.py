@@ -5,11 +5,11 @@ it names, and the items of containers. So the search starts from the function an
 time that a new piece of code is about to run, before it can change anything: a function's variables are followed only
 if it runs, and an object's attributes only if some code that runs spells their names.
 
-Names narrow the search only for the user's code, which may not use reflection. The project's code may, so an object
-that it is handed is guarded *whole*, as are its own classes.
-
 That closure is complete unless something can go round it: code in C with state or effects of its own, or reflection.
 Meeting one, or any object of a kind that is not listed here, is an *obstacle*, and the call is not replayed.
+
+The project's own code may use `getattr` and `vars`, so its names do not tell what it reads. An object that is passed to
+it is therefore guarded *whole*, which is by all of its attributes, and so is the data in the project's classes.
 """
 
 from __future__ import annotations
@@ -61,8 +61,9 @@ _HOOKS: tuple[tuple[Callable[..., Any], str, Collection[Any]], ...] = (
 class _Scope:
     """An object, a class or a module, whose attributes are guarded as code comes to name them."""
 
-    def __init__(self, label: str, owner: Any, is_ours: bool) -> None:
-        self.label, self.owner, self.is_ours = label, owner, is_ours  # whether the project's own code reads it
+    def __init__(self, label: str, owner: Any, is_read_by_us: bool) -> None:
+        self.label, self.owner = label, owner
+        self.is_read_by_us = is_read_by_us  # whether the names in the project's own code are guarded on it too
         self.guarded: set[str] = set()
 
 
@@ -149,9 +150,10 @@ class GuardDiscovery:
                 self._attribute(scope, name)
 
     def _handed_over(self, frame: FrameType) -> None:
-        """Guard the arguments of the project's code whole, and the class of a `self` that the call may have made.
+        """Guard every attribute of the arguments of one of the project's functions, and the class of its `self`.
 
-        `Module` itself reads only its bookkeeping, except to print, so a model may keep a counter that no step reads.
+        `Module`'s methods are exempt, apart from `extra_repr`, since they read only what `Module` itself has set. So a
+        user's model may keep a counter that no step reads.
         """
         kind: Any = type(frame.f_locals.get("self"))
         if kinds.is_exported(kind):
@@ -161,7 +163,7 @@ class GuardDiscovery:
                 self._whole(value)
 
     def _whole(self, owner: Any) -> None:
-        """Guard all of an object's attributes, and those of its classes and of all but the layers that it holds."""
+        """Guard every attribute of an object, of its classes, and of the objects that it holds, other than modules."""
         if id(owner) not in self._partial:
             return
         scope, names = self._partial.pop(id(owner))
@@ -201,7 +203,7 @@ class GuardDiscovery:
             self._variable(name, sys.modules, name)
         self._spell(self._attributes, names.attributes)
         self._spell(self._methods, names.methods)
-        if self.handler:  # so a name that is called may be None or absent
+        if self.handler:  # it may catch the error from calling what is None or absent, and that may be set later
             self._spell(self._attributes, self._methods)
 
     def _globals(self, code: CodeType, variables: dict[str, Any], builtins: dict[str, Any]) -> None:
@@ -214,7 +216,7 @@ class GuardDiscovery:
         if new := set(names) - known:
             known |= new
             for scope in self._scopes:
-                if scope.is_ours or known is not self._layer_names:
+                if scope.is_read_by_us or known is not self._layer_names:
                     self._widen(scope, new)
 
     def _function(self, label: str, function: FunctionType) -> None:
@@ -309,10 +311,11 @@ class GuardDiscovery:
             return self._unknown(label, f"the class {cls.__name__}")
         if not is_own and (hooks := kinds.UNSEEN_HOOKS & vars(cls).keys()):
             return self._unknown(label, f"a {cls.__name__}, which has a {min(hooks)}")
-        scope = self._scope(cls.__name__, cls, is_ours=not is_own)
+        scope = self._scope(cls.__name__, cls, is_read_by_us=not is_own)  # all the data of our own is guarded below
         related = [x for x in (*cls.__bases__, type(cls)) if not is_own or kinds.is_own_module(x.__module__)]
         self._unvisited += [(label, x) for x in related]
-        self._spell(self._attributes, vars(cls).get("__match_args__", ()) if not is_own else ())
+        if not is_own:
+            self._spell(self._attributes, vars(cls).get("__match_args__", ()))
         data = [name for name, member in vars(cls).items() if kinds.is_class_data(name, member)]
         self._partial[id(cls)] = scope, data
         for name, member in list(vars(cls).items()):
@@ -321,7 +324,8 @@ class GuardDiscovery:
             # A method may be called without being named. A patch to one of `Methods` lands in `Tensor`.
             for function in () if cls in Methods.__mro__ else kinds.functions_in(member):
                 self._when_it_runs(function, partial(self._attribute, scope, name))
-                self._unvisited += [] if kinds.is_own_definition(function) else [(label, function)]
+                if not kinds.is_own_definition(function):
+                    self._unvisited.append((label, function))
 
     def _when_it_runs(self, function: Callable[..., Any], guard: Callable[[], Any]) -> None:
         if id(function.__code__) in self._ran:
@@ -345,9 +349,9 @@ class GuardDiscovery:
         self._unvisited.append((label, kind))
         self._items(label, value)
         if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
-            is_ours = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
+            is_read_by_us = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
             names = [x for x in (*getattr(value, "__dict__", ()), *locations.slots(value)) if x not in _BOOKKEEPING]
-            self._partial[id(value)] = (scope := self._scope(label, value, is_ours)), sorted(names)
+            self._partial[id(value)] = (scope := self._scope(label, value, is_read_by_us)), sorted(names)
             for name in (*value._parameters, *value._buffers) if isinstance(value, Module) else ():
                 self._attribute(scope, name)  # now, since `functional_call` may replace them for a while
             if hooks := kinds.UNSEEN_HOOKS.intersection(names):
@@ -369,15 +373,15 @@ class GuardDiscovery:
         if isinstance(container, defaultdict):
             self._guard(locations.field(label, container, "default_factory"))
 
-    def _scope(self, label: str, owner: Any, is_ours: bool = False) -> _Scope:
-        scope = _Scope(label, owner, is_ours)
+    def _scope(self, label: str, owner: Any, is_read_by_us: bool = False) -> _Scope:
+        scope = _Scope(label, owner, is_read_by_us)
         for location in locations.identity(label, owner):
             self.guards.add_location(location)
         if hasattr(owner, "__dict__") and not isinstance(owner, ModuleType) and owner is not Methods:
             self.guards.add_extent(locations.attribute_count(label, owner))
         if type(owner) not in (Tensor, Parameter) or vars(owner):  # most tensors have nothing to widen
             self._scopes.append(scope)
-        self._widen(scope, self._attributes | self._methods | (self._layer_names if is_ours else set()))
+        self._widen(scope, self._attributes | self._methods | (self._layer_names if is_read_by_us else set()))
         return scope
 
     def _widen(self, scope: _Scope, names: set[str]) -> None:
@@ -398,7 +402,7 @@ class GuardDiscovery:
             return True
         # The project's own methods are guarded only if they run.
         is_own_method = isinstance(scope.owner, type) and any(kinds.functions_in(value))
-        return scope.is_ours and name in self._layer_names and not is_own_method
+        return scope.is_read_by_us and name in self._layer_names and not is_own_method
 
     def _attribute(self, scope: _Scope, name: str) -> None:
         if isinstance(scope.owner, Optimizer) and name not in self._attributes and name in _OPTIMIZERS_OWN:

@@ -15,6 +15,7 @@ from autodiff.compiler.guards.check import MISSING, Extent, Location, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
 _FEW = 8
+_PATTERN_FLAGS = 1 << 5 | 1 << 6  # Py_TPFLAGS_SEQUENCE and Py_TPFLAGS_MAPPING, which an ABC's `register` sets
 _ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 _DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
@@ -64,7 +65,7 @@ def _set_on_class(cls: type, name: str, value: Any) -> None:
 def identity(label: str, owner: Any) -> list[Location]:
     """What decides where its attributes are found, and whether `match` takes a class for a sequence or a mapping."""
     if isinstance(owner, type):
-        pattern = Location(label, lambda: owner.__flags__ & 0b1100000, lambda flags: None)
+        pattern = Location(label, lambda: owner.__flags__ & _PATTERN_FLAGS, lambda flags: None)
         return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__"), pattern]
     names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
     return [] if type(owner) in (FunctionType, ModuleType) else [field(label, owner, name) for name in names]

@@ -86,7 +86,7 @@ def names_in(code: CodeType) -> Names:
 
 @functools.lru_cache(maxsize=1 << 12)
 def spelled_by_own(code: CodeType) -> frozenset[str]:
-    """The attributes that one of the project's functions may read. Its private strings may end in a `getattr`."""
+    """The attributes that one of the project's functions may read. Its strings count, as `getattr` may get them."""
     constants = [*code.co_consts, *_strings(code.co_consts)]
     reflects = not {"getattr", "setattr", "vars"}.isdisjoint(code.co_names)
     return frozenset([*code.co_names, *(x for x in constants if type(x) is str and (reflects or x.startswith("_")))])

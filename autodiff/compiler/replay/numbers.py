@@ -38,7 +38,7 @@ class Numbers:
             draws.key = draws.advance(draws.blocks)
         self._fed, self._changes = None, self._changes + 1
         bound.feed([list(map(call, reads)) for reads in self._feeds])
-        # Under a schedule the note would be wasted, so it is made only at every sixteenth change.
+        # A schedule changes them at each step, so they are remembered only at every sixteenth change.
         if self._depend_on_groups_alone and self._changes % 16 == 1 and all(map(_is_immutable, self._groups)):
             self._fed = list(chain(*self._settings))
 

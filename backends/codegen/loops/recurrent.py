@@ -46,13 +46,14 @@ class _Writer:
         self.rows = ceil_div(self.own_samples, ceil_div(self.own_samples, most))
 
     def part(self) -> Part:
-        unit_blocks, steps = ceil_div(self.units, self.own_units), [] if self.kernel.clock else [self.kernel.inner]
+        unit_blocks = ceil_div(self.units, self.own_units)
+        steps = [] if self.kernel.inner is None else [self.kernel.inner]
         text = f"""const idx first = block / {unit_blocks} * {self.own_samples};
             const idx end = LEAST(first + {self.own_samples}, {self.samples});
             const idx left_edge = block % {unit_blocks} * {self.own_units};
             const idx right_edge = LEAST(left_edge + {self.own_units}, {self.units});
             {array(self.scope, self.kind, "totals", len(self.dots), self.rows, self.width, aligned=True)}
-            {nest(self.scope.inside(), [x for x in steps if x], [], self._step)}"""
+            {nest(self.scope.inside(), steps, [], self._step)}"""
         return Part(text, ceil_div(self.samples, self.own_samples) * unit_blocks)
 
     def _step(self, scope: Scope) -> str:

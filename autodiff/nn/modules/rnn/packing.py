@@ -1,4 +1,4 @@
-"""Lays a packed batch out as a few padded rectangles, since a template takes every sample through every step."""
+"""Buckets a `PackedSequence` into a few padded batches, since a fused kernel runs every sequence for every step."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import numpy as np
 
 
 class Rectangles(NamedTuple):
-    """Each is a stretch of steps, and ends once half of its sequences have, so that under half of it is padding.
+    """Padded batches for consecutive steps. A new one starts when half of the sequences in the last have ended.
 
-    Their *places* are numbered end to end. Sequences that run backwards are reversed, so all start at the first step.
+    So under half of each is padding. A *place* is one sequence at one step, numbered through all the batches in turn.
+    For the backward direction each sequence is reversed, so that all still start at the first step.
     """
 
     shapes: list[tuple[int, int]]  # the steps and the sequences of each

@@ -2,7 +2,7 @@
 
 The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
 That loop is one kernel if the hidden weight fits on a multiprocessor or in a core's cache, and otherwise a kernel for
-each step. It is unrolled only where no template may run.
+each step. It is unrolled under `vmap`, `scan` and export, and in the few cases that `_Recurrence.run` sets apart.
 """
 
 from __future__ import annotations
@@ -101,13 +101,15 @@ class _Recurrence(NamedTuple):
         return self.projection is None or units <= _ALWAYS_FOLDED or is_long_and_wide
 
     def _is_regular(self, projected: Tensor, state: State) -> bool:
-        """Users may assign any weights. A kernel checks none, so odd ones are left to the errors of `step`."""
+        """Whether shapes and dtypes agree. A fused kernel checks neither, whereas `step` raises on a mismatch."""
         outputs, units = state[0].shape[1], state[-1].shape[1]
         width, projection = CELLS[self.mode].gates * units, self.projection
         shapes = [(self.from_hidden, (outputs, width)), (self.hidden_bias, (width,)), (projection, (units, outputs))]
-        shapes += [(x, x.shape) for x in state]
-        agree = all(x is None or (x.shape == shape and x.dtype is projected.dtype) for x, shape in shapes)
-        return agree and projected.shape[-1] == width and (projection is not None or outputs == units)
+        weights = [(x, shape) for x, shape in shapes if x is not None]
+        if any(x.dtype is not projected.dtype for x in (*state, *(x for x, _ in weights))):
+            return False
+        is_chained = projected.shape[-1] == width and (projection is not None or outputs == units)
+        return is_chained and all(x.shape == shape for x, shape in weights)
 
     def _unrolled(
         self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool
@@ -149,7 +151,7 @@ class _Recurrence(NamedTuple):
         """
         dtype, operands = projected.dtype, (projected, *state, self.from_hidden, self.projection)
         # The product of two 16-bit weights could overflow. `h` is copied for the same reason as in `_by_template`.
-        projected, h, c, weight, projection = (x.to(dtype.computed) for x in operands if x is not None)
+        projected, h, c, weight, projection = (widened(x, "an LSTM") for x in operands if x is not None)
         at = Rectangles.of(sizes or [len(h)] * len(projected), backwards)
         first_rows = tensor(at.rows[: len(h)], device=h.device)
         projected = projected.flatten(0, -2).index_add(0, first_rows, h.clone() @ weight).view_as(projected)
