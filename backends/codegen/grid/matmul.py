@@ -15,6 +15,7 @@ import math
 
 from backends.codegen.dialects import Machine
 from backends.codegen.grid import tiling
+from backends.codegen.grid.halos import HaloLoader, Window, chunked
 from backends.codegen.grid.register_tiles import each_total, register_tile
 from backends.codegen.grid.rows import coordinates
 from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, within
@@ -45,27 +46,47 @@ def problem_of(kernel: Kernel, machine: Machine) -> tiling.Problem:
     else:
         arithmetic = Arithmetic.SPLIT if machine.splits_float32 else Arithmetic.FMA
     left, right = (x.lanes.width if (x := each.as_vectors(each.lies_along_depth)) else 1 for each in operands)
-    return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right), bool(kernel.row_groups))
+    window = None if kernel.row_groups or kernel.amends else Window.of(operands[1])
+    footprint = window.footprint if window else None
+    return tiling.Problem(shape, dtype.itemsize, arithmetic, (left, right), bool(kernel.row_groups), footprint)
+
+
+def _loaders(kernel: Kernel, tile: Tile, threads: int, scope: Scope) -> tuple[Loader, Loader]:
+    (left, right), arithmetic = operands_of(kernel), tile.arithmetic
+    dtype = (left.stored if arithmetic is Arithmetic.HALF else left.value).dtype
+    dtype = dtypes.bfloat16 if arithmetic is Arithmetic.SPLIT else dtype
+
+    def plain(name: str, operand: Operand, size: int, start: int) -> Loader:
+        shared = SharedTile(name, size, tile.depth, operand.lies_along_depth, dtype, arithmetic, start)
+        return Loader(shared, operand, threads, scope)
+
+    window = Window.of(right) if tile.halo else None
+    first = plain("left_tile", chunked(left, window, tile.depth) if window else left, tile.rows, 0)
+    if window:
+        return first, HaloLoader(window, tile, dtype, first.tile.end, threads, scope)
+    return first, plain("right_tile", right, tile.columns, first.tile.end)
 
 
 def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     (*batch, m, n), threads, problem = kernel.axes, machine.threads, problem_of(kernel, machine)
     tile = tiling.choose_tile(problem, ix.constant(m.args[0]) is not None, machine)
-    rows, columns, depth, tm, tn, arithmetic = tile
-    loaders: list[Loader] = []
-    for name, operand, size in zip(("left_tile", "right_tile"), operands_of(kernel), (rows, columns)):
-        dtype = (operand.stored if arithmetic is Arithmetic.HALF else operand.value).dtype
-        dtype = dtypes.bfloat16 if arithmetic is Arithmetic.SPLIT else dtype
-        start = loaders[-1].tile.end if loaders else 0
-        shared = SharedTile(name, size, depth, operand.lies_along_depth, dtype, arithmetic, start)
-        loaders.append(Loader(shared, operand, threads, scope))
-    (left, right), k_groups = loaders, tile.k_groups(threads)
-    held, stop = register_tile(tile, left.tile, right.tile, "totals", k_groups), scope(left.operand.k_stop)
+    rows, columns, depth, tm, tn, arithmetic, halo = tile
+    (left, right), k_groups = _loaders(kernel, tile, threads, scope), tile.k_groups(threads)
+    held, stop = (
+        register_tile(tile, left.as_read, right.as_read, "totals", k_groups),
+        scope(operands_of(kernel)[0].k_stop),
+    )
     steps_unrolled = 4 if arithmetic is Arithmetic.HALF else max(2, 256 // (held.step_depth * tm * tn))
 
-    def fetch(start: str) -> str:
-        return f"{left.fetch('left_edge', start)}\n{right.fetch('right_edge', start)}"
+    def fetch(k_start: str) -> str:
+        start = "0" if halo else k_start
+        both = f"{left.fetch('left_edge', start)}\n{right.fetch('0' if halo else 'right_edge', start)}"
+        return f"{{\nconst idx stretch = (uidx)({k_start}) / {depth};\n{both}\n}}" if halo else both
 
+    if tile.prefetches(problem, threads):
+        first, own, ahead = fetch("0"), "", f"if (k_start + {depth} < {stop}) {{\n{fetch(f'k_start + {depth}')}\n}}"
+    else:
+        first, own, ahead = "", fetch("k_start"), ""
     text = f"""const uidx column_tiles = ({scope.extent(n)} + {columns - 1}) / {columns};
         const uidx row_tiles = ({scope.extent(m)} + {rows - 1}) / {rows};
         const idx right_edge = block % column_tiles * {columns}, left_edge = block / column_tiles % row_tiles * {rows};
@@ -77,14 +98,13 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
         {right.declaration}
         {c_type(kernel.dot.dtype)} totals[{tm}][{tn}];
         {each_total(tile)} totals[y][x] = 0;
-        {fetch("0")}
+        {first}
         for (idx k_start = 0; k_start < {stop}; k_start += {depth}) {{
+            {own}
             {left.stage()}
             {right.stage()}
             BARRIER;
-            if (k_start + {depth} < {stop}) {{
-                {fetch(f"k_start + {depth}")}
-            }}
+            {ahead}
             _Pragma("unroll {steps_unrolled}")
             for (idx step = 0; step < {depth // k_groups // held.step_depth}; step++) {{
                 const idx first = (step * {k_groups} + k_group) * {held.step_depth};

@@ -45,7 +45,7 @@ def _take(name: str, source: SharedTile, held: int, run: int, at: str, first: st
 
 def _by_threads(tile: Tile, left: SharedTile, right: SharedTile, totals: str, k_groups: int) -> RegisterTile:
     """Outer products by FMAs. However a shared tile lies, a thread reads it in runs of four, one load each."""
-    rows, columns, depth, tm, tn, _ = tile
+    rows, columns, depth, tm, tn, *_ = tile
     run = min(4, depth // k_groups)
 
     def position(n: str, operand: SharedTile, thread: str, held: int) -> str:
@@ -66,7 +66,7 @@ def _by_tensor_cores(tile: Tile, left: SharedTile, right: SharedTile, totals: st
 
     A quad holds a row of the left operand and a column of the right, and each of its threads two registers of that.
     """
-    rows, columns, _, tm, tn, arithmetic = tile
+    rows, columns, _, tm, tn, arithmetic, _ = tile
     warps_per_row = columns // (4 * tn)
     places = f"""const idx warp = thread_id / 32, quad = thread_id / 4 % 8, member = thread_id % 4;
         const idx left_warp = warp / {warps_per_row} % {rows // (8 * tm)} * 8, right_warp = warp % {warps_per_row} * 8;

@@ -39,7 +39,7 @@ class Operand(NamedTuple):
     def as_vectors(self, along_depth: bool) -> _VectorLoad | None:
         """The widest vectors that it can be loaded in, if it is only a load."""
         variable, stop = (self.k, self.k_stop) if along_depth else (self.side, self.side.args[0])
-        if (load := _unpadded(self.stored)).op != "load":
+        if (load := unpadded(self.stored)).op != "load":
             return None
         for width in (n for n in (8, 4, 2) if n * load.dtype.itemsize <= WIDEST and is_multiple(stop, n)):
             lanes = Lanes(variable, width)
@@ -54,10 +54,10 @@ class _VectorLoad(NamedTuple):
     first: Expr  # the load of the first lane
 
 
-def _unpadded(value: Expr) -> Expr:
+def unpadded(value: Expr) -> Expr:
     """Padding with zeros adds nothing to a load that gives zero wherever the padding's condition fails."""
     if value.op is P.where and value.args[2] is values.const(0, value.dtype):
-        load = _unpadded(value.args[1])
+        load = unpadded(value.args[1])
         if load.op == "load" and set(values.conditions(value.args[0])) <= set(values.conditions(load.args[1])):
             return load
     return value
@@ -107,6 +107,7 @@ class Loader:
 
     def __init__(self, tile: SharedTile, operand: Operand, threads: int, scope: Scope) -> None:
         self.tile, self.operand, self.scope, self.next = tile, operand, scope, f"{tile.name}_next"
+        self.as_read = tile  # by a register tile
         dtype = operand.value.dtype if tile.arithmetic is Arithmetic.SPLIT else tile.dtype
         self.value = operand.stored if operand.stored.dtype is dtype else operand.value
         self.vectors = operand.as_vectors(tile.along_depth) if operand.stored.dtype is dtype else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from enum import Enum
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -49,12 +50,29 @@ _SPARE_REGISTERS = {Arithmetic.FMA: 72, Arithmetic.TF32: 80, Arithmetic.SPLIT: 6
 """For totals and prefetched operands. Two resident blocks leave a thread 128 in all."""
 
 
+HALO_COLUMNS = 32, 64, 128, 256
+
+
+class Footprint(NamedTuple):
+    """What a convolution reads of its image. See `halos.py`."""
+
+    taps: int
+    channels: int
+    rows: tuple[int, ...]  # in the halo of a tile, for each of `HALO_COLUMNS`
+
+
+class Halo(NamedTuple):
+    taps: int
+    rows: int
+
+
 class Problem(NamedTuple):
     shape: Shape
     itemsize: int  # of the totals
     arithmetic: Arithmetic  # what may be used, beside FMAs
     widths: tuple[int, int]  # of the vectors that each operand can be loaded in
     is_serial: bool = False  # whether one block is to compute all the tiles, in turn
+    footprint: Footprint | None = None
 
 
 class Tile(NamedTuple):
@@ -66,6 +84,13 @@ class Tile(NamedTuple):
     tm: int
     tn: int
     arithmetic: Arithmetic = Arithmetic.FMA
+    halo: Halo | None = None  # if the right operand is staged so. `depth` is then a chunk of channels for every tap
+
+    @property
+    def staged(self) -> list[tuple[int, int]]:
+        """The side and the depth of each operand in shared memory."""
+        right = (self.halo.rows, self.depth // self.halo.taps) if self.halo else (self.columns, self.depth)
+        return [(self.rows, self.depth), right]
 
     def k_groups(self, threads: int) -> int:
         """Threads beyond those that the tile needs form this many split-K groups."""
@@ -87,51 +112,84 @@ class Tile(NamedTuple):
 
         arithmetic, band = self.arithmetic, self.rows // self.rounds
         paddings = arithmetic.padding(False), arithmetic.padding(True)
-        operands = sum(padded(side, self.depth, *paddings) for side in (self.rows, self.columns))
+        operands = sum(padded(*sides, *paddings) for sides in self.staged) * arithmetic.operand_bytes(itemsize)
+        table = 2 * self.halo.taps * self.columns if self.halo else 0
         totals = padded(band, self.columns, arithmetic.result_padding(False), arithmetic.result_padding(True))
-        return max(operands * arithmetic.operand_bytes(itemsize), self.k_groups(threads) * totals * itemsize)
+        return max(operands + table, self.k_groups(threads) * totals * itemsize)
 
     def loads(self, problem: Problem, threads: int) -> list[tuple[int, int]]:
         """For each operand, how many loads a thread makes for one stretch of K, and the registers that each fills."""
         is_half = self.arithmetic is Arithmetic.HALF
         widths = (1, 1) if problem.arithmetic is Arithmetic.HALF and not is_half else problem.widths
         return [
-            (ceil_div(self.depth * side, threads * width), ceil_div(width, 1 + is_half))
-            for side, width in zip((self.rows, self.columns), widths)
+            (ceil_div(side * depth, threads * width), ceil_div(width, 1 + is_half))
+            for (side, depth), width in zip(self.staged, widths)
         ]
+
+    def fetched(self, problem: Problem, threads: int) -> int:
+        """The registers that those loads fill."""
+        return sum(count * registers for count, registers in self.loads(problem, threads))
+
+    def prefetches(self, problem: Problem, threads: int) -> bool:
+        """Whether the next stretch fits in registers while this one is multiplied."""
+        return self.fetched(problem, threads) <= min(32, _SPARE_REGISTERS[self.arithmetic] - self.tm * self.tn)
+
+
+_SIDES = 8, 16, 32, 64, 128
+_MOST_HALO_REGISTERS = 96  # for totals and fetched operands, when nothing is prefetched
 
 
 @cache
-def _tiles(threads: int, shared_bytes: int, itemsize: int, arithmetic: Arithmetic) -> list[Tile]:
+def _divisions(threads: int, arithmetic: Arithmetic, columns: tuple[int, ...]) -> list[Tile]:
+    """The ways to divide a tile among a block's threads, with no depth yet."""
+
     def fits(tile: Tile) -> bool:
         k_groups = tile.k_groups(threads)
         if k_groups * tile.rows * tile.columns != threads * tile.tm * tile.tn or k_groups & k_groups - 1:
             return False
-        splits_k = k_groups <= min(tile.depth // arithmetic.least_depth, 32)
         fills_warps = arithmetic is Arithmetic.FMA or (tile.rows >= 8 * tile.tm and tile.columns >= 4 * tile.tn)
-        all_load = tile.depth * min(tile.rows, tile.columns) >= threads
-        in_memory = tile.shared_bytes(threads, itemsize) <= shared_bytes
-        return splits_k and fills_warps and all_load and tile.rows % tile.tm == 0 and in_memory
+        return k_groups <= 32 and fills_warps and tile.rows % tile.tm == 0
 
-    sides = 8, 16, 32, 64, 128
     if arithmetic is Arithmetic.FMA:
         held = [(1, 1), (2, 2), (3, 2), (4, 2), (3, 4), (4, 4), (6, 4), (8, 4), (8, 8)]
     else:
-        held = [(2, 2), (2, 4), (4, 4), (6, 2), (6, 4), (4, 8), (8, 8)]
-    sizes = itertools.product((*sides, 24, 48, 96), sides, (*sides, 256))
-    return list(filter(fits, (Tile(*size, *each, arithmetic) for size, each in itertools.product(sizes, held))))
+        held = [(2, 2), (2, 4), (2, 8), (4, 4), (6, 2), (6, 4), (4, 8), (8, 8)]
+    sizes = itertools.product((*_SIDES, 24, 48, 96), columns)
+    return list(filter(fits, (Tile(*size, 0, *each, arithmetic) for size, each in itertools.product(sizes, held))))
+
+
+@cache
+def _plain_tiles(threads: int, shared_bytes: int, itemsize: int, arithmetic: Arithmetic) -> list[Tile]:
+    def fits(tile: Tile) -> bool:
+        splits_k = tile.k_groups(threads) <= tile.depth // arithmetic.least_depth
+        all_load = tile.depth * min(tile.rows, tile.columns) >= threads
+        return splits_k and all_load and tile.shared_bytes(threads, itemsize) <= shared_bytes
+
+    tiles = (x._replace(depth=depth) for x in _divisions(threads, arithmetic, _SIDES) for depth in (*_SIDES, 256))
+    return list(filter(fits, tiles))
+
+
+def _halo_tiles(problem: Problem, footprint: Footprint, arithmetic: Arithmetic, machine: Machine) -> Iterator[Tile]:
+    (taps, channels, rows), threads, step = footprint, machine.threads, max(arithmetic.least_depth, 4)
+    chunks = [chunk for chunk in range(step, 65, step) if channels % chunk == 0]
+    shared_bytes = max(machine.shared_bytes, machine.most_shared_bytes // 2 - 2048)  # two blocks, and their overhead
+    for division, chunk in itertools.product(_divisions(threads, arithmetic, HALO_COLUMNS), chunks):
+        tile = division._replace(depth=taps * chunk, halo=Halo(taps, rows[HALO_COLUMNS.index(division.columns)]))
+        splits_k = tile.depth % (step * tile.k_groups(threads)) == 0
+        in_registers = tile.fetched(problem, threads) + tile.tm * tile.tn <= _MOST_HALO_REGISTERS
+        if splits_k and in_registers and tile.shared_bytes(threads, problem.itemsize) <= shared_bytes:
+            yield tile
 
 
 def candidates(problem: Problem, machine: Machine) -> list[Tile]:
-    def in_registers(tile: Tile) -> bool:
-        prefetched = sum(count * registers for count, registers in tile.loads(problem, machine.threads))
-        return prefetched <= min(32, _SPARE_REGISTERS[tile.arithmetic] - tile.tm * tile.tn)
-
     kinds = dict.fromkeys([Arithmetic.FMA, problem.arithmetic])
     if problem.shape[3] < _LEAST_SPLIT_DEPTH:
         kinds.pop(Arithmetic.SPLIT, None)
     limits = machine.threads, max(machine.shared_bytes, machine.most_shared_bytes // 3), problem.itemsize
-    return [tile for kind in kinds for tile in _tiles(*limits, kind) if in_registers(tile)]
+    tiles = [x for kind in kinds for x in _plain_tiles(*limits, kind) if x.prefetches(problem, machine.threads)]
+    if problem.footprint:
+        tiles += [tile for kind in kinds for tile in _halo_tiles(problem, problem.footprint, kind, machine)]
+    return tiles
 
 
 # Cycles to stage a register of an operand. Then, for one step of K, those for each total and for each operand.
@@ -151,8 +209,7 @@ def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
     within 5% of the best tile that was timed, in the geometric mean.
     """
     waves, stretches = ceil_div(tile.blocks(problem.shape), units), ceil_div(problem.shape[3], tile.depth)
-    held, loads = tile.tm * tile.tn, tile.loads(problem, threads)
-    prefetched = sum(count * registers for count, registers in loads)
+    held, loads, prefetched = tile.tm * tile.tn, tile.loads(problem, threads), tile.fetched(problem, threads)
     per_register, per_total, per_operand = _CYCLES[tile.arithmetic]
     fetching = _LOAD_CYCLES * sum(count for count, _ in loads) + per_register * prefetched
     multiplying = tile.depth / tile.k_groups(threads) * (per_total * held + per_operand * (tile.tm + tile.tn))
@@ -167,6 +224,6 @@ def choose_tile(problem: Problem, fixed: bool, machine: Machine) -> Tile:
     tiles = candidates(problem, machine)
     if not fixed:
         depth = 256 if problem.shape[3] >= _LEAST_SPLIT_DEPTH else 64
-        tiles = [choose_tile(problem._replace(shape=(1, n, n, depth)), True, machine) for n in (128, 512, 4096)]
+        tiles = [choose_tile(problem._replace(shape=(1, n, n, depth), footprint=None), True, machine) for n in (128, 512, 4096)]
     threads, units = machine.threads, machine.target.units
     return min(tiles, key=lambda x: (problem.is_serial and x.blocks(problem.shape), cycles(x, problem, threads, units)))

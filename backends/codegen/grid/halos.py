@@ -1,0 +1,138 @@
+"""A convolution whose input is staged once for all its taps: halo tiles, read through an indirection table.
+
+With channels last, the matmul's column is a pixel and K runs through the channels of each tap, so the image is a matrix
+with a row for each pixel, and a tap is a shift by some rows. The rows that a tile of columns reads at any tap are its
+*halo*. A block stages a chunk of their channels, with the same chunk of every tap's weights, and multiplies all of that
+before it fetches again. A 3 x 3 convolution then loads about 1.5 rows for each pixel, where the plain tiling loads 9.
+
+The table gives the halo's row for each tap and column. Padding is one more row, of zeros.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, unpadded
+from backends.codegen.grid.tiling import HALO_COLUMNS, Footprint, Tile
+from backends.codegen.writer import Scope
+from dispatch.dtypes import DType
+from dispatch.ir import index as ix
+from dispatch.ir import values
+from dispatch.ir.expr import Expr, walk
+
+_FEWEST_CHANNELS = 8
+_LARGEST_IMAGE = 1 << 30  # so that a halo that overhangs it still has 32-bit addresses
+
+
+class Window(NamedTuple):
+    """An operand that is loaded from `start + pitch * (pixel_row + tap_row) + channel`, where `mask` holds."""
+
+    operand: Operand
+    tap: Expr
+    channels: int
+    start: Expr
+    pitch: int
+    pixel_row: Expr
+    tap_row: Expr
+    mask: Expr
+
+    @classmethod
+    def of(cls, operand: Operand) -> Window | None:
+        load, (_, pixel, k, k_stop) = unpadded(operand.stored), operand
+        if load.op != "load" or k_stop is not k.args[0] or load.data.size > _LARGEST_IMAGE:
+            return None
+        if any(x.op in ("size", "load", "least") for x in walk([*load.args, pixel, k])):
+            return None
+        channels = math.gcd(ix.extent(k), ix.stride(load.args[0], pixel), *ix.boundaries([load], k))
+        if not _FEWEST_CHANNELS <= channels < ix.extent(k):
+            return None
+        tap, channel = ix.var("tap", ix.extent(k) // channels), ix.var("channel", channels)
+        address, mask = values.substitute([load], {k: ix.ravel((tap, channel))})[load].args
+        start = ix.sub(address, channel)
+        by_pixel, by_tap = ({x: c for x, c in ix.terms(start)[0].items() if x.free == v.free} for v in (pixel, tap))
+        start = ix.sub(start, ix.linear((by_pixel | by_tap).items()))
+        if not (by_pixel and by_tap) or start.free & (pixel.free | tap.free | channel.free) or mask.free & channel.free:
+            return None
+        pitch = math.gcd(*by_pixel.values(), *by_tap.values())
+        pixel_row, tap_row = (ix.linear((x, c // pitch) for x, c in terms.items()) for terms in (by_pixel, by_tap))
+        return cls(operand, tap, channels, start, pitch, pixel_row, tap_row, mask)
+
+    def reach(self, columns: int) -> range:
+        """The rows of any tile's halo, counted from its first pixel's."""
+        low, high = _spread(self.pixel_row, self.operand.side, columns)
+        shifts = ix.evaluate(self.tap_row, self.tap, np.arange(ix.extent(self.tap)))
+        return range(low + int(shifts.min()), high + int(shifts.max()) + 1)
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(ix.extent(self.tap), self.channels, tuple(len(self.reach(n)) + 1 for n in HALO_COLUMNS))
+
+
+@lru_cache(maxsize=1 << 10)
+def _spread(row: Expr, pixel: Expr, columns: int) -> tuple[int, int]:
+    """How far the rows of a tile's pixels lie below and above its first one's. Wide padding makes them step back."""
+    rows = ix.evaluate(row, pixel, np.arange(ix.extent(pixel)))
+    offsets = rows - rows[::columns].repeat(columns)[: len(rows)]
+    return int(offsets.min()), int(offsets.max())
+
+
+class _HaloTile(SharedTile):
+    """To a register tile it is the whole right operand. One step's elements, from `first` on, belong to one tap."""
+
+    def element(self, at: str, deep: str) -> str:
+        row = f"halo_rows[(uidx)first / {self.depth} * {self.size} + {at}]"
+        return super().element(row, f"(uidx)first % {self.depth} + ({deep} - first)")
+
+
+class HaloLoader(Loader):
+    """Stages the chunk of channels that the variable `stretch` numbers."""
+
+    def __init__(self, window: Window, tile: Tile, dtype: DType, start: int, threads: int, scope: Scope) -> None:
+        operand, reach, chunk = window.operand, window.reach(tile.columns), tile.depth // ix.extent(window.tap)
+        edge = ix.var("right_edge", ix.extent(operand.side))
+        first_row = ix.add(values.substitute([window.pixel_row], {operand.side: edge})[window.pixel_row], reach.start)
+        row, channel = ix.var("halo_row", len(reach)), ix.var("channel", chunk)
+        image, row_start = (
+            unpadded(operand.stored).data,
+            ix.add(window.start, ix.mul(ix.add(first_row, row), window.pitch)),
+        )
+        address = ix.add(row_start, ix.mul(_stretch(window, chunk), chunk), channel)
+        load = values.load(image, address, values.below(row_start, image.size - window.channels + 1))
+        rows = Operand(values.cast(load, operand.value.dtype), row, channel, channel.args[0])
+        # A loader fills with zeros what lies past the end of its operand, which here is the last row.
+        layout = "right_tile", len(reach) + 1, chunk, True, dtype, tile.arithmetic, start
+        super().__init__(SharedTile(*layout), rows, threads, scope)
+        self.as_read = _HaloTile(*layout)
+        self.as_read.size = tile.columns
+        self._table = _table(window, first_row, tile.columns, self.tile, threads, scope)
+
+    @property
+    def declaration(self) -> str:
+        return f"{super().declaration}\n{self._table}"
+
+
+def _table(window: Window, first_row: Expr, columns: int, halo: SharedTile, threads: int, scope: Scope) -> str:
+    pixel, inner = window.operand.side, scope.inside()
+    row, zeros = inner(ix.sub(ix.add(window.pixel_row, window.tap_row), first_row)), halo.size - 1
+    entry = f"halo_rows[e] = {pixel.data} < {ix.extent(pixel)} && {inner(window.mask)} ? {row} : {zeros};"
+    return f"""LOCAL u16 *halo_rows = (LOCAL u16 *)(scratch + {halo.end // 8});
+        for (uidx e = thread_id; e < {ix.extent(window.tap) * columns}; e += {threads}) {{
+            const idx {window.tap.data} = e / {columns}, {pixel.data} = right_edge + e % {columns};
+            {inner.flush(entry)}
+        }}"""
+
+
+def chunked(weights: Operand, window: Window, depth: int) -> Operand:
+    """The weights of every tap, for the chunk of channels that the variable `stretch` numbers."""
+    chunk, k = depth // ix.extent(window.tap), ix.var(weights.k.data, depth)
+    tap, channel = ix.unravel(k, [ix.extent(window.tap), chunk])
+    place = ix.linear([(tap, window.channels), (_stretch(window, chunk), chunk), (channel, 1)])
+    return Operand(values.substitute([weights.value], {weights.k: place})[weights.value], weights.side, k, k.args[0])
+
+
+def _stretch(window: Window, chunk: int) -> Expr:
+    return ix.var("stretch", window.channels // chunk)
