@@ -270,8 +270,13 @@ def test_a_cpus_threads_share_samples_or_units_unevenly(kind, units, batch, dtyp
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [(nn.LSTM, {"proj_size": 3, "bidirectional": True}), (nn.GRU, {"bidirectional": True}), (nn.RNN, {})],
-    ids=["lstm", "gru", "rnn"],
+    [
+        (nn.LSTM, {"proj_size": 3, "bidirectional": True}),
+        (nn.GRU, {"bidirectional": True}),
+        (nn.RNN, {}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+    ],
+    ids=["lstm", "gru", "tanh", "relu"],
 )
 def test_packed_sequences(anywhere, kind, options):
     case = recurrent_case(kind, 6, lengths=[2, 9, 1, 4, 3, 4, 2], **options)

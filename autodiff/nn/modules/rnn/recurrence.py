@@ -2,11 +2,12 @@
 
 The inputs of all time steps are projected in one product, so the loop holds only what depends on the last state.
 That loop is one kernel if the hidden weight fits on a multiprocessor or in a core's cache, and otherwise a kernel for
-each step. It is unrolled under `vmap`, `scan` and export, and in the few cases that `_Recurrence.run` sets apart.
+each step. It is unrolled under `vmap`, `scan` and export, and for a large LSTM whose projection is not worth folding.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -78,9 +79,7 @@ class _Recurrence(NamedTuple):
 
     def run(self, projected: Tensor, sizes: list[int] | None, state: State, backwards: bool) -> tuple[Tensor, State]:
         """Every step's output and the last state. `projected` is time-major, or packed if there are batch `sizes`."""
-        # A ReLU's state has no bound, so it could overflow in the padding, and a zero cotangent would make NaN of that.
-        may_overflow = sizes is not None and self.mode == "RNN_RELU"
-        if may_overflow or not self._has_template(projected, state, len(sizes or projected)):
+        if not self._has_template(projected, state, len(sizes or projected)):
             return self._unrolled(projected, sizes, state, backwards)
         if self.projection is not None:
             return self._with_folded_projection(projected, sizes, state, backwards)
@@ -134,7 +133,9 @@ class _Recurrence(NamedTuple):
         return templates.run(self.mode.lower(), operation, (projected, self.from_hidden, *kept))
 
     def _padded(self, projected: Tensor, at: Rectangles, state: State) -> tuple[Tensor, State]:
-        padded, parts = _picked(pad_dim(projected, 0, 0, 1, value=0), 0, at.rows), []
+        # A ReLU's state is held at zero in the padding, where it could overflow and make NaN of a zero cotangent.
+        filler = -math.inf if self.mode == "RNN_RELU" else 0
+        padded, parts = _picked(pad_dim(projected, 0, 0, 1, value=filler), 0, at.rows), []
         for x, (steps, batch) in zip(padded.split([steps * batch for steps, batch in at.shapes]), at.shapes):
             states = self._by_template(x.unflatten(0, (steps, batch)), tuple(part[:batch] for part in state), False)
             state = states.select(1, -1).unbind(0)
