@@ -7,6 +7,8 @@ shared memory, and meanwhile prefetches the next ones into registers. Each threa
 A small tile needs fewer threads than a block has, so they form split-K groups, each of which takes a part of every
 stretch. The groups' totals are added in shared memory. The epilogue, which is the elementwise work that was fused into
 the matmul, reads them from there in the result's order, so that its stores coalesce.
+
+A convolution may stage its image another way, which `halos.py` describes.
 """
 
 from __future__ import annotations

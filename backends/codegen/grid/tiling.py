@@ -136,7 +136,7 @@ class Tile(NamedTuple):
 
 
 _SIDES = 8, 16, 32, 64, 128
-_MOST_HALO_REGISTERS = 96  # for totals and fetched operands, when nothing is prefetched
+_MOST_HALO_REGISTERS = 88  # for totals and fetched operands, when nothing is prefetched
 
 
 @cache
@@ -200,13 +200,14 @@ _CYCLES = {
     Arithmetic.HALF: (5.6, 0.04, 0.67),
 }
 _LOAD_CYCLES, _TOTAL_CYCLES, _WAIT_CYCLES = 24, 15, 255  # for a load, for a total's epilogue, and for a stretch's fetch
+_HALO_PENALTY = 1.25  # for its table, and for fetches that nothing hides
 
 
 def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
     """The time of the busiest multiprocessor.
 
     The constants are a least-squares fit to `benchmarks/tilings.py` on an H200. For 170 matmuls, the choice came
-    within 5% of the best tile that was timed, in the geometric mean.
+    within 5% of the best tile that was timed, in the geometric mean, and for 46 convolutions within 7%.
     """
     waves, stretches = ceil_div(tile.blocks(problem.shape), units), ceil_div(problem.shape[3], tile.depth)
     held, loads, prefetched = tile.tm * tile.tn, tile.loads(problem, threads), tile.fetched(problem, threads)
@@ -215,7 +216,8 @@ def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:
     multiplying = tile.depth / tile.k_groups(threads) * (per_total * held + per_operand * (tile.tm + tile.tn))
     resident = 2 if held + prefetched > 24 else 4  # blocks that fit at once, and so hide each other's waits
     waiting = ceil_div(waves, resident) * stretches * _WAIT_CYCLES
-    return waves * (stretches * (fetching + multiplying) + _TOTAL_CYCLES * held) + waiting
+    total = waves * (stretches * (fetching + multiplying) + _TOTAL_CYCLES * held) + waiting
+    return total * _HALO_PENALTY if tile.halo else total
 
 
 @lru_cache(maxsize=1 << 12)
@@ -224,6 +226,9 @@ def choose_tile(problem: Problem, fixed: bool, machine: Machine) -> Tile:
     tiles = candidates(problem, machine)
     if not fixed:
         depth = 256 if problem.shape[3] >= _LEAST_SPLIT_DEPTH else 64
-        tiles = [choose_tile(problem._replace(shape=(1, n, n, depth), footprint=None), True, machine) for n in (128, 512, 4096)]
+        tiles = [
+            choose_tile(problem._replace(shape=(1, n, n, depth), footprint=None), True, machine)
+            for n in (128, 512, 4096)
+        ]
     threads, units = machine.threads, machine.target.units
     return min(tiles, key=lambda x: (problem.is_serial and x.blocks(problem.shape), cycles(x, problem, threads, units)))
