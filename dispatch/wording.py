@@ -80,5 +80,5 @@ def user_line() -> str:
 
 
 def warn_user(message: str) -> None:
-    """Warn at the user's call, however many wrappers lie between."""
+    """Warn at the user's call, however many wrappers lie between. A compiled function that calls it is lazy."""
     warnings.warn(message, stacklevel=1 + _user_frame()[1])

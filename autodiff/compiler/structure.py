@@ -34,10 +34,14 @@ def children_of(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate((value.start, value.stop, value.step)))
     if not dataclasses.is_dataclass(value) or isinstance(value, type | Module):
         return None
-    children = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    children |= {name: getattr(value, name) for name in sorted(slots(value)) if hasattr(value, name)}
-    children |= getattr(value, "__dict__", {})
+    children = {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value)} | attributes_of(value)
     return None if any(isinstance(child, Module | Optimizer) for child in children.values()) else children
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those that an instance holds itself. A dataclass may leave a field unset, or to its class."""
+    in_slots = {name: getattr(value, name) for name in sorted(slots(value)) if hasattr(value, name)}
+    return in_slots | getattr(value, "__dict__", {})
 
 
 def mapped(value: Any, replace: Callable[[Any], Any]) -> Any:

@@ -8,7 +8,6 @@ tensors are copied first, and put back if the load fails.
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +20,7 @@ from autodiff.nn.state import EXTRA, own_tensors
 from autodiff.tape.modes import no_grad
 from autodiff.tensor_class import Tensor
 from dispatch.errors import ArgumentError
-from dispatch.wording import type_name
+from dispatch.wording import type_name, warn_user
 
 if TYPE_CHECKING:
     from autodiff.nn.modules.module import Module
@@ -272,7 +271,7 @@ def _keep_ties(places: list[_Place]) -> None:
             else:
                 setattr(module, name, same)
     for keys in (" and ".join(map(repr, made)) for made in heirs.values() if len(made) > 1):
-        warnings.warn(f"load_state_dict: {keys} were tied in the module, but are given different values", stacklevel=3)
+        warn_user(f"load_state_dict: {keys} were tied in the module, but are given different values")
     for _, module, name, old in places:
         if old in heirs and getattr(module, name, None) is old:
             setattr(module, name, next(iter(heirs[old].values())))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from autodiff.functions.creation import tensor
 from dispatch import dtypes, execute
 from dispatch.errors import ArgumentError, GradientError
 from dispatch.tensor import DispatchTensor
+from dispatch.wording import warn_user
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -57,7 +57,7 @@ def gradcheck(
     """
     subject = _Subject("gradcheck", func, inputs)
     if eps <= 1e-6 and any(x.dtype is not dtypes.float64 for x in subject.varied):
-        warnings.warn("gradcheck: this eps is too small for inputs that are not float64", stacklevel=2)
+        warn_user("gradcheck: this eps is too small for inputs that are not float64")
     problem = _first_problem(subject, eps, atol, rtol, nondet_tol)
     if problem and raise_exception:
         raise GradcheckError(f"gradcheck: {problem}")

@@ -1,7 +1,8 @@
 """What must still hold for a call's Python to do the same again.
 
-Everything is compared by value at every call, so no change can go round the guards. To make that cheap, they are
-written out as one Python expression of identity tests. Only if it fails are they gone through with more care.
+Everything is checked at every call. Most guards read a dict, their *home*, and still hold if its version is the same.
+The others, and those whose home has changed since they first held, are written out as one Python expression of identity
+tests. Only if that fails are they all gone through with more care.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any, NamedTuple
 
+from autodiff.base.dict_versions import DictVersions
 from autodiff.tape.graph import DataAlias
 from autodiff.tape.record import alias_of
 
@@ -25,6 +27,7 @@ class Location(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], Any]  # `MISSING` deletes
     shortcut: tuple[Any, ...] = ()  # a quicker way to read it: an expression with `{}` for each object, and those
+    home: Any = None
 
 
 class Extent(NamedTuple):
@@ -34,10 +37,8 @@ class Extent(NamedTuple):
     view: Any  # which has a length, can be iterated, and follows the container
     items: list[Any] | None
     restore: Callable[[], Any] = lambda: None
-    is_counted: bool = True  # false if another extent has the same length
+    home: Any = None
     names: frozenset[str] | None = None  # if the items are an object's attributes
-    is_ours: bool = False  # whether that object is one of the project's classes
-    lookups: list[tuple[Any, Any, Any]] | None = None  # a quicker way to the items: the container, a key and the item
 
 
 class _Facts(NamedTuple):
@@ -64,6 +65,8 @@ class Guards:
         self._facts: list[tuple[str, Any, _Facts]] = []
         self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
+        self._versions: DictVersions | None = None
+        self._are_identical: Callable[[], bool] = lambda: False
 
     def add_location(self, location: Location) -> Any:
         self._locations.append((location, value := location.read()))
@@ -100,39 +103,32 @@ class Guards:
                 return True
         except (LookupError, AttributeError, ValueError):  # something has been deleted
             pass
+        if (holds := self._are_same()) and not (self._versions and self._versions.are_unchanged()):
+            self._write_expression()
+        return holds
+
+    def _are_same(self) -> bool:
         return next(self.changes(), None) is None
 
-    def seal(self) -> None:
-        """Write the expression, while the guards hold. It names objects by number, and has no text of the user's."""
-        variables: dict[str, Any] = {}
+    def _write_expression(self) -> None:
+        homes = [x.home for x, _ in self._locations] + [x.home for x, _ in self._extents]
+        versions = DictVersions(self._versions.unchanged() if self._versions else homes)
+        expression = _conjunction(self._tests(versions))
+        if self._are_same():  # again, or the versions might vouch for a change that another thread has just made
+            self._versions, self._are_identical = versions, expression
 
-        def named(value: Any) -> str:
-            variables[name := f"x{len(variables)}"] = value
-            return name
-
-        tests = [form.format(*map(named, objects)) for form, *objects in self._tests()]
-        self._are_identical: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", variables)
-
-    def _tests(self) -> Iterator[tuple[Any, ...]]:
-        for location, value in self._locations:
+    def _tests(self, versions: DictVersions) -> Iterator[tuple[Any, ...]]:
+        """Each is an expression with `{}` for each object, and those."""
+        yield "{}()", versions.are_unchanged
+        for location, value in (x for x in self._locations if id(x[0].home) not in versions.followed):
             has_shortcut = location.shortcut and value is not MISSING
             form, *objects = location.shortcut if has_shortcut else ("{}()", location.read)
             yield f"{form} is {{}}", *objects, value
-        views, items = [], []
-        for extent, length in self._extents:
-            if extent.names and extent.is_ours:  # a class of ours has many and loses none, and a new one comes last
-                names = extent.view.keys()
-                yield "len({0}) == {1} and next(reversed({0})) is {2}", names, length, next(reversed(names))
-            elif extent.names:
-                yield "[*{}] == {}", extent.view, [*extent.view]
-            elif extent.is_counted:
-                yield ("len({}) == {}", extent.view, length) if length else ("not {}", extent.view)
-            if extent.lookups is not None:
-                yield from (("{}[{}] is {}", *lookup) for lookup in extent.lookups)
-            elif extent.items:
-                views.append(extent.view)
-                items += extent.items
-        if views:
+        extents = [x for x in self._extents if id(x[0].home) not in versions.followed]
+        for x, length in extents:
+            yield ("[*{}] == {}", x.view, [*x.view]) if x.names else ("len({}) == {}", x.view, length)
+        if views := [x.view for x, _ in extents if x.items]:
+            items = [item for x, _ in extents for item in x.items or ()]
             yield "all(map({}, {}({}), {}))", is_, itertools.chain.from_iterable, views, items
         for _, x, facts in self._facts:
             yield "{0}.storage is {1} and {0}.layout is {2} and {0}.offset == {3}", x, *facts[:3]
@@ -156,6 +152,17 @@ class Guards:
         for _, tensor, facts in self._facts:
             if _Facts.of(tensor)[4:] != facts[4:]:
                 tensor.detach_().requires_grad_(facts.strategy is not None, checkpointing=facts.strategy)
+
+
+def _conjunction(tests: Iterator[tuple[Any, ...]]) -> Callable[[], bool]:
+    """Its source names objects by number, and has no text of the user's."""
+    variables: dict[str, Any] = {}
+
+    def named(value: Any) -> str:
+        variables[name := f"x{len(variables)}"] = value
+        return name
+
+    return eval("lambda: " + " and ".join(form.format(*map(named, objects)) for form, *objects in tests), variables)
 
 
 def same(new: Any, old: Any) -> bool:

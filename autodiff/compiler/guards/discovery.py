@@ -39,8 +39,10 @@ from autodiff.tensor_class import Tensor
 from dispatch import dtypes, settings
 from dispatch.devices import Device
 from dispatch.fusion import providers
+from dispatch.wording import warn_user
 
 MOST_GUARDS = 50_000
+_WARNS = "it gives a warning, which a replay would not; mend its cause"
 
 # The process-wide choices that a capture or its plan depends on.
 _SETTINGS = {
@@ -95,6 +97,7 @@ class GuardDiscovery:
         self._guard(locations.attribute('the meaning of "cuda"', Device, "_cuda_means"))
         for reader, label, hooks in _HOOKS:  # which a dry run need not restore
             self._when_it_runs(reader, partial(self.guards.add_extent, Extent(label, hooks, list(hooks))))
+        self._when_it_runs(warn_user, partial(self._obstacle, _WARNS))  # even if it is filtered out for now
         self.add([*roots, ("Tensor", Tensor)])
 
     def add(self, roots: list[tuple[str, Any]]) -> None:
@@ -131,7 +134,7 @@ class GuardDiscovery:
             self._enter_users(frame)
         else:
             if code.co_name == "_showwarnmsg" and not kinds.serves_the_engine(frame):
-                self._obstacle("it gives a warning, which a replay would not; mend its cause, or filter it out")
+                self._obstacle(_WARNS)
             elif not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
                 self._line = f"{code.co_filename}:{code.co_firstlineno}"
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
@@ -362,10 +365,10 @@ class GuardDiscovery:
     def _items(self, label: str, container: Any) -> None:
         if not isinstance(container, tuple | frozenset | list | dict | set | deque):
             return
-        if self.guards.size + locations.length(container) > MOST_GUARDS:
+        if self.guards.size + len(items := locations.Items(container)) > MOST_GUARDS:
             return self._obstacle(f"{label} holds too many items to check at each call; pass in only what is needed")
         if isinstance(container, tuple | frozenset):
-            self._unvisited += [(f"{label}[{n}]", x) for n, x in enumerate(locations.items_of(container))]
+            self._unvisited += [(f"{label}[{n}]", x) for n, x in enumerate(items)]
             return
         for extent in locations.extents(label, container):
             self.guards.add_extent(extent)

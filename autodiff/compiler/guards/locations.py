@@ -10,24 +10,23 @@ from functools import partial
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from autodiff.base.dict_versions import dict_behind
 from autodiff.compiler.guards import kinds
 from autodiff.compiler.guards.check import MISSING, Extent, Location, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
-_FEW = 8
 _PATTERN_FLAGS = 1 << 5 | 1 << 6  # Py_TPFLAGS_SEQUENCE and Py_TPFLAGS_MAPPING, which an ABC's `register` sets
-_ENTRY = "{}[{}]"  # the shortcut to a name in a namespace
 _DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
 
 
 def entry(label: str, namespace: dict[str, Any], key: str) -> Location:
-    shortcut = (_ENTRY, namespace, key) if type(namespace) is dict else ()
+    shortcut = ("{}[{}]", namespace, key) if type(namespace) is dict else ()
 
     def write(value: Any) -> None:
         dict.pop(namespace, key) if value is MISSING else dict.__setitem__(namespace, key, value)
 
-    return Location(label, partial(dict.get, namespace, key, MISSING), write, shortcut)
+    return Location(label, partial(dict.get, namespace, key, MISSING), write, shortcut, namespace)
 
 
 def field(label: str, owner: Any, name: str) -> Location:
@@ -53,8 +52,7 @@ def attribute(label: str, owner: Any, name: str) -> Location:
     if name in _DESCRIPTIONS and isinstance(owner, type | FunctionType):
         return Location(label, partial(getattr, owner, name), partial(setattr, owner, name), (f"{{}}.{name}", owner))
     if isinstance(owner, type):
-        read, write = partial(vars(owner).get, name, MISSING), partial(_set_on_class, owner, name)
-        return Location(label, read, write, (_ENTRY, vars(owner), name))
+        return entry(label, dict_behind(vars(owner)), name)._replace(write=partial(_set_on_class, owner, name))
     return field(label, owner, name) if name in slots(owner) else entry(label, vars(owner), name)
 
 
@@ -88,49 +86,37 @@ def _slots_of(cls: type) -> frozenset[str]:
 
 
 def attribute_count(label: str, owner: Any) -> Extent:
-    members, known = vars(owner), set(vars(owner))
+    members, known = dict_behind(vars(owner)), set(vars(owner))
 
     def restore() -> None:
         for name in members.keys() - known:
             attribute(label, owner, name).write(MISSING)
 
-    is_ours = isinstance(owner, type) and kinds.is_own_module(owner.__module__)
-    return Extent(label, members, None, restore, names=frozenset(known), is_ours=is_ours)
+    return Extent(label, members, None, restore, members, frozenset(known))
 
 
-def _base(container: Any) -> Any:
-    return next(base for base in _BASES if isinstance(container, base))
-
-
-def length(container: Any) -> int:
-    return _base(container).__len__(container)
-
-
-def items_of(container: Any) -> Iterator[Any]:
-    return _base(container).__iter__(container)
-
-
-class _Items:
+class Items:
     """A container as its base class shows it, whatever methods its own class has."""
 
     def __init__(self, container: Any) -> None:
         self._container = container
+        self.base: Any = next(base for base in _BASES if isinstance(container, base))
 
     def __len__(self) -> int:
-        return length(self._container)
+        return self.base.__len__(self._container)
 
     def __iter__(self) -> Iterator[Any]:
-        return items_of(self._container)
+        return self.base.__iter__(self._container)
 
 
 def extents(label: str, container: Any) -> list[Extent]:
     """For a dict, its values and then its keys."""
-    base = _base(container)
+    base = Items(container).base
     views: list[Any]
     if issubclass(base, dict):
-        views = [dict.values(container), dict.keys(container)] + [_Items(container)] * (base is OrderedDict)
+        views = [dict.values(container), dict.keys(container)] + [Items(container)] * (base is OrderedDict)
     else:
-        views = [container if type(container) is base else _Items(container)]
+        views = [container if type(container) is base else Items(container)]
     contents = [list(view) for view in views]
     old = [(key, dict.__getitem__(container, key)) for key in contents[-1]] if issubclass(base, dict) else contents[0]
 
@@ -139,13 +125,10 @@ def extents(label: str, container: Any) -> list[Extent]:
             base.clear(container)
             (base.extend if base in (list, deque) else base.update)(container, old)
 
-    found = [Extent(label, view, items, restore, n == 0) for n, (view, items) in enumerate(zip(views, contents))]
-    if type(container) in (dict, list) and len(container) <= _FEW:
-        pairs = old if base is dict else enumerate(old)
-        found[0] = found[0]._replace(lookups=[(container, key, item) for key, item in pairs])
-    return found
+    homes = container, container, None  # reordering an `OrderedDict` leaves its version as it was
+    return [Extent(label, view, items, restore, home) for view, items, home in zip(views, contents, homes)]
 
 
 def item_labels(label: str, container: Any) -> Iterator[str]:
-    keys = dict.keys(container) if isinstance(container, dict) else range(length(container))
+    keys = dict.keys(container) if isinstance(container, dict) else range(len(Items(container)))
     return (f"{label}[{key!r}]" if type(key) in (int, str) else f"{label}[...]" for key in keys)

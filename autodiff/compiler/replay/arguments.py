@@ -84,8 +84,7 @@ class Arguments:
         if (children := contents(value)) is not None:
             self.containers[id(value)] = value
             self.objects += [kind] * (kind is not dict)  # for what its class defines
-            held = len(getattr(value, "__dict__", ()))  # a dataclass may leave a field to its class
-            return kind, held, self.describe(children), *self.describe(children.values())
+            return kind, self.describe(children), *self.describe(children.values())
         self.has_arrays = self.has_arrays or any(map(structure.is_array, structure.leaves(value, finite=True)))
         self.objects.append(value)
         if kind is MethodType:  # a new one is made each time that it is looked up
@@ -99,7 +98,8 @@ def contents(value: Any) -> dict[Any, Any] | None:
     is_named_tuple = isinstance(value, tuple) and not hasattr(value, "__dict__")
     is_record = dataclasses.is_dataclass(kind) and all(map(kinds.is_written_in_python, kind.__mro__[:-1]))
     is_plain = kind in (list, dict, slice) or is_named_tuple or is_record or is_plain_complex(value)
-    return structure.children_of(value) if is_plain else None
+    children = structure.children_of(value) if is_plain else None
+    return structure.attributes_of(value) if children and is_record and not is_named_tuple else children
 
 
 def position_of(value: Any, values: Iterable[Any]) -> int | None:

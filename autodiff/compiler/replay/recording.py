@@ -6,7 +6,6 @@ reach as it found it. With the guards holding, running that Python again could o
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 from collections.abc import Callable
 from operator import is_
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 from autodiff.base import trees
 from autodiff.compiler import structure
-from autodiff.compiler.guards import kinds, locations
+from autodiff.compiler.guards import kinds
 from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import unwatched, watching
 from autodiff.compiler.replay.arguments import Arguments, contents, has_hooks, is_bare, position_of
@@ -157,9 +156,8 @@ class Recording:
         self._returned.add(id(value))
         if type(value) is Tensor:
             return self._tensor_maker(value)
-        if contents(value) is None or (isinstance(value, dict) and not all(map(kinds.is_constant, value))):
+        if (children := contents(value)) is None or not all(map(kinds.is_constant, children)):
             raise _NotReplayable(f"it returns a new {type(value).__name__}; return a tuple, list, dict or dataclass")
-        children = _held_by(value)
         makers = {key: self._maker(child) for key, child in children.items()}
         if type(value) is tuple:
             return lambda *data: tuple([make(*data) for make in makers.values()])
@@ -211,15 +209,6 @@ class Recording:
         if len(capture.waiting()) > len(self._outputs) + len(kept):
             return "a tensor that it makes is kept somewhere that cannot be guarded"
         return None
-
-
-def _held_by(container: Any) -> dict[Any, Any]:
-    """A dataclass may leave a field to its class, and then so must the one that a replay makes."""
-    children = structure.children_of(container) or {}
-    if isinstance(container, dict | list | tuple) or not dataclasses.is_dataclass(container):
-        return children
-    slots = [name for name in locations.slots(container) if hasattr(container, name)]
-    return {key: x for key, x in children.items() if key in slots or key in getattr(container, "__dict__", ())}
 
 
 def _mutable(arguments: Arguments) -> list[Any]:

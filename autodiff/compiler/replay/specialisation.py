@@ -40,7 +40,6 @@ class Specialisation:
         # If it leaves the gradients as it must find them, they need no check until someone else touches one.
         self._repeats = all(grad is None and x in gradients and gradients[x] is None for x, grad in self._found)
         self._lend()
-        self.guards.seal()
 
     def _lend(self) -> None:
         """New gradients stay in the plan's memory, and are copied out only if someone reads them."""

@@ -9,6 +9,7 @@ import itertools
 import sys
 import types
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -340,6 +341,44 @@ def test_a_warning_at_every_call(compile):
         yield from repeat(double, X)
     yield len(given)
     assert_lazy(double, "it gives a warning")
+
+
+@as_eager
+def test_a_warning_that_was_filtered_out_at_first(compile):
+    @compile
+    def double(x):
+        with ad.autocast("cpu", dtype=ad.float64):
+            return x * 2
+
+    for action in ("ignore", "always"):
+        with warnings.catch_warnings(record=True, action=action) as given:
+            yield from repeat(double, X)
+        yield len(given)
+
+
+@pytest.mark.parametrize("slots", [False, True])
+@as_eager
+def test_a_write_to_an_unset_field_of_an_argument(compile, slots):
+    @dataclasses.dataclass(slots=slots)
+    class Batch:
+        x: ad.Tensor
+        mask: None = dataclasses.field(init=False)
+
+    @compile
+    def step(batch):
+        batch.mask = None
+        return batch.x + 1
+
+    for _ in range(4):
+        yield step(given := Batch(X)), hasattr(given, "mask")
+
+
+@as_eager
+def test_one_set_of_patches_in_place_of_another(compile):
+    step = compile(lambda x: x.relu() + 1)
+    for name in ("tanh", "relu"):
+        with mock.patch.object(ad.Tensor, name, lambda x: x * 3), mock.patch.object(ad.Tensor, "sigmoid", None):
+            yield from settle(step, X)
 
 
 @as_eager
