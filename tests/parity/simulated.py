@@ -1,6 +1,7 @@
 """A sample of kernels, small enough for a simulator or a sanitizer: `python -m tests.parity.simulated DEVICE`."""
 
 import sys
+from functools import partial
 from unittest import mock
 
 import autodiff as ad
@@ -8,6 +9,7 @@ from autodiff import nn
 from autodiff.testing import check_program, properties, random_program
 from autodiff.testing.table import ROWS
 from backends import building
+from backends.codegen.grid import tiling
 from dispatch import registry
 from dispatch.ir.lowering import indexing
 from tests.parity.plugins import ModestBackend
@@ -33,6 +35,7 @@ def main(device):
             ad.testing.assert_parity(scatter, table, 0, index, rows, devices=[device], compiled=True)
     if registry.backend_for(device).target().gpu:
         check_templates(device)
+        check_halos(device)
 
 
 def check_templates(device):
@@ -54,6 +57,17 @@ def check_templates(device):
         cases += [(lambda x: x @ x.T, ad.randint(-2, 3, (600, 264)).to(dtype)) for dtype in (ad.float32, ad.float16)]
     for function, x in cases:
         ad.testing.assert_parity(function, x.requires_grad_(), devices=[device], compiled=True)
+
+
+def check_halos(device):
+    """Their first and last tiles overhang the image."""
+    convolve, channels = partial(nn.functional.conv2d, padding=1), 16 if device.type == "cuda" else 8
+    for dtype in (ad.float32, ad.bfloat16) if device.type == "cuda" else (ad.float32,):
+        x, weight = (ad.randint(-2, 3, shape).to(dtype) for shape in ((2, channels, 5, 6), (8, channels, 3, 3)))
+        with mock.patch.object(tiling, "_HALO_PENALTY", 0):
+            compiled, moved = ad.compile(convolve), (x.to(device), weight.to(device))
+            assert ad.equal(compiled(*moved).cpu(), convolve(x, weight))
+            assert "halo_rows" in compiled.plan(*moved).kernels[-1].source
 
 
 if __name__ == "__main__":
