@@ -70,7 +70,7 @@ class DryRun:
             is_cleared = grad is None and x in journal.written and journal.written[x] is None
             if not is_cleared and (id(x) in discovery.objects or any(x is stand_in for stand_in in stand_ins)):
                 return "it adds to a .grad from an earlier call; clear every gradient with zero_grad() inside it"
-        if change := next(discovery.guards.changes(), None):
+        if change := discovery.guards.change():
             once = "if only its first call does, make that call before asking for the plan"
             return f"it sets {change} in Python; write into a tensor with .copy_(); {once}"
         return None

@@ -68,6 +68,7 @@ class Capture:
         self.is_over = False
         self.decomposes = decomposes  # whether a composite must give its primitives, and no template
         self.has_templates = False  # whether one has given those
+        self.on_assumed: Callable[[Any], Any] = lambda answer: None  # which may be an object with state of its own
         self.nodes: list[Node] = []
         self.phase = 0
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
@@ -222,6 +223,7 @@ class Capture:
         """Return `read()`, and note that the graph is right only while that stays the same."""
         answer = read()
         self.assumptions.setdefault(read, answer)
+        self.on_assumed(answer)
         return answer
 
     def constants(self) -> dict[Node, None]:

@@ -14,8 +14,10 @@ from operator import is_
 from typing import Any, NamedTuple
 
 from autodiff.base.dict_versions import DictVersions
+from autodiff.compiler.guards.kinds import is_plain_leaf
 from autodiff.tape.graph import DataAlias
 from autodiff.tape.record import alias_of
+from dispatch.tensor import shown_by
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 
@@ -53,9 +55,7 @@ class _Facts(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Any) -> _Facts:
-        context = tensor.autodiff
-        is_plain_leaf = tensor.is_leaf and not (context.enabled and context.node.hooks)
-        return cls(tensor.storage, tensor.layout, tensor.offset, alias_of(tensor), context.checkpointing, is_plain_leaf)
+        return cls(*shown_by(tensor), alias_of(tensor), tensor.autodiff.checkpointing, is_plain_leaf(tensor))
 
 
 class Guards:
@@ -87,8 +87,11 @@ class Guards:
         """Each with its label."""
         return {tensor: label for label, tensor, _ in self._facts}
 
-    def changes(self) -> Iterator[str]:
-        """The labels of all that is not as it was."""
+    def change(self) -> str | None:
+        """The label of the first thing that is not as it was."""
+        return next(self._changes(), None)
+
+    def _changes(self) -> Iterator[str]:
         yield from (location.label for location, value in self._locations if not same(location.read(), value))
         for extent, length in self._extents:
             if extent.names is not None:
@@ -103,18 +106,15 @@ class Guards:
                 return True
         except (LookupError, AttributeError, ValueError):  # something has been deleted
             pass
-        if (holds := self._are_same()) and not (self._versions and self._versions.are_unchanged()):
+        if (holds := self.change() is None) and not (self._versions and self._versions.are_unchanged()):
             self._write_expression()
         return holds
-
-    def _are_same(self) -> bool:
-        return next(self.changes(), None) is None
 
     def _write_expression(self) -> None:
         homes = [x.home for x, _ in self._locations] + [x.home for x, _ in self._extents]
         versions = DictVersions(self._versions.unchanged() if self._versions else homes)
         expression = _conjunction(self._tests(versions))
-        if self._are_same():  # again, or the versions might vouch for a change that another thread has just made
+        if self.change() is None:  # again, or the versions might vouch for what another thread has just done
             self._versions, self._are_identical = versions, expression
 
     def _tests(self, versions: DictVersions) -> Iterator[tuple[Any, ...]]:

@@ -303,7 +303,7 @@ class GuardDiscovery:
 
     def _values(self, label: str, tensor: Tensor) -> None:
         self.guards.add_tensor(label, tensor)
-        if not tensor.is_leaf or (tensor.context.node and tensor.context.node.hooks):
+        if not kinds.is_plain_leaf(tensor):
             self._obstacle(f"{label} has a history or a hook, which a replay would not reach; .detach() it")
         if tensor.storage in (self._given or ()):
             self._obstacle(f"{label} shares memory with an argument; pass a .clone(), or an index")

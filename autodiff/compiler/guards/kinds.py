@@ -113,6 +113,10 @@ def is_constant(value: Any) -> bool:
     return kind in IMMUTABLE or id(value) in _PURE or kind is np.ufunc
 
 
+def is_plain_leaf(tensor: Any) -> bool:
+    return tensor.is_leaf and not (tensor.autodiff.enabled and tensor.autodiff.node.hooks)
+
+
 def is_reflective(attribute: str) -> bool:
     """Whether an attribute leads to others whose names the code does not spell."""
     is_special = attribute.startswith("__") and attribute.endswith("__")
@@ -194,8 +198,8 @@ def is_replayable(own_filename: str) -> bool:
 
 
 def reads_layers(own_filename: str) -> bool:
-    """Whether the project's code may read the settings of a module, or of another object that users hold."""
-    return not own_filename.startswith(_ENGINE)
+    """Whether the project's code may read the settings of a module, or of another object or class of a user's."""
+    return not own_filename.startswith(_ENGINE) or own_filename == os.path.join(_TRANSFORMS, "function.py")
 
 
 def is_infrastructure(frame: types.FrameType) -> bool:

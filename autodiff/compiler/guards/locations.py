@@ -66,7 +66,8 @@ def identity(label: str, owner: Any) -> list[Location]:
         pattern = Location(label, lambda: owner.__flags__ & _PATTERN_FLAGS, lambda flags: None)
         return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__"), pattern]
     names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
-    return [] if type(owner) in (FunctionType, ModuleType) else [field(label, owner, name) for name in names]
+    is_fixed = type(owner) is ModuleType or (kinds.is_own_definition(owner) and not vars(owner))
+    return [] if is_fixed else [field(label, owner, name) for name in names]
 
 
 def fields(owner: Any) -> frozenset[str]:

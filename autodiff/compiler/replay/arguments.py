@@ -48,7 +48,7 @@ class Arguments:
                 continue
             description: Any = value.layout
             if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
-                description = description, value.is_leaf, has_hooks(value), value.context.checkpointing
+                description = description, kinds.is_plain_leaf(value), value.context.checkpointing
             if (origin := value.origin) is not None:  # a view may refuse a write, and `.data` counts its own
                 description = description, "view" if origin.alias is None else ".data", origin.tracked
             if value.__dict__:
@@ -133,8 +133,3 @@ def _span(position: int, tensors: list[Tensor]) -> Span:
 def is_bare(tensor: Tensor) -> bool:
     """Whether it is nothing but its values and its context, so that a replay can stand in for it."""
     return type(tensor) is Tensor and not vars(tensor) and not grads.exists(tensor)
-
-
-def has_hooks(tensor: Tensor) -> bool:
-    node = tensor.autodiff.node
-    return node is not None and bool(node.hooks)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
+from functools import partial
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from autodiff.compiler import structure
 from autodiff.compiler.guards import kinds
 from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import unwatched, watching
-from autodiff.compiler.replay.arguments import Arguments, contents, has_hooks, is_bare, position_of
+from autodiff.compiler.replay.arguments import Arguments, contents, is_bare, position_of
 from autodiff.compiler.replay.live import LiveCapture
 from autodiff.compiler.replay.specialisation import Effects, Maker, Specialisation
 from autodiff.compiler.replay.versions import Versions, counts_of
@@ -65,7 +66,8 @@ class Recording:
         self._counts = [(x, counts_of(x)) for x in self._arguments.tensors]
         self._capture = LiveCapture(self._arguments.tensors, bindings)
         self._discovery = GuardDiscovery(self._capture.give_up, self._capture.arguments)
-        self._journal = grads.Journal(self._found_grad)
+        self._journal = grads.Journal(partial(self._found, "a .grad"))
+        self._capture.on_assumed = partial(self._found, "a registered rule")
         self._outputs: list[Storage] = []
         self._returned: set[int] = set()
         self.outcome = Obstacle("it raised an exception", may_pass=True)
@@ -97,14 +99,14 @@ class Recording:
             self._finish(result, replays=True)
         return result
 
-    def _found_grad(self, grad: Tensor | None) -> Tensor | None:
-        with unwatched():
-            self._discovery.add([("a .grad", grad)])
-        return grad
+    def _found(self, label: str, value: Any) -> Any:
+        with unwatched():  # the engine has looked it up for the call, so no guard has led to it
+            self._discovery.add([(label, value)])
+        return value
 
     def _check_arguments(self) -> None:
         tensors = self._arguments.tensors
-        if any(not x.is_leaf or has_hooks(x) for x in tensors):
+        if not all(map(kinds.is_plain_leaf, tensors)):
             self._capture.give_up("an argument has a history or a hook, which a replay would not reach; .detach() it")
         if any(map(vars, tensors)):
             self._capture.give_up("an argument has attributes, which cannot be guarded; .detach() it, and pass those")
@@ -112,9 +114,7 @@ class Recording:
             used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
             is_copied = backend_for(layout.device).alias((tensors[first].storage.buffer, 0), layout) is None
             if is_copied and layout.nbytes > 4 * used + (1 << 20):
-                self._capture.give_up(
-                    f"an argument is thinly spread over a large tensor on {layout.device}; .clone() it"
-                )
+                self._capture.give_up("an argument is thinly spread over a large tensor; .clone() it")
 
     def _change(self, modes: tuple[Any, ...]) -> str | None:
         """What the call has left otherwise than it found it, apart from tensors' values and gradients."""
@@ -124,7 +124,7 @@ class Recording:
         if modes != (mode.enabled, mode.inference, mode.autocast):
             return "grad mode or autocast"
         settings = [*capture.assumptions.items(), *capture.fed.items()]
-        return next(self._discovery.guards.changes(), "a setting" if any(x() != old for x, old in settings) else None)
+        return self._discovery.guards.change() or ("a setting" if any(x() != old for x, old in settings) else None)
 
     def _finish(self, result: Any, replays: bool) -> None:
         """A call that only set something up gets the same plan as the next, which will be replayed."""

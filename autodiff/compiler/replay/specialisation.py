@@ -75,7 +75,7 @@ class Specialisation:
 
     def explain(self) -> str:
         """Why it does not hold."""
-        if change := next(self.guards.changes(), None):
+        if change := self.guards.change():
             return f"{change} changes between calls; keep it in a tensor and write to that, or leave it unchanged"
         if not self.numbers.hold():
             return "one of an optimizer's flags changes between calls"

@@ -560,3 +560,54 @@ def test_a_class_that_is_later_registered_as_a_sequence(compile):
     yield from settle(scaled, X)
     collections.abc.Sequence.register(One)
     yield scaled(X)
+
+
+class Scaled:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, first, second):
+        return (second if isinstance(second, ad.Tensor) else second.loc) * self.factor
+
+
+def scaled(context, gradient, factor=1):
+    return gradient * factor
+
+
+@pytest.mark.parametrize("make", [Scaled, lambda n: functools.partial(scaled, factor=n)], ids=["object", "partial"])
+@as_eager
+def test_a_backward_that_is_no_function_and_shares_its_code(compile, make):
+    class Identity(ad.autograd.Function):
+        forward, backward = staticmethod(lambda context, x: x * 1), staticmethod(make(2))
+
+    w, other = nn.Parameter(ad.ones(2)), make(1)
+    step = compile(lambda x: ad.autograd.grad((Identity.apply(w) * other(None, x)).sum(), w)[0] * 1)
+    yield from settle(step, X)
+    Identity.backward.factor = 3
+    yield step(X)
+    Identity.backward = staticmethod(make(4))
+    yield step(X)
+
+
+@as_eager
+def test_a_registered_rule_with_state(compile):
+    class Mine(ad.distributions.Normal):
+        pass
+
+    rule, other, p = Scaled(2), Scaled(1), Mine(X, ad.ones(2))
+    ad.distributions.register_kl(Mine, Mine)(rule)
+    step = compile(lambda: ad.distributions.kl_divergence(p, p) + other(p, p))
+    yield from settle(step)
+    rule.factor = 3
+    yield step()
+
+
+@as_eager
+def test_a_function_that_is_given_another_dict(compile):
+    def times(x):
+        return x * times.factor
+
+    times.factor, step = 2, compile(times)
+    yield from settle(step, X)
+    times.__dict__ = {"factor": 3}
+    yield step(X)
