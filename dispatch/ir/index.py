@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from dispatch.ir.expr import Expr, make, walk
 
@@ -235,17 +234,16 @@ def boundaries(roots: Iterable[Expr], variable: Expr) -> set[int]:
 
 def stride(address: Expr, variable: Expr, step: int = 1) -> int:
     """How far `address` moves when `variable` goes from 0 to `step`. A guide to layout, not a guarantee."""
-    at = [evaluate(address, variable, value) for value in (0, step)]
+    at = [_evaluate(address, variable, value) for value in (0, step)]
     return abs(at[1] - at[0]) if extent(variable) > 1 else 0
 
 
-def evaluate(x: Expr, variable: Expr, value: Any) -> Any:
-    """With the other variables at 0. An index of only sums and digits also takes an array of values."""
+def _evaluate(x: Expr, variable: Expr, value: int) -> int:
     if x.op in ("var", "lookup", "size"):
         return (
             x.low if x.op == "size" else value if x is variable or (x.op == "lookup" and variable.free <= x.free) else 0
         )
-    args = [evaluate(arg, variable, value) for arg in x.args]
+    args = [_evaluate(arg, variable, value) for arg in x.args]
     if x.op == "sum":
         return x.data[1] + sum(arg * c for arg, c in zip(args, x.data[0]))
     if x.op == "digit":

@@ -22,6 +22,7 @@ CONVOLUTIONS = {
     "valid": ((2, 48, 12, 7), (19, 48, 3, 3), {}),
     "strided": ((3, 32, 13, 14), (16, 32, 3, 3), {"stride": 2, "padding": 1}),
     "padded beyond its kernel": ((5, 32, 4, 5), (16, 32, 2, 2), {"padding": 3}),
+    "cropped in backward": ((2, 32, 7, 7), (32, 32, 3, 3), {"padding": 3}),
     "dilated": ((3, 48, 101), (48, 48, 5), {"dilation": 4, "padding": 8}),
     "grouped": ((2, 32, 10, 9), (32, 16, 3, 3), {"groups": 2, "padding": 1}),
     "volume": ((2, 16, 5, 4, 6), (16, 16, 2, 2, 3), {"padding": 1}),

@@ -10,9 +10,10 @@ The table gives the halo's row for each tap and column. Padding is one more row,
 
 from __future__ import annotations
 
+import functools
 import math
-from functools import lru_cache
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +46,8 @@ class Window(NamedTuple):
         load, (_, pixel, k, k_stop) = unpadded(operand.stored), operand
         if load.op != "load" or k_stop is not k.args[0] or load.data.size > _LARGEST_IMAGE:
             return None
-        if any(x.op in ("size", "load", "least") for x in walk([*load.args, pixel, k])):
+        indices = load.args[0], pixel, k, *values.conditions(load.args[1])
+        if any(x.op not in ("var", "sum", "digit", "below") for x in walk(indices)):
             return None
         channels = math.gcd(ix.extent(k), ix.stride(load.args[0], pixel), *ix.boundaries([load], k))
         if not _FEWEST_CHANNELS <= channels < ix.extent(k):
@@ -64,18 +66,46 @@ class Window(NamedTuple):
     def reach(self, columns: int) -> range:
         """The rows of any tile's halo, counted from its first pixel's."""
         low, high = _spread(self.pixel_row, self.operand.side, columns)
-        shifts = ix.evaluate(self.tap_row, self.tap, np.arange(ix.extent(self.tap)))
+        shifts = _evaluated(self.tap_row, {self.tap: np.arange(ix.extent(self.tap))})
         return range(low + int(shifts.min()), high + int(shifts.max()) + 1)
+
+    def address_of(self, row: Expr) -> Expr:
+        return ix.add(self.start, ix.mul(row, self.pitch))
+
+    def last_address(self) -> int:
+        """Of the rows that the convolution reads. The buffer's size is no bound, since its pointer may be advanced."""
+        address, conditions = self.address_of(ix.add(self.pixel_row, self.tap_row)), values.conditions(self.mask)
+        others = [x for x in walk([address, *conditions]) if x.op == "var" and x is not self.tap]
+        grid = dict(zip(others, np.indices(list(map(ix.extent, others)), sparse=True)))
+
+        def last_at(tap: int) -> int:
+            found, *masks = (_evaluated(x, grid | {self.tap: tap}) for x in (address, *conditions))
+            return int(np.where(functools.reduce(np.logical_and, masks, True), found, -1).max())
+
+        return max(map(last_at, range(ix.extent(self.tap))))
 
     @property
     def footprint(self) -> Footprint:
         return Footprint(ix.extent(self.tap), self.channels, tuple(len(self.reach(n)) + 1 for n in HALO_COLUMNS))
 
 
-@lru_cache(maxsize=1 << 10)
+def _evaluated(x: Expr, variables: dict[Expr, Any]) -> Any:
+    """An index or a bounds test, at arrays of its variables' values."""
+    if x.op == "var":
+        return variables[x]
+    args = [_evaluated(arg, variables) for arg in x.args]
+    if x.op == "sum":
+        return sum(map(operator.mul, args, x.data[0]), x.data[1])
+    if x.op == "digit":
+        div, mod = x.data
+        return args[0] // div % mod if mod else args[0] // div
+    return (args[0] >= 0) & (args[0] < args[1])
+
+
+@functools.lru_cache(maxsize=1 << 10)
 def _spread(row: Expr, pixel: Expr, columns: int) -> tuple[int, int]:
     """How far the rows of a tile's pixels lie below and above its first one's. Wide padding makes them step back."""
-    rows = ix.evaluate(row, pixel, np.arange(ix.extent(pixel)))
+    rows = _evaluated(row, {pixel: np.arange(ix.extent(pixel))})
     offsets = rows - rows[::columns].repeat(columns)[: len(rows)]
     return int(offsets.min()), int(offsets.max())
 
@@ -96,12 +126,9 @@ class HaloLoader(Loader):
         edge = ix.var("right_edge", ix.extent(operand.side))
         first_row = ix.add(values.substitute([window.pixel_row], {operand.side: edge})[window.pixel_row], reach.start)
         row, channel = ix.var("halo_row", len(reach)), ix.var("channel", chunk)
-        image, row_start = (
-            unpadded(operand.stored).data,
-            ix.add(window.start, ix.mul(ix.add(first_row, row), window.pitch)),
-        )
+        row_start = window.address_of(ix.add(first_row, row))
         address = ix.add(row_start, ix.mul(_stretch(window, chunk), chunk), channel)
-        load = values.load(image, address, values.below(row_start, image.size - window.channels + 1))
+        load = values.load(unpadded(operand.stored).data, address, values.below(row_start, window.last_address() + 1))
         rows = Operand(values.cast(load, operand.value.dtype), row, channel, channel.args[0])
         # A loader fills with zeros what lies past the end of its operand, which here is the last row.
         layout = "right_tile", len(reach) + 1, chunk, True, dtype, tile.arithmetic, start

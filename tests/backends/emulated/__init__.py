@@ -1,6 +1,7 @@
 """The device `emulated`, which runs the kernels written for an NVIDIA GPU, tensor cores included, on the host."""
 
 import ctypes
+import mmap
 import re
 import struct
 import subprocess
@@ -17,6 +18,7 @@ from backends.building import CompilerLog
 from backends.codegen.dialects import Dialect
 from backends.cuda.backend import machine_with
 from backends.generated import KernelBackend
+from dispatch.layout import round_up
 
 _DIALECT = Dialect(str(Path(__file__).with_name("cuda.h")), "static void {name}({parameters})", True, "")
 _COMMAND = "c++ -O1 -w -shared -fPIC -fno-strict-aliasing -ffp-contract=off -U_FORTIFY_SOURCE -fcf-protection=none"
@@ -28,7 +30,7 @@ extern "C" void launch_{name}(u32 blocks, u64 shared_bytes, char **given) {{
     arguments = given;
     run_grid(blocks, shared_bytes, [] {{ {name}({arguments}); }});
 }}"""
-_lock = threading.Lock()
+_lock, _libc = threading.Lock(), ctypes.CDLL(None)
 
 
 def _compiled(text):
@@ -63,7 +65,11 @@ class EmulatedBackend(KernelBackend):
         super().__init__(device, machine, machine, most_programs=1)
 
     def reserve(self, nbytes):
-        return np.empty(nbytes, np.uint8)
+        """The page after it cannot be read, so that a kernel which overruns its buffer crashes."""
+        aligned, size = round_up(nbytes, 16), round_up(nbytes, mmap.PAGESIZE)
+        pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+        _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + size), mmap.PAGESIZE, 0)
+        return pages[size - aligned :][:nbytes]
 
     def overwrite(self, buffer, array):
         buffer[: array.nbytes] = array.reshape(-1).view(np.uint8)
