@@ -45,11 +45,6 @@ if TYPE_CHECKING:
 FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
 _PATIENCE = 2.0  # seconds to wait for another thread's capture, which may itself be waiting for this thread
 
-# Asking `os.environ` for an absent name takes a microsecond, of the 20 or so that a small step does. So each call
-# looks in the dict behind it first.
-_SWITCH = "AUTODIFF_COMPILE"
-_ENVIRONMENT, _ENCODED_SWITCH = os.environ._data, os.environ.encodekey(_SWITCH)  # type: ignore[attr-defined]
-
 
 class CompiledFunction:
     """What `compile` makes of a function. Call it as you would the function."""
@@ -90,8 +85,7 @@ class CompiledFunction:
         return CompiledFunction, (self.__wrapped__, self._numpy_arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        setting = _setting() if _ENCODED_SWITCH in _ENVIRONMENT else None
-        if setting == "off":
+        if (setting := _setting()) == "off":
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments()
         signature = arguments.describe(args), mode.enabled, mode.inference, mode.autocast, blocks.devices
@@ -283,15 +277,23 @@ def running(is_compiling: bool, lazy: bool = False, budget: Budget | None = None
 class _CompiledMethod(functools.partial[Any]):
     func: CompiledFunction
     _guarded = ("func", "args")
+    _bound = property(lambda self: MethodType(self.func, self.args[0]))  # which it passes for
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _CompiledMethod) and self._bound == other._bound
+
+    def __hash__(self) -> int:
+        return hash(self._bound)
+
+    def __getattr__(self, name: str) -> Any:
+        """With a `__wrapped__`, its signature would show `self`."""
+        return object.__getattribute__(self, name) if name == "__wrapped__" else getattr(self._bound, name)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:
         return self.func.plan(*self.args, *args, **kwargs)
 
     def many(self, /, *args: Any, scheduler: Any = None) -> Any:
         return self.func.many(*self.args, *args, scheduler=scheduler)
-
-    def explain(self) -> str:
-        return self.func.explain()
 
 
 def _among_lazy_work(found: Specialisation, arguments: Arguments) -> Any:
@@ -315,7 +317,7 @@ def _difference(old: Any, new: Any) -> str:
 
 
 def _setting() -> str:
-    setting = os.environ.get(_SWITCH, "")
+    setting = os.environ.get("AUTODIFF_COMPILE", "")
     if setting not in ("", "on", "off", "check"):
-        raise ArgumentError(f"{_SWITCH} must be 'on', 'off' or 'check', not {setting!r}")
+        raise ArgumentError(f"AUTODIFF_COMPILE must be 'on', 'off' or 'check', not {setting!r}")
     return setting

@@ -7,7 +7,7 @@ from typing import Any
 
 from autodiff.compiler.function import CompiledFunction
 from autodiff.compiler.guards.locations import slots
-from autodiff.nn.modules.module import Module
+from autodiff.nn.modules.module import Module, twins
 
 
 class _Unregistered:
@@ -23,24 +23,17 @@ def compiled_module(module: Module, numpy_arguments: str | None = None) -> Modul
     """An instance of a subclass that shares the module's `__dict__`, so that a change to either is a change to both."""
     twin: Module = object.__new__(_compiled_class(module, CompiledFunction(module, numpy_arguments)))
     object.__setattr__(twin, "__dict__", vars(module))
-    return twin
+    return twins.setdefault(id(twin), twin)
 
 
 def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
     numpy_arguments, base = compiled._numpy_arguments, type(module)
 
-    def change_class(twin: Module, cls: type[Module]) -> None:
-        module.__class__ = cls
-        successor = _compiled_class(module, compiled)
-        for name in vars(Compiled).keys() - vars(successor).keys():  # what `torch.compile` has added
-            type.__setattr__(successor, name, vars(Compiled)[name])
-        vars(object)["__class__"].__set__(twin, successor)
-
     class Compiled(_Unregistered, base, metaclass=_forwarding(base)):  # type: ignore[misc, metaclass, valid-type]
         is_compiled = True
         _guarded = ("__wrapped__",)
         __wrapped__ = property(lambda self: module)
-        __class__ = property(lambda self: type(module), change_class)
+        __class__ = _forwarded(module, "__class__")
 
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:
             return type(module)(*args, **kwargs)  # `type(model)(...)` is another model
@@ -55,10 +48,14 @@ def _compiled_class(module: Module, compiled: CompiledFunction) -> type[Module]:
             return hash(module)
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-            result = compiled(*args, **kwargs)
-            if type(module) is not base:  # a lazy layer has become an ordinary one
-                change_class(self, type(module))
-            return result
+            return compiled(*args, **kwargs)
+
+        def _follow_class(self) -> None:
+            if type(module) is not base:
+                successor = _compiled_class(module, compiled)
+                for name in vars(Compiled).keys() - vars(successor).keys():  # what `torch.compile` has added
+                    type.__setattr__(successor, name, vars(Compiled)[name])
+                vars(object)["__class__"].__set__(self, successor)
 
         def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
             return compiled_module, (module, numpy_arguments)

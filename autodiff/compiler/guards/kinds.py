@@ -62,6 +62,7 @@ _PURE = {
         *(x for x in vars(builtins).values() if isinstance(x, type) and issubclass(x, BaseException)),
         *(x for name, x in (*vars(math).items(), *vars(itertools).items()) if not name.startswith("_")),
         *_members(operator, "add sub mul truediv floordiv mod pow neg matmul and_ or_ getitem itemgetter index"),
+        *(x for x in vars(np).values() if type(x) is np.ufunc),
         *_members(np, "bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
         *CONTAINERS, *IMMUTABLE, functools.reduce, functools.partial, tuple.__new__, typing.Generic,
         # Classes borrow these as special methods: containers' base classes, attribute dicts, `IntEnum` and `StrEnum`.
@@ -110,7 +111,7 @@ def is_constant(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, _IMMUTABLE_BASES):  # a user's subclass may add state
         return is_own_module(kind.__module__) or kind.__module__.partition(".")[0] in _DEPENDENCIES
-    return kind in IMMUTABLE or id(value) in _PURE or kind is np.ufunc
+    return kind in IMMUTABLE or id(value) in _PURE
 
 
 def is_plain_leaf(tensor: Any) -> bool:

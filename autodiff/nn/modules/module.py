@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import textwrap
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -28,6 +29,9 @@ from dispatch.wording import conversion_hint, is_from_torch, type_name
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS: tuple[str, ...] = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _HOOKS += ("_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
+
+twins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The compiled modules. Each is of a subclass of another module's class, and must hear if that changes."""
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -114,6 +118,8 @@ class Module:
                 self.register_buffer(name, value, value.persistent)
         else:
             super().__setattr__(name, value)
+            for twin in list(twins.values()) if name == "__class__" else ():
+                twin._follow_class()
 
     def __delattr__(self, name: str) -> None:
         for members in (self._parameters, self._buffers, self._modules):

@@ -32,7 +32,7 @@ ACCOUNTED_FOR = {
         tape/balanced._keepers tape/balanced.recipes tape/graph.finished
         tape/grads.watching functions/creation/from_data._arrays kernels/tracing.active""",
     "moved only with a tensor's memory, which is guarded": "tape/changes._epochs tape/changes.epoch",
-    "no part of any result": "kernels/definition.DEFINED nn/hooks._ids",
+    "no part of any result": "kernels/definition.DEFINED nn/hooks._ids nn/modules/module.twins",
     "only gives a leaf the node that it had": "tape/mutation._frozen",
     "constant": """
         tape/composites/cache._PARTS tape/record.GRADIENTS compat/overlays/top.ops

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import inspect
 import itertools
 import sys
 import types
@@ -611,3 +612,33 @@ def test_a_function_that_is_given_another_dict(compile):
     yield from settle(step, X)
     times.__dict__ = {"factor": 3}
     yield step(X)
+
+
+@as_eager
+def test_a_ufunc_of_a_python_function(compile):
+    weights = {"a": 2}
+    look_up = np.frompyfunc(weights.get, 1, 1)
+    step = compile(lambda x: x * look_up("a") * float(np.sqrt(4)))
+    yield from repeat(step, X)
+    weights["a"] = 5
+    yield step(X)
+
+
+@as_eager
+def test_a_compiled_method_passes_for_a_bound_one(compile):
+    def loss(self, x):
+        return x * 2
+
+    loss.weight = 0.1
+    holder, other = (cls := type("Holder", (), {"loss": compile(loss)}))(), cls()
+    yield holder.loss == holder.loss, holder.loss == other.loss, len({holder.loss, holder.loss, other.loss})
+    yield holder.loss.weight, holder.loss.__self__ is holder, holder.loss.__name__, str(inspect.signature(holder.loss))
+
+
+@as_eager
+def test_a_compiled_module_follows_its_original_to_another_class(compile):
+    compiled = compile(layer := nn.Linear(2, 2))
+    parametrize.register_parametrization(layer, "weight", nn.Tanh())
+    yield compiled.weight, compiled(X)
+    layer.__class__ = type("Predicting", (type(layer),), {"predict": lambda self: 3})
+    yield compiled.predict()
