@@ -17,6 +17,16 @@ matmul_precision = "highest"
 compiles_always = False
 """Whether lazy mode compiles every trace at first sight."""
 
+_ENVIRONMENT, _encoded = os.environ._data, cache(os.environ.encodekey)  # type: ignore[attr-defined]
+
+
+def variable(name: str) -> str:
+    """An environment variable that is read at every call, or the empty string.
+
+    Asking `os.environ` for an absent name takes 3 µs of a small step's 25, so this looks in the dict behind it first.
+    """
+    return os.environ.get(name, "") if _encoded(name) in _ENVIRONMENT else ""
+
 
 def allows_tf32() -> bool:
     return matmul_precision != "highest"

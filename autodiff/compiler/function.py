@@ -8,7 +8,6 @@ which may add a specialisation, or to run it in lazy mode.
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 import warnings
@@ -317,7 +316,7 @@ def _difference(old: Any, new: Any) -> str:
 
 
 def _setting() -> str:
-    setting = os.environ.get("AUTODIFF_COMPILE", "")
+    setting = settings.variable("AUTODIFF_COMPILE")
     if setting not in ("", "on", "off", "check"):
         raise ArgumentError(f"AUTODIFF_COMPILE must be 'on', 'off' or 'check', not {setting!r}")
     return setting

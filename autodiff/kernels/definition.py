@@ -6,7 +6,6 @@ import difflib
 import functools
 import inspect
 import math
-import os
 import threading
 import traceback
 import weakref
@@ -46,7 +45,7 @@ DEFINED: weakref.WeakValueDictionary[str, UserKernel] = weakref.WeakValueDiction
 
 
 class _Checking(threading.local):
-    on = os.environ.get("AUTODIFF_KERNELS") == "check"
+    on = settings.variable("AUTODIFF_KERNELS") == "check"
 
 
 _checking = _Checking()

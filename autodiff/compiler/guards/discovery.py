@@ -312,10 +312,11 @@ class GuardDiscovery:
         is_own = kinds.is_own_module(cls.__module__)
         if not (is_own or kinds.is_written_in_python(cls)):
             return self._unknown(label, f"the class {cls.__name__}")
-        if not is_own and (hooks := kinds.UNSEEN_HOOKS & vars(cls).keys()):
+        if hooks := {x for x in kinds.UNSEEN_HOOKS & vars(cls).keys() if not kinds.is_own_definition(vars(cls)[x])}:
             return self._unknown(label, f"a {cls.__name__}, which has a {min(hooks)}")
         scope = self._scope(cls.__name__, cls, is_read_by_us=not is_own)  # all the data of our own is guarded below
-        related = [x for x in (*cls.__bases__, type(cls)) if not is_own or kinds.is_own_module(x.__module__)]
+        trusted = sys.stdlib_module_names if is_own else ()  # a user's mixin may be among our own classes' bases too
+        related = [x for x in (*cls.__bases__, type(cls)) if x.__module__.partition(".")[0] not in trusted]
         self._unvisited += [(label, x) for x in related]
         if not is_own:
             self._spell(self._attributes, vars(cls).get("__match_args__", ()))

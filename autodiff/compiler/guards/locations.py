@@ -64,7 +64,7 @@ def identity(label: str, owner: Any) -> list[Location]:
     """What decides where its attributes are found, and whether `match` takes a class for a sequence or a mapping."""
     if isinstance(owner, type):
         pattern = Location(label, lambda: owner.__flags__ & _PATTERN_FLAGS, lambda flags: None)
-        return [] if kinds.is_own_module(owner.__module__) else [field(label, owner, "__bases__"), pattern]
+        return [field(label, owner, "__bases__"), *([] if kinds.is_own_module(owner.__module__) else [pattern])]
     names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
     is_fixed = type(owner) is ModuleType or (kinds.is_own_definition(owner) and not vars(owner))
     return [] if is_fixed else [field(label, owner, name) for name in names]

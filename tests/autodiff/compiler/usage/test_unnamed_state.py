@@ -642,3 +642,20 @@ def test_a_compiled_module_follows_its_original_to_another_class(compile):
     yield compiled.weight, compiled(X)
     layer.__class__ = type("Predicting", (type(layer),), {"predict": lambda self: 3})
     yield compiled.predict()
+
+
+@as_eager
+def test_a_mixin_of_a_class_that_borrows_one_of_our_names(compile):
+    class Mixin:
+        gain = 1.0
+
+    @functools.wraps(nn.Tanh, updated=())
+    class Layer(Mixin, nn.Tanh):
+        def forward(self, x):
+            return x * self.gain
+
+    layer = Layer()
+    step = compile(lambda x: layer(x))
+    yield from settle(step, X)
+    Mixin.gain = 3.0
+    yield step(X)
