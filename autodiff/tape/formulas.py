@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from autodiff.tape.composites.patches import tensor_methods
 from autodiff.tape.modes import Function, mode
 from dispatch import execute
 from dispatch.devices import Device
@@ -34,7 +35,7 @@ def formula(function: Function) -> Function:
         capture, watcher = active.capture, active.watcher
         if mode.enabled or (capture is not None and not capture.keeps_formulas) or (watcher and watcher.stepwise):
             return function(*arguments)
-        layout = _shared_kind(arguments)
+        layout = None if tensor_methods.are_patched() else _shared_kind(arguments)
         primitive = None if layout is None else primitive_for(layout.dtype, layout.device)
         return function(*arguments) if primitive is None else execute.run(primitive, arguments)
 
@@ -42,10 +43,12 @@ def formula(function: Function) -> Function:
 
 
 def _shared_kind(arguments: Sequence[Any]) -> Layout | None:
-    """A layout with the dtype and device of every tensor, if they agree and all else is plain numbers."""
+    """A layout with every tensor's dtype and device, if they agree, override no method, and all else is numbers."""
     found = None
     for x in arguments:
         if isinstance(x, DispatchTensor):
+            if type(x) is not tensor_methods.cls and tensor_methods.are_overridden(type(x)):
+                return None
             if found is not None and (x.layout.dtype is not found.dtype or x.layout.device is not found.device):
                 return None
             found = x.layout

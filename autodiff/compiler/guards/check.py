@@ -126,7 +126,8 @@ class Guards:
             yield f"{form} is {{}}", *objects, value
         extents = [x for x in self._extents if id(x[0].home) not in versions.followed]
         for x, length in extents:
-            yield ("[*{}] == {}", x.view, [*x.view]) if x.names else ("len({}) == {}", x.view, length)
+            counted = ("len({}) == {}", x.view, length) if length else ("not {}", x.view)
+            yield ("[*{}] == {}", x.view, [*x.view]) if x.names else counted
         if views := [x.view for x, _ in extents if x.items]:
             items = [item for x, _ in extents for item in x.items or ()]
             yield "all(map({}, {}({}), {}))", is_, itertools.chain.from_iterable, views, items

@@ -1,7 +1,7 @@
 """Notices when a user has replaced one of the tensor's methods.
 
 A composite's body calls those methods, and its cached decomposition does not. So while there is a patch, no
-decomposition is made or used. Nor is one for an operand whose class overrides a method.
+decomposition is made or used. Nor is one for an operand whose class overrides a method. The same goes for formulas.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
+
+from autodiff.base.dict_versions import dict_behind
 
 # No composite calls these, and they are often patched for debugging or overridden.
 _NEVER_CALLED = frozenset({
@@ -21,7 +23,8 @@ _NEVER_CALLED = frozenset({
 class _TensorMethods:
     def trust(self, cls: type) -> None:
         """Take the class's present members for the project's own."""
-        self.cls, self._members = cls, vars(cls)
+        self.cls, self._members = cls, dict_behind(vars(cls))
+        self._first_names = set(self._members)
         self._own = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
         methods = {name for name, x in self._own.items() if _is_method(x)}
         self._lacks_methods = (methods - _NEVER_CALLED).isdisjoint
@@ -32,8 +35,9 @@ class _TensorMethods:
 
     def are_patched(self) -> bool:
         """Most methods are inherited, so a patch adds a member. The few others are compared together."""
+        members = self._members
         try:
-            if len(self._members) == self._count and self._read(self._members) == self._seen:
+            if len(members) == self._count and members.keys() >= self._added and self._read(members) == self._seen:
                 return self._answer
         except KeyError:
             pass
@@ -45,6 +49,7 @@ class _TensorMethods:
         self._answer = any(x is not self._own[name] for name, x in known.items() if _is_method(self._own[name]))
         self._read: Callable[[Any], Any] = itemgetter(*(name for name in known if _is_method(self._own[name])))
         self._seen, self._count = self._read(self._members), len(self._members)
+        self._added = self._members.keys() - self._first_names  # of which one may go as a patch comes
 
 
 @lru_cache(maxsize=1 << 8)

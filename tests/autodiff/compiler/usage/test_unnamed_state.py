@@ -659,3 +659,14 @@ def test_a_mixin_of_a_class_that_borrows_one_of_our_names(compile):
     yield from settle(step, X)
     Mixin.gain = 3.0
     yield step(X)
+
+
+@as_eager
+def test_an_operator_that_is_replaced_inside_a_formula(compile):
+    multiply, gelu = ad.Tensor.__mul__, compile(lambda x: nn.functional.gelu(x))
+    doubled = {"__mul__": lambda a, b: multiply(multiply(a, b), 2)}
+    with mock.patch.object(ad.Tensor, "unrelated", 1, create=True):
+        yield from settle(gelu, X)
+    with mock.patch.multiple(ad.Tensor, **doubled):
+        yield from settle(gelu, X)
+    yield gelu(X.as_subclass(type("Doubling", (ad.Tensor,), doubled)))
