@@ -401,15 +401,23 @@ class Trace:
                 storage.__class__ = LostStorage
             raise
         finally:
-            for storage in self._written:
-                storage.__class__ = Storage
-            self.inputs, self._written, self._results, self._numbers, self._offsets = {}, [], [], [], []
-            self.position, self._busy = self.root, False
-            del pending.traces[self]
-            if handler is not None:
-                _signal.signal(_signal.SIGINT, handler)
-                if interrupts:
-                    handler(*interrupts[0])
+            try:
+                self._clear(handler)
+            except BaseException:  # from another signal's handler, such as a timeout's
+                self._clear(handler)
+                raise
+            if interrupts:
+                handler(*interrupts[0])
+
+    def _clear(self, handler: Any) -> None:
+        """Start again at the root, and put back the handler of Ctrl-C. It may be done twice."""
+        for storage in self._written:
+            storage.__class__ = Storage
+        self.inputs, self._written, self._results, self._numbers, self._offsets = {}, [], [], [], []
+        self.position, self._busy = self.root, False
+        pending.traces.pop(self, None)
+        if handler is not None:
+            _signal.signal(_signal.SIGINT, handler)
 
 
 def _defer_interrupts(interrupts: list[Any]) -> Any:

@@ -177,14 +177,17 @@ def test_ctrl_c_while_compiling(device, when, monkeypatch):
     assert "is replayed" in job.step.explain()
 
 
-def test_ctrl_c_while_training(device):
+@pytest.mark.parametrize(
+    "wrap", ["ad.compile", "lambda f: ad.compile(lambda *x: print(end='') or f(*x))"], ids=["replayed", "lazy"]
+)
+def test_ctrl_c_while_training(device, wrap):
     code = f"""
 import signal, autodiff as ad
 from tests.autodiff.compiler.twins import Job, batch
-job, data = Job(ad.compile, device="{device}"), batch(device="{device}")
+job, data = Job({wrap}, device="{device}"), batch(device="{device}")
 first = job.step(*data).item()
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-for n in range(1, 30):
+for n in [*range(1, 30), *(n / 300 for n in range(100, 700))]:
     try:
         signal.setitimer(signal.ITIMER_REAL, n / 2000, 2)  # and again, since Python drops one that lands in a finalizer
         while True:

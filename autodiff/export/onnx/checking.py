@@ -25,7 +25,10 @@ _LIKELY_CAUSE = "The model may take another path at this size, as `squeeze()` do
 
 
 class Runtime:
-    """onnxruntime, or ONNX's much slower reference for a dtype that onnxruntime has no kernel for."""
+    """onnxruntime, or ONNX's much slower reference for a dtype that onnxruntime has no kernel for.
+
+    Before onnx 1.24 the reference could not gather from over 64 elements.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model, self.weights = without_weights(model) if is_too_large(model) else (model, {})

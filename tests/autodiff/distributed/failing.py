@@ -8,7 +8,7 @@ from datetime import timedelta
 import autodiff.distributed as dist
 
 how = sys.argv[1]
-if os.environ["PMI_RANK"] == "0":
+if "0" in map(os.environ.get, ("PMI_RANK", "OMPI_COMM_WORLD_RANK")):
     dist.init_process_group(timeout=timedelta(seconds=0.2 if how == "absent" else 100))
     dist.barrier()
 elif how != "absent":

@@ -1,6 +1,8 @@
 """Builds an exported plan with a C `main` that calls it on what comes through its standard input."""
 
+import os
 import re
+import shutil
 import subprocess
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ from dispatch import dtypes
 
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-GCC, CLANG, SANITIZED = ["gcc", "-O2"], ["clang", "-O2"], ["gcc", "-O0", *SANITIZERS]
+GCC, SANITIZED = ["gcc", "-O2"], ["gcc", "-O0", *SANITIZERS]
+CLANG = ["clang", "-O2"] if shutil.which("clang") or os.environ.get("CI") else GCC  # which only CI must have
 OK, BAD_INDEX, ZERO_DIVISOR, BAD_VALUE = range(4)
 
 _DTYPES = {dtype.name: dtype.numpy for dtype in dtypes.ALL}

@@ -42,7 +42,7 @@ def test_the_manuals_program_trains_and_predicts(tmp_path):
 
 def test_the_header_is_also_for_cpp(tmp_path):
     doubling().export_c(tmp_path, "class")
-    command("clang", "-x", "c++", *STRICT[1:], "-fsyntax-only", tmp_path / "class.h")
+    command(CLANG[0], "-x", "c++", *STRICT[1:], "-fsyntax-only", tmp_path / "class.h")
 
 
 def test_tensors_are_read_set_and_borrowed_by_name(tmp_path):
