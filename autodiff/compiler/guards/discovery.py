@@ -122,20 +122,21 @@ class GuardDiscovery:
         code = frame.f_code
         if code.co_name == "__getattr__" and code.co_argcount == 1:
             self._absent(frame.f_locals[code.co_varnames[0]])
-        if kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename):
+        is_handed = kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename)
+        if (id(code) in self._ran and not is_handed) or kinds.serves_the_engine(frame):
+            return
+        if is_handed:
             self._handed_over(frame)
         if id(code) in self._ran:
             return
         if kinds.is_own(code.co_filename):
-            if not kinds.is_replayable(code.co_filename) and kinds.serves_the_engine(frame):
-                return
             self._enter_own(frame)
         elif id(code) in self._waiting or id(code) in self._defined:
             self._enter_users(frame)
         else:
-            if code.co_name == "_showwarnmsg" and not kinds.serves_the_engine(frame):
+            if code.co_name == "_showwarnmsg":
                 self._obstacle(_WARNS)
-            elif not (kinds.is_infrastructure(frame) or kinds.serves_the_engine(frame)):
+            elif not kinds.is_infrastructure(frame):
                 self._line = f"{code.co_filename}:{code.co_firstlineno}"
                 self._obstacle(f"{code.co_name} is called from somewhere that cannot be guarded, such as a hook")
             return

@@ -101,7 +101,7 @@ _ENGINE = (
 )
 _TRANSFORMS = os.path.join(OWN_CODE[0], "autograd", "")
 _COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
-_SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")
+_SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")  # imports are guarded through `sys.modules`
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _DEPENDENCIES = ("numpy", "ml_dtypes", "cupy", "cuda", "pyopencl", "pytools")
 
@@ -215,10 +215,7 @@ def is_infrastructure(frame: types.FrameType) -> bool:
 
 
 def serves_the_engine(frame: Any) -> bool:
-    """Whether an import or a backend is under way inside the watched call.
-
-    They run any library, under locks that giving up would need. Imports are guarded through `sys.modules`.
-    """
+    """Whether an import or a backend is under way. What they run is not looked at, as giving up needs their locks."""
     while frame is not None and not frame.f_code.co_filename.startswith(_COMPILER):
         if frame.f_code.co_filename.startswith(_SERVICES):
             return True

@@ -127,3 +127,25 @@ print(os.waitpid(child, 0)[1], step(big).item(), other(there).sum().item())
 """
     answers = ["True" if device.type == "cpu" else "refused"] * 4
     assert finish(start(code))[0].splitlines() == ["16777216.0 131072.0", *answers, "0 16777216.0 6.0"]
+
+
+def test_a_backend_that_runs_code_which_the_step_can_reach(device):
+    """An enum leads the guards to `enum.py`. Building the kernel for Adam's first count runs that too, under a lock."""
+    code = """
+import re, autodiff as ad
+from backends.building import KernelLibrary
+from tests.autodiff.compiler.twins import Job, batch
+
+def add(self, *arguments, original=KernelLibrary._add):
+    re.RegexFlag(2)
+    original(self, *arguments)
+
+KernelLibrary._add = add
+job, data = Job(lambda f: f, optimizer=ad.optim.Adam, device="{device}"), batch(device="{device}")
+kind = data[0].device.type
+step = ad.compile(lambda x, y: job.step(x, y) if kind == "{device}" else None)
+for _ in range(4):
+    step(*data)
+print("is replayed" in step.explain())
+"""
+    assert finish(start(code.format(device=device.type)))[0] == "True\n"
