@@ -9,7 +9,6 @@ from autodiff.compiler import structure
 from autodiff.compiler.guards.discovery import GuardDiscovery
 from autodiff.compiler.guards.watching import watching
 from autodiff.compiler.replay.arguments import Arguments
-from autodiff.compiler.replay.recording import roots_of
 from autodiff.tape import grads
 from autodiff.tape.composites.folding import is_spent
 from autodiff.tape.modes import mode, set_grad_enabled
@@ -37,7 +36,7 @@ class DryRun:
         try:
             with execute.capturing(capture), set_grad_enabled(mode.enabled):
                 grads.watching.journal = journal
-                discovery.start(roots_of(function, arguments))
+                discovery.start(function, arguments.objects)
                 with watching(discovery, lambda obstacle: None, lambda: False):
                     self.result = function(*given[0], **given[1])
             capture.settle()

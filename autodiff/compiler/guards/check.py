@@ -11,6 +11,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from operator import is_
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from autodiff.base.dict_versions import DictVersions
@@ -63,6 +64,7 @@ class Guards:
         self._locations: list[tuple[Location, Any]] = []
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
+        self.tensors: dict[Any, str] = {}  # each with its label
         self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
         self.size = 0
         self._versions: DictVersions | None = None
@@ -79,13 +81,9 @@ class Guards:
 
     def add_tensor(self, label: str, tensor: Any) -> None:
         self._facts.append((label, tensor, facts := _Facts.of(tensor)))
+        self.tensors[tensor] = label
         if facts.alias is not None:
             self.aliases.setdefault(facts.alias, facts.alias.writes)
-
-    @property
-    def tensors(self) -> dict[Any, str]:
-        """Each with its label."""
-        return {tensor: label for label, tensor, _ in self._facts}
 
     def change(self) -> str | None:
         """The label of the first thing that is not as it was."""
@@ -144,11 +142,11 @@ class Guards:
         return any(tensor.storage is not facts.storage for _, tensor, facts in self._facts)
 
     def restore(self) -> None:
-        """Put back all that a dry run has changed in Python."""
+        """Put back all that a dry run has changed in Python. An import stays, since other modules may hold it."""
         for extent, _ in self._extents:
             extent.restore()
         for location, value in self._locations:
-            if not same(location.read(), value):
+            if not (same(now := location.read(), value) or (value is MISSING and isinstance(now, ModuleType))):
                 location.write(value)
         for _, tensor, facts in self._facts:
             if _Facts.of(tensor)[4:] != facts[4:]:

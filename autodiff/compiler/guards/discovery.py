@@ -89,7 +89,7 @@ class GuardDiscovery:
         self._line = ""
         self.handler: str | None = None  # a line of code that has run, and that may handle an exception
 
-    def start(self, roots: Iterable[tuple[str, Any]]) -> None:
+    def start(self, function: Any, arguments: list[Any]) -> None:
         providers.providers()  # which registers the built-in ones
         for module, names in _SETTINGS.items():
             for name in names.split():
@@ -98,7 +98,8 @@ class GuardDiscovery:
         for reader, label, hooks in _HOOKS:  # which a dry run need not restore
             self._when_it_runs(reader, partial(self.guards.add_extent, Extent(label, hooks, list(hooks))))
         self._when_it_runs(warn_user, partial(self._obstacle, _WARNS))  # even if it is filtered out for now
-        self.add([*roots, ("Tensor", Tensor)])
+        given = [(type(x).__name__, x) for x in arguments]
+        self.add([(getattr(function, "__name__", "model"), function), *given, ("Tensor", Tensor)])
 
     def add(self, roots: list[tuple[str, Any]]) -> None:
         """Guard objects that the call is given, each with a label."""
@@ -122,6 +123,9 @@ class GuardDiscovery:
         code = frame.f_code
         if code.co_name == "__getattr__" and code.co_argcount == 1:
             self._absent(frame.f_locals[code.co_varnames[0]])
+        elif (importer := kinds.importer(frame)) and id(importer) in self._ran and self._given is not None:
+            # It may read files or fail, so it counts as a change. Once it has succeeded, `import` asks for no more.
+            self.guards.add_location(Location("what is imported, or calls importlib", object, lambda _: None))
         is_handed = kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename)
         if (id(code) in self._ran and not is_handed) or kinds.serves_the_engine(frame):
             return

@@ -101,7 +101,8 @@ _ENGINE = (
 )
 _TRANSFORMS = os.path.join(OWN_CODE[0], "autograd", "")
 _COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
-_SERVICES = (OWN_CODE[1], registry.__file__, "<frozen importlib.")  # imports are guarded through `sys.modules`
+_IMPORTLIB = "<frozen importlib."
+_SERVICES = (OWN_CODE[1], registry.__file__, _IMPORTLIB)
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _DEPENDENCIES = ("numpy", "ml_dtypes", "cupy", "cuda", "pyopencl", "pytools")
 
@@ -212,6 +213,15 @@ def is_infrastructure(frame: types.FrameType) -> bool:
     paths = [path for name in _DEPENDENCIES for path in getattr(sys.modules.get(name), "__path__", ())]
     is_standard = filename.startswith(_STANDARD) and "-packages" not in filename
     return is_standard or filename.startswith(tuple(os.path.join(path, "") for path in paths))
+
+
+def importer(frame: Any) -> types.CodeType | None:
+    """If the import system is doing more than finding a loaded module, the code that asked, unless that is ours."""
+    if not frame.f_code.co_filename.startswith(_IMPORTLIB) or frame.f_code.co_name in ("_handle_fromlist", "parent"):
+        return None
+    while frame.f_code.co_filename.startswith(_IMPORTLIB):
+        frame = frame.f_back
+    return None if is_own(frame.f_code.co_filename) else frame.f_code
 
 
 def serves_the_engine(frame: Any) -> bool:

@@ -43,10 +43,6 @@ class _NotReplayable(Exception):
     pass
 
 
-def roots_of(function: Any, arguments: Arguments) -> list[tuple[str, Any]]:
-    return [(getattr(function, "__name__", "model"), function), *((type(x).__name__, x) for x in arguments.objects)]
-
-
 def release_spent(result: Any) -> None:
     """A result whose graph the call's own backward pass has freed, such as a step's loss, comes back disabled."""
     for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
@@ -82,7 +78,7 @@ class Recording:
             with execute.capturing(capture):
                 grads.watching.journal = self._journal
                 self._check_arguments()
-                self._discovery.start(roots_of(self._function, self._arguments))
+                self._discovery.start(self._function, self._arguments.objects)
                 with watching(self._discovery, capture.give_up, lambda: capture.is_over):
                     result = self._function(*self._args, **self._kwargs)
         except BaseException:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from autodiff.tape.graph import DataAlias
 from autodiff.tape.record import alias_of
 from autodiff.tensor_class import Tensor
@@ -23,16 +21,13 @@ class Versions:
     """How far one call moves each count. It is made after the captured call, from the counts before that."""
 
     def __init__(
-        self,
-        state: dict[Storage, tuple[int, int]],
-        aliases: dict[DataAlias, int],
-        arguments: Iterable[tuple[Tensor, Counts]],
+        self, state: dict[Storage, tuple[int, int]], aliases: dict[DataAlias, int], given: list[tuple[Tensor, Counts]]
     ) -> None:
         self._state = [
             (x, x.writes - all_, x.data_writes - data) for x, (all_, data) in state.items() if x.writes > all_
         ]
         self._aliases = [(x, x.writes - before) for x, before in aliases.items() if x.writes > before]
-        moves = [[new - old for new, old in zip(counts_of(x), before)] for x, before in arguments]
+        moves = [[new - old for new, old in zip(counts_of(x), before)] for x, before in given]
         self._arguments = [(n, move) for n, move in enumerate(moves) if any(move)]
 
     def count_state(self) -> None:
