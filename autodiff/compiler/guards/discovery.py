@@ -274,6 +274,7 @@ class GuardDiscovery:
 
     def _visit(self, label: str, value: Any) -> None:
         kind = type(value)
+        self._items(label, value)  # whatever else it is, such as a member of an enum
         if kind is FunctionType:
             self._function(label, value)
         elif kind in kinds.PARTS:
@@ -283,7 +284,9 @@ class GuardDiscovery:
         elif kind is BuiltinMethodType and isinstance(value.__self__, kinds.CONTAINERS):
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
-            self._scope(label, value)
+            scope = self._scope(label, value)
+            if type(vars(value).get("__getattr__")) is not FunctionType:  # which would be seen if it ran
+                self._attribute(scope, "__getattr__")
             if kind is not ModuleType:  # a subclass may hold attributes too
                 self._unvisited.append((label, kind))
         elif issubclass(kind, type):
@@ -345,8 +348,7 @@ class GuardDiscovery:
     def _instance(self, label: str, value: Any) -> None:
         kind: Any = type(value)
         if declaring := [x for x in kind.__mro__ if "_guarded" in vars(x) and kinds.is_own_module(x.__module__)]:
-            self._items(label, value)  # one of the project's classes, which says what its calls depend on
-            for name in declaring[0]._guarded:
+            for name in declaring[0]._guarded:  # one of the project's classes, which says what its calls depend on
                 self._guard(locations.field(label, value, name))
             self._scope(label, value)
             if not kinds.is_own_module(kind.__module__) or hasattr(value, "__wrapped__"):  # users may add to it
@@ -356,7 +358,6 @@ class GuardDiscovery:
             is_function = callable(value) and hasattr(value, "__name__")
             return self._unknown(label, "a function that may have effects" if is_function else f"a {kind.__name__}")
         self._unvisited.append((label, kind))
-        self._items(label, value)
         if kind not in kinds.CONTAINERS or hasattr(value, "__dict__"):
             is_read_by_us = any(kinds.is_own_module(cls.__module__) for cls in kind.__mro__)
             names = [x for x in (*getattr(value, "__dict__", ()), *locations.slots(value)) if x not in _BOOKKEEPING]
@@ -369,7 +370,7 @@ class GuardDiscovery:
                 self._whole(value)
 
     def _items(self, label: str, container: Any) -> None:
-        if not isinstance(container, tuple | frozenset | list | dict | set | deque):
+        if not issubclass(type(container), tuple | frozenset | list | dict | set | deque):
             return
         if self.guards.size + len(items := locations.Items(container)) > MOST_GUARDS:
             return self._obstacle(f"{label} holds too many items to check at each call; pass in only what is needed")
@@ -397,7 +398,8 @@ class GuardDiscovery:
         """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
-        readable = names & (members.keys() | locations.fields(owner))
+        fields = locations.DESCRIPTIONS if isinstance(owner, type | FunctionType) else locations.slots(owner)
+        readable = names & (members.keys() | fields)
         if isinstance(owner, ModuleType):  # its attributes are not counted, so absent names need guards too
             readable |= names & self._attributes
         for name in sorted(readable):

@@ -16,7 +16,7 @@ from autodiff.compiler.guards.check import MISSING, Extent, Location, same
 
 _BASES = (OrderedDict, dict, list, set, deque, tuple, frozenset)
 _PATTERN_FLAGS = 1 << 5 | 1 << 6  # Py_TPFLAGS_SEQUENCE and Py_TPFLAGS_MAPPING, which an ABC's `register` sets
-_DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
+DESCRIPTIONS = frozenset({"__name__", "__qualname__", "__module__", "__doc__"})
 _OWN_FIELDS = ("__bases__", "__class__", "__code__", "__defaults__", "__dict__", "__kwdefaults__", "cell_contents")
 
 
@@ -49,7 +49,7 @@ def cell(label: str, closure: CellType) -> Location:
 
 
 def attribute(label: str, owner: Any, name: str) -> Location:
-    if name in _DESCRIPTIONS and isinstance(owner, type | FunctionType):
+    if name in DESCRIPTIONS and isinstance(owner, type | FunctionType):
         return Location(label, partial(getattr, owner, name), partial(setattr, owner, name), (f"{{}}.{name}", owner))
     if isinstance(owner, type):
         return entry(label, dict_behind(vars(owner)), name)._replace(write=partial(_set_on_class, owner, name))
@@ -68,11 +68,6 @@ def identity(label: str, owner: Any) -> list[Location]:
     names = ["__class__", "__dict__"] if hasattr(owner, "__dict__") else ["__class__"]
     is_fixed = type(owner) is ModuleType or (kinds.is_own_definition(owner) and not vars(owner))
     return [] if is_fixed else [field(label, owner, name) for name in names]
-
-
-def fields(owner: Any) -> frozenset[str]:
-    """The attributes that it keeps outside its `__dict__`."""
-    return _DESCRIPTIONS if isinstance(owner, type | FunctionType) else slots(owner)
 
 
 def slots(owner: Any) -> frozenset[str]:

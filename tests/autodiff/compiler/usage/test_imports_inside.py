@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import types
 
 import pytest
 
@@ -94,3 +95,13 @@ def test_asking_for_a_plan_leaves_its_imports(write):
     step.plan(X)
     importlib.import_module("my_settings").SCALE = 5
     assert step(X).tolist() == [0, 15]
+
+
+@as_eager
+def test_a_module_whose_getattr_starts_no_frame(compile):
+    module, settings = types.ModuleType("forwarding"), types.SimpleNamespace(scale=2)
+    module.__getattr__ = vars(settings).get
+    step = compile(lambda x: x * module.scale)
+    yield from repeat(step, X)
+    settings.scale = 5
+    yield step(X)

@@ -670,3 +670,14 @@ def test_an_operator_that_is_replaced_inside_a_formula(compile):
     with mock.patch.multiple(ad.Tensor, **doubled):
         yield from settle(gelu, X)
     yield gelu(X.as_subclass(type("Doubling", (ad.Tensor,), doubled)))
+
+
+@as_eager
+def test_a_member_of_an_enum_that_is_also_a_dict(compile):
+    class Preset(dict, enum.Enum):
+        SMALL = {"scale": 2}
+
+    step = compile(lambda x: x * Preset.SMALL["scale"])
+    yield from settle(step, X)
+    Preset.SMALL["scale"] = 5
+    yield step(X)
