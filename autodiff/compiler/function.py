@@ -276,7 +276,7 @@ def running(is_compiling: bool, lazy: bool = False, budget: Budget | None = None
 class _CompiledMethod(functools.partial[Any]):
     func: CompiledFunction
     _guarded = ("func", "args")
-    _bound = property(lambda self: MethodType(self.func, self.args[0]))  # which it passes for
+    _bound = property(lambda self: MethodType(self.func, self.args[0]))  # the bound method that it imitates
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _CompiledMethod) and self._bound == other._bound
@@ -285,7 +285,7 @@ class _CompiledMethod(functools.partial[Any]):
         return hash(self._bound)
 
     def __getattr__(self, name: str) -> Any:
-        """With a `__wrapped__`, its signature would show `self`."""
+        """`__wrapped__` is withheld, or `inspect.signature` would follow it and show `self`."""
         return object.__getattribute__(self, name) if name == "__wrapped__" else getattr(self._bound, name)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> SaveablePlan:

@@ -39,7 +39,7 @@ def children_of(value: Any) -> dict[Any, Any] | None:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Those that an instance holds itself. A dataclass may leave a field unset, or to its class."""
+    """An instance's own attributes, in slots or `__dict__`. A dataclass's field may be unset, or a class default."""
     in_slots = {name: getattr(value, name) for name in sorted(slots(value)) if hasattr(value, name)}
     return in_slots | getattr(value, "__dict__", {})
 

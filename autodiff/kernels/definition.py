@@ -6,6 +6,7 @@ import difflib
 import functools
 import inspect
 import math
+import os
 import threading
 import traceback
 import weakref
@@ -45,7 +46,7 @@ DEFINED: weakref.WeakValueDictionary[str, UserKernel] = weakref.WeakValueDiction
 
 
 class _Checking(threading.local):
-    on = settings.variable("AUTODIFF_KERNELS") == "check"
+    on = os.environ.get("AUTODIFF_KERNELS") == "check"
 
 
 _checking = _Checking()

@@ -1,8 +1,8 @@
 """What must still hold for a call's Python to do the same again.
 
-Everything is checked at every call. Most guards read a dict, their *home*, and still hold if its version is the same.
-The others, and those whose home has changed since they first held, are written out as one Python expression of identity
-tests. Only if that fails are they all gone through with more care.
+Everything is checked at every call. Most guards read from a dict, their `home`, and hold while CPython's version of
+that dict is the same. The others, and those whose dict has since changed, are compiled into one Python expression of
+identity tests. Only if that fails is each guard compared by value.
 """
 
 from __future__ import annotations
@@ -116,7 +116,7 @@ class Guards:
             self._versions, self._are_identical = versions, expression
 
     def _tests(self, versions: DictVersions) -> Iterator[tuple[Any, ...]]:
-        """Each is an expression with `{}` for each object, and those."""
+        """Each test is a format string, followed by the objects that fill its fields."""
         yield "{}()", versions.are_unchanged
         for location, value in (x for x in self._locations if id(x[0].home) not in versions.followed):
             has_shortcut = location.shortcut and value is not MISSING
@@ -154,7 +154,7 @@ class Guards:
 
 
 def _conjunction(tests: Iterator[tuple[Any, ...]]) -> Callable[[], bool]:
-    """Its source names objects by number, and has no text of the user's."""
+    """A function that says whether all the tests pass. Its source holds no text of the user's."""
     variables: dict[str, Any] = {}
 
     def named(value: Any) -> str:

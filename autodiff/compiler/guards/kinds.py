@@ -100,6 +100,7 @@ _ENGINE = (
     *(os.path.join(OWN_CODE[0], name, "") for name in ("autograd", "compiler", "functions", "tape")),
 )
 _TRANSFORMS = os.path.join(OWN_CODE[0], "autograd", "")
+_CUSTOM_FUNCTIONS = os.path.join(_TRANSFORMS, "function.py")  # which reads `forward` and `backward` of a user's class
 _COMPILER = tuple(os.path.join(OWN_CODE[0], "compiler", name) for name in ("replay", "dry_run.py"))
 _IMPORTLIB = "<frozen importlib."
 _SERVICES = (OWN_CODE[1], registry.__file__, _IMPORTLIB)
@@ -201,7 +202,7 @@ def is_replayable(own_filename: str) -> bool:
 
 def reads_layers(own_filename: str) -> bool:
     """Whether the project's code may read the settings of a module, or of another object or class of a user's."""
-    return not own_filename.startswith(_ENGINE) or own_filename == os.path.join(_TRANSFORMS, "function.py")
+    return not own_filename.startswith(_ENGINE) or own_filename == _CUSTOM_FUNCTIONS
 
 
 def is_infrastructure(frame: types.FrameType) -> bool:
@@ -216,7 +217,7 @@ def is_infrastructure(frame: types.FrameType) -> bool:
 
 
 def importer(frame: Any) -> types.CodeType | None:
-    """If the import system is doing more than finding a loaded module, the code that asked, unless that is ours."""
+    """The user's code that called this frame of `importlib`, unless the frame only finds a module that is loaded."""
     if not frame.f_code.co_filename.startswith(_IMPORTLIB) or frame.f_code.co_name in ("_handle_fromlist", "parent"):
         return None
     while frame.f_code.co_filename.startswith(_IMPORTLIB):
@@ -225,7 +226,7 @@ def importer(frame: Any) -> types.CodeType | None:
 
 
 def serves_the_engine(frame: Any) -> bool:
-    """Whether an import or a backend is under way. What they run is not looked at, as giving up needs their locks."""
+    """Whether an import or a backend is under way. They hold locks, so ending the capture there could deadlock."""
     while frame is not None and not frame.f_code.co_filename.startswith(_COMPILER):
         if frame.f_code.co_filename.startswith(_SERVICES):
             return True

@@ -110,7 +110,7 @@ class Recording:
             used = sum(x.layout.nbytes for x in tensors if x.storage is tensors[first].storage)
             is_copied = backend_for(layout.device).alias((tensors[first].storage.buffer, 0), layout) is None
             if is_copied and layout.nbytes > 4 * used + (1 << 20):
-                self._capture.give_up("an argument is thinly spread over a large tensor; .clone() it")
+                self._capture.give_up(f"an argument is thinly spread over a large {layout.device} tensor; .clone() it")
 
     def _change(self, modes: tuple[Any, ...]) -> str | None:
         """What the call has left otherwise than it found it, apart from tensors' values and gradients."""

@@ -31,7 +31,7 @@ _HOOKS: tuple[str, ...] = ("_forward_pre_hooks", "_forward_hooks", "_backward_pr
 _HOOKS += ("_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 
 twins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-"""The compiled modules. Each is of a subclass of another module's class, and must hear if that changes."""
+"""What `ad.compile` has returned for modules. Each subclasses its original's class, and is told if that changes."""
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:

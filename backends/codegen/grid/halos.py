@@ -73,7 +73,7 @@ class Window(NamedTuple):
         return ix.add(self.start, ix.mul(row, self.pitch))
 
     def last_address(self) -> int:
-        """Of the rows that the convolution reads. The buffer's size is no bound, since its pointer may be advanced."""
+        """Where the last row that is read starts. The buffer's size is no bound, as a launch may offset its pointer."""
         address, conditions = self.address_of(ix.add(self.pixel_row, self.tap_row)), values.conditions(self.mask)
         others = [x for x in walk([address, *conditions]) if x.op == "var" and x is not self.tap]
         grid = dict(zip(others, np.indices(list(map(ix.extent, others)), sparse=True)))
@@ -111,7 +111,7 @@ def _spread(row: Expr, pixel: Expr, columns: int) -> tuple[int, int]:
 
 
 class _HaloTile(SharedTile):
-    """To a register tile it is the whole right operand. One step's elements, from `first` on, belong to one tap."""
+    """Indexed by column and K, through the table. `first` is where the inner step starts in K, and gives the tap."""
 
     def element(self, at: str, deep: str) -> str:
         row = f"halo_rows[(uidx)first / {self.depth} * {self.size} + {at}]"
@@ -119,7 +119,7 @@ class _HaloTile(SharedTile):
 
 
 class HaloLoader(Loader):
-    """Stages the chunk of channels that the variable `stretch` numbers."""
+    """Stages one chunk of the halo's channels. The kernel's variable `stretch` counts the chunks."""
 
     def __init__(self, window: Window, tile: Tile, dtype: DType, start: int, threads: int, scope: Scope) -> None:
         operand, reach, chunk = window.operand, window.reach(tile.columns), tile.depth // ix.extent(window.tap)
@@ -154,7 +154,7 @@ def _table(window: Window, first_row: Expr, columns: int, halo: SharedTile, thre
 
 
 def chunked(weights: Operand, window: Window, depth: int) -> Operand:
-    """The weights of every tap, for the chunk of channels that the variable `stretch` numbers."""
+    """The weights of every tap, for the same chunk of channels as the halo holds."""
     chunk, k = depth // ix.extent(window.tap), ix.var(weights.k.data, depth)
     tap, channel = ix.unravel(k, [ix.extent(window.tap), chunk])
     place = ix.linear([(tap, window.channels), (_stretch(window, chunk), chunk), (channel, 1)])

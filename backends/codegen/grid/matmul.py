@@ -74,16 +74,15 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     tile = tiling.choose_tile(problem, ix.constant(m.args[0]) is not None, machine)
     rows, columns, depth, tm, tn, arithmetic, halo = tile
     (left, right), k_groups = _loaders(kernel, tile, threads, scope), tile.k_groups(threads)
-    held, stop = (
-        register_tile(tile, left.as_read, right.as_read, "totals", k_groups),
-        scope(operands_of(kernel)[0].k_stop),
-    )
+    held = register_tile(tile, left.as_read, right.as_read, "totals", k_groups)
+    stop = scope(operands_of(kernel)[0].k_stop)
     steps_unrolled = 4 if arithmetic is Arithmetic.HALF else max(2, 256 // (held.step_depth * tm * tn))
 
     def fetch(k_start: str) -> str:
-        start = "0" if halo else k_start
-        both = f"{left.fetch('left_edge', start)}\n{right.fetch('0' if halo else 'right_edge', start)}"
-        return f"{{\nconst idx stretch = (uidx)({k_start}) / {depth};\n{both}\n}}" if halo else both
+        if not halo:
+            return f"{left.fetch('left_edge', k_start)}\n{right.fetch('right_edge', k_start)}"
+        both = f"{left.fetch('left_edge', '0')}\n{right.fetch('0', '0')}"  # their addresses hold `stretch` already
+        return f"{{\nconst idx stretch = (uidx)({k_start}) / {depth};\n{both}\n}}"
 
     if tile.prefetches(problem, threads):
         first, own, ahead = fetch("0"), "", f"if (k_start + {depth} < {stop}) {{\n{fetch(f'k_start + {depth}')}\n}}"

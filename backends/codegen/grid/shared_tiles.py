@@ -107,7 +107,7 @@ class Loader:
 
     def __init__(self, tile: SharedTile, operand: Operand, threads: int, scope: Scope) -> None:
         self.tile, self.operand, self.scope, self.next = tile, operand, scope, f"{tile.name}_next"
-        self.as_read = tile  # by a register tile
+        self.as_read = tile  # the tile as a register tile indexes it, which for a halo is through a table
         dtype = operand.value.dtype if tile.arithmetic is Arithmetic.SPLIT else tile.dtype
         self.value = operand.stored if operand.stored.dtype is dtype else operand.value
         self.vectors = operand.as_vectors(tile.along_depth) if operand.stored.dtype is dtype else None

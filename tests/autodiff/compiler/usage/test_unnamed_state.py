@@ -330,31 +330,19 @@ def test_a_class_attribute_that_does_not_bind(compile, wrap):
     yield Holder().count(X)
 
 
+@pytest.mark.parametrize("actions", ["always", "ignore always"])
 @as_eager
-def test_a_warning_at_every_call(compile):
+def test_a_warning_at_every_call(compile, actions):
     @compile
     def double(x):
         with ad.autocast("cpu", dtype=ad.float64):
             return x * 2
 
-    with warnings.catch_warnings(record=True) as given:
-        warnings.simplefilter("always")
-        yield from repeat(double, X)
-    yield len(given)
-    assert_lazy(double, "it gives a warning")
-
-
-@as_eager
-def test_a_warning_that_was_filtered_out_at_first(compile):
-    @compile
-    def double(x):
-        with ad.autocast("cpu", dtype=ad.float64):
-            return x * 2
-
-    for action in ("ignore", "always"):
+    for action in actions.split():
         with warnings.catch_warnings(record=True, action=action) as given:
             yield from repeat(double, X)
         yield len(given)
+    assert_lazy(double, "it gives a warning")
 
 
 @pytest.mark.parametrize("slots", [False, True])
