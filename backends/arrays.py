@@ -16,6 +16,17 @@ from dispatch.primitives import Call, numpy_forms
 
 Launcher = Callable[[Sequence[Any]], Any]
 
+_REDUCERS = {
+    primitive: partial(ufunc.reduce, keepdims=True)
+    for primitive, ufunc in {primitives.sum: np.add, primitives.amax: np.maximum, primitives.amin: np.minimum}.items()
+}
+
+
+def _is_plain_reduction(call: Call) -> bool:
+    """Whether a call reduces one dimension of so few floats that its NumPy form would come to one `reduce`."""
+    operand, (dims,) = call.layout(0), call.attrs
+    return len(dims) == 1 and operand.size <= numpy_forms.FEW and operand.dtype.is_floating_point
+
 
 def _is_against_a_number(call: Call) -> bool:
     """Whether a call has a large tensor first, and then a number, as `relu` does."""
@@ -70,6 +81,8 @@ class ArrayBackend(Backend):
             return np.multiply  # an outer product, for which NumPy's matmul does not call BLAS
         if call.primitive in (primitives.maximum, primitives.minimum) and _is_against_a_number(call):
             return partial(numpy_forms.with_filled_number, call.primitive.numpy)
+        if call.primitive in _REDUCERS and _is_plain_reduction(call):
+            return _REDUCERS[call.primitive]
         return call.primitive.numpy
 
     def prepare(self, call: Call) -> Launcher:

@@ -429,7 +429,7 @@ def to_host(tensor: DispatchTensor, operation: str = "reading a tensor", remedy:
     """A copy of a tensor's values. It waits for the device, and raises any fault reported there."""
     if active.capture is not None:
         active.capture.refuse(f"{operation} needs values. {remedy}")
-    return backend_for(tensor.device).download(_read(tensor), tensor.layout.dense)
+    return backend_for(tensor.layout.device).download(_read(tensor), tensor.layout.dense)
 
 
 def lend(tensor: DispatchTensor) -> pending.Loan:

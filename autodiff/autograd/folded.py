@@ -7,18 +7,19 @@ nodes then stay folded, and each gives its operands' cotangents in one operation
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.autograd import engine
 from autodiff.tape.composites import cache
-from autodiff.tape.composites.folding import FoldedNode
+from autodiff.tape.composites.folding import Fold, FoldedNode
 from autodiff.tape.graph import GradNode
 from dispatch import execute
 from dispatch.graph import NotComposite
 from dispatch.layout import Layout
-from dispatch.tensor import Enabled, Storage, new_tensor
+from dispatch.tensor import DispatchTensor, Enabled, Storage, new_tensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -27,49 +28,70 @@ if TYPE_CHECKING:
 
 class _Cotangent(NamedTuple):
     operand: int
-    storage: int  # among the composite's operands and then its results, since it may be a view of the gradient
+    storage: int  # among the composite's operands and then its results, since it may be a view of a gradient
     layout: Layout
     offset: int
 
 
-class Folds(set[GradNode]):
-    """The nodes that one backward pass has left folded. It must go to every leaf, and build no graph."""
+class Folds(dict[GradNode, list[Any]]):
+    """The nodes that one backward pass has left folded, each with all those of its fold that the pass reaches.
+
+    The pass must go to every leaf, and build no graph.
+    """
+
+    def __init__(self) -> None:
+        self._reached: dict[Fold, list[FoldedNode]] = {}
 
     def parents_of(self, node: GradNode) -> Sequence[GradNode]:
-        if type(node) is FoldedNode and node.fold.template.may_stay_folded:
-            self.add(node)
-            return node.operand_nodes()
-        return node.parents
+        if type(node) is not FoldedNode:
+            return node.parents
+        self[node] = siblings = self._reached.setdefault(node.fold, [])
+        siblings.append(node)
+        return node.operand_nodes()
 
     def send_back(self, node: GradNode, sums: engine.Sums, keep: bool) -> None:
-        """Turn a node's gradient into cotangents. A hook or a nested pass may have unfolded it since it was listed."""
-        if (gradient := sums.pop(node)) is None:
+        """Turn the gradients of a fold's results into cotangents.
+
+        Whatever uses a result is newer than the whole fold, so all have arrived when the pass meets the first of them.
+        """
+        siblings = self[node]
+        seeds = [(x, gradient) for x in siblings if (gradient := sums.pop(x)) is not None]
+        siblings.clear()
+        if not seeds:
             return
-        is_plain = type(node) is FoldedNode and not (node.hooks or node.retained)
-        if (found := _cotangents(node, gradient, keep) if is_plain else None) is None:
-            engine.walk(_parts_of(node), [(node, gradient)], None, _ignore, keep, False, sums)
+        if (found := _cotangents(seeds, keep)) is None:
+            engine.walk(_parts_of([x for x, _ in seeds]), seeds, None, _ignore, keep, False, sums)
         for parent, cotangent in found or ():
             sums.add(parent, cotangent)
 
 
-def _parts_of(last: GradNode) -> list[GradNode]:
+def _parts_of(results: list[GradNode]) -> list[GradNode]:
     """A composite's parts share one whole number's worth of orders."""
-    return engine.ancestors([last], lambda node: [x for x in node.parents if x.order > last.order - 1])
+    before = math.ceil(results[0].order) - 1
+    return engine.ancestors(results, lambda node: [x for x in node.parents if x.order > before])
 
 
 def _ignore(leaf: GradNode, gradient: Tensor) -> None:
     """No part of a composite is a leaf."""
 
 
-def _cotangents(node: Any, gradient: Tensor, keep: bool) -> list[tuple[GradNode, Tensor]] | None:
+def _cotangents(seeds: list[tuple[Any, Tensor]], keep: bool) -> list[tuple[GradNode, Tensor]] | None:
     """Each with the node that it goes to, in the order that the parts would send them. None if those must run."""
+    key, storages, offsets = [], [], []
+    for node, gradient in seeds:
+        if type(node) is not FoldedNode or node.hooks or node.retained:
+            return None  # a hook or a nested pass may have unfolded it since it was listed
+        key += node.output, gradient.layout
+        storages.append(gradient.storage)
+        offsets.append(gradient.offset)
     fold = node.fold
     if not fold.is_intact() or (trace := execute.recorder(_cotangents, gradient.layout.device)) is None:
         return None
-    if (found := cache.known(signature := (node.output, gradient.layout, ()))) is None:
+    if (found := cache.known(signature := (*key, ()))) is None:
         name = f"gradient of {fold.template.name}"
-        found = cache.specialised(trace, name, signature, name, partial(_decompose, node, gradient.layout))
-    storages, offsets = [gradient.storage, *fold.kept], [gradient.offset, *fold.offsets]
+        found = cache.specialised(trace, name, signature, name, partial(_decompose, fold, seeds))
+    storages += fold.kept
+    offsets += fold.offsets
     if found.composite is None or (results := trace.apply(found.composite, storages, offsets)) is None:
         return None
     (places, freed), storages, offsets = found.details, storages + results, offsets + [0] * len(results)
@@ -78,21 +100,33 @@ def _cotangents(node: Any, gradient: Tensor, keep: bool) -> list[tuple[GradNode,
     return [(fold.contexts[n].node, new_tensor(storages[s], layout, offsets[s] + at)) for n, s, layout, at in places]
 
 
-def _decompose(node: FoldedNode, layout: Layout, capture: Decomposition) -> tuple[list[Storage], Any]:
+class _Outgoing(engine.Sums):
+    """Lists the cotangents that leave a fold. Adding up an operand's first would round differently from the parts."""
+
+    def __init__(self, operands: list[Any]) -> None:
+        super().__init__()
+        self._operands = operands
+        self.sent: list[tuple[int, Tensor]] = []
+
+    def add(self, node: GradNode, cotangent: Any) -> None:
+        if node not in self._operands:
+            super().add(node, cotangent)
+        elif isinstance(cotangent, DispatchTensor):
+            self.sent.append((self._operands.index(node), engine.fit(cotangent, node.layout)))  # type: ignore[arg-type]
+        else:
+            raise NotComposite("a cotangent is not dense")
+
+
+def _decompose(fold: Fold, seeds: list[tuple[Any, Tensor]], capture: Decomposition) -> tuple[list[Storage], Any]:
     """Walks the parts of a twin of the fold, which holds stand-ins."""
-    gradient, template, sums = capture.operand(layout), node.fold.template, engine.Sums()
-    twin = copy.copy(node.fold)
-    twin.kept = [capture.operand(x).storage for x in template.layouts]
+    gradients, twin = [capture.operand(gradient.layout) for _, gradient in seeds], copy.copy(fold)
+    twin.kept = [capture.operand(x).storage for x in fold.template.layouts]
     twin.offsets, twin.versions, twin.nodes = [0] * len(twin.kept), [], []
-    twin.contexts = [Enabled(GradNode("operand", x, ())) for x in template.operands]
-    root = twin.node(node.output, node.layout)
+    twin.contexts = [Enabled(GradNode("operand", x, ())) for x in fold.template.operands]
+    roots: list[GradNode] = [twin.node(node.output, node.layout) for node, _ in seeds]
+    sums, given = _Outgoing([context.node for context in twin.contexts]), [x.storage for x in gradients] + twin.kept
     with execute.capturing(capture):
-        engine.walk(parts := twin.unfold(), [(root, gradient)], None, _ignore, False, False, sums)
-    if sums.patches or sums.sparse:
-        raise NotComposite("a cotangent is not dense")
-    given, operands = [gradient.storage, *twin.kept], [context.node for context in twin.contexts]
-    storages = list(dict.fromkeys(given + [x.storage for x in sums.dense.values()]))
-    places = [
-        _Cotangent(operands.index(to), storages.index(x.storage), x.layout, x.offset) for to, x in sums.dense.items()
-    ]
+        engine.walk(parts := twin.unfold(), list(zip(roots, gradients)), None, _ignore, False, False, sums)
+    storages = list(dict.fromkeys(given + [x.storage for _, x in sums.sent]))
+    places = [_Cotangent(n, storages.index(x.storage), x.layout, x.offset) for n, x in sums.sent]
     return storages[len(given) :], (places, frozenset(n for n, part in enumerate(parts) if part.rules is None))

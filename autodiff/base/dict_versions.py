@@ -6,6 +6,7 @@ not count every store to an attribute, and 3.14 has no versions. There no dict i
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import sys
 from collections.abc import Iterable, Mapping
@@ -17,13 +18,19 @@ import numpy as np
 ARE_KEPT = sys.implementation.name == "cpython" and sys.version_info < (3, 13) and sys.maxsize > 2**32
 
 # Word `id(d) // 8` of this array is a dict's version, which follows the object's header and its length.
-_INTERFACE = {"data": (object.__basicsize__ + 8, True), "shape": (sys.maxsize // 16,), "typestr": "=u8", "version": 3}
+_OFFSET = object.__basicsize__ + 8
+_INTERFACE = {"data": (_OFFSET, True), "shape": (sys.maxsize // 16,), "typestr": "=u8", "version": 3}
 _VERSIONS = np.asarray(SimpleNamespace(__array_interface__=_INTERFACE)) if ARE_KEPT else np.zeros(0, np.uint64)
 
 
 def dict_behind(namespace: Mapping[Any, Any]) -> Any:
     """A dict itself, or the one that a class's `__dict__` shows."""
     return gc.get_referents(namespace)[0] if type(namespace) is MappingProxyType else namespace
+
+
+def live_version(namespace: dict[Any, Any]) -> ctypes.c_uint64 | None:
+    """Its `value` is the version that one dict has at that moment. The caller keeps the dict alive."""
+    return ctypes.c_uint64.from_address(id(namespace) + _OFFSET) if ARE_KEPT else None
 
 
 class DictVersions:

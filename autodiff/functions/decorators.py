@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_are_all_its_own = frozenset({"out", *_NUMPY_NAMES}).isdisjoint
 
 
 def floating(function: Function) -> Function:
@@ -65,6 +66,8 @@ def keywords(function: Function) -> Function:
         try:
             if not kwargs:
                 return function(*args)
+            if _are_all_its_own(kwargs):
+                return function(*args, **kwargs)
             out = kwargs.pop("out", None)
             renamed = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
             if len(renamed) != len(kwargs):

@@ -7,6 +7,7 @@ mode has two ways to skip the temporary: NumPy's `out=`, and for a large tensor 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from autodiff.tape.composites import composite
@@ -25,7 +26,7 @@ _LARGE = 1 << 16  # elements
 
 
 def _any_enabled(*operands: Any) -> bool:
-    return any(getattr(x, "requires_grad", False) for x in operands)
+    return any(map(getattr, operands, repeat("requires_grad"), repeat(False)))
 
 
 def _is_recorded(target: Tensor) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import platform
 from collections.abc import Callable, Sequence
@@ -17,8 +18,7 @@ from dispatch import dtypes
 from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
 from dispatch.dtypes import DType
-from dispatch.errors import OutOfMemoryError
-from dispatch.layout import Layout, layout_of
+from dispatch.layout import Layout
 from dispatch.primitives import FAULTS, TABLE, Call, splice
 from dispatch.primitives.formulas import Formula
 from dispatch.primitives.recurrence import recurrence, recurrence_by_steps
@@ -56,13 +56,14 @@ class CpuBackend(ArrayBackend):
         """Large buffers start on a cache line, so that no vector load straddles two."""
         if layout.nbytes < _WORTH_ALIGNING:
             return super().allocate(layout) if junk.ENABLED else np.empty(layout.shape, layout.dtype.numpy)
-        spare = _CACHE_LINE // layout.dtype.itemsize
         try:
-            whole = super().allocate(layout_of((layout.size + spare,), layout.dtype, layout.device))
-        except OutOfMemoryError as error:
+            whole = np.empty(layout.nbytes + _CACHE_LINE, np.uint8)
+        except MemoryError as error:
             raise scripts.out_of_memory(layout) from error
-        start = -whole.ctypes.data % _CACHE_LINE // whole.itemsize
-        return whole[start : start + layout.size].reshape(layout.shape)
+        if junk.ENABLED:
+            whole[...] = junk.BYTE
+        address = ctypes.addressof(ctypes.c_char.from_buffer(whole.data))  # `whole.ctypes.data` takes thrice as long
+        return np.ndarray(layout.shape, layout.dtype.numpy, whole, -address % _CACHE_LINE)
 
     def alias(self, place: Place, layout: Layout) -> Any:
         return self.array(place, layout)

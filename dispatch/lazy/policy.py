@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _FIRST_SAMPLE_IF_RARE = 32  # in visits
 _RARE = 8  # stretches between two visits
+_LARGE_IF_HEAVY = 8  # large primitives after each visit, beside which recording costs little even if it is in vain
 _SAMPLE_SPACING = 13  # it stays odd and keeps growing, so that samples do not fall in step with a loop's own period
 
 _ENTRY_SECONDS, _FLUSH_SECONDS = 6e-6, 40e-6  # what a trace costs the host even when it has a plan
@@ -38,7 +39,9 @@ def sample(entry: Entry, now: int) -> int:
     """Count a visit to an entry without a plan. Returns how many visits this one stands for, or 0 to run it eagerly."""
     entry.visits += 1
     visits = entry.visits
-    if visits < entry.due or (visits < _FIRST_SAMPLE_IF_RARE and now - entry.born > _RARE * visits):
+    if visits < entry.due:
+        return 0
+    if visits < _FIRST_SAMPLE_IF_RARE and now - entry.born > _RARE * visits and entry.large < _LARGE_IF_HEAVY * visits:
         return 0
     weight, entry.sampled = visits - entry.sampled, visits
     entry.due = visits + min(visits, _SAMPLE_SPACING + visits // 32 * 2)

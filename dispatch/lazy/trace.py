@@ -73,6 +73,7 @@ class Trace:
         self._planner, self._entries = policy.Planner(device), 0
         self.stretches = 0
         self.skipping = False  # whether the rest of this stretch runs eagerly
+        self._skipped_from = self.root
         self._eager = 0  # primitives that were not recorded, and are in no report yet
         self._skipped = 0  # primitives in the rest of this stretch
         self._weight = 0  # how many stretches this one stands for, if it is a sample
@@ -87,6 +88,8 @@ class Trace:
         if self.skipping:
             self._eager += 1
             self._skipped += 1
+            if operation.is_large:
+                self._skipped_from.large += 1
             if self._skipped >= _MOST_SKIPPED:
                 self._stop_skipping()
             return None
@@ -152,8 +155,11 @@ class Trace:
         self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any] = ()
     ) -> list[Storage] | None:
         """The results of a composite, or None if its parts are to be run instead."""
-        results = None if self.skipping else self._record_composite(composite, storages, offsets, given)
-        if results is None and self.skipping and (results := composite.run_now(storages, offsets, given)) is not None:
+        if not self.skipping:
+            results = self._record_composite(composite, storages, offsets, given)
+            if results is not None or not self.skipping:
+                return results
+        if (results := execute.active.eager_plans.apply_skipped(composite, storages, offsets, given)) is not None:
             self._eager += len(composite.calls)
             self._skipped += len(composite.calls)
             if self._skipped >= _MOST_SKIPPED:
@@ -204,7 +210,7 @@ class Trace:
                 if self.inputs or position is not self.root:
                     self._rewind()
                     self.flush()
-                self.skipping = True
+                self.skipping, self._skipped_from = True, entry
                 return None
         return entry
 

@@ -85,8 +85,8 @@ class Entry:
     """
 
     __slots__ = (
-        "born", "children", "content", "due", "ending", "full", "gate", "key", "long", "open", "parent", "sampled",
-        "totals", "visits",
+        "born", "children", "content", "due", "ending", "full", "gate", "key", "large", "long", "open", "parent",
+        "sampled", "totals", "visits",
     )  # fmt: skip
 
     def __init__(self, parent: Entry | None, key: Any, born: int) -> None:
@@ -96,6 +96,7 @@ class Entry:
         self.totals, self.long, self.full = Totals(), False, False
         self.open = False  # whether it leads to a plan, so that every visit is recorded
         self.born, self.visits, self.sampled, self.due = born, 0, 0, _FIRST_SAMPLE  # see `policy.sample`
+        self.large = 0  # how many large primitives have run eagerly, in the stretches that were skipped from here
         self.ending: Ending | None = None  # what is known of the traces that were flushed here
 
     def define(self, content: list[Any]) -> None:

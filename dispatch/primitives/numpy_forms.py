@@ -21,6 +21,7 @@ _SUM_BLOCK = 256
 _SHORT = 16
 _LONG_SORT = 512
 _STRIP, _PAGE = 16, 4096  # elements; bytes
+FEW = 4 * _SUM_BLOCK  # elements, up to which no sum is cut into blocks
 MANY = 4096  # elements, from which on a faster method repays its extra calls
 _NOTHING_BUFFERED = {"bit_generator": "Philox", "buffer": (0, 0, 0, 0), "buffer_pos": 4, "has_uint32": 0, "uinteger": 0}
 _per_thread = threading.local()
@@ -135,6 +136,11 @@ def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
 
 
 def first_true(a: Any, dims: Shape) -> Any:
+    """The last position stands for none."""
+    if len(dims) == 1 and a.size <= MANY:
+        marked = a.copy()
+        marked.swapaxes(0, dims[0])[-1] = True
+        return marked.argmax(dims[0], keepdims=True)
     kept = [dim for dim in range(a.ndim) if dim not in dims]
     length = math.prod(a.shape[dim] for dim in dims)
     rows = a.transpose(*kept, *dims).reshape(-1, length)
@@ -240,8 +246,9 @@ def _one_row(index: Any, dim: int) -> Any | None:
 
 
 def gather(a: Any, index: Any, dim: int) -> Any:
-    row = _one_row(index, dim)
-    if row is not None:
+    if index.size <= _SHORT:
+        return a[_places(index, dim)]
+    if (row := _one_row(index, dim)) is not None:
         return a.take(row, dim)
     if index.size > MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
         return np.take(a, _flat_positions(a.shape, index, dim)).reshape(index.shape)

@@ -80,13 +80,14 @@ def settle_orphans() -> None:
 class Loan:
     """Marks a storage as visible to another library, for as long as this object lives."""
 
-    __slots__ = ("__array_interface__", "array", "storage")
-    __array_interface__: dict[str, Any]  # with these two, it can be the base of a NumPy array
+    __slots__ = ("__array_struct__", "array", "storage")
+    __array_struct__: Any  # with these two, it can be the base of a NumPy array
     array: Any
 
     def __init__(self, storage: Storage) -> None:
         with lock:
-            settle(storage)
+            if traces:
+                settle(storage)
             storage.loans += 1
             self.storage = storage
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven, so as not to follow a loop's period
 _WEIGHT = sum(_STRIDES) // len(_STRIDES)
+_WEIGHT_IF_LAZY = 0.4  # so that a trace which does recur is compiled whole, before its layers are one by one
 _FEWEST_CALLS = costs.CALLS_TO_DECOMPOSE
 _CALL_SECONDS, _OPERAND_SECONDS = 20e-6, 1e-6  # what a call costs the host even when it has a plan
 _LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operand, and of its eager time
@@ -48,7 +49,7 @@ class _Account:
     __slots__ = ("break_even", "calls")
 
     def __init__(self) -> None:
-        self.calls, self.break_even = 0, 0.0  # the latter is in calls, and is known once it has been decomposed
+        self.calls = self.break_even = 0.0  # the latter is in calls, and is known once it has been decomposed
 
 
 class EagerPlans:
@@ -99,14 +100,40 @@ class EagerPlans:
         self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any] = ()
     ) -> list[Storage] | None:
         """The results of a composite, or None if its parts are to be run instead."""
-        plan = self._plans.pop(composite, None)
-        if plan is None or not plan.is_current():
+        if (plan := self._plans.pop(composite, None)) is None or not plan.is_current():
             account = self._account(composite.key)
             account.calls += self._weight
             if account.calls < _FEWEST_CALLS:
                 return None
+            if composite.may_run_now and self._function not in self._recurring:
+                self._recurring.add(self._function)
+                self._countdowns[self._function] = 0
             if account.calls < account.break_even or (plan := self._consider(composite, account)) is None:
                 return composite.run_now(storages, offsets, given)
+        return self._run(plan, composite, storages, offsets, given)
+
+    def apply_skipped(
+        self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any]
+    ) -> list[Storage] | None:
+        """`apply`, for a call that lazy mode does not record. A trace that never recurs still has layers that do."""
+        if self.is_paused or settings.deterministic:
+            return composite.run_now(storages, offsets, given)
+        if (plan := self._plans.pop(composite, None)) is None or not plan.is_current():
+            account = self._accounts.get(composite.key) or self._account(composite.key)
+            account.calls += _WEIGHT_IF_LAZY
+            is_early = account.calls < account.break_even or account.calls < _FEWEST_CALLS
+            if is_early or (plan := self._consider(composite, account)) is None:
+                return composite.run_now(storages, offsets, given)
+        return self._run(plan, composite, storages, offsets, given)
+
+    def _run(
+        self,
+        plan: FusedComposite,
+        composite: Composite,
+        storages: list[Storage],
+        offsets: list[int],
+        given: Sequence[Any],
+    ) -> list[Storage] | None:
         self._plans[composite] = plan
         self.is_paused = True  # a signal handler or a finalizer must not enter a plan that is under way
         try:
@@ -136,9 +163,6 @@ class EagerPlans:
         return self._accounts.get(key) or self._accounts.setdefault(key, _Account())
 
     def _consider(self, composite: Composite, account: _Account) -> FusedComposite | None:
-        if composite.may_run_now:
-            self._recurring.add(self._function)
-            self._countdowns[self._function] = 0
         account.break_even = account.break_even or _break_even(composite, bool(self._plans))
         if account.calls < account.break_even:
             return None

@@ -28,7 +28,8 @@ from dispatch.wording import not_for_complex
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_PYTHON_TYPES = {bool, int, float}
+_PYTHON_TYPES, _ONLY_FLOATS = {bool, int, float}, {float}
+_FITS_FLOAT32 = 3e38  # NumPy would warn of an overflow
 _by_type: Callable[[Any], Callable[[type], bool]] = functools.lru_cache(maxsize=1 << 8)
 
 
@@ -45,6 +46,8 @@ def _is_foreign(kind: type) -> bool:
 
 def _flattened(data: Any) -> tuple[Shape, list[Any]]:
     """The shape of nested sequences, and what they hold, taken a level at a time."""
+    if type(data) in _PYTHON_TYPES:
+        return (), [data]
     if type(data) in (list, tuple) and _PYTHON_TYPES.issuperset(map(type, data)):
         return (len(data),), list(data)
     shape: list[int] = []
@@ -104,6 +107,10 @@ def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Te
 
 def _from_sequences(data: Any, dtype: DType | None, device: Device) -> Tensor:
     shape, items = _flattened(data)
+    if items and _ONLY_FLOATS.issuperset(map(type, items)):  # as a transform makes its constants, for each sample
+        dtype = dtype or dtypes.default_float()
+        if dtype is dtypes.float64 or (dtype is dtypes.float32 and sum(map(abs, items)) < _FITS_FLOAT32):
+            return execute.from_host(np.array(items, dtype.numpy).reshape(shape), device)
     kinds = set(map(type, items))
     if any(map(_is_foreign, kinds)):
         items = [from_dlpack(item) if _is_foreign(type(item)) else item for item in items]

@@ -102,7 +102,7 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
         if item is None:
             shape.append(1)
         elif item is Ellipsis:
-            if sum(other is Ellipsis for other in items) > 1:
+            if [*map(type, items)].count(type(Ellipsis)) > 1:
                 raise IndexingError("an index can hold only one ...")
             skipped = max(len(sizes) - sum(map(_width, items)), 0)
             shape += sizes[dim : dim + skipped]

@@ -60,6 +60,8 @@ def _windows(memory: Tensor, shape: Shape, strides: Shape) -> Tensor:
 
     Gradients and writes then need no rules of their own. Long strides go first, so that windows overlap least.
     """
+    if strides == row_major(shape):
+        return apply_view(P.reshape, memory, (shape,))
     order = sorted((d for d, n in enumerate(shape) if n > 1 and strides[d]), key=lambda d: (-strides[d], -shape[d]))
     for dim in order:
         memory = memory.unfold(-1, memory.shape[-1] - (shape[dim] - 1) * strides[dim], strides[dim])
@@ -74,7 +76,9 @@ def unexpanded(input: Tensor) -> Tensor:
 
 def _memory(input: Tensor, start: int, length: int) -> Tensor:
     """A vector of `length` elements of the storage, from `start` after the first one of `input`."""
-    in_order = input.permute(sorted(range(input.ndim), key=lambda dim: -input.layout.strides[dim]))
+    in_order = input
+    if not input.layout.contiguous:
+        in_order = input.permute(sorted(range(input.ndim), key=lambda dim: -input.layout.strides[dim]))
     if in_order.layout.contiguous and 0 <= start <= input.layout.size - length:
         return apply_view(P.reshape, in_order, ((input.layout.size,),)).narrow(0, start, length)
     if not (is_grad_enabled() and input.requires_grad):

@@ -84,9 +84,6 @@ class FoldTemplate:
             FoldOutput(n, numbers[root] - len(operands), sorted(outside[x] for x in _reached(root) if x in outside))
             for n, root in roots.items()
         ]
-        # With two cotangents for one operand, adding those up first would round differently from running the parts.
-        edges = [parent for part in self.parts for parent in part.parents if parent < len(operands)]
-        self.may_stay_folded = len(self.outputs) == 1 and len(edges) == len(set(edges))
 
     def take_residuals(self) -> list[Storage]:
         """The storages that only the gradient needs. They are the composite's last results."""

@@ -11,7 +11,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from autodiff.base.dict_versions import dict_behind
+from autodiff.base.dict_versions import dict_behind, live_version
 
 # No composite calls these, and they are often patched for debugging or overridden.
 _NEVER_CALLED = frozenset({
@@ -24,6 +24,7 @@ class _TensorMethods:
     def trust(self, cls: type) -> None:
         """Take the class's present members for the project's own."""
         self.cls, self._members = cls, dict_behind(vars(cls))
+        self._version = live_version(self._members)
         self._first_names = set(self._members)
         self._own = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
         methods = {name for name, x in self._own.items() if _is_method(x)}
@@ -34,8 +35,12 @@ class _TensorMethods:
         return not all(map(self._lacks_methods, _names_added(subclass, self.cls)))
 
     def are_patched(self) -> bool:
-        """Most methods are inherited, so a patch adds a member. The few others are compared together."""
+        """Without a version to go by: most methods are inherited, so a patch adds a member, and others are compared."""
         members = self._members
+        if self._version is not None:
+            if self._version.value != self._seen_version:
+                self._look()
+            return self._answer
         try:
             if len(members) == self._count and members.keys() >= self._added and self._read(members) == self._seen:
                 return self._answer
@@ -45,11 +50,13 @@ class _TensorMethods:
         return self._answer
 
     def _look(self) -> None:
+        version = None if self._version is None else self._version.value
         known = {name: x for name, x in self._members.items() if name in self._own and name not in _NEVER_CALLED}
         self._answer = any(x is not self._own[name] for name, x in known.items() if _is_method(self._own[name]))
         self._read: Callable[[Any], Any] = itemgetter(*(name for name in known if _is_method(self._own[name])))
         self._seen, self._count = self._read(self._members), len(self._members)
         self._added = self._members.keys() - self._first_names  # of which one may go as a patch comes
+        self._seen_version = version  # last, so that another thread never takes the old answer for the new one
 
 
 @lru_cache(maxsize=1 << 8)

@@ -51,6 +51,26 @@ def test_a_loop_with_a_schedule_dropout_and_running_statistics(kind, device):
     assert with_and_without_plans(program) >= 4 * 4
 
 
+@pytest.mark.usefixtures("cheap_compiler")
+def test_in_lazy_mode_the_layers_of_a_trace_that_never_recurs_get_plans(device):
+    @ad.lazy
+    def program():
+        cell, x = started(nn.LSTMCell(3, 4), device), wave(device, 5, 3)
+        for length in range(20, 32):
+            state = cell(x * length)
+            for _ in range(length):
+                state = cell(x, state)
+            state[0].sum().backward()
+            ad.synchronize()
+        return [p.grad / 100 for p in cell.parameters()]
+
+    assert with_and_without_plans(program) > 100
+    ad.lazy_report(reset=True)
+    with ad.backends.cudnn.flags(deterministic=True):
+        program()
+    assert plan_calls() == 0
+
+
 @pytest.mark.usefixtures("plans_at_once")
 def test_operands_at_any_offset_and_in_one_storage(device):
     def program():

@@ -134,6 +134,20 @@ def test_traces_that_seldom_recur_are_not_even_recorded():
     assert "helpers.py" in report.obstacles[0] and "as linear(float32[" in report.obstacles[0]
 
 
+@pytest.mark.usefixtures("cheap_compiler")
+@pytest.mark.parametrize(("rows", "is_fused"), [(1 << 12, False), (1 << 18, True)])
+def test_a_stretch_among_many_reads_is_recorded_early_only_if_it_is_heavy(rows, is_fused):
+    x = wave("cpu", rows)
+    with ad.lazy():
+        for _ in range(24):
+            y = x
+            for _ in range(12):
+                y = y.sin() * 0.9
+            for n in range(12):
+                y[n].item()
+    assert (ad.lazy_report().fused_operations > 0) == is_fused
+
+
 def test_a_short_job_compiles_nothing():
     with ad.lazy():
         net = perceptron("cpu")

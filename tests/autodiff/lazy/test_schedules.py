@@ -16,7 +16,7 @@ from autodiff.testing.table import ROWS
 from dispatch import execute
 from dispatch.graph import schedule
 from dispatch.graph.composite import Composite
-from tests.autodiff.lazy.helpers import on_host, perceptron, train, wave
+from tests.autodiff.lazy.helpers import batches, on_host, perceptron, started, train, wave
 from tests.parity.effort import LONG
 
 
@@ -103,6 +103,32 @@ def test_the_layers_of_a_graph_that_never_recurs_stay_folded(lazy, device, runs,
     with ad.lazy(lazy):
         episodes(device)
     assert len(unfolded) < 10  # of about 650
+
+
+def unrolled(kind, device, meddle=None):
+    """An LSTM cell has two results, and a GRU cell sends two cotangents to its state."""
+    cell, state, states = started(kind(3, 4), device), None, []
+    for x in batches(device, 6):
+        states.append(trees.tensors(state := cell(x, state)))
+    (total := sum(parts[n % len(parts)].sin().sum() for n, parts in enumerate(states))).register_hook(lambda g: None)
+    if meddle:
+        meddle(states[2][-1])
+    total.backward()
+    return [p.grad for p in cell.parameters()], states[2][-1].grad if meddle is ad.Tensor.retain_grad else None
+
+
+@pytest.mark.usefixtures("schedules_at_once")
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
+def test_the_gradient_of_a_recurrent_cell_is_one_operation(kind, device, runs):
+    assert_same_bits(lambda: unrolled(kind, device))
+    assert runs.count("gradient of recurrent_cell") == 6
+
+
+@pytest.mark.usefixtures("schedules_at_once")
+@pytest.mark.parametrize("meddle", [ad.Tensor.retain_grad, lambda c: c.register_hook(lambda g: g * 2)])
+def test_a_hook_on_one_of_two_results_sees_what_passes_through_it_from_the_other(meddle, runs):
+    assert_same_bits(lambda: unrolled(nn.LSTMCell, "cpu", meddle))
+    assert runs.count("gradient of recurrent_cell") == 5
 
 
 @pytest.mark.usefixtures("schedules_at_once")
