@@ -23,9 +23,14 @@ _REDUCERS = {
 
 
 def _is_plain_reduction(call: Call) -> bool:
-    """Whether a call reduces one dimension of so few floats that its NumPy form would come to one `reduce`."""
+    """Whether a call reduces one dimension of so few elements that its NumPy form would come to one `reduce`."""
     operand, (dims,) = call.layout(0), call.attrs
-    return len(dims) == 1 and operand.size <= numpy_forms.FEW and operand.dtype.is_floating_point
+    return len(dims) == 1 and operand.size <= numpy_forms.FEW and operand.dtype is call.result.dtype
+
+
+def _already_copied(converted: Any, dtype: object) -> Any:
+    """The form of a cast to another dtype, whose operand was copied when the script converted it."""
+    return converted
 
 
 def _is_against_a_number(call: Call) -> bool:
@@ -81,6 +86,8 @@ class ArrayBackend(Backend):
             return np.multiply  # an outer product, for which NumPy's matmul does not call BLAS
         if call.primitive in (primitives.maximum, primitives.minimum) and _is_against_a_number(call):
             return partial(numpy_forms.with_filled_number, call.primitive.numpy)
+        if call.primitive is primitives.cast and call.layout(0).dtype is not call.result.dtype:
+            return _already_copied if call.layout(0).contiguous else call.primitive.numpy
         if call.primitive in _REDUCERS and _is_plain_reduction(call):
             return _REDUCERS[call.primitive]
         return call.primitive.numpy

@@ -77,7 +77,8 @@ def _ignore(leaf: GradNode, gradient: Tensor) -> None:
 
 def _cotangents(seeds: list[tuple[Any, Tensor]], keep: bool) -> list[tuple[GradNode, Tensor]] | None:
     """Each with the node that it goes to, in the order that the parts would send them. None if those must run."""
-    key, storages, offsets = [], [], []
+    key: list[Any] = []
+    storages, offsets = [], []
     for node, gradient in seeds:
         if type(node) is not FoldedNode or node.hooks or node.retained:
             return None  # a hook or a nested pass may have unfolded it since it was listed
@@ -126,7 +127,8 @@ def _decompose(fold: Fold, seeds: list[tuple[Any, Tensor]], capture: Decompositi
     roots: list[GradNode] = [twin.node(node.output, node.layout) for node, _ in seeds]
     sums, given = _Outgoing([context.node for context in twin.contexts]), [x.storage for x in gradients] + twin.kept
     with execute.capturing(capture):
-        engine.walk(parts := twin.unfold(), list(zip(roots, gradients)), None, _ignore, False, False, sums)
+        parts: list[Any] = twin.unfold()
+        engine.walk(parts, list(zip(roots, gradients)), None, _ignore, False, False, sums)
     storages = list(dict.fromkeys(given + [x.storage for _, x in sums.sent]))
     places = [_Cotangent(n, storages.index(x.storage), x.layout, x.offset) for n, x in sums.sent]
     return storages[len(given) :], (places, frozenset(n for n, part in enumerate(parts) if part.rules is None))

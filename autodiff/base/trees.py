@@ -15,7 +15,7 @@ ChildrenOf = Callable[[Any], dict[Any, Any] | None]
 def children_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value
-    return dict(enumerate(value)) if isinstance(value, tuple | list) else None
+    return dict(enumerate(value)) if isinstance(value, (tuple, list)) else None
 
 
 def rebuilt(value: Any, children: dict[Any, Any]) -> Any:
@@ -34,13 +34,19 @@ def rebuilt(value: Any, children: dict[Any, Any]) -> Any:
 
 def leaves(tree: Any, children_of: ChildrenOf = children_of, seen: set[int] | None = None) -> list[Any]:
     """Everything in `tree` that is not a container, in order. Given a set, it enters no container twice."""
-    if (children := children_of(tree)) is None:
-        return [tree]
-    if seen is not None:
-        if id(tree) in seen:
-            return []
-        seen.add(id(tree))
-    return [leaf for child in children.values() for leaf in leaves(child, children_of, seen)]
+    return _with_leaves([], [tree], children_of, seen)
+
+
+def _with_leaves(found: list[Any], values: Iterable[Any], children_of: ChildrenOf, seen: set[int] | None) -> list[Any]:
+    for value in values:
+        if (children := children_of(value)) is None:
+            found.append(value)
+        elif seen is None:
+            _with_leaves(found, children.values(), children_of, seen)
+        elif id(value) not in seen:
+            seen.add(id(value))
+            _with_leaves(found, children.values(), children_of, seen)
+    return found
 
 
 def tensors(tree: Any) -> list[Any]:

@@ -15,11 +15,13 @@ from typing import Any
 from autodiff.base import trees
 from autodiff.base.variants import SparseBase
 from autodiff.tape.modes import Autocast, autocasting, mode
-from dispatch.dtypes import DType, float32, float64
+from dispatch.dtypes import DType, bfloat16, float16, float32
 from dispatch.tensor import DispatchTensor
 
 Policy = Callable[[DType, list[Any]], DType]
 """Gives the operands' new dtype, from the block's dtype and the operands."""
+
+_TENSORS, _CONVERTIBLE = (DispatchTensor, SparseBase), (float32, bfloat16, float16)
 
 
 def _lowered(low: DType, operands: list[Any]) -> DType:
@@ -128,17 +130,21 @@ def _by_rule(block: Autocast, name: str, arguments: Any) -> Any:
     leaves = trees.leaves(arguments)
     if any(isinstance(x, SparseBase) for x in leaves):
         policy = _in_float32  # sparse products gain nothing from 16 bits
-    operands = [x for x in leaves if _is_eligible(x, block.device_type)]
-    return converted(arguments, block.device_type, policy(block.dtype, operands))
+    operands = _eligible(leaves, block.device_type)
+    return _with_converted(arguments, operands, policy(block.dtype, operands))
 
 
 def converted(tree: Any, device_type: str, dtype: DType) -> Any:
     """With the floating tensors on one type of device as `dtype`. Those of float64 stay."""
-    new = {id(x): x for x in trees.leaves(tree) if _is_eligible(x, device_type)}
-    new = {key: x.to(dtype) for key, x in new.items()}  # once each, since attention tests `query is key`
-    return trees.mapped(lambda x: new.get(id(x), x), tree)
+    return _with_converted(tree, _eligible(trees.leaves(tree), device_type), dtype)
 
 
-def _is_eligible(x: Any, device_type: str) -> bool:
-    is_tensor = isinstance(x, DispatchTensor | SparseBase)
-    return is_tensor and x.dtype.is_floating_point and x.dtype is not float64 and x.device.type == device_type
+def _eligible(leaves: list[Any], device_type: str) -> list[Any]:
+    tensors: list[Any] = [x for x in leaves if isinstance(x, _TENSORS)]
+    return [x for x in tensors if x.dtype in _CONVERTIBLE and x.device.type == device_type]
+
+
+def _with_converted(tree: Any, operands: list[Any], dtype: DType) -> Any:
+    old = {id(x): x for x in operands if x.dtype is not dtype}
+    new = {key: x.to(dtype) for key, x in old.items()}  # once each, since attention tests `query is key`
+    return trees.mapped(lambda x: new.get(id(x), x), tree) if new else tree

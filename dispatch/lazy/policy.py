@@ -30,7 +30,7 @@ _SAMPLE_SPACING = 13  # it stays odd and keeps growing, so that samples do not f
 
 _ENTRY_SECONDS, _FLUSH_SECONDS = 6e-6, 40e-6  # what a trace costs the host even when it has a plan
 _MAIN_SHARE = 1 / 8  # of the eager work, from which on a trace is the program's main loop
-_RENT_IF_MAIN, _RENT = 0.5, 8.0  # the seconds that a plan would have saved, for each second of compiling
+_RENT_IF_MAIN, _RENT = 0.5, 2.0  # the seconds that a plan would have saved, for each second of compiling
 _FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # bound all compiling together
 _MOST_PLANS = 64
 

@@ -104,8 +104,15 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input.bool(), dim)
 
 
-@composite()
 def _verdict(input: Tensor, primitive: P.Primitive, dim: Dims, keepdim: bool) -> Tensor:
+    """For a whole mask, as in an `if`, it is one primitive, which costs half as much as a composite."""
+    if input.dtype is dtypes.bool and dim is None and input.layout.size:
+        return reduce(primitive, input, dim, keepdim)
+    return _verdict_of_any_tensor(input, primitive, dim, keepdim)
+
+
+@composite()
+def _verdict_of_any_tensor(input: Tensor, primitive: P.Primitive, dim: Dims, keepdim: bool) -> Tensor:
     mask = input.bool()
     if isinstance(dim, tuple | list) and not dim:
         result = mask.clone()
