@@ -1,5 +1,5 @@
 """Eager mode's plans: a composite that keeps recurring is compiled on its own, and from then on runs as fused kernels.
-So is a large primitive on the CPU.
+So is a large primitive on the CPU. Lazy mode hands over the composites that it does not record.
 
 Nothing is deferred: a call has its results when it returns.
 

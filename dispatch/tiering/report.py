@@ -16,7 +16,7 @@ class LazyReport:
 
     def __init__(self) -> None:
         self.fused_operations = self.unfused_operations = self.plans_compiled = 0
-        self.eager_plan_calls = 0  # of layers, backward passes and updates that eager mode ran on a plan
+        self.eager_plan_calls = 0  # of layers, backward passes and updates that ran on a plan of their own
         self.flushes: Counter[str] = Counter()  # by the user's file and line
         self._waiting: Counter[tuple[str, str]] = Counter()
         self._novel: dict[str, tuple[int, Any, Any]] = {}
