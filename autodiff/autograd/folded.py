@@ -52,12 +52,15 @@ class Folds(dict[GradNode, list[Any]]):
     def send_back(self, node: GradNode, sums: engine.Sums, keep: bool) -> None:
         """Turn the gradients of a fold's results into cotangents.
 
-        Whatever uses a result is newer than the whole fold, so all have arrived when the pass meets the first of them.
+        Whatever uses a result is newer than the whole fold, so all have arrived from outside when the pass meets the
+        newest result. An older one may get another from inside, which must be added before the cotangents of its slices.
         """
-        siblings = self[node]
-        seeds = [(x, gradient) for x in siblings if (gradient := sums.pop(x)) is not None]
-        siblings.clear()
-        if not seeds:
+        siblings = self[node].copy()
+        self[node].clear()
+        if sums.patches and any(x is not node and x in sums.patches for x in siblings):
+            engine.walk(_parts_of(siblings), [], None, _ignore, keep, False, sums)
+            return
+        if not (seeds := [(x, gradient) for x in siblings if (gradient := sums.pop(x)) is not None]):
             return
         if (found := _cotangents(seeds, keep)) is None:
             engine.walk(_parts_of([x for x, _ in seeds]), seeds, None, _ignore, keep, False, sums)

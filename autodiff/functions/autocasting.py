@@ -131,7 +131,8 @@ def _by_rule(block: Autocast, name: str, arguments: Any) -> Any:
     if any(isinstance(x, SparseBase) for x in leaves):
         policy = _in_float32  # sparse products gain nothing from 16 bits
     operands = _eligible(leaves, block.device_type)
-    return _with_converted(arguments, operands, policy(block.dtype, operands))
+    dtype = policy(block.dtype, operands)
+    return arguments if all(x.dtype is dtype for x in operands) else _with_converted(arguments, operands, dtype)
 
 
 def converted(tree: Any, device_type: str, dtype: DType) -> Any:
@@ -147,4 +148,4 @@ def _eligible(leaves: list[Any], device_type: str) -> list[Any]:
 def _with_converted(tree: Any, operands: list[Any], dtype: DType) -> Any:
     old = {id(x): x for x in operands if x.dtype is not dtype}
     new = {key: x.to(dtype) for key, x in old.items()}  # once each, since attention tests `query is key`
-    return trees.mapped(lambda x: new.get(id(x), x), tree) if new else tree
+    return trees.mapped(lambda x: new.get(id(x), x), tree)

@@ -19,6 +19,7 @@ from dispatch import primitives as P
 from dispatch.dtypes import DType
 from dispatch.errors import DTypeError, ShapeError
 from dispatch.layout import Shape
+from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
@@ -106,7 +107,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 def _verdict(input: Tensor, primitive: P.Primitive, dim: Dims, keepdim: bool) -> Tensor:
     """For a whole mask, as in an `if`, it is one primitive, which costs half as much as a composite."""
-    if input.dtype is dtypes.bool and dim is None and input.layout.size:
+    if dim is None and isinstance(input, DispatchTensor) and input.dtype is dtypes.bool and input.layout.size:
         return reduce(primitive, input, dim, keepdim)
     return _verdict_of_any_tensor(input, primitive, dim, keepdim)
 

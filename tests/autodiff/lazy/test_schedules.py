@@ -132,6 +132,20 @@ def test_a_hook_on_one_of_two_results_sees_what_passes_through_it_from_the_other
 
 
 @pytest.mark.usefixtures("schedules_at_once")
+@pytest.mark.parametrize("sliced", [0, 1])
+def test_a_slice_of_one_of_two_results_is_added_in_the_same_order(sliced):
+    def gradients():
+        cell, state, total = started(nn.LSTMCell(3, 8), "cpu"), None, 0
+        for x in batches("cpu", 6):
+            total = total + (state := cell(x, state))[sliced][:, :5].sin().sum()
+        total.register_hook(lambda g: None)
+        total.backward()
+        return [p.grad for p in cell.parameters()]
+
+    assert_same_bits(gradients)
+
+
+@pytest.mark.usefixtures("schedules_at_once")
 @pytest.mark.parametrize("meddling", ["hook", "retain_grad", "nested pass"])
 def test_a_hook_may_meddle_with_a_node_that_is_still_to_come(meddling):
     def program():

@@ -139,3 +139,17 @@ def test_a_bad_dtype():
         ad.autocast("cpu", "bfloat16")
     with pytest.warns(UserWarning, match="stays off"), ad.autocast("cpu", ad.float64):
         assert not ad.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("dtype", [ad.float32, ad.bfloat16])
+def test_cast_inputs_copies_a_list_whether_or_not_it_casts(dtype):
+    class Appending(ad.autograd.Function):
+        @staticmethod
+        @ad.amp.custom_fwd(device_type="cpu", cast_inputs=ad.float32)
+        def forward(ctx, x, items):
+            items.append(1)
+            return x * 2
+
+    with ad.autocast("cpu"):
+        Appending.apply(ad.ones(2, dtype=dtype), items := [])
+    assert items == []

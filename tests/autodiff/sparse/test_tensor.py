@@ -156,6 +156,7 @@ def test_a_dense_function_refuses_a_sparse_tensor_or_is_right():
         (lambda: matrix()[0], "to_dense"),
         (lambda: matrix().exp(), "to_dense"),
         (lambda: ad.exp(matrix()), "to_dense"),
+        (lambda: ad.any(ad.tensor([True]).to_sparse()), "any: expected a tensor"),
         (lambda: ad.cat([matrix(), matrix()]), "only tensors"),
         (lambda: ad.ones(3, 3).mul_(matrix()), "to_dense"),
         (lambda: np.asarray(matrix()), "to_dense"),
