@@ -53,7 +53,7 @@ class Folds(dict[GradNode, list[Any]]):
         """Turn the gradients of a fold's results into cotangents.
 
         Whatever uses a result is newer than the whole fold, so all have arrived from outside when the pass meets the
-        newest result. An older one may get another from inside, which must be added before the cotangents of its slices.
+        newest result. An older one may get another from inside, which is added before the cotangents of its slices.
         """
         siblings = self[node].copy()
         self[node].clear()
