@@ -14,7 +14,7 @@ import workloads
 SERIES = {
     "PyTorch, compiled": (("torch-compile", "torch-graph", "torch-compile-graph"), "#e08a3c"),
     "JAX": (("jax",), "#59a14f"),
-    "autodiff, the loop unchanged": (("ours-lazy",), "#8fb4e8"),
+    "autodiff, lazy: the loop unchanged": (("ours-lazy",), "#8fb4e8"),
     "autodiff, compiled": (("ours",), "#2f63b5"),
 }
 

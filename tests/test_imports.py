@@ -25,13 +25,38 @@ ORDER = {
         datasets utils distributed utils.data.distributed train testing compat cli __main__""",
 }
 
+# The only imports against that order, each made inside a function.
+ON_FIRST_USE = {
+    # The first operations of a program must not wait for the planner.
+    "dispatch/execute.py": {"lazy"},
+    "dispatch/tiering/eager_plans.py": {"graph", "lazy"},
+    # Complex and sparse tensors are built on dense ones, whose functions hand over to them.
+    "autodiff/base/variants.py": {"complex"},
+    "autodiff/functions/conversion/sparsity.py": {"sparse"},
+    "autodiff/functions/decorators.py": {"tensor_class"},
+    # PyTorch's spelling puts these methods and names below what they use.
+    "autodiff/compiler/function.py": {"plans"},
+    "autodiff/complex/matrices.py": {"linalg"},
+    "autodiff/functions/methods.py": {"fft"},
+    "autodiff/functions/reductions/statistics.py": {"linalg"},
+    "autodiff/nn/functional/normalization.py": {"distributed"},
+    "autodiff/nn/modules/batchnorm.py": {"distributed"},
+    "autodiff/nn/modules/module.py": {"compiler"},
+    "autodiff/plans/exporting.py": {"export"},
+    "autodiff/utils/data/__init__.py": {"distributed"},
+}
 
-def on_loading(node):
+
+def on_loading(node, left_out=ast.FunctionDef):
     """The statements that run when a module is imported."""
     for child in ast.iter_child_nodes(node):
         is_for_types = isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"
-        if not (is_for_types or isinstance(child, ast.FunctionDef)):
-            yield from (child, *on_loading(child))
+        if not (is_for_types or isinstance(child, left_out)):
+            yield from (child, *on_loading(child, left_out))
+
+
+def ever_running(node):
+    return on_loading(node, left_out=())
 
 
 def imports_of(path, walk=ast.walk):
@@ -79,10 +104,13 @@ def test_the_folders_of_a_package_import_one_way(package):
     paths = set((ROOT / package).rglob("*.py")) - {ROOT / package / "__init__.py"}
     ranks = {path: rank(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths}
     assert [path for path in paths if ranks[path] is None] == []
-    upward = [
-        (path, name) for path in paths for name in imports_of(path, on_loading) if (rank(name) or 0) > ranks[path]
-    ]
-    assert upward == []
+
+    def upward(walk):
+        found = {x: {name.split(".")[1] for name in imports_of(x, walk) if (rank(name) or 0) > ranks[x]} for x in paths}
+        return {path.relative_to(ROOT).as_posix(): units for path, units in found.items() if units}
+
+    assert upward(on_loading) == {}
+    assert upward(ever_running) == {path: units for path, units in ON_FIRST_USE.items() if path.startswith(package)}
 
 
 def test_only_the_comparisons_import_pytorch():

@@ -92,7 +92,7 @@ def _cotangents(seeds: list[tuple[Any, Tensor]], keep: bool) -> list[tuple[GradN
     if not fold.is_intact() or (trace := execute.recorder(_cotangents, gradient.layout.device)) is None:
         return None
     if (found := cache.known(signature := (*key, ()))) is None:
-        name = f"gradient of {fold.template.name}"
+        name = f"gradient of {fold.subgraph.name}"
         found = cache.specialised(trace, name, signature, name, partial(_decompose, fold, seeds))
     storages += fold.kept
     offsets += fold.offsets
@@ -124,9 +124,9 @@ class _Outgoing(engine.Sums):
 def _decompose(fold: Fold, seeds: list[tuple[Any, Tensor]], capture: Decomposition) -> tuple[list[Storage], Any]:
     """Walks the parts of a twin of the fold, which holds stand-ins."""
     gradients, twin = [capture.operand(gradient.layout) for _, gradient in seeds], copy.copy(fold)
-    twin.kept = [capture.operand(x).storage for x in fold.template.layouts]
+    twin.kept = [capture.operand(x).storage for x in fold.subgraph.layouts]
     twin.offsets, twin.versions, twin.nodes = [0] * len(twin.kept), [], []
-    twin.contexts = [Enabled(GradNode("operand", x, ())) for x in fold.template.operands]
+    twin.contexts = [Enabled(GradNode("operand", x, ())) for x in fold.subgraph.operands]
     roots: list[GradNode] = [twin.node(node.output, node.layout) for node, _ in seeds]
     sums, given = _Outgoing([context.node for context in twin.contexts]), [x.storage for x in gradients] + twin.kept
     with execute.capturing(capture):

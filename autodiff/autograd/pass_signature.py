@@ -215,7 +215,7 @@ class Twin:
     def _folded(self, node: FoldedNode) -> FoldedNode:
         if node.fold not in self._folds:
             twin = self._folds[node.fold] = copy.copy(node.fold)
-            twin.kept = [self._operand(layout).storage for layout in twin.template.layouts]
+            twin.kept = [self._operand(layout).storage for layout in twin.subgraph.layouts]
             twin.offsets, twin.versions, twin.nodes = [0] * len(twin.kept), [], []
         return self._folds[node.fold].node(node.output, node.layout)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
-class Operation(Protocol):
+class Templated(Protocol):
     """An operation with its settings. It is hashable, so that it can be part of a signature. An operand may be None."""
 
     def forward(self, operands: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -56,7 +56,7 @@ def _note_template() -> None:
         capture.has_templates = True
 
 
-def run(name: str, operation: Operation, operands: Sequence[Any]) -> Tensor:
+def run(name: str, operation: Templated, operands: Sequence[Any]) -> Tensor:
     """Run an operation whose template `is_offered`, and record it."""
     _note_template()
     with no_grad():
@@ -76,7 +76,7 @@ def run(name: str, operation: Operation, operands: Sequence[Any]) -> Tensor:
 
 
 def _cotangents(
-    g: Tensor, needed: Sequence[bool], operation: Operation, positions: Any, saved: Any, *operands: Any
+    g: Tensor, needed: Sequence[bool], operation: Templated, positions: Any, saved: Any, *operands: Any
 ) -> Any:
     wanted = [position for position, is_needed in zip(positions, needed) if is_needed]
     if mode.enabled or not _may_run():
@@ -90,7 +90,7 @@ def _cotangents(
 _RULE = JointRule(_cotangents)
 
 
-def _through_decomposition(operation: Operation, operands: list[Any], g: Tensor, wanted: list[int]) -> Sequence[Any]:
+def _through_decomposition(operation: Templated, operands: list[Any], g: Tensor, wanted: list[int]) -> Sequence[Any]:
     create_graph = mode.enabled
     with inference_mode(False):
         for position in wanted:  # a node of its own, in case one operand is another or was made from it

@@ -1,4 +1,4 @@
-"""How code for dense, real tensors knows a complex or a sparse one, without importing either package."""
+"""How code for dense, real tensors knows a complex or a sparse one, before either package has been imported."""
 
 from __future__ import annotations
 

@@ -29,25 +29,25 @@ from autodiff.tensor_class import Tensor
 from dispatch import execute
 from dispatch.errors import DTypeError, ShapeError, UnsupportedError
 
-Rule = Callable[[Any, Any], Tensor]
+Divergence = Callable[[Any, Any], Tensor]
 
-_rules: dict[tuple[type, type], Rule] = {}
+_rules: dict[tuple[type, type], Divergence] = {}
 
 
-def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[Rule], Rule]:
+def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[Divergence], Divergence]:
     """Decorate a function of two distributions, for `kl_divergence` to use with these classes and their subclasses."""
     for kind in (type_p, type_q):
         if not (isinstance(kind, type) and issubclass(kind, Distribution)):
             raise DTypeError(f"register_kl takes two subclasses of Distribution, not {kind!r}")
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: Divergence) -> Divergence:
         _rules[type_p, type_q] = rule
         return rule
 
     return register
 
 
-def _rule_for(type_p: type, type_q: type) -> Rule | None:
+def _rule_for(type_p: type, type_q: type) -> Divergence | None:
     return next(filter(None, map(_rules.get, itertools.product(type_p.__mro__, type_q.__mro__))), None)
 
 
@@ -67,10 +67,10 @@ def _no_closed_form(p: Distribution, q: Distribution, reason: str = "") -> Unsup
     )
 
 
-def _within(*kinds: type[Distribution]) -> Callable[[Rule], Rule]:
+def _within(*kinds: type[Distribution]) -> Callable[[Divergence], Divergence]:
     """Register a rule between two distributions of the same kind."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: Divergence) -> Divergence:
         _rules.update({(kind, kind): rule for kind in kinds})
         return rule
 

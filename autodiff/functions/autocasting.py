@@ -42,7 +42,7 @@ def _each(policy: Policy, names: str) -> dict[str, Policy]:
 
 _EVERYWHERE = {
     **_each(_lowered, """
-        matmul __matmul__ __rmatmul__ mm spmm bmm addmm addbmm baddbmm vecdot multi_dot linear prelu
+        matmul __matmul__ __rmatmul__ mm spmm bmm addmm addbmm baddbmm vecdot multi_dot einsum linear prelu
         conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
         scaled_dot_product_attention multi_head_attention_forward attend _recurrent_layers _recurrent_cell
     """),
@@ -66,13 +66,13 @@ _EVERYWHERE = {
 }  # fmt: skip
 _ON_A_GPU = {
     **_EVERYWHERE,
-    **_each(_lowered, "mv addmv addr einsum chain_matmul"),
+    **_each(_lowered, "mv addmv addr chain_matmul"),
     **_each(_in_float32, """
         exp expm1 log log2 log10 log1p acos asin tan cosh sinh erfinv reciprocal __rtruediv__ rsqrt
         pow __pow__ __rpow__ square softplus softmax softmin log_softmax logsumexp sum sum_to_size cumsum cumprod
         trapezoid trapz cumulative_trapezoid norm vector_norm matrix_norm dist pdist renorm normalize pairwise_distance
         cosine_similarity layer_norm rms_norm group_norm interpolate upsample upsample_nearest upsample_bilinear
-        lp_pool1d lp_pool2d local_response_norm triplet_margin_with_distance_loss
+        lp_pool1d lp_pool2d local_response_norm triplet_margin_with_distance_loss gumbel_softmax
     """),
     **_each(_widest, "addcmul addcdiv atan2 grid_sample"),
 }  # fmt: skip
@@ -128,11 +128,20 @@ def _by_rule(block: Autocast, name: str, arguments: Any) -> Any:
     if policy is None:
         return arguments
     leaves = trees.leaves(arguments)
+    if name == "einsum" and block.rules == "cpu" and not (leaves and _contracts(leaves[0])):
+        return arguments  # there PyTorch converts only for the matmuls inside
     if any(isinstance(x, SparseBase) for x in leaves):
         policy = _in_float32  # sparse products gain nothing from 16 bits
     operands = _eligible(leaves, block.device_type)
     dtype = policy(block.dtype, operands)
     return arguments if all(x.dtype is dtype for x in operands) else _with_converted(arguments, operands, dtype)
+
+
+def _contracts(equation: Any) -> bool:
+    """Whether an `einsum` sums over a label that two operands share."""
+    inputs, _, output = str(equation).partition("->")
+    summed = {label for label in inputs if label.isalpha() and label not in output}
+    return any(sum(label in term for term in inputs.split(",")) > 1 for label in summed)
 
 
 def converted(tree: Any, device_type: str, dtype: DType) -> Any:

@@ -41,7 +41,7 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
-class _Place(NamedTuple):
+class _Held(NamedTuple):
     """A name under which a module held a tensor before the load."""
 
     key: str
@@ -218,16 +218,16 @@ def _in_place_of(old: Tensor, value: Tensor) -> Tensor:
     return new.requires_grad_(old.requires_grad, checkpointing=old.autodiff.checkpointing)
 
 
-def _places(root: Module) -> list[_Place]:
+def _places(root: Module) -> list[_Held]:
     return [
-        _Place(f"{path}.{name}" if path else name, module, name, tensor)
+        _Held(f"{path}.{name}" if path else name, module, name, tensor)
         for path, module in root.named_modules(remove_duplicate=False)
         for name, tensor in (*module._parameters.items(), *module._buffers.items())
         if tensor is not None
     ]
 
 
-def _unshared(state: Mapping[str, Any], places: list[_Place]) -> dict[str, Any]:
+def _unshared(state: Mapping[str, Any], places: list[_Held]) -> dict[str, Any]:
     """A value may be one of the module's own tensors under another key, which an earlier copy would overwrite."""
     written = {id(unpaired(place.tensor).storage) for place in places if not is_lazy(place.tensor)}
     return {
@@ -242,7 +242,7 @@ def _customises_loading(module: Module) -> bool:
 
 
 @contextlib.contextmanager
-def _restored_on_error(places: list[_Place]) -> Iterator[None]:
+def _restored_on_error(places: list[_Held]) -> Iterator[None]:
     """If the block raises, the modules get back their tensors, and those their values. Lazy ones are lazy again."""
     tensors = dict.fromkeys(place.tensor for place in places)
     saved = [(x, type(x), x.data, x.data.clone() if _is_writable(x) else None) for x in tensors]
@@ -257,7 +257,7 @@ def _restored_on_error(places: list[_Place]) -> Iterator[None]:
         raise
 
 
-def _keep_ties(places: list[_Place]) -> None:
+def _keep_ties(places: list[_Held]) -> None:
     """After an assigning load, give the names of one old tensor one new tensor, even those that the state dict lacks.
 
     Names that were given different values stay apart, since one value would otherwise be lost.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from autodiff.plans.settings import Settings
+from autodiff.plans.settings import SavedSettings
 from dispatch.graph.nodes import Graph
 from dispatch.layout import Layout
 from dispatch.tensor import Storage
@@ -36,4 +36,4 @@ class Contents:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
-    settings: Settings  # how the numbers in `feeds` follow from the optimizers' settings
+    settings: SavedSettings  # how the numbers in `feeds` follow from the optimizers' settings

@@ -11,7 +11,7 @@ from autodiff.compiler import structure
 from autodiff.plans.calls import computed_node
 from autodiff.plans.contents import COUNTER, FORMAT, PLAN_KEY, SEED, VERSION_KEY, Contents, Slot
 from autodiff.plans.fields import INT64, Field, require
-from autodiff.plans.settings import OPERATORS, Formula, Settings
+from autodiff.plans.settings import OPERATORS, Expression, SavedSettings
 from autodiff.saving import container
 from dispatch import dtypes, execute
 from dispatch.devices import Device
@@ -129,12 +129,12 @@ def _feed(listed: Field, layout: Layout) -> list[Any]:
     return [x.value if x.value in (SEED, COUNTER) else x.integer(*INT64) for x in listed.items(layout.size)]
 
 
-def _settings(root: Field, graph: Graph) -> Settings:
+def _settings(root: Field, graph: Graph) -> SavedSettings:
     if "settings" not in root:  # as in the first files of this format
-        return Settings({}, {})
+        return SavedSettings({}, {})
     values = {name.of_type(str): value.real() for name, value in root["settings"].pairs()}
 
-    def formula(entry: Field, depth: int = 0) -> Formula:
+    def formula(entry: Field, depth: int = 0) -> Expression:
         if type(entry.value) is str:
             entry.one_of(values)
             return entry.value
@@ -149,7 +149,7 @@ def _settings(root: Field, graph: Graph) -> Settings:
         layout = feed.among(graph.feeds).layout
         require(layout.dtype in (dtypes.float32, dtypes.float64), f"{entry.path} is for a feed of {layout.dtype.name}")
         formulas[feed.value, position.integer(0, layout.size - 1)] = formula(entry)
-    return Settings(values, formulas)
+    return SavedSettings(values, formulas)
 
 
 def _signature(root: Field, graph: Graph) -> tuple[tuple[Any, ...], dict[str, Any], Any]:

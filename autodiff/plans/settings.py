@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-Formula = float | str | list[Any]
+Expression = float | str | list[Any]
 """A constant, a setting's name, or a sign from `OPERATORS` and two formulas."""
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 @dataclass
-class Settings:
+class SavedSettings:
     values: dict[str, float]
-    formulas: dict[tuple[int, int], Formula]  # by a feed's position, and a number's position in it
+    formulas: dict[tuple[int, int], Expression]  # by a feed's position, and a number's position in it
 
 
 def _arithmetic(sign: str, reflected: bool = False) -> Callable[[_Traced, Any], _Traced]:
@@ -36,7 +36,7 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[_Traced, Any], 
 class _Traced:
     """Stands in for a float. Any use but arithmetic adds the settings that it came from to `fixed`."""
 
-    def __init__(self, value: float, formula: Formula, fixed: set[str]) -> None:
+    def __init__(self, value: float, formula: Expression, fixed: set[str]) -> None:
         self.value, self.formula, self.fixed = value, formula, fixed
 
     def __float__(self) -> float:
@@ -58,7 +58,7 @@ class _Traced:
     __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)
 
 
-def _names(formula: Formula) -> Iterator[str]:
+def _names(formula: Expression) -> Iterator[str]:
     if isinstance(formula, list):
         yield from (*_names(formula[1]), *_names(formula[2]))
     elif isinstance(formula, str):
@@ -72,7 +72,7 @@ def _origin(read: Callable[[], Any]) -> tuple[Any, Any] | None:
     return (held["read"], group) if isinstance(group, dict) else None
 
 
-def traced(feeds: list[list[Callable[[], Any]]]) -> Settings:
+def traced(feeds: list[list[Callable[[], Any]]]) -> SavedSettings:
     """The settings that are only used in arithmetic. With several groups, a name starts with its group's number."""
     origins = {(n, m): origin for n, reads in enumerate(feeds) for m, x in enumerate(reads) if (origin := _origin(x))}
     groups = list(dict.fromkeys(id(group) for _, group in origins.values()))
@@ -97,10 +97,10 @@ def traced(feeds: list[list[Callable[[], Any]]]) -> Settings:
             if isinstance(number, _Traced):
                 formulas[place] = number.formula
 
-    def folded(formula: Formula) -> Formula:
+    def folded(formula: Expression) -> Expression:
         if isinstance(formula, list):
             return [formula[0], folded(formula[1]), folded(formula[2])]
         return values[formula] if isinstance(formula, str) and formula in fixed else formula
 
     formulas = {place: folded(formula) for place, formula in formulas.items() if set(_names(formula)) - fixed}
-    return Settings({name: values[name] for formula in formulas.values() for name in _names(formula)}, formulas)
+    return SavedSettings({name: values[name] for formula in formulas.values() for name in _names(formula)}, formulas)

@@ -1,4 +1,9 @@
-"""Runs primitives and views, and records them in the gradient graph."""
+"""Runs primitives and views, and records them in the gradient graph.
+
+`apply` is the path of every differentiable operation. It has `dispatch` compute the result, and if an operand requires
+grad, gives the result a node that holds the operation's rules and the values that those name. Nothing is differentiated
+here: `autograd` calls the rules, which are vector-Jacobian products, during a backward pass.
+"""
 
 from __future__ import annotations
 

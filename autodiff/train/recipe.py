@@ -25,7 +25,7 @@ from dispatch.errors import ArgumentError
 from dispatch.wording import warn_user
 
 Groups = list[dict[str, Any]]
-Difference = tuple[str, Any, Any]  # a setting's name, its saved value and its new one
+Change = tuple[str, Any, Any]  # a setting's name, its saved value and its new one
 
 _BATCHES_AHEAD = 8  # enough to see whether sizes vary, even at the start of an epoch
 _NOT_SETTINGS = {"params", "param_names", "foreach", "fused", "capturable"}
@@ -105,7 +105,7 @@ class Recipe:
             if name == "lr" or first[name] == reached[name]:  # what else moves is a count that the optimizer keeps
                 yield name, value
 
-    def _reschedule(self, saved: dict[str, Any], differences: list[Difference]) -> None:
+    def _reschedule(self, saved: dict[str, Any], differences: list[Change]) -> None:
         """A longer run or a lower rate changes the schedule, which goes on as if it had been so from the start."""
         scheduler, steps = self._scheduler, schedules.steps_in(saved["scheduler"])
         if isinstance(scheduler, ReduceLROnPlateau):  # its rates come from the losses, which are past
@@ -160,7 +160,7 @@ def _settings(groups: Any) -> Groups:
     return [{name: value for name, value in group.items() if is_plain(value)} for group in copies]
 
 
-def _differences(scheduler: Any, saved: dict[str, Any]) -> Iterator[Difference]:
+def _differences(scheduler: Any, saved: dict[str, Any]) -> Iterator[Change]:
     """Between the settings of a schedule and the saved ones. Other names or parts mean another class."""
     if not schedules.is_built_in(scheduler):
         return

@@ -1,4 +1,8 @@
-"""Puts kernels together as one function, and functions as one program."""
+"""Puts kernels together as one function, and functions as one program.
+
+Each kernel is written by the template for its form, as text for a number of blocks. Kernels that share a launch take
+consecutive ranges of blocks, which is horizontal fusion, and the stages of a row chain take the same blocks in turn.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Writes expressions as C, each once, as a constant in the innermost scope that has been opened."""
+"""Writes expressions as C, each once, as a constant in the innermost scope that has been opened.
+
+Expressions are interned, so giving each a name once eliminates common subexpressions. A `Scope` is a C block, and knows
+the names that are visible in it. Before it opens a loop, a template calls `hoist`, which is loop-invariant code motion.
+A `Unit` holds what all the scopes of one function share.
+"""
 
 from __future__ import annotations
 

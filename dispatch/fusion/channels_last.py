@@ -46,7 +46,7 @@ def with_channels_last(tasks: list[Task], fixed: set[Buffer], devices: set[objec
     windows = {task: found for task, kernel in kernels.items() if (found := _window_of(kernel))}
     if not windows:
         return tasks
-    layout, copies = _Layout(kernels, windows, fixed), {}
+    layout, copies = _Reordering(kernels, windows, fixed), {}
     for task, (digit, image, order) in windows.items():
         wanted = {image: order} | {x: own for x, own in _orders_along(kernels[task], digit) if x is not image}
         copies[task] = [copy for x, own in wanted.items() for copy in layout.require(task, x, own)]
@@ -61,7 +61,7 @@ def with_channels_last(tasks: list[Task], fixed: set[Buffer], devices: set[objec
     return ordered
 
 
-class _Layout:
+class _Reordering:
     def __init__(self, kernels: dict[Task, Kernel], windows: dict[Task, _Window], fixed: set[Buffer]) -> None:
         self.kernels, self.windows, self.fixed = kernels, windows, fixed
         self.orders: dict[Buffer, Order] = {}

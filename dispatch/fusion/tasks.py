@@ -1,4 +1,9 @@
-"""Units of work while a plan is being made, and the order among them."""
+"""Units of work while a plan is being made, and the order among them.
+
+Tasks form a dependency graph, which fusion keeps contracting. Merging two tasks makes a cycle if a third lies between
+them, so reachability is asked often. Each task therefore keeps a depth that is a topological order, and a search visits
+only the tasks between two depths. At the end, list scheduling puts the tasks in a sequence.
+"""
 
 from __future__ import annotations
 

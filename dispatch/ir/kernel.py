@@ -1,4 +1,9 @@
-"""Kernels: what to store, for every value of some loop variables."""
+"""Kernels: what to store, for every value of some loop variables.
+
+A kernel is a list of stores, whose addresses and values are expressions of its parallel `axes` and of at most one
+`inner` variable, over which it reduces. It has no statements and no schedule. Fusion is substitution in those
+expressions, and the generator chooses the loops, tiles and threads from the kernel's `Form`.
+"""
 
 from __future__ import annotations
 

@@ -78,7 +78,7 @@ class Ending:
         self.varying.update(n for n, offset in enumerate(offsets) if offset != self.offsets[n])
 
 
-class Planner:
+class TraceCompiler:
     """The plans of one thread on one device, and the accounts that pay for them."""
 
     def __init__(self, device: Device) -> None:

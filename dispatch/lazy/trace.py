@@ -70,7 +70,7 @@ class Trace:
         self._first_key: Any = None
         self._busy = False  # in the middle of recording or running
         self._last_backward = -1  # the stretch that had the latest backward pass
-        self._planner, self._entries = policy.Planner(device), 0
+        self._compiler, self._entries = policy.TraceCompiler(device), 0
         self.stretches = 0
         self.skipping = False  # whether the rest of this stretch runs eagerly
         self._skipped_from = self.root
@@ -364,7 +364,7 @@ class Trace:
             self._earlier_ends.append(end)
             if plan is not None:
                 self._weight = 0
-                self._planner.work += end.ending.eager_seconds  # type: ignore[union-attr]
+                self._compiler.work += end.ending.eager_seconds  # type: ignore[union-attr]
             for report in reports:
                 report.flushes[line] += weight
                 if plan is None:
@@ -375,7 +375,7 @@ class Trace:
     def _plan_for(self, end: Entry, results: list[Any], line: str) -> Any:
         """A new plan, if the policy wants one. Compiling may be interrupted, and the trace then stays pending."""
         weight, is_free = self._weight or 1, execute.active.free_plans > 0
-        plan = self._planner.consider(end, results, self._offsets, weight, settings.compiles_always or is_free)
+        plan = self._compiler.consider(end, results, self._offsets, weight, settings.compiles_always or is_free)
         execute.active.free_plans -= is_free
         assert end.ending is not None
         if plan is not None:

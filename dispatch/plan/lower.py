@@ -1,4 +1,9 @@
-"""Gives each stored node its kernels, with the inlined nodes written into them."""
+"""Gives each stored node its kernels, with the inlined nodes written into them.
+
+Lowering is on demand. A stored node asks its operands for the element at an address. A stored operand answers with a
+load, and an inlined one with its own expression at that address, which asks its operands in turn. That is all of
+producer fusion: an inlined node never has a buffer.
+"""
 
 from __future__ import annotations
 

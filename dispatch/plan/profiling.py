@@ -17,7 +17,7 @@ from dispatch.registry import backend_for
 from dispatch.tiering.report import LazyReport, reports
 
 
-class Event(NamedTuple):
+class Span(NamedTuple):
     name: str
     device: Device
     start: float  # in seconds, on the host's clock
@@ -28,13 +28,13 @@ class Profile(execute.Watcher):
     """What ran inside a `with profile()` block. It prints as a table, followed by its `lazy` report."""
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
+        self.events: list[Span] = []
         self.lazy = LazyReport()
 
     def work(self, name: str, device: Device, do: Callable[[], Any]) -> Any:
         start = time.perf_counter()
         result, seconds = backend_for(device).timed(do)
-        self.events.append(Event(name, device, start, seconds))
+        self.events.append(Span(name, device, start, seconds))
         return result
 
     def table(self, rows: int | None = 30) -> str:

@@ -1,4 +1,10 @@
-"""Runs a plan on real buffers, again and again."""
+"""Runs a plan on real buffers, again and again.
+
+A plan names its buffers by slots. `bind` fills the slots that never change (state, constants and temporaries) and has
+each backend link its launches once, into one C call, one CUDA graph or pre-bound OpenCL launches. A call then only
+allocates the results and supplies those and the arguments. Where no kernels can be generated, `PrimitiveReplay` runs
+the same graph one primitive at a time.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Captures the step of a `scan`, and later the steps of its backward passes, into one pool of nodes."""
+"""Captures the step of a `scan`, and later the steps of its backward passes, into one pool of nodes.
+
+The step is traced once, on stand-ins for the carry and for one slice of each sequence. Its backward step is traced into
+the same pool, so it can use the forward step's values, and `step_graph` cuts out the nodes that one loop needs. Tensors
+that the step closes over become extra arguments, which is closure conversion.
+"""
 
 from __future__ import annotations
 

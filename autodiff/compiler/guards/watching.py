@@ -1,4 +1,4 @@
-"""Shows a `GuardDiscovery` each function that is about to run."""
+"""Shows a `GuardDiscovery` each function that is about to run, through `sys.settrace` or `sys.setprofile`."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from autodiff.compiler import structure
 from autodiff.export.c.literals import c_type, number, quoted
 from autodiff.functions.generator import default_generator
 from autodiff.plans.contents import COUNTER, SEED, Contents, Slot
-from autodiff.plans.settings import Formula
+from autodiff.plans.settings import Expression
 from autodiff.plans.writing import refusal
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -115,7 +115,7 @@ class CProgram:
                 value = self._formula(formulas[n, m]) if (n, m) in formulas else drawn.get(x) or number(x, dtype)
                 yield f"{place}[{m}] = ({c_type(dtype)}){value};"
 
-    def _formula(self, formula: Formula) -> str:
+    def _formula(self, formula: Expression) -> str:
         if isinstance(formula, list):
             sign, left, right = formula
             return f"({self._formula(left)} {sign} {self._formula(right)})"

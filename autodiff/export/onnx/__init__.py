@@ -37,7 +37,7 @@ def converted(
     weights: Weights,
     verify: bool,
 ) -> onnx.ModelProto:
-    token = V.setting.set(V.Setting(call.opset, V.Site()))
+    token = V.setting.set(V.Setting(call.opset, V.Provenance()))
     try:
         shapes = [tuple(x.shape) for x in call.inputs]
         graph, dynamic = call.trace(shapes), None

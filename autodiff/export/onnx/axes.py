@@ -17,7 +17,7 @@ from dispatch.layout import Shape
 Labels = list[dict[int, str]]
 """For each input or output, the name of each dynamic axis."""
 
-Sizes = dict[str, int]
+Probe = dict[str, int]
 
 _FEWEST_PROBES = 3  # two sizes fit any line, and a third tests it
 _USUAL_PROBES, _SCATTERED_PROBES = 8, 24
@@ -53,7 +53,7 @@ class _Prober:
     """Tracing needs no data, so it is cheap at any size. A thorough one takes general forms, and many more sizes."""
 
     def __init__(self, call: ExampleCall, example: Traced, labels: Labels, is_thorough: bool) -> None:
-        self.call, self.example, self.labels, self.sizes = call, example, labels, Sizes()
+        self.call, self.example, self.labels, self.sizes = call, example, labels, Probe()
         self.is_thorough = is_thorough
         self.taken = {size for value in needed_for(example.outputs) for size in value.known_shape or ()}
         for x, named in zip(example.inputs, labels):
@@ -62,7 +62,7 @@ class _Prober:
                     sizes = f"{self.sizes[label]} and {x.shape[axis]}"
                     raise ArgumentError(f"onnx.export: the axes named {label!r} have the sizes {sizes} in the example")
 
-    def shapes(self, sizes: Sizes) -> list[Shape]:
+    def shapes(self, sizes: Probe) -> list[Shape]:
         pairs = zip(self.example.inputs, self.labels)
         return [tuple(sizes.get(named.get(axis, ""), n) for axis, n in enumerate(x.shape)) for x, named in pairs]
 
@@ -84,7 +84,7 @@ class _Prober:
         sizes = [*_FAR[:-1], (_FAR[-1] // max(n, 1) + 2) * max(n, 1)]
         return [size for size in sizes if size not in self.taken and size not in self.candidates(n)]
 
-    def traced(self, probes: list[Sizes], fewest: int = _FEWEST_PROBES) -> list[tuple[Sizes, Traced]]:
+    def traced(self, probes: list[Probe], fewest: int = _FEWEST_PROBES) -> list[tuple[Probe, Traced]]:
         """At the probes that the model takes. One that leaves a tensor empty has shortcuts of its own."""
         traces, failures, empty = [], [], _count_empty(self.example)
         for sizes in probes:
@@ -99,18 +99,18 @@ class _Prober:
             raise _NotTaken(failures[0] if failures else "too few other sizes could be tried")
         return traces
 
-    def merged(self, traces: list[tuple[Sizes, Traced]]) -> Traced:
+    def merged(self, traces: list[tuple[Probe, Traced]]) -> Traced:
         are_many = self.is_thorough and len(traces) >= _SCATTERED_PROBES
         return generalised([trace for _, trace in traces], self.labels, are_many)
 
-    def alone(self, label: str) -> list[tuple[Sizes, Traced]]:
+    def alone(self, label: str) -> list[tuple[Probe, Traced]]:
         """Far sizes wait until the near ones agree, since a model that loops over its size would take long there."""
         n = self.sizes[label]
         near = self.traced([{label: size} for size in self.candidates(n)])
         require_alike([trace for _, trace in near])
         return near + self.traced([{label: size} for size in self.far(n)], 0)
 
-    def together(self, taken: dict[str, list[int]]) -> list[tuple[Sizes, Traced]]:
+    def together(self, taken: dict[str, list[int]]) -> list[tuple[Probe, Traced]]:
         """The graph is fitted to these alone, so each size that an axis took by itself must be among them."""
         traces = self.traced(_shuffled(taken), 0)
         seen = {pair for sizes, _ in traces for pair in sizes.items()}
@@ -139,14 +139,14 @@ def _count_empty(trace: Traced) -> int:
     return sum(value.kind == "ConstantOfShape" for value in needed_for(trace.outputs))
 
 
-def _shuffled(taken: dict[str, list[int]]) -> list[Sizes]:
+def _shuffled(taken: dict[str, list[int]]) -> list[Probe]:
     """Each axis goes through its sizes in an order of its own, so that no size is a simple function of another."""
     source, count = random.Random(0), max(_USUAL_PROBES, *map(len, taken.values()))
     columns = [itertools.cycle(source.sample(sizes, len(sizes))) for sizes in taken.values()]
     return [dict(zip(taken, row)) for row in itertools.islice(zip(*columns), count) if len(set(row)) == len(row)]
 
 
-def _among_small(label: str, size: int, taken: dict[str, list[int]]) -> Sizes:
+def _among_small(label: str, size: int, taken: dict[str, list[int]]) -> Probe:
     """With every other axis at the least of its sizes that no other has."""
     sizes = {label: size}
     for other, choices in taken.items():
@@ -154,7 +154,7 @@ def _among_small(label: str, size: int, taken: dict[str, list[int]]) -> Sizes:
     return sizes
 
 
-def _shown(sizes: Sizes) -> str:
+def _shown(sizes: Probe) -> str:
     return ", ".join(f"{label}={size}" for label, size in sizes.items())
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from autodiff.autograd import no_grad
 from autodiff.base import trees
 from autodiff.export.onnx.tracing import Tracer, require_forms
-from autodiff.export.onnx.values import WEIGHT, Setting, Site, Value, needed_for
+from autodiff.export.onnx.values import WEIGHT, Provenance, Setting, Value, needed_for
 from autodiff.functions.generator import get_rng_state, set_rng_state
 from autodiff.nn import Module
 from autodiff.tape import changes
@@ -58,7 +58,7 @@ class ExampleCall:
 
     def trace(self, shapes: Sequence[Shape], is_general: bool = False) -> Traced:
         names = {id(x): name for name, x in self.module.named_modules()}
-        tracer = Tracer(Setting(self.opset, Site(), is_general), names)
+        tracer = Tracer(Setting(self.opset, Provenance(), is_general), names)
         stand_ins = [tracer.argument(layout_of(tuple(n), x.dtype, x.device)) for x, n in zip(self.inputs, shapes)]
         for x in self.state:
             tracer.take_as_input(x.storage)

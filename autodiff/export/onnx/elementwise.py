@@ -12,10 +12,10 @@ from dispatch import dtypes
 from dispatch.dtypes import DType
 from dispatch.primitives import Call
 
-Form = Callable[..., Value]
+Translation = Callable[..., Value]
 
 
-def widened(dtype: DType) -> DType:
+def arithmetic_dtype(dtype: DType) -> DType:
     """Runtimes have few kernels for narrow types, so arithmetic takes 32 bits at least, as it does in C."""
     return dtype.computed if dtype.is_floating_point or dtype.itemsize >= 4 else dtypes.int32
 
@@ -24,14 +24,14 @@ def elementwise(call: Call, operands: list[Value]) -> Value:
     name = call.primitive.name
     if all(x.dtype is dtypes.bool for x in operands) and name in _OF_BOOLS:
         return _OF_BOOLS[name](*operands)
-    operands = [x if (name, n) == ("where", 0) else x.to(widened(x.dtype)) for n, x in enumerate(operands)]
+    operands = [x if (name, n) == ("where", 0) else x.to(arithmetic_dtype(x.dtype)) for n, x in enumerate(operands)]
     forms = _OF_FLOATS if operands[-1].dtype.is_floating_point else _OF_INTEGERS
     if name not in forms:
         raise NoForm
     return forms[name](*operands)
 
 
-def _same_names(names: str) -> dict[str, Form]:
+def _same_names(names: str) -> dict[str, Translation]:
     return {name.lower(): functools.partial(op, name) for name in names.split()}
 
 
@@ -64,7 +64,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return where(b.equals(0), a / b, op("Round", (a - rest) / b) - is_one_over.to(a.dtype))
 
 
-def _dividing(form: Form) -> Form:
+def _dividing(form: Translation) -> Translation:
     """The primitive gives 0 for a divisor of 0, which `gcd` relies on and a runtime would stop at."""
     return lambda a, b: where(b.equals(0), 0, form(a, where(b.equals(0), 1, b)))
 
@@ -81,7 +81,7 @@ def _integer_power(a: Value, b: Value) -> Value:
     return where((b < 0) & ~op("Abs", a).equals(1), 0, result)
 
 
-_OF_NUMBERS: dict[str, Form] = {
+_OF_NUMBERS: dict[str, Translation] = {
     **_same_names("Neg Abs Add Sub Mul"),
     "eq": Value.equals,
     "ne": lambda a, b: ~a.equals(b),
@@ -89,7 +89,7 @@ _OF_NUMBERS: dict[str, Form] = {
     "le": lambda a, b: (a < b) | a.equals(b),
     "where": where,
 }
-_OF_FLOATS: dict[str, Form] = {
+_OF_FLOATS: dict[str, Translation] = {
     **_OF_NUMBERS,
     **_same_names("Floor Ceil Round Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Erf Sigmoid Div Pow"),
     "maximum": functools.partial(op, "Max"),
@@ -102,7 +102,7 @@ _OF_FLOATS: dict[str, Form] = {
     "remainder": _remainder,
     "floor_divide": _floor_divide,
 }
-_OF_INTEGERS: dict[str, Form] = {
+_OF_INTEGERS: dict[str, Translation] = {
     **_OF_NUMBERS,
     **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda a: a),
     **{f"bitwise_{name.lower()}": functools.partial(op, f"Bitwise{name}") for name in ("And", "Or", "Xor")},
@@ -114,5 +114,9 @@ _OF_INTEGERS: dict[str, Form] = {
     "remainder": _dividing(functools.partial(op, "Mod")),
     "floor_divide": _dividing(lambda a, b: (a - op("Mod", a, b)) / b),
 }
-_OF_BOOLS: dict[str, Form] = {"bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor}
+_OF_BOOLS: dict[str, Translation] = {
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+}
 _OF_BOOLS |= {"mul": operator.and_, "add": operator.or_, "ne": operator.xor, "where": where}

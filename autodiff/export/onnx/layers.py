@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.export.onnx import resizing
-from autodiff.export.onnx.elementwise import widened
+from autodiff.export.onnx.elementwise import arithmetic_dtype
 from autodiff.export.onnx.recurrent import recurrent_layers
 from autodiff.export.onnx.values import Value, arange, constant, op, require, setting, where
 from autodiff.functions.autocasting import without_autocast
@@ -240,7 +240,7 @@ FORMS |= {
 
 @_form_of(ordering._leaders)
 def _leaders(rows: Value, count: int, descending: bool) -> Value:
-    keys = rows.to(widened(rows.dtype))
+    keys = rows.to(arithmetic_dtype(rows.dtype))
     if keys.dtype.is_floating_point:  # NaN counts as greatest
         keys = where(op("IsNaN", keys, dtype=dtypes.bool), math.inf, keys)
     require(count)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.export.onnx.elementwise import Form, elementwise, widened
+from autodiff.export.onnx.elementwise import Translation, arithmetic_dtype, elementwise
 from autodiff.export.onnx.values import NoForm, Value, arange, constant, op, where
 from dispatch import dtypes
 from dispatch import primitives as P
@@ -44,7 +44,7 @@ def of_view(view: P.View, a: Value, attrs: tuple[Any, ...], bounds: slice | None
 
 
 def _wide(a: Value) -> Value:
-    return a.to(widened(a.dtype)).shaped(a.shape)
+    return a.to(arithmetic_dtype(a.dtype)).shaped(a.shape)
 
 
 def _accumulated(a: Value) -> Value:
@@ -78,7 +78,7 @@ def _diagonal(a: Value) -> Value:
     return op("Gather", a.reshape((*a.shape[:-2], size * size)), arange(size) * (size + 1), axis=-1)
 
 
-_VIEWS: dict[P.View, Form] = {
+_VIEWS: dict[P.View, Translation] = {
     P.reshape: Value.reshape,
     P.permute: Value.permute,
     P.expand: _expand,
@@ -124,7 +124,7 @@ def _scatter(reduction: str | None, a: Value, index: Value, source: Value, dim: 
 # Reductions
 
 
-def _reduction(name: str, prepared: Callable[[Value], Value]) -> Form:
+def _reduction(name: str, prepared: Callable[[Value], Value]) -> Translation:
     return lambda a, dims: op(name, prepared(a), axes=dims) if dims else a
 
 
@@ -157,7 +157,7 @@ def _argsort(a: Value) -> Value:
     return op("GatherElements", order, order_of(op("GatherElements", is_nan.to(dtypes.int32), order, axis=-1)), axis=-1)
 
 
-_PRIMITIVES: dict[P.Primitive, Form] = {
+_PRIMITIVES: dict[P.Primitive, Translation] = {
     P.cast: lambda a, dtype: a,
     P.transfer: lambda a, device: a,
     P.full: lambda value, shape, dtype, device: op("Expand", value, shape=shape) if shape else value,

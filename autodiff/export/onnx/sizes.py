@@ -53,7 +53,7 @@ def require_alike(traces: list[Traced]) -> None:
 
 
 def _table_error(table: Value) -> Frozen:
-    return Frozen(f"{table.site.line} makes a table from its size; compute that with tensor operations")
+    return Frozen(f"{table.provenance.line} makes a table from its size; compute that with tensor operations")
 
 
 def _aligned(traces: list[Traced]) -> list[Aligned]:
@@ -64,7 +64,7 @@ def _aligned(traces: list[Traced]) -> list[Aligned]:
     while pending:
         nodes = pending.pop()
         if found.get(nodes[0], nodes) != nodes or any(_facts(x) != _facts(nodes[0]) for x in nodes):
-            line = next(x.site.line for x in nodes)
+            line = next(x.provenance.line for x in nodes)
             raise Frozen(f"what is computed at {line} depends on its size, as in a loop over it or a test of it")
         if nodes[0] not in found:
             found[nodes[0]] = nodes
@@ -88,7 +88,7 @@ class _Merger:
 
     def add(self, nodes: Aligned) -> None:
         first = nodes[0]
-        V.setting.set(V.setting.get()._replace(site=first.site))
+        V.setting.set(V.setting.get()._replace(provenance=first.provenance))
         if first.kind == V.CONSTANT and len({(x.shape, x.data.tobytes()) for x in nodes}) > 1:
             self.varying[first] = nodes
             return
@@ -157,7 +157,9 @@ class _Merger:
             self._roundings(np.array(series, np.int64)) if is_whole and self.are_many else (),
         )
         if (found := next(fits, None)) is None:
-            raise Frozen(f"a number at {first.site.line} depends on its size in a way that no simple formula gives")
+            raise Frozen(
+                f"a number at {first.provenance.line} depends on its size in a way that no simple formula gives"
+            )
         return found
 
     def _size(self, series: Series) -> Value:

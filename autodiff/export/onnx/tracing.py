@@ -18,7 +18,7 @@ from autodiff.base import trees
 from autodiff.export.onnx import values as V
 from autodiff.export.onnx.layers import FORMS, SHAPED_FORMS
 from autodiff.export.onnx.primitives import of_primitive, of_view
-from autodiff.export.onnx.values import NoForm, Site, Value
+from autodiff.export.onnx.values import NoForm, Provenance, Value
 from autodiff.nn import Module
 from dispatch import execute
 from dispatch import primitives as P
@@ -46,7 +46,7 @@ class Tracer(Capture):
         self.bounds: slice | None = None  # of the slice that is about to be taken
         self.bounded: dict[int, tuple[DispatchTensor, Shown]] = {}  # by id, such slices and the views of them
 
-    def site(self) -> Site:
+    def provenance(self) -> Provenance:
         """The innermost module, the user's innermost line, and the function of ours that this line called."""
         frame: Any = sys._getframe(1)
         module = line = operation = ""
@@ -59,11 +59,11 @@ class Tracer(Capture):
             elif not line and "<" not in code.co_qualname and "export" not in frame.f_globals["__name__"].split("."):
                 operation = code.co_qualname if code.co_name in ("forward", "__init__") else code.co_name
             frame = frame.f_back
-        return Site(module, line, operation)
+        return Provenance(module, line, operation)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
-        token = V.setting.set(self.setting._replace(site=self.site()))
+        token = V.setting.set(self.setting._replace(provenance=self.provenance()))
         try:
             yield
         finally:
@@ -227,7 +227,7 @@ def _strided(whole: Value, shown: Shown) -> Value:
 def require_forms(outputs: list[Value]) -> None:
     for value in V.needed_for(outputs):
         if value.kind == V.MISSING:
-            (primitive, reason), (module, line, operation) = value.data, value.site
+            (primitive, reason), (module, line, operation) = value.data, value.provenance
             name = (
                 primitive
                 if operation in ("", primitive) or operation[0] == "_"

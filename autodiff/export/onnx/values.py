@@ -20,7 +20,7 @@ from dispatch.layout import Shape
 INPUT, WEIGHT, CONSTANT, NTH_OUTPUT, MISSING = "input", "weight", "constant", "nth output", "missing"
 
 
-class Site(NamedTuple):
+class Provenance(NamedTuple):
     """Where in the user's model a value was made."""
 
     module: str = ""
@@ -30,7 +30,7 @@ class Site(NamedTuple):
 
 class Setting(NamedTuple):
     opset: int
-    site: Site
+    provenance: Provenance
     is_general: bool = False  # whether a form must be the same at every size, even where a quicker one would do
 
 
@@ -59,7 +59,7 @@ class Value:
     attrs: dict[str, Any] = field(default_factory=dict)
     data: Any = None  # a constant's array, a weight's tensor, or why a form is missing
     known_shape: Shape | None = None  # only of constants, and of what a tensor of the model has held
-    site: Site = field(default_factory=lambda: setting.get().site)
+    provenance: Provenance = field(default_factory=lambda: setting.get().provenance)
     serial: int = field(default_factory=_serials.__next__)
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))

@@ -103,7 +103,7 @@ class OnnxWriter:
             return self._array(f"{inputs[0].partition('/')[0]}/{value.kind}", folded)
         while inputs and not inputs[-1]:
             inputs.pop()
-        name = self.node_names.fresh(f"{value.site.module}/{value.kind}".lstrip("/"))
+        name = self.node_names.fresh(f"{value.provenance.module}/{value.kind}".lstrip("/"))
         self.nodes[value] = helper.make_node(value.kind, inputs, [self._result(value, name)], name, **value.attrs)
         return self.nodes[value].output[0]
 

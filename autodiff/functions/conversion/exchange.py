@@ -150,7 +150,7 @@ def _backend(device_type: int, index: int) -> Backend:
     raise ExchangeError(f"from_dlpack: no device here is DLPack's ({device_type}, {index}); see `autodiff devices`")
 
 
-class _Loan(SimpleNamespace):
+class _Borrowed(SimpleNamespace):
     """Another library's memory, described for an array module. It is given back when this is dropped."""
 
 
@@ -167,7 +167,7 @@ def _taken(capsule: Any) -> tuple[Tensor, bool]:
     address = (described.data or 0) + described.byte_offset
     if address % dtype.itemsize:
         raise ExchangeError(f"from_dlpack: the memory is not aligned for {dtype.name}; copy the array first")
-    capsules.take(capsule, loan := _Loan())
+    capsules.take(capsule, loan := _Borrowed())
 
     layout = layout_of(shape, dtype, backend.device, strides)
     if not layout.size:

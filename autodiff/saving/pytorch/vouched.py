@@ -10,12 +10,12 @@ from autodiff.saving.pytorch import allowed, layers
 from autodiff.saving.pytorch.records import full_name
 from dispatch.errors import DTypeError
 
-Entry = Callable[..., Any] | tuple[Callable[..., Any], str]
+Vouched = Callable[..., Any] | tuple[Callable[..., Any], str]
 
-_entries: list[Entry] = []
+_entries: list[Vouched] = []
 
 
-def _checked(entries: Iterable[Entry]) -> list[Entry]:
+def _checked(entries: Iterable[Vouched]) -> list[Vouched]:
     if not isinstance(entries, Iterable) or isinstance(entries, type | str):
         raise DTypeError(f"safe globals come in a list, such as [{entries!r}]")
     listed = list(entries)
@@ -32,12 +32,12 @@ def _named(entry: Any) -> tuple[Any, Any]:
     return entry, name and full_name(str(getattr(entry, "__module__", None)), name)
 
 
-def add_safe_globals(safe_globals: Iterable[Entry]) -> None:
+def add_safe_globals(safe_globals: Iterable[Vouched]) -> None:
     """Let PyTorch checkpoints use these classes and functions. A pair `(class, "module.Name")` renames one."""
     _entries.extend([entry for entry in _checked(safe_globals) if entry not in _entries])
 
 
-def get_safe_globals() -> list[Entry]:
+def get_safe_globals() -> list[Vouched]:
     """What has been declared safe."""
     return list(_entries)
 
@@ -48,7 +48,7 @@ def clear_safe_globals() -> None:
 
 
 @contextlib.contextmanager
-def safe_globals(safe_globals: Iterable[Entry]) -> Iterator[None]:
+def safe_globals(safe_globals: Iterable[Vouched]) -> Iterator[None]:
     """`add_safe_globals` for the length of a `with` block."""
     added = [entry for entry in _checked(safe_globals) if entry not in _entries]
     add_safe_globals(added)

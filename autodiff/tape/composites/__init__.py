@@ -24,8 +24,8 @@ def composite(*, extras: str = "", **rules: Callable[..., Any]) -> Callable[[Fun
     """Make a function of tensors one operation. Its body is its decomposition into primitives.
 
     The function must depend on nothing but its arguments, grad mode and the random generators. It gives a tensor, None
-    or a tuple of those. `rules` are its own gradient, as for a primitive, and may take by name the `extras` that it
-    returns after its result.
+    or a tuple of those. `rules` are its own gradient, as for a primitive. With rules it has one result, after which it
+    may return `extras`: constants that the rules take by name.
     """
     assert rules or not extras
 

@@ -1,4 +1,9 @@
-"""One call of a composite as one operation."""
+"""One call of a composite as one operation.
+
+The arguments' layouts and Python values form a signature. For a new signature the body is traced once, on stand-in
+tensors, into a graph of primitives and a subgraph of gradient nodes. Later calls look both up, hand the former to lazy
+mode or to eager mode's plans, and wrap the resulting storages as tensors. A call that cannot be keyed runs its body.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from autodiff.base import trees
 from autodiff.base.variants import Paired, unpaired
 from autodiff.tape import anomaly
 from autodiff.tape.composites import cache
-from autodiff.tape.composites.folding import FoldTemplate
+from autodiff.tape.composites.folding import Subgraph
 from autodiff.tape.composites.patches import tensor_methods
 from autodiff.tape.graph import GradNode
 from autodiff.tape.modes import mode
@@ -80,7 +85,7 @@ class Returned(NamedTuple):
 
     places: list[tuple[Layout, int]]
     present: list[bool] | None  # for a tuple, which items are not None
-    template: FoldTemplate | None
+    subgraph: Subgraph | None
 
     @classmethod
     def of(cls, name: str, operands: list[Any], value: Any, capture: Decomposition) -> tuple[list[Storage], Returned]:
@@ -91,13 +96,13 @@ class Returned(NamedTuple):
         storages = [x.storage for x in outputs]
         if len({*storages} - capture.arguments.keys()) < len(storages) or any(x.refusal for x in storages):
             raise NotComposite("a result shares memory with an operand or with another result")
-        template = FoldTemplate.of(name, operands, outputs)
+        subgraph = Subgraph.of(name, operands, outputs)
         present = [x is not None for x in value] if type(value) is tuple else None
-        returned = cls([(x.layout, x.offset) for x in outputs], present, template)
-        return storages + (template.take_residuals() if template else []), returned
+        returned = cls([(x.layout, x.offset) for x in outputs], present, subgraph)
+        return storages + (subgraph.take_residuals() if subgraph else []), returned
 
     def value(self, results: list[Storage], operands: list[Storage], offsets: list[int], contexts: list[Any]) -> Any:
-        places, present, template = self
+        places, present, subgraph = self
         if present is None:
             value = new_tensor(results[0], *places[0]) if places else None
             outputs = [value]
@@ -105,8 +110,8 @@ class Returned(NamedTuple):
             outputs = [new_tensor(storage, *place) for storage, place in zip(results, places)]
             unused = iter(outputs)
             value = tuple([next(unused) if is_present else None for is_present in present])
-        if template is not None:
-            template.attach(outputs, operands + results, offsets, contexts)
+        if subgraph is not None:
+            subgraph.attach(outputs, operands + results, offsets, contexts)
         return value
 
 

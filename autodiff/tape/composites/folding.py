@@ -1,6 +1,6 @@
 """The gradient graph of a composite, folded into one node for each result.
 
-Decomposing a call on stand-ins builds the nodes that eager mode would. A `FoldTemplate` keeps those, with positions in
+Decomposing a call on stand-ins builds the nodes that eager mode would. A `Subgraph` keeps those, with positions in
 place of storages and parents. A later call then makes only a `Fold` and a `FoldedNode`, which is all that a backward
 pass needs if it is itself a composite. Anything else that looks inside a folded node, such as a backward pass with
 hooks or with `create_graph=True`, first unfolds it into exactly the graph of eager mode.
@@ -24,7 +24,7 @@ _set_parents, _set_rules = vars(GradNode)["parents"].__set__, vars(RuleNode)["ru
 
 
 class _Kept(NamedTuple):
-    """A `Saved` in a template. Nodes are numbered with the operands' first."""
+    """A `Saved` in a subgraph. Nodes are numbered with the operands' first."""
 
     storage: int  # among those that the fold keeps
     layout: Layout
@@ -33,7 +33,7 @@ class _Kept(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """A `RuleNode` in a template."""
+    """A `RuleNode` in a subgraph."""
 
     name: str
     layout: Layout
@@ -52,9 +52,11 @@ class FoldOutput:
         self.operands = operands  # those that its gradient reaches
 
 
-class FoldTemplate:
+class Subgraph:
+    """The gradient nodes of one signature, which all its calls share."""
+
     @classmethod
-    def of(cls, name: str, operands: list[Any], results: list[Any]) -> FoldTemplate | None:
+    def of(cls, name: str, operands: list[Any], results: list[Any]) -> Subgraph | None:
         """None if no result has a gradient."""
         roots = {n: node for n, x in enumerate(results) if (node := context_of(x).node) is not None}
         return cls(name, operands, results, roots) if roots else None
@@ -93,7 +95,7 @@ class FoldTemplate:
     def attach(self, results: Sequence[Any], storages: list[Storage], offsets: list[int], contexts: list[Any]) -> None:
         """Enable one call's results. `storages` are its operands' and then its results'."""
         fold = _new(Fold)
-        fold.template, fold.contexts, fold.order = self, contexts, next_order()
+        fold.subgraph, fold.contexts, fold.order = self, contexts, next_order()
         fold.kept = kept = [*map(storages.__getitem__, self.keeps)]
         fold.offsets = [*map(offsets.__getitem__, self._kept_operands), *self._zeros]
         fold.versions = [storage.writes - storage.data_writes for storage in kept[: self.watched]]
@@ -146,8 +148,8 @@ def _part(node: Any, numbers: dict[Any, int], kept: dict[Any, int]) -> _Part:
 class Fold:
     """What one call keeps for its gradient. `kept` is None once a backward pass has freed it."""
 
-    __slots__ = ("contexts", "kept", "nodes", "offsets", "order", "template", "versions")
-    template: FoldTemplate
+    __slots__ = ("contexts", "kept", "nodes", "offsets", "order", "subgraph", "versions")
+    subgraph: Subgraph
     contexts: list[Any]
     kept: Any
     offsets: list[int]
@@ -157,7 +159,7 @@ class Fold:
 
     def node(self, output: FoldOutput, layout: Layout) -> FoldedNode:
         node = _new(FoldedNode)
-        node.name, node.layout, node.order = self.template.parts[output.part].name, layout, self._order_of(output.part)
+        node.name, node.layout, node.order = self.subgraph.parts[output.part].name, layout, self._order_of(output.part)
         node.hooks = node.retained = None
         node.fold, node.output = self, output
         self.nodes.append(weakref.ref(node))
@@ -165,7 +167,7 @@ class Fold:
 
     def _order_of(self, part: int) -> float:
         """The parts share one whole number's worth of orders."""
-        return self.order - 1 + (part + 1) / len(self.template.parts)
+        return self.order - 1 + (part + 1) / len(self.subgraph.parts)
 
     def is_intact(self) -> bool:
         """Whether a backward pass would find every saved value, and call no hook."""
@@ -179,19 +181,19 @@ class Fold:
 
     def release(self, parts: frozenset[int]) -> None:
         """Free what these parts have saved."""
-        if parts and len(parts) == self.template.saving:
+        if parts and len(parts) == self.subgraph.saving:
             self.kept = None
         elif parts:
             for n, node in enumerate(self.unfold()):
                 node.rules = None if n in parts else node.rules
 
     def unfold(self) -> list[RuleNode]:
-        """Make the template's nodes, unless that has been done. Each folded node that is alive turns into its part."""
+        """Make the subgraph's nodes, unless that has been done. Each folded node that is alive turns into its part."""
         with lock:
             alive: list[Any] = [ref() for ref in self.nodes]
             folded = {x.output.part: x for x in alive if type(x) is FoldedNode}
             contexts = list(self.contexts)
-            for n, part in enumerate(self.template.parts if folded else ()):
+            for n, part in enumerate(self.subgraph.parts if folded else ()):
                 node: Any = folded.get(n) or RuleNode(part.name, part.layout, (), [])
                 node.name, node.order = part.name, self._order_of(n)
                 _set_parents(node, [contexts[parent].node for parent in part.parents])
@@ -276,5 +278,5 @@ def _is_freed(node: GradNode) -> bool:
 def _keeps_values(node: GradNode) -> bool:
     """As a branch does that a pass with `inputs` has left out."""
     if isinstance(node, FoldedNode):
-        return node.fold.kept is not None and bool(node.fold.template.saving)
+        return node.fold.kept is not None and bool(node.fold.subgraph.saving)
     return isinstance(node, RuleNode) and bool(node.saved())

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.tape.modes import mode
 from autodiff.tape.record import Gradient
 from dispatch import execute
-from dispatch.errors import ComplexError
+from dispatch.errors import ArgumentError, ComplexError
 from dispatch.tensor import DispatchTensor
 
 
@@ -20,7 +20,10 @@ def with_gradient(forward: Any, rules: dict[str, Callable[..., Any]], extras: li
     The function takes its arguments by position, and returns new tensors. It must draw no random numbers and write to
     no argument: unless it takes a matmul or has extras, `"balanced"` may run it again.
     """
-    declaration = (forward.__name__.strip("_"), [*inspect.signature(forward).parameters, *extras], rules)
+    name, parameters = forward.__name__.strip("_"), inspect.signature(forward).parameters
+    if defaulted := [x.name for x in parameters.values() if x.default is not x.empty]:
+        raise ArgumentError(f"{name} has gradient rules, so {defaulted[0]} can have no default; give it in a wrapper")
+    declaration = (name, [*parameters, *extras], rules)
     cheap, costly = Gradient(*declaration, None if extras else forward), Gradient(*declaration)
 
     @functools.wraps(forward)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from backends.codegen.dialects import Machine
 from backends.codegen.grid.register_tiles import RegisterTile, each_total, register_tile
 from backends.codegen.grid.rows import coordinates
-from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile
+from backends.codegen.grid.shared_tiles import Loader, MatmulOperand, SharedTile
 from backends.codegen.grid.tiling import Arithmetic, Tile
 from backends.codegen.writer import Part, Scope, c_type
 from dispatch import dtypes
@@ -66,7 +66,7 @@ def tilings(machine: Machine, arithmetic: Arithmetic, features: int, itemsize: i
     return found
 
 
-def _choose_tiling(kernel: Kernel, dot: Expr, operands: list[Operand], machine: Machine) -> tuple[_Tiling, DType]:
+def _choose_tiling(kernel: Kernel, dot: Expr, operands: list[MatmulOperand], machine: Machine) -> tuple[_Tiling, DType]:
     """A tiling, and its shared tiles' dtype. Large tiles are faster, if there are enough to fill the device."""
     dtype, stored = dot.dtype, operands[0].stored.dtype
     features = max(map(ix.extent, [kernel.axes[-1], *(x.k for x in operands)]))  # values may be wider than keys
@@ -94,9 +94,9 @@ class _Writer:
         *self.dots, self.dot = (expr for expr in kernel.exprs if expr.op == "dot")
         self.reductions = {expr.data: expr for expr in kernel.exprs if expr.op == "reduce"}
         self.kind = c_type(self.dot.dtype)
-        of_rows = [Operand(dot.args[1], self.m, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
-        of_columns = [Operand(dot.args[2], self.n, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
-        of_columns.append(Operand(self.dot.args[2], self.n, self.last, self.last.args[0]))
+        of_rows = [MatmulOperand(dot.args[1], self.m, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
+        of_columns = [MatmulOperand(dot.args[2], self.n, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
+        of_columns.append(MatmulOperand(self.dot.args[2], self.n, self.last, self.last.args[0]))
         self.tiling, self.dtype = _choose_tiling(kernel, self.dot, of_rows, machine)
         self.end = 0  # of the shared memory that is taken
         loaders = {operand: self._loader(operand) for operand in dict.fromkeys(of_rows + of_columns)}
@@ -119,7 +119,7 @@ class _Writer:
         self.end = tile.end
         return tile
 
-    def _loader(self, operand: Operand) -> Loader:
+    def _loader(self, operand: MatmulOperand) -> Loader:
         return Loader(self._shared_tile(self.tiling.padded(ix.extent(operand.k))), operand, self.threads, self.scope)
 
     def part(self) -> Part:

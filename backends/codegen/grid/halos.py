@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, unpadded
+from backends.codegen.grid.shared_tiles import Loader, MatmulOperand, SharedTile, unpadded
 from backends.codegen.grid.tiling import HALO_COLUMNS, Footprint, Tile
 from backends.codegen.writer import Scope
 from dispatch.dtypes import DType
@@ -32,7 +32,7 @@ _LARGEST_IMAGE = 1 << 30  # so that a halo that overhangs it still has 32-bit ad
 class Window(NamedTuple):
     """An operand that is loaded from `start + pitch * (pixel_row + tap_row) + channel`, where `mask` holds."""
 
-    operand: Operand
+    operand: MatmulOperand
     tap: Expr
     channels: int
     start: Expr
@@ -42,7 +42,7 @@ class Window(NamedTuple):
     mask: Expr
 
     @classmethod
-    def of(cls, operand: Operand) -> Window | None:
+    def of(cls, operand: MatmulOperand) -> Window | None:
         load, (_, pixel, k, k_stop) = unpadded(operand.stored), operand
         if load.op != "load" or k_stop is not k.args[0] or load.data.size > _LARGEST_IMAGE:
             return None
@@ -129,7 +129,7 @@ class HaloLoader(Loader):
         row_start = window.address_of(ix.add(first_row, row))
         address = ix.add(row_start, ix.mul(_stretch(window, chunk), chunk), channel)
         load = values.load(unpadded(operand.stored).data, address, values.below(row_start, window.last_address() + 1))
-        rows = Operand(values.cast(load, operand.value.dtype), row, channel, channel.args[0])
+        rows = MatmulOperand(values.cast(load, operand.value.dtype), row, channel, channel.args[0])
         # A loader fills with zeros what lies past the end of its operand, which here is the last row.
         layout = "right_tile", len(reach) + 1, chunk, True, dtype, tile.arithmetic, start
         super().__init__(SharedTile(*layout), rows, threads, scope)
@@ -153,12 +153,14 @@ def _table(window: Window, first_row: Expr, columns: int, halo: SharedTile, thre
         }}"""
 
 
-def chunked(weights: Operand, window: Window, depth: int) -> Operand:
+def chunked(weights: MatmulOperand, window: Window, depth: int) -> MatmulOperand:
     """The weights of every tap, for the same chunk of channels as the halo holds."""
     chunk, k = depth // ix.extent(window.tap), ix.var(weights.k.data, depth)
     tap, channel = ix.unravel(k, [ix.extent(window.tap), chunk])
     place = ix.linear([(tap, window.channels), (_stretch(window, chunk), chunk), (channel, 1)])
-    return Operand(values.substitute([weights.value], {weights.k: place})[weights.value], weights.side, k, k.args[0])
+    return MatmulOperand(
+        values.substitute([weights.value], {weights.k: place})[weights.value], weights.side, k, k.args[0]
+    )
 
 
 def _stretch(window: Window, chunk: int) -> Expr:

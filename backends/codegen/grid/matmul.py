@@ -20,7 +20,7 @@ from backends.codegen.grid import tiling
 from backends.codegen.grid.halos import HaloLoader, Window, chunked
 from backends.codegen.grid.register_tiles import each_total, register_tile
 from backends.codegen.grid.rows import coordinates
-from backends.codegen.grid.shared_tiles import Loader, Operand, SharedTile, within
+from backends.codegen.grid.shared_tiles import Loader, MatmulOperand, SharedTile, within
 from backends.codegen.grid.tiling import Arithmetic, Tile
 from backends.codegen.grid.vectors import LANES, Lanes, is_multiple, vector_stores
 from backends.codegen.writer import Part, Scope, c_type
@@ -32,9 +32,9 @@ from dispatch.ir.values import NEIGHBOURS
 from dispatch.layout import ceil_div
 
 
-def operands_of(kernel: Kernel) -> list[Operand]:
+def operands_of(kernel: Kernel) -> list[MatmulOperand]:
     k, *factors = kernel.dot.args
-    return [Operand(value, side, k, kernel.limit or k.args[0]) for value, side in zip(factors, kernel.axes[-2:])]
+    return [MatmulOperand(value, side, k, kernel.limit or k.args[0]) for value, side in zip(factors, kernel.axes[-2:])]
 
 
 def problem_of(kernel: Kernel, machine: Machine) -> tiling.Problem:
@@ -58,7 +58,7 @@ def _loaders(kernel: Kernel, tile: Tile, threads: int, scope: Scope) -> tuple[Lo
     dtype = (left.stored if arithmetic is Arithmetic.HALF else left.value).dtype
     dtype = dtypes.bfloat16 if arithmetic is Arithmetic.SPLIT else dtype
 
-    def plain(name: str, operand: Operand, size: int, start: int) -> Loader:
+    def plain(name: str, operand: MatmulOperand, size: int, start: int) -> Loader:
         shared = SharedTile(name, size, tile.depth, operand.lies_along_depth, dtype, arithmetic, start)
         return Loader(shared, operand, threads, scope)
 

@@ -1,4 +1,9 @@
-"""Elementwise kernels, with a thread for each element, and reductions, with a group of threads for each row."""
+"""Elementwise kernels, with a thread for each element, and reductions, with a group of threads for each row.
+
+Neighbouring threads take neighbouring addresses, so that loads coalesce. In each pass over a row, a thread first totals
+its own columns, and the group then combines those in a tree. A later pass may use the totals, which is how a softmax or
+a norm is one kernel.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A matmul's operands on their way from global memory, through registers, to shared memory."""
+"""A matmul's operands on their way from global memory, through registers, to shared memory.
+
+This is software pipelining with one stage: a `Loader` fetches the next stretch of K into registers while the present
+one is multiplied, and stores it afterwards. An operand may be any expression, which is how a cast or a convolution's
+implicit im2col fuses in. A plain load goes in vectors. The rows of a `SharedTile` are padded against bank conflicts.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from dispatch.ir.expr import Expr, walk
 from dispatch.layout import ceil_div
 
 
-class Operand(NamedTuple):
+class MatmulOperand(NamedTuple):
     """An expression of `side`, which is a row or a column of the result, and of `k`, which runs to `k_stop`."""
 
     value: Expr
@@ -105,7 +110,7 @@ class Loader:
     Neighbouring threads copy neighbouring elements. A vector travels as 32-bit words, which nothing unpacks.
     """
 
-    def __init__(self, tile: SharedTile, operand: Operand, threads: int, scope: Scope) -> None:
+    def __init__(self, tile: SharedTile, operand: MatmulOperand, threads: int, scope: Scope) -> None:
         self.tile, self.operand, self.scope, self.next = tile, operand, scope, f"{tile.name}_next"
         self.as_read = tile  # the tile as a register tile indexes it, which for a halo is through a table
         dtype = operand.value.dtype if tile.arithmetic is Arithmetic.SPLIT else tile.dtype

@@ -1,4 +1,9 @@
-"""Chooses a matmul's tile from its shape alone, so that a program sums in the same order on every run."""
+"""Chooses a matmul's tile from its shape alone, so that a program sums in the same order on every run.
+
+There are two levels, as in any GEMM for a GPU. A block's tile of the result is fed through shared memory, a stretch of
+K at a time, and each thread holds a register tile of it. If a tile leaves threads over, they split K. Every tiling that
+fits the device's shared memory and registers is listed, and a cost model picks one. Nothing is timed.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,7 @@ from typing import NamedTuple
 from backends.codegen.dialects import Machine
 from dispatch.layout import ceil_div
 
-Shape = tuple[int, int, int, int]
+Extents = tuple[int, int, int, int]
 """Batch, rows, columns and depth."""
 
 _LEAST_SPLIT_DEPTH = 128  # a shorter sum of FMAs is more accurate than split operands
@@ -67,7 +72,7 @@ class Halo(NamedTuple):
 
 
 class Problem(NamedTuple):
-    shape: Shape
+    shape: Extents
     itemsize: int  # of the totals
     arithmetic: Arithmetic  # what may be used, beside FMAs
     widths: tuple[int, int]  # of the vectors that each operand can be loaded in
@@ -101,7 +106,7 @@ class Tile(NamedTuple):
         """The largest totals pass through shared memory in two bands."""
         return 2 if self.tm == self.tn == 8 else 1
 
-    def blocks(self, shape: Shape) -> int:
+    def blocks(self, shape: Extents) -> int:
         return shape[0] * ceil_div(shape[1], self.rows) * ceil_div(shape[2], self.columns)
 
     def shared_bytes(self, threads: int, itemsize: int) -> int:

@@ -1,4 +1,9 @@
-"""Chooses how a CPU cuts up a matmul, by counting cycles."""
+"""Chooses how a CPU cuts up a matmul, by counting cycles.
+
+The blocking is that of Goto's GEMM, and `mc` and `kc` are its names. A register tile broadcasts a few rows of the left
+operand against a few vectors of a packed panel of the right one, and blocks are sized to keep the panels in L2 cache.
+Either operand may take either role. Each choice of roles and register tile is costed, and the cheapest wins.
+"""
 
 from __future__ import annotations
 

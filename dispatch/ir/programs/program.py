@@ -1,4 +1,9 @@
-"""A user's block program as a primitive: a kernel whose rows are programs and whose columns are a block's lanes."""
+"""A user's block program as a primitive: a kernel whose rows are programs and whose columns are a block's lanes.
+
+As in Triton, the user writes what one program does to a block of elements. Tracing that gives stores in terms of two
+variables, the program's number and the lane, which is already the IR of a row kernel. An access that cannot be proved
+inside its tensor reports a fault at run time. `interpreter.py` gives the same primitive its NumPy form.
+"""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.compiler import structure
 from autodiff.nn import functional as F
+from dispatch.registry import backend_for
 
 SETTLED = 4
 """Calls after which a function is replayed, if it can be. Its first may only set something up."""
@@ -23,11 +24,11 @@ def snapshot(value):
     ]
 
 
-def assert_close(found, expected, where=""):
+def assert_close(found, expected, where="", rtol=2e-4, atol=2e-6):
     assert len(found) == len(expected), where
     for got, wanted in zip(found, expected):
         if isinstance(wanted, np.ndarray):
-            np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-6, strict=True, err_msg=where)
+            np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol, strict=True, err_msg=where)
         else:
             assert got == wanted, where
 
@@ -42,8 +43,9 @@ def compare(program, **arguments):
     on_cpu = arguments | {"device": ad.device("cpu")} if "device" in arguments else arguments
     expected, found = outcomes(program, lambda f: f, **on_cpu), outcomes(program, ad.compile, **arguments)
     assert len(found) == len(expected) > 0
+    same_primitives = backend_for(ad.device("cpu")).target() is None  # see `no_kernels`
     for n, pair in enumerate(zip(found, expected)):
-        assert_close(*pair, where=f"at yield {n}")
+        assert_close(*pair, where=f"at yield {n}", **{"rtol": 0, "atol": 0} if same_primitives else {})
 
 
 def as_eager(program):

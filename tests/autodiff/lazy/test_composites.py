@@ -42,3 +42,8 @@ def test_a_large_sort_on_the_cpu_is_a_step_of_its_plan():
         np.testing.assert_array_equal(order.numpy(), x.numpy().argsort(kind="stable"))
         np.testing.assert_array_equal(values.numpy(), np.sort(x.numpy()) * 2 + 1)
     assert "call of argsort" in str(compiled.plan(x))
+
+
+def test_a_composite_with_rules_refuses_a_default_that_they_could_not_see():
+    with pytest.raises(ad.ArgumentError, match="scale can have no default"):
+        composite(x=lambda g, scale: g * scale)(lambda x, scale=2: x * scale)

@@ -146,7 +146,7 @@ def explore(device, examples, phases=tuple(Phase), mode="lazy"):
 @pytest.fixture
 def unfused(monkeypatch):
     """Everything is recorded and nothing compiled, which allows many more examples."""
-    monkeypatch.setattr(policy.Planner, "_compile", lambda *_: None)
+    monkeypatch.setattr(policy.TraceCompiler, "_compile", lambda *_: None)
 
 
 def test_recording(device, unfused):

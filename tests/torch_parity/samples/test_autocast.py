@@ -112,3 +112,20 @@ def test_the_comparison_sees_each_set_of_rules(rules, expected):
     for library in (torch, ad):
         seen = Dtypes(library, rules, 0).observe(lambda x: (x @ x, (x @ x).exp()), [library.ones(2, 2)], {})
         assert seen == ["bfloat16", expected]
+
+
+@pytest.mark.parametrize("equation", ["ij,jk->ik", "ij,jk", "ij,ij->ij", "ij,kl->ik", "...j,...j->...", "ii,jk->ijk"])
+def test_on_the_cpu_einsum_converts_only_for_a_matmul(equation):
+    def seen(library):
+        x = library.ones(3, 3)
+        return Dtypes(library, "cpu", 0).observe(lambda *x: library.einsum(equation, *x), [x, x], {})
+
+    assert seen(ad) == seen(torch)
+
+
+@pytest.mark.parametrize("rules", ["cpu", "cuda"])
+def test_gumbel_softmax_is_converted_as_softmax_is(rules):
+    found, expected = (
+        Dtypes(x, rules, 1).observe(x.nn.functional.gumbel_softmax, [x.ones(2, 3)], {}) for x in (ad, torch)
+    )
+    assert found == expected
