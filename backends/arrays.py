@@ -23,7 +23,7 @@ _REDUCERS = {
 
 
 def _is_plain_reduction(call: Call) -> bool:
-    """Whether a call reduces one dimension of so few elements that its NumPy form would come to one `reduce`."""
+    """Whether a call reduces one dimension of so few elements that its NumPy form would be one `ufunc.reduce`."""
     operand, (dims,) = call.layout(0), call.attrs
     return len(dims) == 1 and operand.size <= numpy_forms.FEW and operand.dtype is call.result.dtype
 
@@ -102,7 +102,7 @@ class ArrayBackend(Backend):
         return write
 
     def _by_out_argument(self, call: Call) -> Callable[[Place, Any], None] | None:
-        """NumPy itself copies an operand that overlaps `out`."""
+        """An in-place update by a ufunc's `out`, if possible. NumPy itself copies an operand that overlaps `out`."""
         ufunc, dtype = self.form(call), call.result.dtype
         fits = isinstance(ufunc, np.ufunc) and dtype.computed is dtype and call.dtypes == (dtype, dtype)
         return scripts.for_update(self, call) if fits else None

@@ -42,7 +42,7 @@ class KernelLibrary:
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
 
     def functions(self, sources: Sequence[KernelSource], machine: Machine, operations: Sequence[str]) -> list[Any]:
-        """A function for each source. `operations` describes each, for an error's sake."""
+        """A function for each source. `operations` describes each source, for error messages."""
         with self._lock:
             self._add_new(sources, machine, dict(zip(sources, operations)))
         return [self._functions[source.name] for source in sources]
@@ -50,7 +50,7 @@ class KernelLibrary:
     def fitted(
         self, source: KernelSource, write: Callable[[Machine], KernelSource], machine: Machine, operations: str
     ) -> tuple[Any, KernelSource]:
-        """A function and its source, which is written again for smaller blocks if the kernel cannot fill its own."""
+        """A function and its source, regenerated for smaller blocks if the driver allows the kernel fewer threads."""
         (function,) = self.functions([source], machine, [operations])
         if (most := self._most_threads(function, source)) >= source.threads:
             return function, source
@@ -87,12 +87,12 @@ class KernelLibrary:
         except CompilerLog as log:
             if len(batch) == 1:
                 raise failure("build", batch[0], described[batch[0]], log) from None
-            for half in (batch[::2], batch[1::2]):  # to find the one at fault
+            for half in (batch[::2], batch[1::2]):  # bisect to find the kernel that fails
                 self._add(half, machine, described)
 
 
 class KernelArgument(NamedTuple):
-    """A kernel's argument: a `buffer` of the plan's own, or else the one that each call gives at `position`."""
+    """A kernel's argument: a `buffer` that the plan owns, or else the buffer that each call passes at `position`."""
 
     buffer: Any
     position: int | None
@@ -116,9 +116,9 @@ def bound_kernels(
     buffers: Sequence[Any],
     varying: Sequence[int | None],
 ) -> list[list[BoundKernel]]:
-    """Write and build a segment's kernels, and give each launch's, once for each tick if it has a clock.
+    """Generate and build a segment's kernels. Each launch gets one bound kernel, or one per tick if it has a clock.
 
-    `buffers` is indexed by slot, and `varying` lists the slots of each call.
+    `buffers` is indexed by slot, and `varying` lists the slots whose buffers are passed at each call.
     """
     sources, operations = render_launches(launches, machine), list(map(_described, launches))
     library.functions(sources, machine, operations)  # together, which is much faster than one by one

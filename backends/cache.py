@@ -30,7 +30,7 @@ def folder() -> Path | None:
 
 
 def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` gives. `identity` is all that it depends on: source, options, compiler and device."""
+    """The result of `build`, cached. `identity` is all that it depends on: source, options, compiler and device."""
     if (home := folder()) is None:
         return build()
     path = _path(home, identity)
@@ -46,14 +46,14 @@ def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
 
 
 def entry(identity: Iterable[str]) -> Path | None:
-    """The file that holds a sound binary, if any. Its digest comes last, so a library can be loaded where it lies."""
+    """The file with an intact cached binary, if any. Its digest comes last, so it can be loaded as a library."""
     if (home := folder()) is None or _read(path := _path(home, identity)) is None:
         return None
     return path
 
 
 def _path(home: Path, identity: Iterable[str]) -> Path:
-    """With a suffix, since Windows adds one to a library's name that has none."""
+    """An entry's path. It has a suffix, since Windows adds one to a library's name that has none."""
     return home / (hashlib.sha256("\0".join(identity).encode()).hexdigest() + ".bin")
 
 
@@ -72,7 +72,7 @@ def _digest(path: Path, binary: bytes) -> bytes:
 
 
 def _store(path: Path, entry: bytes) -> None:
-    """By renaming, so that another process sees all of an entry or none."""
+    """Write an entry by renaming a temporary file, so that another process sees all of it or none."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -83,7 +83,7 @@ def _store(path: Path, entry: bytes) -> None:
 
 
 def _trim_now_and_then(home: Path, added: int) -> None:
-    """Listing a full cache takes longer than a small build, so a process lets it grow a little between looks."""
+    """Listing a full cache takes longer than a small build, so a process lets it grow a little between trims."""
     _bytes_until_trim[home] = _bytes_until_trim.get(home, 0) - added
     if _bytes_until_trim[home] <= 0:
         _bytes_until_trim[home] = MOST_BYTES // 256

@@ -26,7 +26,7 @@ _STRIDED_RANK = 4
 
 
 class _Arguments(lowering.Sizes):
-    """Hands out a run-time size for each number. An address has one stride or at least four, so kinds are few."""
+    """Makes each size a run-time argument. An address has one stride or at least four, so few kernels are built."""
 
     fixed = False
 

@@ -1,4 +1,4 @@
-"""A backend made of a dialect: every operation, eager or planned, is a generated kernel."""
+"""The base of CUDA and OpenCL backends, in which every operation, eager or planned, is a generated kernel."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class KernelBackend(Backend):
         """A function that queues all the kernels, given the `count` buffers that differ between calls."""
 
     def most_threads(self, function: Any, source: KernelSource) -> int:
-        """The largest block that a built kernel may have. One that needs many registers gets less than the device's."""
+        """The most threads in a block of a built kernel: below the device's limit if it needs many registers."""
         return source.threads
 
     def require_unforked(self) -> None:
@@ -139,7 +139,7 @@ class KernelBackend(Backend):
         self.require_unforked()
         if call.primitive not in _MATMULS:
             return eager.prepare(self, call)
-        prepared = cache(partial(self.prepare_matmul, call))  # a call outlives a change of precision
+        prepared = cache(partial(self.prepare_matmul, call))  # the TF32 setting may change after a call is prepared
         return lambda operands: prepared(settings.allows_tf32())(operands)
 
     def prepare_matmul(self, call: P.Call, tf32: bool) -> Callable[[Sequence[Any]], Any]:
@@ -154,7 +154,7 @@ class KernelBackend(Backend):
         return self.machine.target
 
     def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
-        if not self.machine.target.gpu:  # eager mode gives it a GPU's kernels, of which only this one suits a CPU
+        if not self.machine.target.gpu:  # on a CPU device, eager mode uses GPU kernels, and only this one suits it
             return template is recurrence_by_steps
         return grid.has_room(self.machine, template, dtype, sizes)
 

@@ -99,7 +99,7 @@ class _Script:
         return self.run(backend.xp.asarray, value, self.constant(result.dtype.numpy), "'C'")
 
     def function(self, parameters: str, largest: Layout) -> Any:
-        """`largest` is what an error says that there was no room for."""
+        """Compile the script. `largest` is the layout that an out-of-memory error names."""
         error = self.constant(partial(out_of_memory, largest))
         names, values = zip(*self._constants.values())
         body = "\n            ".join(self.lines)
@@ -139,7 +139,7 @@ def _computed_dtypes(call: Call) -> list[DType]:
 
 
 def _operands(script: _Script, call: Call) -> tuple[str, list[str]]:
-    """The names that a call's places and numbers are unpacked to, and each as the array that its form takes."""
+    """The text that unpacks a call's places and numbers, and each operand as the array that its NumPy form takes."""
     given, operands = [], []
     for n, (x, dtype, final) in enumerate(zip(call.operands, call.dtypes, _computed_dtypes(call))):
         if isinstance(x, Layout):
@@ -182,7 +182,7 @@ def for_schedule(backend: ArrayBackend, schedule: Schedule) -> Callable[..., lis
 
 
 class _GraphScript(_Script):
-    """Knows the variable that holds each node, and makes each view of one only once."""
+    """A script for a graph. It tracks the variable that holds each node, and makes each view of a node only once."""
 
     def __init__(self, backend: ArrayBackend, schedule: Schedule) -> None:
         super().__init__(backend)
@@ -219,7 +219,7 @@ class _GraphScript(_Script):
         for x, layout, dtype, final in zip(node.inputs, call.operands, call.dtypes, _computed_dtypes(call)):
             if isinstance(layout, Layout):
                 operands.append(self.converted(self.view(x.node, x.offset, layout), layout.dtype, dtype, final))
-            else:  # a ufunc takes a 0-d array sooner than a scalar
+            else:  # a ufunc is faster with a 0-d array than with a scalar
                 operands.append(self.constant(np.asarray(convert(convert_scalar(x, dtype), final))))
         self.arrays[node] = self.variable(self.result(call, operands))
 

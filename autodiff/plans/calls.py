@@ -1,6 +1,6 @@
 """Rebuilds a saved node's call.
 
-A primitive's own rule trusts the functions that call it, so what those guarantee is checked here first.
+A primitive's own rule trusts its callers, so the preconditions that they guarantee are checked here first.
 """
 
 from __future__ import annotations
@@ -110,7 +110,7 @@ def _attribute(name: str, entry: Field, operands: tuple[Any, ...], result: Layou
 
 
 def _elementwise_call(primitive: P.Primitive, listed: Field, operands: tuple[Any, ...], result: Layout) -> P.Call:
-    """The saved promotion stands, whatever the default dtype is here, if the primitive can compute in those dtypes."""
+    """Keep the saved type promotion, whatever the default dtype is here, if the primitive can compute in its dtypes."""
     converted = tuple(name.dtype() for name in listed.items(len(operands)))
     widened = tuple(dtype.computed for dtype in converted)
     shapes = [x.shape if isinstance(x, Layout) else () for x in operands]

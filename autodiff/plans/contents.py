@@ -12,7 +12,7 @@ from dispatch.tensor import Storage
 
 FORMAT = 1
 VERSION_KEY, PLAN_KEY = "autodiff.plan.format", "autodiff.plan"
-SEED, COUNTER = "seed", "counter"  # in a feed, these stand for the default generator's at each call
+SEED, COUNTER = "seed", "counter"  # in a feed, these stand for the default generator's seed and counter at each call
 
 
 class Slot:

@@ -35,7 +35,7 @@ _BY_VALUE = (
 
 
 class SaveablePlan(Plan):
-    """A plan together with its function's state and signature. `contents` takes the verb for its refusals."""
+    """A plan with its function's state and signature. `contents` takes "saved" or "exported", for its errors."""
 
     def __init__(
         self, plan: Plan, providers: Sequence[Provider], contents: Callable[[str], Contents], lock: Any
@@ -107,14 +107,14 @@ def _contents(run: Any) -> Contents:
 
 
 def _is_absorbed(argument: Any) -> bool:
-    """Whether it is an object, such as a model or `self`, whose part in the function is all in the graph."""
+    """Whether an argument is an object, such as a model or `self`, that the graph has wholly captured."""
     return structure.children_of(argument) is None and not isinstance(argument, (Slot, *_BY_VALUE))
 
 
 def _feeds(capture: Capture) -> list[list[Any]]:
     all_draws: list[Any] = list(capture.draws.values())
     for draws in all_draws:
-        draws.key = SEED, COUNTER  # every call sets its own first
+        draws.key = SEED, COUNTER  # safe to overwrite, since every call first sets its own key
     return [
         [float(read()) if dtype.is_floating_point else read() for read in feed.reads]
         for (dtype, _), feed in capture.feeds.items()
@@ -122,7 +122,7 @@ def _feeds(capture: Capture) -> list[list[Any]]:
 
 
 def _named(storages: list[Storage], labels: dict[Storage, str]) -> dict[str, Storage]:
-    """Each by the way that the function reaches it, where that is known."""
+    """Name each storage by the path through which the function reaches it, where that is known."""
     named: dict[str, Storage] = {}
     for position, storage in enumerate(storages):
         name = labels.get(storage, f"state{position}")

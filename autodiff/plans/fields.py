@@ -91,7 +91,7 @@ class Field:
         return shape
 
     def placed(self, shape: Shape, owner: Layout) -> tuple[Layout, int]:
-        """The layout and offset that its "strides" and "offset" give to a view, all of which is inside `owner`."""
+        """A view's layout and offset, from the fields "strides" and "offset". The view must lie inside `owner`."""
         strides = tuple(stride.integer(-MOST_ELEMENTS) for stride in self["strides"].items(len(shape)))
         offset, reaches = self["offset"].integer(), [(n - 1) * stride for n, stride in zip(shape, strides)]
         first, last = offset + sum(min(x, 0) for x in reaches), offset + sum(max(x, 0) for x in reaches)

@@ -65,7 +65,7 @@ def _description(metadata: dict[str, str]) -> Field:
 
 
 def _saved_providers(listed: Field) -> tuple[Provider, ...]:
-    """The built-in ones are only hints, but a user's may change the results, so each must be here."""
+    """The providers to plan with. Built-in ones are hints, but a user's may change results, so must be registered."""
     wanted = [entry["name"].of_type(str) for entry in listed.items() if not entry["built_in"].of_type(bool)]
     registered = [provider.name for provider in providers()]
     if absent := [name for name in wanted if name not in registered]:

@@ -34,7 +34,7 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[_Traced, Any], 
 
 
 class _Traced:
-    """Stands in for a float. Any use but arithmetic adds the settings that it came from to `fixed`."""
+    """Stands in for a float. Any use other than arithmetic marks the settings that it came from as `fixed`."""
 
     def __init__(self, value: float, formula: Expression, fixed: set[str]) -> None:
         self.value, self.formula, self.fixed = value, formula, fixed
@@ -91,7 +91,7 @@ def traced(feeds: list[list[Callable[[], Any]]]) -> SavedSettings:
         stand_ins = {key: stand_in(f"{prefix}{key}", value) for key, value in group.items()}
         try:
             number = function(stand_ins)
-        except (TypeError, AttributeError):  # a user's optimizer does what a stand-in cannot, with any of them
+        except (TypeError, AttributeError):  # a user's optimizer did what a stand-in cannot, so fix the whole group
             fixed.update(f"{prefix}{key}" for key in group)
         else:
             if isinstance(number, _Traced):

@@ -54,7 +54,7 @@ class Machine:
     most_shared_bytes: int = 0  # if a kernel may ask for more at its launch
     warp: int = 1  # how many neighbouring threads can exchange values without shared memory
     tensor_cores: bool = False  # whether a warp of 32 can multiply matrices of TF32 and of 16-bit floats
-    splits_float32: bool = False  # whether six matmuls of bfloat16 there are faster than one by FMAs
+    splits_float32: bool = False  # whether six bfloat16 matmuls on tensor cores beat one float32 matmul by FMAs
     # For CPUs:
     vector_bytes: int = 16
     registers: int = 16

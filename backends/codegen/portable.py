@@ -1,4 +1,4 @@
-"""The CPU's kernels in ISO C, for one thread of any machine. Nothing here depends on the one that writes them."""
+"""The CPU's kernels in ISO C, for one thread of any machine. The text does not depend on the generating machine."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _LIBM = re.compile(
 
 
 def _in_single_precision(text: str) -> str:
-    """<tgmath.h> would do this, but several C libraries for small machines lack it."""
+    """Rename libm calls to their float forms. <tgmath.h> would do this, but several embedded C libraries lack it."""
     return _LIBM.sub(r"\1f(", text)
 
 
@@ -36,7 +36,7 @@ class _Unit(SmallStackUnit):
     vector_math: ClassVar[dict[DType, str]] = {dtypes.float32: IN_FLOATS}  # on a microcontroller, doubles are slow
 
     def operation(self, primitive: P.Elementwise, dtype: DType, args: list[str]) -> str:
-        """Work on integers is a function, where a compiler sees no constant that overflows or is a zero divisor."""
+        """Integer operations become functions, so that a compiler sees no constant overflow or zero divisor."""
         names, kind = list(primitive.operands), c_type(dtype)
         if primitive is P.where:
             return super().operation(primitive, dtype, args)
@@ -63,7 +63,7 @@ class _Scope(Scope):
         return scope
 
     def _atomic(self, combine: P.Elementwise, dtype: DType) -> str:
-        """There is no other thread."""
+        """A plain read and write, since there is no other thread."""
         kind, function = c_type(dtype), f"combine_{combine.name}_{dtype.name}"
         combined = self.unit.operation(combine, dtype, ["old", "value"])
         self.unit.helpers[function] = f"""FUNCTION void {function}({kind} *place, {kind} value) {{

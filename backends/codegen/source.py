@@ -53,9 +53,9 @@ class KernelSource:
 def render(
     kernels: Sequence[Kernel], buffers: Sequence[Buffer], offset: Iterable[int], machine: Machine
 ) -> KernelSource:
-    """One function for a launch's kernels. `offset` lists the buffers that start at a place given at run time."""
+    """One function for a launch's kernels. `offset` lists the buffers whose offsets are passed at run time."""
     unit, offset = Unit(buffers, vectorised=not machine.target.gpu, misreads_masks=machine.dialect is C), tuple(offset)
-    # Blocks start in order, so chains, matmuls and then the longest loops go first.
+    # Blocks start in order, so the slowest go first: row chains, matmuls, and then the longest loops.
     others = sorted((x for x in kernels if not x.row_groups), key=lambda x: (x.form is not Form.MATMUL, -x.columns))
     parts = [_in_turn(stages, unit, machine) for stages in _chains(kernels)]
     parts += [_write(kernel, Scope(unit, kernel), _share(machine, kernel, others)) for kernel in others]
@@ -101,7 +101,7 @@ def _index_bytes(kernels: Sequence[Kernel], machine: Machine) -> int:
 def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: Machine, resident: int) -> list[str]:
     """The struct of run-time numbers, and the start of the function."""
     dialect, written = machine.dialect, {buffer for kernel in kernels for buffer in kernel.writes}
-    # A stage of a row chain loads what other threads have stored, which `restrict` would let the compiler deny.
+    # A stage of a row chain loads what other threads have stored, which `restrict` would let the compiler miss.
     passed = written & {buffer for kernel in kernels if kernel.follows for buffer in kernel.reads}
     parameters = []
     for buffer, name in unit.buffers.items():
@@ -124,7 +124,7 @@ def _opening(kernels: Sequence[Kernel], unit: Unit, fields: list[str], machine: 
 
 
 def _share(machine: Machine, kernel: Kernel, kernels: Sequence[Kernel]) -> Machine:
-    """A matmul that shares a launch is tiled for twice its part of a GPU, so that smaller blocks even out the load."""
+    """A matmul that shares a launch is tiled for twice its share of the GPU, so smaller blocks balance the load."""
     work = {other: other.rows * other.columns for other in kernels if other.form is Form.MATMUL}
     if not machine.target.gpu or kernel not in work or len(kernels) == 1:
         return machine
@@ -141,7 +141,7 @@ def _chains(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
 
 
 def _in_turn(stages: list[Kernel], unit: Unit, machine: Machine) -> Part:
-    """A row chain. One block does the work of all the blocks of each stage."""
+    """A row chain. For each group of rows, one block runs every stage in turn, looping over that stage's blocks."""
     alone = replace(machine, target=replace(machine.target, units=1))
     parts = [_write(stage, Scope(unit, stage), alone) for stage in stages]
     loops = [f"for (idx block = 0; block < {x.blocks}; block++) {{\n{x.text}\nGLOBAL_BARRIER;\n}}" for x in parts]
@@ -166,7 +166,7 @@ def render_launch(launch: Launch, machine: Machine) -> KernelSource:
     arguments = launch.arguments
     offset = [] if machine.dialect.offsets_pointers else [n for n, argument in enumerate(arguments) if argument.offset]
     kernels = launch.parts
-    if machine.dialect is C:  # its runner stops at a fault, so stores need no guard
+    if machine.dialect is C:  # `team.c` stops at a fault, so stores need no guard
         kernels = [replace(kernel, guarded=frozenset()) for kernel in kernels]
     return render(kernels, [buffer for buffer, _ in arguments], offset, machine)
 

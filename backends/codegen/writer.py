@@ -61,7 +61,7 @@ class Unit:
 
     def __init__(self, buffers: Iterable[Buffer], vectorised: bool, misreads_masks: bool = False) -> None:
         self.buffers = {buffer: "fault" if buffer is FAULT else f"b{n}" for n, buffer in enumerate(buffers)}
-        self.views: dict[Buffer, str] = {}  # pointers that show one of the buffers as another type
+        self.views: dict[Buffer, str] = {}  # pointers that reinterpret one of the buffers as another type
         self.vectorised, self.misreads_masks = vectorised, misreads_masks
         self.numbers: dict[Expr, str] = {}
         self.helpers: dict[str, str] = {}
@@ -118,7 +118,7 @@ class Scope:
 
     def hoist(self, roots: Iterable[Expr], varying: frozenset[str]) -> str:
         """Compute here all that does not depend on the `varying` variables."""
-        amended = self.kernel.writes if self.kernel.amends else ()  # what a load finds there depends on when it runs
+        amended = self.kernel.writes if self.kernel.amends else ()  # stores change these, so their loads cannot move
         for part in walk(roots, self.known):
             movable = part.op not in ("reduce", "dot", "running") and not (part.op == "load" and part.data in amended)
             if movable and part.free.isdisjoint(varying) and all(arg in self.known for arg in part.args):
@@ -126,7 +126,7 @@ class Scope:
         return self.flush()
 
     def stores(self, stores: Iterable[Store]) -> str:
-        """All values come before any store, so that a store may replace what another's value reads."""
+        """Compute every value before any store, so that one store may overwrite what another store's value reads."""
         return self.flush(*[self.condition(store.mask, store.buffer) + self._statement(store) for store in stores])
 
     def condition(self, mask: Expr, written: Buffer | None = None) -> str:
@@ -144,7 +144,7 @@ class Scope:
         return f"{self._atomic(store.atomic, dtype)}(&{element}, {value});" if store.atomic else f"{element} = {value};"
 
     def _atomic(self, combine: P.Elementwise, dtype: DType) -> str:
-        """By compare and swap, which every device has."""
+        """The name of a helper that updates memory atomically by compare and swap, which every device has."""
         kind, bits, function = c_type(dtype), 8 * dtype.itemsize, f"atomic_{combine.name}_{dtype.name}"
         self.unit.helpers[function] = f"""FUNCTION void {function}(GLOBAL {kind} *place, {kind} value) {{
             union {{ {kind} value; u{bits} bits; }} old, next;

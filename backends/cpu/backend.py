@@ -49,7 +49,7 @@ class CpuBackend(ArrayBackend):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         # glibc hands big blocks back to the system, and then faults their pages in again for each temporary.
-        # Once it has seen a block freed, it keeps all smaller ones. This one is never touched, so it costs nothing.
+        # Once it has seen a block freed, it keeps all smaller ones. This block is never touched, so it costs nothing.
         np.empty(_KEPT_BY_MALLOC, np.uint8)
 
     def allocate(self, layout: Layout) -> Any:

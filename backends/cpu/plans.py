@@ -24,7 +24,7 @@ from dispatch.plan.steps import Launch
 
 
 def _sorts_much(call: P.Call) -> bool:
-    """NumPy sorts several times as fast as the generated merge sort, which repays a break between kernels."""
+    """Whether a call is a large sort. NumPy is several times faster than our merge sort, which repays leaving C."""
     return call.primitive is P.argsort and call.result.size >= 1024
 
 

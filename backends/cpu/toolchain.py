@@ -30,7 +30,7 @@ _FLAGS = [
     "-w",
 ]
 _WINDOWS = sys.platform == "win32"
-# The last is the `cc` extra. With -P, a folder of that name beside the user's script is not run in its place.
+# ziglang is the `cc` extra. With -P, a folder named ziglang beside the user's script is not run in its place.
 _USUAL = [["cc"], ["gcc"], ["clang"], [sys.executable, "-P", "-m", "ziglang", "cc"]]
 REMEDY = "Install gcc or clang, or pip install ziglang (the cc extra); CC chooses among compilers"
 
@@ -48,7 +48,7 @@ class Toolchain:
         self._libraries = ["-static-libgcc"] if "#define _WIN32 " in macros else ["-lm", "-pthread"]
 
     def load(self, text: str) -> ctypes.CDLL:
-        """The macros name the compiler's version and each instruction set in use, so they identify the binary."""
+        """Build and load `text`. The macros name the compiler's version and instruction sets, so they key the cache."""
         identity = [*self.command, *self.flags, self.macros, text]
         try:
             return _loaded(kernel_cache.fetch(identity, lambda: self.compile(text)), identity)
@@ -74,7 +74,7 @@ def _run(command: list[str], text: str) -> subprocess.CompletedProcess[str]:
 
 
 def _loaded(binary: bytes, identity: list[str]) -> ctypes.CDLL:
-    """From a private copy, which another host that shares the cache cannot pull away, or else from the cache.
+    """Load a private copy, which another host that shares the cache cannot delete, or else the cache's own file.
 
     The temporary folder may be full, or mounted noexec. Windows goes to the cache first: it cannot remove a library
     that is loaded, so every copy would stay behind.
@@ -135,7 +135,7 @@ def _suits(macros: str) -> bool:
 
 
 def current() -> Toolchain | None:
-    """The compiler to use now. That there is none is said once."""
+    """The compiler to use now. If there is none, a warning says so once."""
     return _found_or_warned(os.environ.get("CC"))
 
 

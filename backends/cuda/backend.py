@@ -106,7 +106,7 @@ class CudaBackend(KernelBackend):
         if refusal := _refusal(cupy.cuda.runtime.getDeviceProperties(device.index)):
             raise DeviceUnavailableError(f"{device} is not available: {refusal}")
         self._handle = cupy.cuda.Device(device.index)
-        # Not CuPy's default pool: inside a stream, that would pass blocks between its work and ours in no order.
+        # Not CuPy's default pool, which under a user's stream would reuse blocks between that stream and ours unsynced.
         self._pool = cupy.cuda.MemoryPool()
         self.architecture = int(self._handle.compute_capability)
         self._pointer_attributes = cupy.cuda.runtime.pointerGetAttributes
@@ -121,7 +121,7 @@ class CudaBackend(KernelBackend):
         self._matmuls = Matmuls(self)
 
     def enter(self) -> None:
-        """With several GPUs another library may have switched since, so the device is set every time."""
+        """Make this device current. With several GPUs that is done every time, as another library may switch it."""
         self.require_unforked()
         if _thread.current is not self:
             self._handle.use()
@@ -134,7 +134,7 @@ class CudaBackend(KernelBackend):
         return self._pool.malloc(nbytes)
 
     def overwrite(self, buffer: Any, array: np.ndarray) -> None:
-        """The driver has its own copy of pageable memory when it returns, but would read pinned memory later."""
+        """The driver stages pageable memory before it returns, but would read pinned memory later, so we wait."""
         self.enter()
         address = array.ctypes.data
         copy = c_uint64(buffer.ptr), c_void_p(address), c_size_t(array.nbytes)
@@ -153,13 +153,13 @@ class CudaBackend(KernelBackend):
         return place[0] + place[1] * layout.dtype.itemsize
 
     def array_module(self) -> Any:
-        """With this device current, since CuPy copies memory from any other, and orders only that device's streams."""
+        """CuPy, with this device current: it copies other devices' memory, and orders only this device's streams."""
         self.enter()
         return _cupy()
 
     @contextmanager
     def ordered_cupy(self) -> Iterator[Any]:
-        """CuPy, working in this backend's stream and pool, whichever the caller has made current."""
+        """CuPy, using this backend's stream and pool, whatever stream and allocator the caller has made current."""
         cupy = self.array_module()
         with cupy.cuda.Stream.null, cupy.cuda.using_allocator(self.reserve):
             yield cupy

@@ -46,7 +46,7 @@ class Gemm(NamedTuple):
 
 
 def gemm_of(kernel: Kernel) -> Gemm:
-    """For a kernel that `routine_for` has claimed."""
+    """The `Gemm` of a kernel that `routine_for` has claimed for cuBLAS."""
     gemm = _as_gemm(kernel)
     assert gemm is not None
     return gemm
@@ -99,7 +99,7 @@ def library() -> Any:
 
 
 def routine_for(kernel: Kernel, splits_float32: bool = False) -> str | None:
-    """See `Target.routine_for`. A generated kernel that splits float32 is the faster, if it can load vectors."""
+    """See `Target.routine_for`. A generated kernel that splits float32 beats cuBLAS, if it can load vectors."""
     if (gemm := _as_gemm(kernel)) is None:
         return None
     has_vectors = not any((x.pitch | x.batch_stride) % 4 for x in (gemm.left, gemm.right))
@@ -114,7 +114,7 @@ def _check(status: int, action: str) -> None:
 
 
 class Handle:
-    """cuBLAS on the current device, in its default stream. It needs a `workspace` of its own to be recorded."""
+    """cuBLAS on the current device's default stream. Recording it in a CUDA graph needs a `workspace` of its own."""
 
     def __init__(self, workspace: Any) -> None:
         self._handle, self._workspace = c_void_p(), workspace
@@ -124,7 +124,7 @@ class Handle:
         self._use(None)
 
     def _use(self, stream: c_void_p | None) -> None:
-        """A change of stream makes cuBLAS forget the workspace."""
+        """Set the stream, and then the workspace, which cuBLAS forgets at a change of stream."""
         _check(library().cublasSetStream_v2(self._handle, stream), "start")
         _check(
             library().cublasSetWorkspace_v2(self._handle, c_void_p(self._workspace.ptr), c_size_t(WORKSPACE_BYTES)),

@@ -43,7 +43,7 @@ def library() -> Any:
 
 
 def supports(release: int) -> bool:
-    """Whether the driver runs what a major release of CUDA makes. With no driver, code is only ever compiled."""
+    """Whether the driver runs code from a major CUDA release. True with no driver, as code is then only compiled."""
     version = c_int()
     try:
         status = library().cuDriverGetVersion(byref(version))

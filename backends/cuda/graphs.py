@@ -12,7 +12,7 @@ from typing import Any
 from backends.building import BoundKernel
 from backends.cuda import driver
 
-_NON_BLOCKING, _RELAXED = 1, 2  # with these, recording a stream disturbs no other, and no other thread
+_NON_BLOCKING, _RELAXED = 1, 2  # with these flags, recording a stream disturbs no other stream or thread
 _EARLY_START = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a programmatic edge: see `CUDA_OVERLAPPED`
 
 
@@ -33,13 +33,13 @@ class Recorded:
 
 
 class CudaGraph:
-    """Kernels and recorded calls in a chain. Each call gives `count` buffers."""
+    """A CUDA graph that chains kernels and recorded library calls. Each call of it passes `count` buffers."""
 
     def __init__(self, steps: Sequence[BoundKernel | Recorded], count: int, overlapped: bool) -> None:
         self._alive: list[Any] = [steps]
         self._addresses = [0] * count
         self._users: list[list[tuple[Any, int, int]]] = [[] for _ in range(count)]  # (arguments, which, byte offset)
-        self._nodes: list[tuple[int, c_void_p, Any]] = []  # each after a bit for each of a call's buffers that it takes
+        self._nodes: list[tuple[int, c_void_p, Any]] = []  # (bit mask of the call's buffers it uses, handle, node)
         graph, handles = driver.created("cuGraphCreate", 0), []
         for step in steps:
             if isinstance(step, Recorded):

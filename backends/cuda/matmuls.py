@@ -36,7 +36,7 @@ class Matmuls:
     def eager(self, call: Call, tf32: bool) -> Launcher:
         backend, result, target = self._backend, call.result, self._backend.target()
         kernel = eager.kernels_of(call, target, fixed=True, tf32=tf32)[0][0] if result.size else None
-        # An eager kernel knows no stride, and so loads no vectors and never beats cuBLAS.
+        # An eager kernel's strides are run-time arguments, so it loads no vectors and never beats cuBLAS.
         if kernel is None or not (backend.machine.tensor_cores and cublas.routine_for(kernel)):
             return eager.prepare(backend, call, tf32)
         multiply = self._handle.multiplier(cublas.gemm_of(kernel))
@@ -50,7 +50,7 @@ class Matmuls:
         return launch
 
     def segment(self, launches: Sequence[Launch], buffers: Sequence[Any], varying: Sequence[int | None]) -> Launcher:
-        """A call to cuBLAS is part of a graph if its operands never move. Otherwise it goes between two graphs."""
+        """A cuBLAS call joins a CUDA graph if its operands' addresses are fixed, or else runs between two graphs."""
         backend, generated = self._backend, [launch for launch in launches if not launch.routine]
         kernels = iter(bound_kernels(generated, backend.library, backend.machine, buffers, varying))
         positions = positions_of(varying)

@@ -1,6 +1,6 @@
 """Compiles CUDA C++. It needs no GPU and no header.
 
-CuPy's own wrapper is not used, since it flushes denormal operands to zero and holds the interpreter while it works.
+CuPy's own wrapper is not used, since it flushes denormal operands to zero and holds the GIL while it works.
 """
 
 from __future__ import annotations

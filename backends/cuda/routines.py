@@ -56,13 +56,13 @@ def _expm(a: Array) -> Array:
 
 
 class _Solver(NamedTuple):
-    """Sizes count elements. Under `least`, going through the host is sooner than the checks and CuPy's Python.
+    """A cuSOLVER routine. Below `least` elements, going through the host is faster than the checks and CuPy's Python.
 
     That was measured for the first three solvers, on an H200. The other limits are estimates.
     """
 
     function: Callable[..., Array]
-    least: int  # in one call of the library
+    least: int  # elements in one call of the library
     most_batched: float = 0  # the longest side for which one call takes a whole batch
 
     def takes_batch(self, shape: Shape) -> bool:
@@ -93,7 +93,7 @@ _SOLVERS = {
 
 
 def _solved(solver: _Solver, attrs: tuple[Any, ...], *operands: Array) -> Array | None:
-    """In float64, as on the host. The result has one dimension for the whole batch, or none."""
+    """Solve in float64, as the host does, or return None. The result has one batch dimension, or none."""
     batches = [x.astype(np.float64, order="C").reshape(-1, *x.shape[-2:]) for x in operands]
     if not all(np.isfinite(x).all() for x in batches):
         return None
@@ -115,7 +115,7 @@ def _transformed(function: Callable[..., Array], attrs: tuple[Any, ...], a: Arra
 
 
 def _irfft(a: Array, dims: Shape, length: int) -> Array:
-    """Two of a real signal's frequencies are real. NumPy ignores their imaginary parts, and cuFFT may not."""
+    """A real signal's zero and Nyquist terms are real. NumPy ignores their imaginary parts, and cuFFT may not."""
     *others, last = dims
     numbers = fourier.as_complex(a)
     half = np.fft.ifftn(numbers, axes=others, norm="forward") if others else numbers.copy()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def libraries(name: str) -> Iterator[ctypes.CDLL]:
-    """Each installed release that loads, when it is asked for. The one that CuPy would use comes first."""
+    """Lazily yield each installed release of a library that loads. The release that CuPy would use comes first."""
     for path in _paths(name):
         try:
             found = ctypes.CDLL(path)

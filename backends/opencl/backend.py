@@ -52,7 +52,7 @@ class OpenClBackend(KernelBackend):
         target = Target(gpu=True, units=limits.units, packs=packs, most_buffers=limits.argument_bytes // 16 - 1)
         is_pocl = pocl.drives(handle)
         grid = (pocl.RolledMachine if is_pocl else Machine)(OPENCL, target, limits.threads, limits.shared_bytes)
-        # On a CPU a plan gets the loops that C does. Eager kernels cannot, since those need their sizes.
+        # On a CPU device plans use the `loops` templates. Eager kernels cannot, as `loops` needs constant sizes.
         loops = Machine(
             OPENCL,
             replace(target, gpu=False),
@@ -72,7 +72,7 @@ class OpenClBackend(KernelBackend):
         self._copies: deque[Any] = deque()
         self._marker: Any = None
         self._until_marker = _LAUNCHES_AHEAD
-        # PyOpenCL lets go of the interpreter inside calls that share a kernel's arguments, the pool or the queue.
+        # PyOpenCL releases the GIL inside calls that share a kernel's arguments, the pool or the queue.
         self._lock = threading.RLock()
         self._kernels: dict[str, Any] = {}
 
@@ -91,7 +91,7 @@ class OpenClBackend(KernelBackend):
             if data.size > _SMALL_COPY:
                 self._cl.enqueue_copy(self._queue, buffer, data)
                 return
-            # Dropping its event waits for a copy, so the latest few are kept.
+            # Dropping a copy's event waits for the copy to finish, so the latest events are kept.
             self._copies.append(self._cl.enqueue_copy(self._queue, buffer, data.copy(), is_blocking=False))
             if len(self._copies) > _PENDING_COPIES:
                 self._copies.popleft().wait()
@@ -134,7 +134,7 @@ class OpenClBackend(KernelBackend):
         return self.group_limit(self._kernel(function, source.name))
 
     def _require_room(self, source: KernelSource, buffers: int, operations: str) -> None:
-        """The planner keeps within the limit, but it cannot cut a user's kernel."""
+        """Check the size of a kernel's arguments. The planner keeps to the limit, but cannot split a user's kernel."""
         if (size := 8 * buffers + struct.calcsize(source.fields)) > self._limits.argument_bytes:
             raise KernelError(
                 f"the kernel for {operations} takes {size:,} bytes of arguments for its {buffers} buffers, and "
@@ -142,7 +142,7 @@ class OpenClBackend(KernelBackend):
             )
 
     def _keep_pace(self) -> None:
-        """Mark the queue, and wait for the mark before. Drivers take launches without end, and each holds memory."""
+        """Queue a marker and wait for the previous one. Drivers queue launches without limit, each using memory."""
         earlier, self._marker = self._marker, self._cl.enqueue_marker(self._queue)
         self._until_marker = _LAUNCHES_AHEAD
         self._queue.flush()

@@ -15,8 +15,8 @@ from autodiff.saving.atomic import replacing
 from dispatch.errors import ArgumentError
 from dispatch.fusion.providers import Provider
 
-# ISO C's, and those that they include in common libraries. Wherever the folder is on the include path, a header of
-# one of these names would be found in place of the library's.
+# ISO C's headers, and the headers that they include in common C libraries. With the folder on the include path, an
+# exported header of one of these names would be found in place of the library's.
 _LIBRARY_HEADERS = re.compile(
     "assert|complex|ctype|errno|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal|stdalign|stdarg|stdatomic|"
     "stdbit|stdbool|stdckdint|stddef|stdint|stdio|stdlib|stdnoreturn|string|tgmath|threads|time|uchar|wchar|wctype|"
@@ -68,7 +68,7 @@ def _is_export(path: Path) -> bool:
 
 
 def _write_both(header: Path, header_text: str, source: Path, source_text: Iterable[str]) -> None:
-    """Both are on the disk before either is renamed. If the machine stops between the renames, the stamps differ."""
+    """Both files are on disk before either is renamed. After a crash between the renames, their stamps differ."""
     old, is_half_done = header.read_bytes() if header.exists() else None, False
     try:
         with replacing(source) as source_file:

@@ -23,7 +23,7 @@ def c_type(dtype: DType) -> str:
 
 
 def quoted(text: str) -> str:
-    """A string of UTF-8 that is also safe inside a comment. A null, which would end it, takes two bytes."""
+    """A C string literal in UTF-8, also safe inside a comment. A null, which would end it, is encoded in two bytes."""
     data = text.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
     return '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in data) + '"'
 

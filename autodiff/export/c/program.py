@@ -46,7 +46,7 @@ class State(NamedTuple):
 
 
 class CProgram:
-    """`arrays` are the members of the model's struct, `constants` the file's own, and `statements` make one call."""
+    """`arrays` are the model struct's members, `constants` are static arrays, and `statements` run the plan once."""
 
     def __init__(self, contents: Contents, providers: Sequence[Provider]) -> None:
         results = list(_slots(contents.result, "result"))
@@ -129,7 +129,7 @@ class CProgram:
             taken[dtype] += 1
         yield f"/* {quoted(' '.join(dict.fromkeys(launch.operations)))[1:-1]} */"
         yield f"{function.name}({', '.join(passed)});"
-        if launch.checks:  # state is written only after the last of these
+        if launch.checks:  # state is written only after the last check
             yield "if (fault) return status_of_fault(fault);"
 
 
@@ -142,7 +142,7 @@ def _slots(value: Any, origin: str) -> Iterator[tuple[str, Slot]]:
 
 
 def _planned(graph: Graph, results: list[Slot], providers: Sequence[Provider]) -> PortablePlan:
-    """Python returns views, even of state. C gets a row-major copy of each, which the planner drops if it can."""
+    """Results may be views, even of state, so C gets a row-major copy of each, which the planner drops if it can."""
     owners = [graph.updates.get(node, node) for node in (*graph.arguments, *graph.results, *graph.state)]
     copies = [
         computed(P.cast.check((x.layout,), (x.layout.dtype,)), [Use(owners[x.position], x.offset)]) for x in results

@@ -1,7 +1,7 @@
 """Fills in the header's and the source's templates.
 
-Each public identifier is the export's name and a suffix. No suffix is the tail of another, so two names never give one
-identifier, and the name never stands alone, so it may be a keyword.
+Each public identifier is the export's name and a suffix. No suffix is the tail of another, so two exports never share
+an identifier. The name never stands alone, so it may be a C keyword.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def texts(name: str, program: CProgram) -> tuple[str, Iterator[str]]:
     ports = [f"{'const ' * (not x.written)}{c_type(x.layout.dtype)} *{x.name}" for x in program.ports]
     fields = {"mark": MARK, "name": name, "parameters": ", ".join([f"{name}_model *model", *ports])}
     header = _template("template.h").safe_substitute(fields | _header_fields(name, program))
-    fields["stamp"] = f"{zlib.crc32(header.encode()) | 1:#010x}u"  # never 0, which a model has before its reset
+    fields["stamp"] = f"{zlib.crc32(header.encode()) | 1:#010x}u"  # never 0, a model's stamp before its reset
     return Template(header).substitute(fields), _source(fields | _source_fields(name, program), program)
 
 

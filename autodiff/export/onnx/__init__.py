@@ -1,8 +1,8 @@
 """Exports a model to ONNX. `autodiff.onnx` is the public face, and imports this only when it is used.
 
 `tracing` runs the model on stand-ins and gives each operation its form, from `layers` if it is a composite that ONNX
-has an operator for and else from `primitives`. For dynamic `axes` that is done at several sizes, and `sizes` makes one
-graph of those. `writing` names its nodes, `checking` runs it beside the model, and `files` stores it.
+has an operator for and else from `primitives`. For dynamic `axes` the model is traced at several sizes, and `sizes`
+merges the traces. `writing` names the graph's nodes, `checking` runs it beside the model, and `files` stores it.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ def _check_names(names: list[str], dynamic_axes: Mapping[str, Any], state: list[
 
 
 def _label_outputs(model: onnx.ModelProto, labels: list[dict[int, str]]) -> None:
-    """An output's axis keeps the name of the input's that it follows, or its size if it follows none."""
+    """Name outputs' dynamic axes. An axis that follows an input's keeps that name, and a fixed axis keeps its size."""
     inputs = {dim.dim_param for x in model.graph.input for dim in x.type.tensor_type.shape.dim}
     for output, named in zip(model.graph.output, labels):
         for axis, label in named.items():

@@ -1,4 +1,4 @@
-"""Dynamic axes: which the user named, and the other sizes at which the model is traced to learn how it follows them."""
+"""Dynamic axes: the user's names for them, and the other sizes at which the model is traced to learn their effect."""
 
 from __future__ import annotations
 
@@ -41,16 +41,16 @@ def labels_of(dynamic_axes: Mapping[str, Any], names: Sequence[str], shapes: Seq
 
 class Dynamic(NamedTuple):
     graph: Traced  # whose shapes have a name for each size that varies
-    other_shapes: list[list[Shape]]  # of the inputs, to check it at, from the smallest on
-    least_shapes: list[list[Shape]]  # with sizes of 1 and 2, at which no trace is like the others
+    other_shapes: list[list[Shape]]  # input shapes at which to check the graph, smallest first
+    least_shapes: list[list[Shape]]  # input shapes with a size of 1 or 2, where traces take shortcuts
 
 
 class _NotTaken(Frozen):
-    """The model itself takes too few sizes, so no other way to trace it can help."""
+    """The model itself accepts too few sizes, so tracing it more thoroughly cannot help."""
 
 
 class _Prober:
-    """Tracing needs no data, so it is cheap at any size. A thorough one takes general forms, and many more sizes."""
+    """Traces the model at other sizes, cheaply as it needs no data. `is_thorough` adds general forms and more sizes."""
 
     def __init__(self, call: ExampleCall, example: Traced, labels: Labels, is_thorough: bool) -> None:
         self.call, self.example, self.labels, self.sizes = call, example, labels, Probe()
@@ -67,7 +67,7 @@ class _Prober:
         return [tuple(sizes.get(named.get(axis, ""), n) for axis, n in enumerate(x.shape)) for x, named in pairs]
 
     def candidates(self, n: int) -> list[int]:
-        """Near and far, of every parity, and multiples for models that halve an image.
+        """Sizes to try for an axis of size `n`: near and far, odd and even, and multiples for models that halve images.
 
         Views take shortcuts at a size of 1 and where two sizes agree, so the example's own sizes are left out.
         """
@@ -85,7 +85,7 @@ class _Prober:
         return [size for size in sizes if size not in self.taken and size not in self.candidates(n)]
 
     def traced(self, probes: list[Probe], fewest: int = _FEWEST_PROBES) -> list[tuple[Probe, Traced]]:
-        """At the probes that the model takes. One that leaves a tensor empty has shortcuts of its own."""
+        """Traces at the probes that the model accepts, except where a tensor becomes empty and so takes shortcuts."""
         traces, failures, empty = [], [], _count_empty(self.example)
         for sizes in probes:
             try:
@@ -104,14 +104,14 @@ class _Prober:
         return generalised([trace for _, trace in traces], self.labels, are_many)
 
     def alone(self, label: str) -> list[tuple[Probe, Traced]]:
-        """Far sizes wait until the near ones agree, since a model that loops over its size would take long there."""
+        """Vary one axis. Far sizes wait until the near traces agree, as a loop over the axis would be slow there."""
         n = self.sizes[label]
         near = self.traced([{label: size} for size in self.candidates(n)])
         require_alike([trace for _, trace in near])
         return near + self.traced([{label: size} for size in self.far(n)], 0)
 
     def together(self, taken: dict[str, list[int]]) -> list[tuple[Probe, Traced]]:
-        """The graph is fitted to these alone, so each size that an axis took by itself must be among them."""
+        """Vary all axes at once. The graph is fitted only to these traces, so they cover every size in `taken`."""
         traces = self.traced(_shuffled(taken), 0)
         seen = {pair for sizes, _ in traces for pair in sizes.items()}
         missed = [(label, n) for label in taken for n in taken[label] if (label, n) not in seen]
@@ -147,7 +147,7 @@ def _shuffled(taken: dict[str, list[int]]) -> list[Probe]:
 
 
 def _among_small(label: str, size: int, taken: dict[str, list[int]]) -> Probe:
-    """With every other axis at the least of its sizes that no other has."""
+    """A probe with `label` at `size`, and every other axis at its smallest size that no other axis has."""
     sizes = {label: size}
     for other, choices in taken.items():
         sizes.setdefault(other, min(choices, key=lambda n: (n in sizes.values(), n)))
@@ -179,7 +179,7 @@ def _first_that_works(call: ExampleCall, example: Traced, labels: Labels) -> Dyn
 
 
 def _tied(example: Traced, labels: Labels, unnamed: set[str]) -> Labels:
-    """With one name for the unnamed axes that have the same place and size."""
+    """The labels, with one name shared by the unnamed axes that have the same position and size."""
     first: dict[tuple[int, int], str] = {}
     return [
         {

@@ -38,7 +38,7 @@ class ExampleCall:
         """`training` is the mode to put a module in, or None to leave it."""
         self.model, self.arguments, self.opset, self.training = model, (args, kwargs), opset, training
         self.inputs: list[Tensor] = trees.tensors(self.arguments)
-        self.state: list[Tensor] = []  # what the model writes that outlives a call, which tracing finds
+        self.state: list[Tensor] = []  # tensors that the model writes and that outlive a call; tracing finds them
         self.module = _module_of(model)
         for leaf in trees.leaves(self.arguments):
             if not isinstance(leaf, (Tensor, *_FIXED)):
@@ -66,7 +66,7 @@ class ExampleCall:
         with self._undone(), execute.capturing(tracer), contextlib.ExitStack() as stack:
             stack.callback(tracer.restore)
             results, kept = self._call(stand_ins), self.tensors_by_name()
-        if len(tracer.written) > len(self.state):  # which it may have read as weights before it wrote them
+        if len(tracer.written) > len(self.state):  # new state may have been read as a weight, so trace again
             self.state = [new_tensor(storage, storage.layout) for storage in tracer.written]
             return self.trace(shapes, is_general)
         with tracer.building():
@@ -89,7 +89,7 @@ class ExampleCall:
 
     def _refuse_replaced(self, after: dict[str, Tensor], read: set[Storage]) -> None:
         for name, x in self.tensors_by_name().items():
-            if f"{name}_orig" in after:  # `spectral_norm` makes it anew from that one, whose memory it shares at first
+            if f"{name}_orig" in after:  # `spectral_norm` recomputes it from `_orig`, whose memory it shares at first
                 continue
             if x.storage in read and name in after and after[name].storage is not x.storage:
                 raise UnsupportedError(
@@ -119,7 +119,7 @@ class ExampleCall:
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
-        """Modules keep masks and hidden states as attributes, where a stand-in must not stay."""
+        """Restore the modules' attributes afterwards, so that no stand-in stays there as a mask or a hidden state."""
         members = [vars(x) for x in self.module.modules()]
         containers = members + [x for found in members for x in found.values() if isinstance(x, dict | list)]
         before, rng_state = [copy.copy(x) for x in containers], get_rng_state()
@@ -137,7 +137,7 @@ class ExampleCall:
 
 
 def _module_of(model: Any) -> Module:
-    """The model if it is a module, or else one that holds those that the function names or the object has."""
+    """The model if it is a module, or else a holder of the modules that the function names or the object has."""
     owner = getattr(model, "__self__", model)
     if isinstance(owner, Module):
         return owner

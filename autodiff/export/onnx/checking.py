@@ -75,7 +75,7 @@ class Checker:
             raise UnsupportedError(f"onnx.export: onnxruntime cannot load the graph. It says: {error}") from error
 
     def check(self, choices: Sequence[Sequence[Shape]]) -> None:
-        """At the first of the `choices` where the example's values, resized, still suit the model."""
+        """Compare graph and model at the first shapes in `choices` where the model accepts the resized example."""
         for shapes in choices:
             try:
                 inputs, expected = self._expected(shapes)
@@ -93,7 +93,7 @@ class Checker:
         self._compare(shapes, expected, found)
 
     def check_least(self, shapes: Sequence[Shape]) -> None:
-        """Only a wrong answer counts here. `squeeze()` drops an axis of size 1 that the graph keeps, which is none."""
+        """Check at sizes of 1 or 2, where only wrong values count: not errors, nor an axis that `squeeze()` drops."""
         try:
             inputs, expected = self._expected(shapes)
             found = self.runtime.run(inputs)

@@ -26,7 +26,7 @@ def is_too_large(model: onnx.ModelProto) -> bool:
 
 
 def _split(whole: onnx.ModelProto) -> tuple[onnx.ModelProto, list[onnx.TensorProto]]:
-    """A copy that lacks the large tensors, and those, which are not copied."""
+    """A copy of the model without its large tensors, and a list of those tensors, which are not copied."""
     model, tensors = onnx.ModelProto(), whole.graph.initializer
     for source, target, skipped in ((whole, model, "graph"), (whole.graph, model.graph, "initializer")):
         target.MergeFrom(type(source)(**{key.name: x for key, x in source.ListFields() if key.name != skipped}))

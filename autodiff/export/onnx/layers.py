@@ -33,7 +33,7 @@ FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     padding._padded: resizing.padded,
 }
 SHAPED_FORMS = frozenset({without_autocast(rnn._recurrent_layers)})
-"""Their forms give the results' shapes, since their bodies take as long as the sequence is. Their callers check."""
+"""Forms that give their results' shapes, since tracing the body takes time for each step. Callers check arguments."""
 
 
 def _form_of(*composites: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -67,7 +67,7 @@ def _embedding(ids: Value, weight: Value, *options: Any) -> Value:
 
 @_form_of(attention.attention_weights)
 def _attention_weights(query: Value, key: Value, mask: Value | None, is_causal: bool, scale: float | None) -> Value:
-    """Runtimes add a causal mask much faster than they choose by it."""
+    """Runtimes add a causal mask to the scores much faster than they apply it with `Where`."""
     require(is_causal and mask is None and key.shape[-2] and query.shape[-1])
     scaled = query * (query.shape[-1] ** -0.5 if scale is None else scale)
     scores = op("MatMul", scaled, key.permute([*range(key.ndim - 2), key.ndim - 1, key.ndim - 2]))
@@ -187,7 +187,7 @@ def _rank_of(normalized_shape: Any) -> int:
 @_form_of(F.layer_norm)
 def _layer_norm(x: Value, normalized_shape: Any, weight: Value | None, bias: Value | None, eps: float) -> Value:
     axis = -_rank_of(normalized_shape)
-    require(x.dtype is not dtypes.float64)  # whose moments the operator would take in float32
+    require(x.dtype is not dtypes.float64)  # the operator would compute the moments in float32
     return op("LayerNormalization", x, _or_filled(weight, x.shape[axis:], 1, x), bias, axis=axis, epsilon=float(eps))
 
 
@@ -202,7 +202,7 @@ def _rms_norm(x: Value, normalized_shape: Any, weight: Value | None, eps: float 
 
 
 def _softmax(name: str, x: Value, dim: int) -> Value:
-    require(x.ndim and (setting.get().opset >= 13 or dim % x.ndim == x.ndim - 1))  # earlier ones flatten from `dim` on
+    require(x.ndim and (setting.get().opset >= 13 or dim % x.ndim == x.ndim - 1))  # older opsets flatten from `dim`
     return op(name, x, axis=dim)
 
 

@@ -1,7 +1,7 @@
 """The ONNX form of each view, and of each primitive that is not elementwise.
 
-A form takes the operands as values, then the attributes. Sizes go in as constants, of which `sizes.py` later finds
-those that follow a dynamic axis. So a form must have the same operators at every size.
+A form takes the operands as values, then the attributes. Sizes go in as constants, and `sizes.py` later finds
+which of them follow a dynamic axis. So a form must have the same operators at every size.
 """
 
 from __future__ import annotations
@@ -137,7 +137,7 @@ def _first_true(a: Value, dims: Shape) -> Value:
 
 
 def _cummax(a: Value, dim: int) -> Value:
-    """ONNX has no such operator, so this doubles a stride. Near the start, the first element stands in."""
+    """ONNX has no such operator, so this is a Hillis-Steele scan. Indices before the start are clamped to 0."""
     x, stride = _wide(a), 1
     while stride < a.shape[dim]:
         x = op("Max", x, op("Gather", x, op("Max", arange(a.shape[dim]) - stride, constant(0)), axis=dim))
@@ -151,7 +151,7 @@ def _argsort(a: Value) -> Value:
 
     if not a.dtype.is_floating_point:
         return order_of(_wide(a))
-    # `TopK` keeps ties in order but does not say where NaN goes, so a second sort moves those to the end.
+    # `TopK` keeps ties in order but does not say where NaN goes, so a second sort moves NaNs to the end.
     is_nan = op("IsNaN", _wide(a), dtype=dtypes.bool)
     order = order_of(where(is_nan, 0, _wide(a)))
     return op("GatherElements", order, order_of(op("GatherElements", is_nan.to(dtypes.int32), order, axis=-1)), axis=-1)

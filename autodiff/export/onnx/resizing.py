@@ -1,4 +1,4 @@
-"""Forms of what changes an image's size. Each computes in the graph whatever follows from that size."""
+"""ONNX forms of the operations that resize an image. Whatever depends on its size is computed in the graph."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def resampled(
 
 
 def _is_a_scale(factor: float, align_corners: bool) -> bool:
-    """`Resize` finds sizes in float32. It also shifts an image whose size a factor near 1 leaves alone, unlike ours."""
+    """`Resize` finds sizes in float32. Unlike our code, it shifts an image whose size a factor near 1 preserves."""
     return factor % (1 if align_corners else 1 / 64) == 0 and not 1 < factor < 1.5
 
 
@@ -60,7 +60,7 @@ def _resize(x: Value, factors: Sequence[float] | None, shape: Any, **attrs: Any)
 
 
 def _nearest(x: Value, sizes: Shape, counts: list[Value], factors: Any, shift: float) -> Value:
-    """`Resize` divides where we multiply, so a place on a boundary may go to the other side. Not so in a repeat."""
+    """`Resize` divides where we multiply, so may pick another pixel at a boundary. It is used only for repeats."""
     times = factors or [count / n for n, count in zip(x.shape[2:], sizes)]
     is_repeat = all(n % 1 == 0 and float(np.float32(1 / n)) >= 1 / n for n in times)
     if is_repeat and x.dtype is float32 and (factors or not setting.get().is_general):

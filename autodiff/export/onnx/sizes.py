@@ -1,7 +1,7 @@
 """Makes one graph of a model's traces at several sizes.
 
 The traces must have the same operators, and differ only in constants. Each number that differs has a series: its value
-in each trace. It becomes an expression in the sizes of earlier tensors that gives the whole series, or else is refused.
+in each trace. The number becomes an expression in earlier tensors' sizes that fits the whole series, or is refused.
 """
 
 from __future__ import annotations
@@ -110,7 +110,7 @@ class _Merger:
         return self.names.setdefault(series, f"size_{len(self.names)}")
 
     def _reshape_inputs(self, nodes: Aligned) -> list[Any]:
-        """A constant shape lets runtimes fuse more. In one, 0 copies the operand's size and -1 takes what is left."""
+        """A `Reshape`'s inputs. A constant shape lets runtimes fuse more: 0 copies a size, and -1 takes the rest."""
         operands, shapes = zip(*(x.inputs for x in nodes))
         if shapes[0] in self.varying and not nodes[0].attrs:
             old = _shapes(operands) if all(x.known_shape is not None for x in operands) else []
@@ -178,7 +178,7 @@ class _Merger:
         return functools.reduce(operator.mul, map(self._size, factors))
 
     def _lines(self, series: Series, dtype: DType) -> Iterator[Value]:
-        """A size, or a line through a product of sizes. Its least points fix it, since floats round large counts."""
+        """Fit a size, or `a * product of sizes + b`. The two least points fix it, as floats round large counts."""
         if series in self.axes:
             yield self._size(series)
         for factors, xs in self._products():
@@ -201,7 +201,7 @@ class _Merger:
                     yield self._size(sizes) / least
 
     def _roundings(self, ys: np.ndarray) -> Iterator[Value]:
-        """What padding and cropping compute: a term plus a number, perhaps divided by another, or a size with a cap."""
+        """Fit what padding and cropping compute: `(term + a) // b`, or a size with a cap."""
         for xs, divisors, term in self._terms():
             for divisor in divisors:
                 gaps = ys * divisor - xs
@@ -213,7 +213,7 @@ class _Merger:
                 yield V.where(self._size(sizes) < cap, self._size(sizes), cap)
 
     def _terms(self) -> Iterator[tuple[np.ndarray, Sequence[int], Callable[[], Value]]]:
-        """Each with the divisors to try, and what makes its value. The latest sizes are likeliest, so come first."""
+        """Each term's series, divisors to try, and value builder. The latest sizes are likeliest, so come first."""
         latest = list(reversed(self.axes))
         for a in latest:
             size = functools.partial(self._size, a)

@@ -30,7 +30,7 @@ from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, fills_stor
 from dispatch.wording import OWN_CODE
 
 Shown = tuple[Any, ...]
-"""A storage, a layout and an offset. Then a number, for a view that may show something else at another size."""
+"""A storage, a layout and an offset. A serial number follows for a slice whose bounds may differ at another size."""
 
 
 class Tracer(Capture):
@@ -40,11 +40,11 @@ class Tracer(Capture):
         super().__init__(decomposes=True)
         self.setting, self.module_names = setting, module_names
         self.wholes: dict[Storage, Value] = {}
-        self.written: list[Storage] = []  # the real ones
+        self.written: list[Storage] = []  # the real storages, not stand-ins, that the model writes
         self.shown: dict[Storage, dict[Shown, Value]] = {}  # each view's value, until the storage is written
         self.views: dict[Shown, tuple[Shown, P.View, tuple[Any, ...], slice | None]] = {}
         self.bounds: slice | None = None  # of the slice that is about to be taken
-        self.bounded: dict[int, tuple[DispatchTensor, Shown]] = {}  # by id, such slices and the views of them
+        self.bounded: dict[int, tuple[DispatchTensor, Shown]] = {}  # by id, slices with bounds and views of them
 
     def provenance(self) -> Provenance:
         """The innermost module, the user's innermost line, and the function of ours that this line called."""
@@ -102,7 +102,7 @@ class Tracer(Capture):
             return Value(V.WEIGHT, layout.dtype, data=shown, known_shape=tuple(layout.shape))
         return whole.reshape(layout.shape) if fills_storage(new_tensor(*shown)) else _strided(whole, shown)
 
-    # What a capture is told
+    # The hooks of `Capture`
 
     def argument(self, layout: Layout) -> Any:
         with self.building():
@@ -137,7 +137,7 @@ class Tracer(Capture):
         if composite in FORMS:
             bound = inspect.signature(composite).bind(*args, **kwargs)
             bound.apply_defaults()
-            with self.building(), contextlib.suppress(NoForm, ComplexError):  # a complex body has real parts
+            with self.building(), contextlib.suppress(NoForm, ComplexError):  # a complex call is traced as real parts
                 return self._by_form(composite, body, bound.args)
         return body(*args, **kwargs)
 
@@ -165,7 +165,7 @@ class Tracer(Capture):
         self.shown.pop(storage, None)
 
     def _written(self, target: DispatchTensor, source: DispatchTensor) -> Value:
-        """A part of a storage is found by taking the same view of its elements' positions."""
+        """The storage's new value. A partial write scatters, at the same view of the elements' positions."""
         whole, new = target.storage.layout, self.value_of(source)
         if fills_storage(target) and id(target) not in self.bounded:
             return new.reshape(whole.shape)
@@ -187,12 +187,12 @@ class Tracer(Capture):
         return self.constant(np.asarray(read()), layout)
 
     def draw(self, *request: Any) -> tuple[int, int]:
-        """Any key will do, since the bits have no form and only a composite's form can stand in for them."""
+        """Any key will do: random bits have no ONNX form, so only a composite with a form of its own can draw."""
         return 0, 0
 
 
 def _dry_result(body: Callable[..., Any], args: Any) -> Any:
-    """A composite's body checks the arguments and gives the shapes. No form stands in for one that writes."""
+    """Run a composite's body on stand-ins, to check arguments and get shapes. A body that writes raises `NoForm`."""
     capture = Capture(decomposes=True)
     stand_ins = trees.mapped(lambda x: capture.argument(x.layout.dense) if isinstance(x, DispatchTensor) else x, args)
     with execute.capturing(capture):
@@ -211,7 +211,7 @@ def _formed(name: str, layout: Layout, form: Callable[[], Value], operands: Sequ
             )
         return form().shaped(layout.shape)
     except NoForm as missing:
-        inputs = tuple(x for x in operands if isinstance(x, Value))  # so that the first that is missing is named
+        inputs = tuple(x for x in operands if isinstance(x, Value))  # so that the error names the earliest missing form
         return Value(V.MISSING, layout.dtype, inputs, data=(name, str(missing))).shaped(layout.shape)
 
 

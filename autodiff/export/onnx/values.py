@@ -58,7 +58,7 @@ class Value:
     inputs: tuple[Value | None, ...] = ()
     attrs: dict[str, Any] = field(default_factory=dict)
     data: Any = None  # a constant's array, a weight's tensor, or why a form is missing
-    known_shape: Shape | None = None  # only of constants, and of what a tensor of the model has held
+    known_shape: Shape | None = None  # known only for constants, and values that a tensor of the model has held
     provenance: Provenance = field(default_factory=lambda: setting.get().provenance)
     serial: int = field(default_factory=_serials.__next__)
 
@@ -85,7 +85,7 @@ class Value:
         if dtype is self.dtype:
             return self
         source = self
-        if self.dtype.is_floating_point and dtype in (dtypes.uint8, dtypes.int8, dtypes.int16):  # ours saturates
+        if self.dtype.is_floating_point and dtype in (dtypes.uint8, dtypes.int8, dtypes.int16):  # our cast saturates
             source = op("Clip", self.to(self.dtype.computed), *(constant(n, self.dtype.computed) for n in dtype.limits))
         return op("Cast", source, to=element_type(dtype), dtype=dtype)
 
@@ -169,7 +169,7 @@ def arange(size: int, step: int = 1) -> Value:
 
 
 def needed_for(outputs: Iterable[Value]) -> list[Value]:
-    """In the order that they were made, which is one that they can run in."""
+    """The values that `outputs` depend on, in order of creation, which is a topological order."""
     found, pending = set(), list(outputs)
     while pending:
         if (value := pending.pop()) not in found:
@@ -179,5 +179,5 @@ def needed_for(outputs: Iterable[Value]) -> list[Value]:
 
 
 def replaced(value: Value, **changes: Any) -> Value:
-    """A copy that counts as made now."""
+    """A copy with a new serial number, so that it sorts after every existing value."""
     return replace(value, serial=next(_serials), **changes)

@@ -18,7 +18,7 @@ from autodiff.export.onnx.values import Value
 from dispatch import execute
 from dispatch.tensor import new_tensor, shown_by
 
-# Operators that only rearrange elements, and what each does to arrays. Those on weights are done while writing.
+# Operators that only rearrange elements, each with its NumPy form. On weights they are constant-folded while writing.
 _REARRANGEMENTS: dict[str, Any] = {
     "Transpose": lambda a, perm: a.transpose(perm),
     "Reshape": lambda a, shape, allowzero=0: a.reshape(shape),
@@ -122,14 +122,14 @@ class OnnxWriter:
         return name
 
     def _can_fold(self, value: Value) -> bool:
-        """Not where the file would hold a weight twice, as it would a tied one."""
+        """Whether to constant-fold a rearrangement. Not if the file would then hold a weight twice, as a tied one."""
         return value.kind in _REARRANGEMENTS and all(
             x and self.named[x] in self.arrays and (x.kind == V.CONSTANT or self.users[x] == 1) for x in value.inputs
         )
 
 
 def _is_whole_slice(value: Value) -> bool:
-    """One with no step that keeps a fixed shape. Where a size is dynamic, it has a name for a number."""
+    """Whether a `Slice` has no step and keeps a whole axis of fixed size. A dynamic size is a name, not an int."""
     if value.kind != "Slice" or len(value.inputs) > 4 or any(x.kind != V.CONSTANT for x in value.inputs[1:] if x):
         return False
     whole, _, _, axes = (x or value for x in value.inputs)

@@ -47,7 +47,7 @@ class _Tiling(NamedTuple):
         return Tile(self.size, columns, depth, self.tm, columns // self.across, self.arithmetic)
 
     def shared_bytes(self, features: int, itemsize: int) -> int:
-        """At most: two operands of the rows, two of the columns, the weights, and a number from each thread."""
+        """An upper bound: two row operands, two column operands, the weights, and a number from each thread."""
         padding = self.arithmetic.padding(True)
         return self.size * (itemsize * (4 * (self.padded(features) + padding) + self.size + padding) + 8 * self.across)
 
@@ -98,13 +98,13 @@ class _Writer:
         of_columns = [MatmulOperand(dot.args[2], self.n, dot.args[0], dot.args[0].args[0]) for dot in self.dots]
         of_columns.append(MatmulOperand(self.dot.args[2], self.n, self.last, self.last.args[0]))
         self.tiling, self.dtype = _choose_tiling(kernel, self.dot, of_rows, machine)
-        self.end = 0  # of the shared memory that is taken
+        self.end = 0  # the bytes of shared memory that are taken so far
         loaders = {operand: self._loader(operand) for operand in dict.fromkeys(of_rows + of_columns)}
         self.kept, self.streamed = ([loaders[x] for x in operands] for operands in (of_rows, of_columns))
         # A softmax's weights are split in two 16-bit parts, so that the output is still only rounded once.
         parts = 2 if self.reductions and self.tiling.arithmetic is Arithmetic.HALF else 1
         self.weights = [self._shared_tile(self.tiling.size) for _ in range(parts)]
-        self.scores = self.tiling.tile(self.tiling.size, 16)  # any depth of whole steps would do
+        self.scores = self.tiling.tile(self.tiling.size, 16)  # any depth that is a multiple of `step_depth` would do
         self.totals = self.tiling.tile(self.streamed[-1].tile.depth, self.tiling.size)
         self.inner = [
             register_tile(self.scores, left.tile, right.tile, f"dots{n}")
@@ -175,7 +175,7 @@ class _Writer:
         )
 
     def _each_weight(self, inner: Scope, *statements: str) -> str:
-        """Past the edges a thread repeats the last row or column, so that it loads without a branch."""
+        """A loop over a thread's scores. Past an edge it repeats the last row or column, so loads need no branch."""
         rows, columns = self.scope.extent(self.m), self.scope.extent(self.n)
         is_whole = (ix.constant(self.n.args[0]) or 1) % self.tiling.size == 0
         return f"""{each_total(self.scores)} {{
@@ -215,7 +215,7 @@ class _Writer:
             {self._weights({score: "dots0[y][x]", peak: "peaks[y]"})}"""
 
     def _across_rows(self, array: str, combined: str, identity: str) -> str:
-        """Give each thread the combination of what all that share its rows hold."""
+        """Reduce `array` across the threads that share a row, and give each of them the result."""
         across = self.tiling.across
         row = f"exchange + ({self.outer[0].row}) * {across}"
         return f"""{self.each_row} ({row})[column_thread] = {array}[y];
@@ -229,7 +229,7 @@ class _Writer:
             }}"""
 
     def _stores(self) -> str:
-        """A store of the totals has a value for each element, and any other, such as a softmax's sum, for each row."""
+        """Values that use the totals are stored per element. Others, such as a softmax's sum, are stored per row."""
         known = {self.dot: "totals[y][x]"} | dict(zip(self.reductions.values(), ("peaks[y]", "sums[y]")))
         wide = [store for store in self.kernel.stores if self.dot in walk([store.value])]
         narrow = [store for store in self.kernel.stores if store not in wide]

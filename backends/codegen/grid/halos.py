@@ -64,7 +64,7 @@ class Window(NamedTuple):
         return cls(operand, tap, channels, start, pitch, pixel_row, tap_row, mask)
 
     def reach(self, columns: int) -> range:
-        """The rows of any tile's halo, counted from its first pixel's."""
+        """The halo rows that any tile may read, relative to the row of the tile's first pixel."""
         low, high = _spread(self.pixel_row, self.operand.side, columns)
         shifts = _evaluated(self.tap_row, {self.tap: np.arange(ix.extent(self.tap))})
         return range(low + int(shifts.min()), high + int(shifts.max()) + 1)
@@ -104,7 +104,7 @@ def _evaluated(x: Expr, variables: dict[Expr, Any]) -> Any:
 
 @functools.lru_cache(maxsize=1 << 10)
 def _spread(row: Expr, pixel: Expr, columns: int) -> tuple[int, int]:
-    """How far the rows of a tile's pixels lie below and above its first one's. Wide padding makes them step back."""
+    """The least and greatest row offsets from a tile's first pixel. Wide padding can make the least negative."""
     rows = _evaluated(row, {pixel: np.arange(ix.extent(pixel))})
     offsets = rows - rows[::columns].repeat(columns)[: len(rows)]
     return int(offsets.min()), int(offsets.max())

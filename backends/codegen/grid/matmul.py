@@ -81,7 +81,7 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     def fetch(k_start: str) -> str:
         if not halo:
             return f"{left.fetch('left_edge', k_start)}\n{right.fetch('right_edge', k_start)}"
-        both = f"{left.fetch('left_edge', '0')}\n{right.fetch('0', '0')}"  # their addresses hold `stretch` already
+        both = f"{left.fetch('left_edge', '0')}\n{right.fetch('0', '0')}"  # their addresses use `stretch` for K
         return f"{{\nconst idx stretch = (uidx)({k_start}) / {depth};\n{both}\n}}"
 
     if tile.prefetches(problem, threads):
@@ -118,7 +118,7 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
 
 
 def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, threads: int) -> str:
-    """The totals pass through shared memory, where they lie as the result does, in one band of rows or two."""
+    """The totals pass through shared memory, laid out like the result, in one or two bands of rows."""
 
     def stores_along(side: Expr) -> int:
         return sum(ix.stride(store.address, side) == 1 for store in kernel.stores)
@@ -165,7 +165,7 @@ def _epilogue(kernel: Kernel, tile: Tile, row: str, column: str, scope: Scope, t
 
 
 def _mended(kernel: Kernel, side: Expr, width: int, scope: Scope) -> str:
-    """Split operands turn an infinity into NaN, so a sum that is not finite is done again by FMAs."""
+    """Splitting into bfloat16 parts turns an infinity into NaN, so a sum that is not finite is recomputed by FMAs."""
     (left, right), inner, k = operands_of(kernel), scope.inside(), kernel.dot.args[0].data
     product = f"again = fma({inner(left.value)}, {inner(right.value)}, again);"
     return f"""const idx first_lane = {side.data};

@@ -1,7 +1,7 @@
 """A recurrence on a GPU as a persistent kernel: a block takes one sequence through all its steps.
 
-The weights are loaded once. A thread has those of one unit, for a *part* of the inner dimension, in its registers and
-then in shared memory. What fits in neither is loaded again at each step. A step multiplies the weights by the vectors
+The weights are loaded once. A thread keeps one hidden unit's weights, for a *part* of the inner dimension, in registers
+and then in shared memory. The rest are loaded again at each step. A step multiplies the weights by the vectors
 that the last step left in shared memory. The first part's threads then add up the parts, and do the elementwise work.
 """
 
@@ -21,10 +21,10 @@ _WEIGHT_BYTES = 4 * 192  # of a thread's 255 registers
 
 
 class Placement(NamedTuple):
-    """The lengths count values of the inner dimension, for each thread."""
+    """How the weights are divided among threads. Each length counts one thread's values of the inner dimension."""
 
     parts: int
-    turns: int  # how many units each thread has, which is one unless a driver allows it only a small block
+    turns: int  # hidden units for each thread: one, unless the driver allows the kernel only a small block
     length: int
     in_registers: int
     in_shared: int
@@ -48,7 +48,7 @@ def write_recurrent(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
 
 
 class _Writer:
-    """What the last step stored is in `vectors` if the dots read it, and in `carried` if only its own unit does."""
+    """The last step's results are in `vectors` if the dots read them, and in `carried` if only the same unit does."""
 
     def __init__(self, kernel: Kernel, scope: Scope, machine: Machine) -> None:
         self.kernel, self.scope, self.threads = kernel, scope, machine.threads
@@ -88,7 +88,7 @@ class _Writer:
         return Part(text, ix.extent(self.kernel.axes[0]), shared_bytes, fills_unit)
 
     def _each_unit(self, *statements: str) -> str:
-        """Spare threads repeat the last unit."""
+        """A loop over a thread's hidden units. Spare threads repeat the last unit."""
         return f"""UNROLL for (idx turn = 0; turn < {self.placement.turns}; turn++) {{
             const idx wanted = turn * {self.threads} + (idx)thread_id - part * {self.units};
             const idx {self.unit} = LEAST(wanted, {self.units - 1});
@@ -129,7 +129,7 @@ class _Writer:
         }}"""
 
     def _partial_sums(self) -> str:
-        """The elementwise work's loads come first, so that the products hide their wait."""
+        """A thread's part of each dot. The elementwise work's loads come first, so the FMAs hide their latency."""
         products = [
             f"totals[{n}] = fma(weights[{n}], {self._element(dot.args[1], self.k)}, totals[{n}]);"
             for n, dot in enumerate(self.dots)

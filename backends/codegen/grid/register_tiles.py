@@ -17,7 +17,7 @@ class RegisterTile(NamedTuple):
     row: str
     column: str
     step_depth: int
-    step: str  # adds to the totals the products from `first` on
+    step: str  # adds to the totals the products for `step_depth` values of K, starting at `first`
 
 
 def register_tile(tile: Tile, left: SharedTile, right: SharedTile, totals: str, k_groups: int = 1) -> RegisterTile:
@@ -31,12 +31,12 @@ def each_total(tile: Tile) -> str:
 
 
 def _position(n: str, thread: str, size: int, held: int, run: int) -> str:
-    """Which row or column of the tile a thread's n-th is, when it holds `held` of them in aligned runs."""
+    """The tile's row or column for a thread's n-th element, when it holds `held` elements in aligned runs."""
     return f"({n}) / {run} * {size * run // held} + {thread} * {run} + ({n}) % {run}"
 
 
 def _take(name: str, source: SharedTile, held: int, run: int, at: str, first: str) -> str:
-    """Load `held` rows or columns, the h-th from `at`, and of each `run` elements from `first` on."""
+    """Load `held` rows or columns into registers. `at` locates the h-th, and each is `run` deep from `first`."""
     return f"""{c_type(source.dtype)} {name}[{held}][{run}];
         UNROLL for (idx h = 0; h < {held}; h++)
             UNROLL for (idx d = 0; d < {run}; d++)
@@ -44,7 +44,7 @@ def _take(name: str, source: SharedTile, held: int, run: int, at: str, first: st
 
 
 def _by_threads(tile: Tile, left: SharedTile, right: SharedTile, totals: str, k_groups: int) -> RegisterTile:
-    """Outer products by FMAs. However a shared tile lies, a thread reads it in runs of four, one load each."""
+    """Outer products by FMAs. In either layout, a thread reads a shared tile in runs of four, one load each."""
     rows, columns, depth, tm, tn, *_ = tile
     run = min(4, depth // k_groups)
 
@@ -62,9 +62,9 @@ def _by_threads(tile: Tile, left: SharedTile, right: SharedTile, totals: str, k_
 
 
 def _by_tensor_cores(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -> RegisterTile:
-    """`mma.m16n8k8` on TF32, or `mma.m16n8k16` on 16-bit floats. To those a warp is eight quads of four threads.
+    """`mma.m16n8k8` on TF32, or `mma.m16n8k16` on 16-bit floats. Both treat a warp as eight quads of four threads.
 
-    A quad holds a row of the left operand and a column of the right, and each of its threads two registers of that.
+    A quad holds a row of the left operand and a column of the right. Each of its threads has two registers of each.
     """
     rows, columns, _, tm, tn, arithmetic, _ = tile
     warps_per_row = columns // (4 * tn)
@@ -110,7 +110,7 @@ def _16_bit_step(tile: Tile, left: SharedTile, right: SharedTile, totals: str) -
 
 
 def _load_matrices(source: SharedTile, at: str, half: str, registers: list[str]) -> str:
-    """Each eight threads give the addresses of the rows of one matrix, which starts `at` a side and `half` deep."""
+    """An `ldmatrix`. Eight threads address the rows of each matrix, at row or column `at` and K `first + 8 * half`."""
     deep = f"first + {half} * 8"
     at, deep = (f"{at} + thread_id % 8", deep) if source.along_depth else (at, f"{deep} + thread_id % 8")
     function = f"load_{len(registers)}_matrices{'' if source.along_depth else '_transposed'}"

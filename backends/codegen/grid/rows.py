@@ -18,7 +18,7 @@ from dispatch.ir.expr import Expr
 from dispatch.ir.kernel import Form, Kernel, Store, roots_of
 from dispatch.layout import ceil_div
 
-_THREADS_A_UNIT = 2048  # that are resident at once
+_THREADS_A_UNIT = 2048  # the threads that are resident on a multiprocessor at once
 _MOST_EXPRESSIONS = 300  # in a kernel whose body is repeated for each lane
 _RADIX = 16  # how many threads' totals one thread combines between two barriers
 
@@ -75,7 +75,7 @@ def _group(kernel: Kernel, column: Expr, machine: Machine) -> _Group:
         size *= 2
     if ix.constant(column.args[0]) is not None:
         return _Group(size, across)
-    # Eager kernels come in four kinds, so that a new shape seldom compiles.
+    # Eager kernels use one of only four groupings, so that a new shape seldom compiles.
     if size <= 4:
         return _Group(1, False)
     return _Group(machine.threads // 8 if across else machine.threads if size > 32 else min(32, most), across)

@@ -42,7 +42,7 @@ class MatmulOperand(NamedTuple):
         return any(ix.stride(place, self.k) == 1 != ix.stride(place, self.side) for place in places)
 
     def as_vectors(self, along_depth: bool) -> _VectorLoad | None:
-        """The widest vectors that it can be loaded in, if it is only a load."""
+        """The operand as a load of the widest possible vectors, or None if it is not a load that can use vectors."""
         variable, stop = (self.k, self.k_stop) if along_depth else (self.side, self.side.args[0])
         if (load := unpadded(self.stored)).op != "load":
             return None
@@ -60,7 +60,7 @@ class _VectorLoad(NamedTuple):
 
 
 def unpadded(value: Expr) -> Expr:
-    """Padding with zeros adds nothing to a load that gives zero wherever the padding's condition fails."""
+    """Drop a `where` that pads with zeros, if the load inside is already masked by the same conditions."""
     if value.op is P.where and value.args[2] is values.const(0, value.dtype):
         load = unpadded(value.args[1])
         if load.op == "load" and set(values.conditions(value.args[0])) <= set(values.conditions(load.args[1])):
@@ -91,7 +91,7 @@ class SharedTile:
 
     @property
     def transposed(self) -> SharedTile:
-        """The same memory, for a matmul that sums over its side."""
+        """The same memory with side and depth swapped, for a matmul that sums over this tile's side."""
         other = copy.copy(self)
         other.size, other.depth, other.along_depth = self.depth, self.size, not self.along_depth
         return other
@@ -122,7 +122,7 @@ class Loader:
         moves, across = tile.size * tile.depth // width, tile.run // width
         self.count = ceil_div(moves, threads)
         fast, slow = ("deep", "at") if tile.along_depth else ("at", "deep")
-        # Where it is exact, each term is divided apart, which shows the compiler what is constant.
+        # If `across` is a power of two, the terms are divided separately, so the compiler sees what is constant.
         terms = ["thread_id", f"r * {threads}"] if across & across - 1 == 0 else [f"(thread_id + r * {threads})"]
         has_work = f"if (thread_id + r * {threads} < {moves}) " if moves % threads else ""
         self._each_move = f"""UNROLL
@@ -192,5 +192,5 @@ class Loader:
 
 
 def within(variable: Expr, bound: Expr, step: int, scope: Scope) -> list[str]:
-    """The test that a variable needs, if it goes up in whole tiles of `step`."""
+    """The bounds test for a variable that advances in tiles of `step`. There is none if `step` divides `bound`."""
     return [] if (ix.constant(bound) or 1) % step == 0 else [f"{variable.data} < {scope(bound)}"]

@@ -23,7 +23,7 @@ _LEAST_SPLIT_DEPTH = 128  # a shorter sum of FMAs is more accurate than split op
 
 
 class Arithmetic(Enum):
-    """What multiplies. All but the first are tensor cores, and sum in float32."""
+    """The instructions that multiply. All but FMA run on tensor cores, and sum in float32."""
 
     FMA = "fma"
     TF32 = "tf32"  # on float32 that is rounded to 11 bits
@@ -39,7 +39,7 @@ class Arithmetic(Enum):
         return 3 if self is Arithmetic.SPLIT else 1
 
     def operand_bytes(self, itemsize: int) -> int:
-        """In shared memory."""
+        """The bytes that one element of an operand takes in shared memory."""
         return 2 * self.parts if self.least_depth == 16 else itemsize
 
     def padding(self, along_depth: bool) -> int:
@@ -47,12 +47,12 @@ class Arithmetic(Enum):
         return 8 if self.least_depth == 16 or (self is Arithmetic.TF32 and along_depth) else 4
 
     def result_padding(self, by_row: bool) -> int:
-        """The same for the totals."""
+        """Added to the rows of the totals in shared memory, also against bank conflicts."""
         return 8 if self is not Arithmetic.FMA and by_row else 4
 
 
 _SPARE_REGISTERS = {Arithmetic.FMA: 72, Arithmetic.TF32: 80, Arithmetic.SPLIT: 60, Arithmetic.HALF: 80}
-"""For totals and prefetched operands. Two resident blocks leave a thread 128 in all."""
+"""A thread's registers for totals and prefetched operands. Two resident blocks leave it 128 in all."""
 
 
 HALO_COLUMNS = 32, 64, 128, 256
@@ -89,7 +89,7 @@ class Tile(NamedTuple):
     tm: int
     tn: int
     arithmetic: Arithmetic = Arithmetic.FMA
-    halo: Halo | None = None  # if the right operand is staged so. `depth` is then a chunk of channels for every tap
+    halo: Halo | None = None  # if the right operand is staged as a halo. `depth` is then taps times a chunk of channels
 
     @property
     def staged(self) -> list[tuple[int, int]]:
@@ -103,14 +103,14 @@ class Tile(NamedTuple):
 
     @property
     def rounds(self) -> int:
-        """The largest totals pass through shared memory in two bands."""
+        """The bands of rows in which the totals pass through shared memory: two for the largest register tile."""
         return 2 if self.tm == self.tn == 8 else 1
 
     def blocks(self, shape: Extents) -> int:
         return shape[0] * ceil_div(shape[1], self.rows) * ceil_div(shape[2], self.columns)
 
     def shared_bytes(self, threads: int, itemsize: int) -> int:
-        """However the operands and the result lie."""
+        """The shared memory that a block needs, for the worst layout of the operands and the result."""
 
         def padded(a: int, b: int, after_a: int, after_b: int) -> int:
             return max((a + after_a) * b, a * (b + after_b))
@@ -132,7 +132,7 @@ class Tile(NamedTuple):
         ]
 
     def fetched(self, problem: Problem, threads: int) -> int:
-        """The registers that those loads fill."""
+        """The registers that a thread's loads for one stretch of K fill."""
         return sum(count * registers for count, registers in self.loads(problem, threads))
 
     def prefetches(self, problem: Problem, threads: int) -> bool:
@@ -197,7 +197,7 @@ def candidates(problem: Problem, machine: Machine) -> list[Tile]:
     return tiles
 
 
-# Cycles to stage a register of an operand. Then, for one step of K, those for each total and for each operand.
+# Cycles to stage one register of an operand; then, for one step of K, cycles per total and per operand element.
 _CYCLES = {
     Arithmetic.FMA: (3.4, 2.2, 2.1),
     Arithmetic.TF32: (10.6, 0.3, 1.0),
@@ -205,7 +205,7 @@ _CYCLES = {
     Arithmetic.HALF: (5.6, 0.04, 0.67),
 }
 _LOAD_CYCLES, _TOTAL_CYCLES, _WAIT_CYCLES = 24, 15, 255  # for a load, for a total's epilogue, and for a stretch's fetch
-_HALO_PENALTY = 1.25  # for its table, and for fetches that nothing hides
+_HALO_PENALTY = 1.25  # for the indirection table, and for fetches that no multiplication overlaps
 
 
 def cycles(tile: Tile, problem: Problem, threads: int, units: int) -> float:

@@ -38,7 +38,7 @@ class Lanes:
 
     @property
     def definition(self) -> str:
-        """For where the variable itself is defined, as the first of its lanes."""
+        """Defines `vector`, in a scope where the original variable holds the index of the first lane."""
         return f"const idx {self.vector.data} = (uidx){self.variable.data} / {self.width};"
 
     @property

@@ -12,7 +12,7 @@ _MOST_ON_STACK = 64  # elements
 
 
 class SmallStackUnit(Unit):
-    """A function for a machine of which nothing is known. `work` has the type and size of each array passed in."""
+    """A function for an unknown machine, whose stack may be small. `work` has each passed array's type and size."""
 
     def __init__(self, buffers: Iterable[Buffer]) -> None:
         super().__init__(buffers, vectorised=True, misreads_masks=True)

@@ -49,7 +49,7 @@ def write_matmul(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
 
 
 def _without_digits(kernel: Kernel, side: Expr, batch: list[Expr]) -> tuple[Kernel, Expr]:
-    """Move a side's outer digits to the batch, where the result's addresses would otherwise divide."""
+    """Split M or N, and move its outer loop to the batch, if the result's addresses would otherwise need division."""
     places = [store.address for store in kernel.stores]
     cuts = [at for at in ix.boundaries(places, side) if at >= _SHORTEST_SIDE and ix.extent(side) % at == 0]
     if not cuts:
@@ -80,7 +80,7 @@ class _Block:
         columns = t.columns if self.breadth % t.columns == 0 else f"LEAST({t.columns}, {self.breadth} - left_edge)"
         k_end = f"k_start + {t.kc}" if self.outermost % t.kc == 0 else f"LEAST(k_start + {t.kc}, {self.outermost})"
         k_end = self.scope(limit) if limit else k_end
-        # Between stretches of K a block's totals wait in memory. If K is taken whole, only a strip's do.
+        # A block's totals stay in memory between stretches of K. If K is not split, only one strip's are needed.
         totals = "totals" if self.whole_k else f"totals + (top - row_block * {t.mc})"
         return f"""{self.scope.flush()}
             const idx left_edge = column_block * {t.columns}, columns = {columns};
@@ -158,7 +158,7 @@ class _Block:
             }}"""
 
     def _prefetch(self) -> str:
-        """Ask for the memory that a tile's stores and the work before them will touch, while it is multiplied."""
+        """Prefetch the memory that a tile's epilogue will load and store, while the tile is multiplied."""
         t, roles, scope = self.t, self.roles, self.scope.inside()
         places = [(store.buffer, store.address) for store in roles.kernel.stores]
         places += [(load.data, load.args[0]) for load in roles.kernel.loads if load.free.isdisjoint(names(roles.ks))]
@@ -186,7 +186,7 @@ class _Block:
     def _copy(
         self, operand: Expr, side: Expr, first: str, count: int, in_bounds: str, clamped: str, to: str, scope: Scope
     ) -> str:
-        """Copy `count` neighbours along one side: as vectors where the C condition `in_bounds` holds, or is empty."""
+        """Copy `count` neighbours along `side`, as vectors if the C condition `in_bounds` is empty or holds."""
 
         def loop(position: str) -> str:
             inner = scope.inside(lane=side)
@@ -211,7 +211,7 @@ class _Block:
         return _lines([self._array("staged", self.depth * strip), self._over_k(one_step)])
 
     def _pack_right(self) -> str:
-        """Copy the block's columns into panels, each as wide as a tile, in the order that the operand lies in."""
+        """Pack the block's columns into panels, each as wide as a tile, reading the operand in memory order."""
         roles, width = self.roles, self.t.width
         each_panel = f"ROLLED for (idx column = 0; column < columns; column += {width}) {{"
 
@@ -256,7 +256,7 @@ class _Block:
         }}"""
 
     def _finish(self) -> str:
-        """The work on a strip's totals, in the order of its stores."""
+        """The epilogue for a strip of rows, with its loops in the memory order of the stores."""
         roles, kernel, scope = self.roles, self.roles.kernel, self.scope.inside()
         rows = f"for (idx row = 0; row < rows; row++) {{\nconst idx {roles.m.data} = top + row;"
         columns = f"for (idx column = 0; column < columns; column++) {{\nconst idx {roles.n.data} = left_edge + column;"

@@ -42,7 +42,7 @@ def cut(kernel: Kernel, variable: Expr, at: int) -> tuple[Kernel, Expr, Expr]:
 
 
 def refined(kernel: Kernel, variables: Sequence[Expr]) -> tuple[Kernel, list[Expr]]:
-    """Cut each variable wherever the kernel takes it apart into digits. Those of extent 1 are dropped."""
+    """Split each loop variable wherever the kernel applies `/` or `%` to it. Variables of extent 1 are dropped."""
     pending, nest = list(reversed(variables)), []
     while pending:
         variable = pending.pop()
@@ -85,7 +85,7 @@ def nest(
     bounds: tuple[str, str] | None = None,
     unrolls: bool = False,
 ) -> str:
-    """Loops around `body`, with each of `roots`' parts computed in the outermost one that it can be.
+    """Loops around `body`, with each subexpression of `roots` hoisted to the outermost loop possible.
 
     `bounds` are the first loop's. `later` names the variables that `body` opens itself. Unless the innermost
     `unrolls`, the compiler is kept from writing out short loops, which can take it minutes.
@@ -115,7 +115,7 @@ def dealt(
     simd: bool = False,
     later: frozenset[str] = frozenset(),
 ) -> Part:
-    """The same nest, with its iterations dealt to about `wanted` blocks."""
+    """A loop nest as from `nest`, with its iterations divided among about `wanted` blocks."""
     rest, fixed, count = list(variables), [], 1
     while len(rest) > 1 and count * ix.extent(rest[0]) < wanted:
         fixed.append(rest.pop(0))

@@ -1,7 +1,7 @@
 """A bfloat16 matmul on AVX-512's `vdpbf16ps`, which adds two products to each float32 lane in one instruction.
 
 Two neighbours along K share 32 bits. The matmul template is simply given operands of such pairs, as if they were
-floats, and half of K. A pair that already lies so in memory is loaded whole, and any other is put together in packing.
+floats, and half of K. A pair that is adjacent in memory is loaded whole, and any other is put together in packing.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ PAIR = P.Elementwise("pair", "a b", P.Takes.FLOATS, None, "return as_float(as_ui
 
 
 def in_pairs(left: Expr, right: Expr, ks: list[Expr], unit: Unit) -> tuple[Expr, Expr, list[Expr]] | None:
-    """The operands and the loops over K. None unless both are widened from bfloat16, and some loop is even."""
+    """The paired operands and the K loops. None unless both are widened from bfloat16 and a K extent is even."""
     k = next((k for k in reversed(ks) if ix.extent(k) % 2 == 0), None)
     if k is None or not all(x.op == "cast" and x.args[0].dtype is bfloat16 for x in (left, right)):
         return None

@@ -2,7 +2,7 @@
 
 The samples of a batch do not depend on each other. So if the weight stays in a core's cache, each block takes some of
 the samples through all the steps, and no thread waits for another. Otherwise the kernel is one step, and each block
-takes some of the units, so as to read only its own part of the weight. An earlier kernel has packed that into panels.
+takes some of the units, so as to read only its own part of the weight. An earlier kernel packs the weight into panels.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class _Writer:
         blocks = min(wanted_blocks(multiplications / 2, machine), machine.target.units)
         self.own_samples = ceil_div(self.samples, 1 if kernel.clock else blocks)
         self.own_units = self.width * ceil_div(ceil_div(self.units, self.width), blocks if kernel.clock else 1)
-        # Registers hold the totals, one row of weights and a broadcast. If they are few, the weights stay in memory.
+        # Registers hold the totals, a row of weights and a broadcast. With few registers, weights stay in memory.
         in_a_row = self.vectors * len(self.dots)
         most = min(max((machine.registers - 2) // in_a_row - 1, _FEWEST_TOTALS // in_a_row), _MOST_ROWS)
         self.rows = ceil_div(self.own_samples, ceil_div(self.own_samples, most))

@@ -96,7 +96,7 @@ def _strides(kernel: Kernel, variable: Expr, column: Expr) -> bool:
 
 
 def _spares_strides(kernel: Kernel, lane: Expr, column: Expr) -> bool:
-    """As in a product of matrices, where what lies along the column is the same for every lane."""
+    """Whether vectors along `lane` avoid strided accesses that `column` has, as in a matmul."""
     return ix.extent(lane) >= _TILE and _strides(kernel, column, column) and not _strides(kernel, lane, column)
 
 
@@ -112,7 +112,7 @@ def write_rows(kernel: Kernel, scope: Scope, machine: Machine) -> Part:
     if kernel.limit is None and kernel.columns > 1:
         kernel, columns = refined(kernel, columns)
     kernel, rows = refined(kernel, kernel.axes)
-    # Rows that share a vector must end together.
+    # Rows that share a vector must have the same length.
     alike = [row for row in rows if kernel.limit is None or row.free.isdisjoint(kernel.limit.free)]
     lane = max(reversed(alike), key=kernel.traffic_along, default=None)
     if kernel.form is Form.SERIAL or (lane and _suits_vectors(kernel, lane, columns[-1])):
@@ -145,7 +145,7 @@ def _repeated(kernel: Kernel, columns: list[Expr]) -> list[Expr]:
 
 
 def _declared(totals: dict[Expr, str], lanes: int, chain: int, scope: Scope) -> str:
-    """`chain` is how many terms each lane takes. Equal terms all round one way, so a long float sum is kept wider."""
+    """Declare the totals. A lane sums `chain` terms; a long float sum is widened, as equal terms round one way."""
     lines = []
     for total, name in totals.items():
         wide = chain > _LONGEST_NARROW_SUM and (total.op, total.data, total.dtype) == ("reduce", P.add, float32)
@@ -167,7 +167,7 @@ def _totals(step: Pass, scope: Scope) -> dict[Expr, str]:
 
 
 def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: dict[Expr, str]) -> str:
-    """One pass over one row. The first to compute each of `kept` leaves it in that array for the others."""
+    """One pass over one row. The first pass to compute a value in `kept` saves it in its array for later passes."""
     (*outer, last), terms, stores = _unroll_tail(columns, step)
     totals, roots = _totals(step, scope), [term for own in terms for term in own] + roots_of(stores)
     extent, keeping = ix.extent(last), [x for x in _inside(step, columns) if x in kept and x not in scope.known]
@@ -201,7 +201,7 @@ def _along(kernel: Kernel, step: Pass, scope: Scope, columns: list[Expr], kept: 
 
 
 def _folded(total: Expr, name: str, count: int, scope: Scope) -> str:
-    """Combine an array of lanes by halves, and give `total` the name of the result."""
+    """Reduce an array of lanes by repeated halving, and record the result's name for `total` in `scope`."""
     lines = []
     while count > 1:
         half = 1 << (count - 1).bit_length() - 1
@@ -228,7 +228,7 @@ def _across(kernel: Kernel, scope: Scope, rows: list[Expr], lane: Expr, columns:
     hint = simd_hint(lanes)
     streams = ix.extent(columns[-1]) > _TILE and kernel.traffic_along(columns[-1]) > kernel.traffic_along(lane)
     if streams and not _suits_vectors(kernel, lane, columns[-1]):
-        lanes, hint = min(extent, _SCALAR_LANES), ""  # each row is a stream of its own, and a cache holds only a few
+        lanes, hint = min(extent, _SCALAR_LANES), ""  # each row is its own memory stream, and a cache holds only a few
     group = ix.var("group", ceil_div(extent, lanes))
     count = lanes if extent % lanes == 0 else f"LEAST({lanes}, {extent} - group * {lanes})"
 

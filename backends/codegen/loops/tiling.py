@@ -21,7 +21,7 @@ from dispatch.ir.kernel import Kernel
 from dispatch.ir.values import TRUE
 from dispatch.layout import ceil_div, round_up
 
-_CACHED_BYTES = 160 * 1024  # of panels, and again of a result that is revisited: both stay in any recent L2 cache
+_CACHED_BYTES = 160 * 1024  # for the panels, and as much for totals that are revisited: both fit any recent L2 cache
 _NARROWEST_BLOCK, _WIDEST_BLOCK = 48, 256  # columns; each block reads all of its rows of the left operand
 _NEAR = 16  # elements; a longer stride takes a new cache line at each step
 _KC = 256  # the depth that is taken at a time when the left operand is staged
@@ -63,14 +63,14 @@ class Roles:
 
     @cached_property
     def transposes_right(self) -> bool:
-        """Whether the right operand runs along the inner dimension, so that it can be packed in squares of four."""
+        """Whether the right operand is contiguous along K, so that it can be packed by 4 x 4 transposes."""
         along_depth = stride(self.right, self.ks[-1]) == 1 and stride(self.right, self.n) != 1
         whole = ix.extent(self.ks[-1]) % 4 == 0 and self.kernel.limit is None
         return along_depth and whole and self.right.op == "load" and self.right.dtype is dtypes.float32
 
     @cached_property
     def reads_left_in_place(self) -> bool:
-        """Otherwise it is staged: it takes arithmetic, or each step of the inner loop would miss the cache."""
+        """False if the left operand must be staged: it needs arithmetic, or each step of K would miss the cache."""
         step, inner = stride(self.left, self.ks[-1]), frozenset(k.data for k in self.ks)
         if step is None or self.left.op != "load":
             return False
@@ -87,7 +87,7 @@ class Tiling:
     lanes: int
     columns: int  # of a block
     mc: int  # the rows of a block
-    kc: int  # how much of the outermost inner loop is taken at a time
+    kc: int  # how many steps of the outermost loop over K are taken at a time
 
     @property
     def width(self) -> int:
@@ -95,7 +95,7 @@ class Tiling:
 
 
 def choose_tiling(orientations: list[Roles], cores: int, machine: Machine) -> Tiling:
-    """`cores` is how many are to share one matrix of the batch."""
+    """The cheapest tiling. `cores` is how many cores share one matrix of the batch."""
     tiles = [(6, 2), (4, 3), (5, 2), (4, 2), (8, 1)] + [(6, 4), (8, 3), (12, 2), (8, 2)] * (machine.registers > 16)
     candidates = [
         _blocked(roles, rows, vectors, machine.vector_bytes // roles.left.dtype.itemsize, cores, split_columns)
@@ -114,7 +114,7 @@ def _kc(roles: Roles) -> int:
 
 
 def _blocked(roles: Roles, rows: int, vectors: int, lanes: int, cores: int, split_columns: bool) -> Tiling:
-    """Blocks of one tile's shape that fit in cache, and that the cores share evenly by rows or by columns."""
+    """Cache-sized blocks for a given register tile, which the cores share evenly by rows or by columns."""
     height, outermost, width, kc = ix.extent(roles.m), ix.extent(roles.ks[0]), vectors * lanes, _kc(roles)
     cached = _CACHED_BYTES // roles.left.dtype.itemsize
     widest = min(max(cached // (roles.depth * kc // outermost), _NARROWEST_BLOCK), _WIDEST_BLOCK)
@@ -136,7 +136,7 @@ def _cycles(t: Tiling, cores: int) -> float:
     packing = 0.4 if stride(roles.right, roles.n) == 1 else 0.7 if roles.transposes_right else 1.5
     reading = 0.15 if roles.reads_left_in_place else 0.8 if stride(roles.left, roles.m) == 1 else 1.5
     storing = 0.0 if roles.stores_by_row else 1.0
-    step = max(t.rows * t.vectors / 2, (t.rows + t.vectors) / 2, 4.5) + 0.4  # two units, two loads, and the latency
+    step = max(t.rows * t.vectors / 2, (t.rows + t.vectors) / 2, 4.5) + 0.4  # 2 FMAs or loads a cycle, or latency
     block = roles.depth * (panels * (tiles * step + t.width * packing) + t.mc * reading)
     block += t.mc * panels * (t.vectors * 2 + t.width * storing)
     blocks = ceil_div(ix.extent(roles.n), t.columns) * ceil_div(ix.extent(roles.m), t.mc)
