@@ -67,7 +67,7 @@ class Bookmark:
 
     @contextlib.contextmanager
     def revisited(self) -> Iterator[None]:
-        """Inside the block, draws repeat those that followed the bookmark. Afterwards they go on as if it had none."""
+        """Inside the block, draws repeat those that followed the bookmark. Afterwards the stream is put back."""
         now = Bookmark()
         self._go()
         try:
@@ -81,7 +81,7 @@ class Bookmark:
             return
         execute.refuse_capture("backward through an earlier checkpoint", "call the block inside too")
         if self._capture is not None and self._capture.is_real:
-            self._capture.flush()  # it has run, unless it is another thread's
+            self._capture.flush()  # the capture has already run, unless it is another thread's
         seed, first = self._draws.key
         default_generator.key, default_generator.counter = seed % 2**64, first + self._taken
 
@@ -113,7 +113,7 @@ class _Block:
             value.restore(user)  # raises if an input or a parameter has changed
         execute.fence()  # or a plan might run every block again at once, and hold all their values
         same_draws = self.draws.revisited() if self.draws else contextlib.nullcontext()
-        with level.only(self.levels), inference_mode(False), same_draws:  # a vmap over cotangents has no part in it
+        with level.only(self.levels), inference_mode(False), same_draws:  # outside any vmap over cotangents
             _, saved, leaves = _traced(self.call)
         if _forms(saved) != self.forms or not leaves <= self.leaves:
             raise GradientError(

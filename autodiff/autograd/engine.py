@@ -54,7 +54,7 @@ def backward(
         raise GradientError("backward: inputs cannot be empty; leave it out to fill the .grad of every leaf")
     seeds = _seeds(tensors, grad_tensors)
     nodes = ancestors((node for node, _ in seeds), _parents if folds is None else folds.parents_of)
-    # Unless outside code sees them, gradients belong to this pass, and the first to claim one need not copy it.
+    # Unless outside code sees them, gradients belong to this pass, and the first leaf to claim one needs no copy.
     private = not create_graph and execute.active.capture is None and _are_private(nodes)
     claimed = {gradient.storage for _, gradient in seeds}
 
@@ -213,7 +213,7 @@ def walk(
     sums: Sums | None = None,
     folds: Folds | None = None,
 ) -> None:
-    """What arrives for a node that is not among `nodes` stays in `sums`."""
+    """Visit `nodes` from last to first. Cotangents for a node that is not among them stay in `sums`."""
     useful = None if wanted is None else _leading_to(wanted, nodes)
     keep = create_graph if retain_graph is None else retain_graph
     checked = anomaly.enabled

@@ -1,4 +1,4 @@
-"""The gradient of one composite as a composite, for a backward pass that is not one as a whole.
+"""Runs the gradient of one composite as a composite, when the whole backward pass cannot run as a single composite.
 
 An episode of any length or an adaptive solver builds another graph each time, but from the same layers. Their folded
 nodes then stay folded, and each gives its operands' cotangents in one operation.
@@ -34,7 +34,7 @@ class _Cotangent(NamedTuple):
 
 
 class Folds(dict[GradNode, list[Any]]):
-    """The nodes that one backward pass has left folded, each with all those of its fold that the pass reaches.
+    """Maps each node that a backward pass has left folded to all the nodes of the same fold that the pass reaches.
 
     The pass must go to every leaf, and build no graph.
     """
@@ -52,8 +52,9 @@ class Folds(dict[GradNode, list[Any]]):
     def send_back(self, node: GradNode, sums: engine.Sums, keep: bool) -> None:
         """Turn the gradients of a fold's results into cotangents.
 
-        Whatever uses a result is newer than the whole fold, so all have arrived from outside when the pass meets the
-        newest result. An older one may get another from inside, which is added before the cotangents of its slices.
+        A result's consumers are newer than the whole fold, so all outside cotangents have arrived when the pass meets
+        the newest result. An older result may get another cotangent from inside the fold, which is added before the
+        cotangents of its slices.
         """
         siblings = self[node].copy()
         self[node].clear()
@@ -69,7 +70,7 @@ class Folds(dict[GradNode, list[Any]]):
 
 
 def _parts_of(results: list[GradNode]) -> list[GradNode]:
-    """A composite's parts share one whole number's worth of orders."""
+    """The nodes inside the results' composite, which are known by their orders: all lie in one interval (n - 1, n]."""
     before = math.ceil(results[0].order) - 1
     return engine.ancestors(results, lambda node: [x for x in node.parents if x.order > before])
 
@@ -79,7 +80,7 @@ def _ignore(leaf: GradNode, gradient: Tensor) -> None:
 
 
 def _cotangents(seeds: list[tuple[Any, Tensor]], keep: bool) -> list[tuple[GradNode, Tensor]] | None:
-    """Each with the node that it goes to, in the order that the parts would send them. None if those must run."""
+    """Pairs of a parent node and its cotangent, in the unfolded order. None if the composite must be unfolded."""
     key: list[Any] = []
     storages, offsets = [], []
     for node, gradient in seeds:
@@ -105,7 +106,7 @@ def _cotangents(seeds: list[tuple[Any, Tensor]], keep: bool) -> list[tuple[GradN
 
 
 class _Outgoing(engine.Sums):
-    """Lists the cotangents that leave a fold. Adding up an operand's first would round differently from the parts."""
+    """Lists the cotangents that leave a fold. Summing them by operand would round unlike the unfolded graph."""
 
     def __init__(self, operands: list[Any]) -> None:
         super().__init__()

@@ -135,7 +135,7 @@ def _layouts(values: Sequence[Any]) -> list[Layout | None]:
 
 
 class _FunctionNode(JointNode):
-    """The graph holds only real tensors, so it has the pairs of the complex ones that the user's code sees."""
+    """The graph holds only real tensors, so where the user's code sees a complex tensor, this node has its pairs."""
 
     complex_outputs: list[bool]
     __slots__ = ("complex_outputs", "ctx", "function", "inputs", "kept", "outputs", "positions", "results")
@@ -262,7 +262,7 @@ class _FunctionNode(JointNode):
 
 
 class _Undifferentiable(Function):
-    """Makes gradients depend on those that they came from, and raises if that is followed."""
+    """Links a `backward`'s results to the gradients that it was given, and raises if they are differentiated."""
 
     @staticmethod
     def forward(ctx: Any, name: str, cotangents: tuple[Any, ...], *gradients: Any) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
     from dispatch.graph.composite import Decomposition
 
-# Their rules use a saved number only as an operand, so it can be a run-time value.
+# These primitives' rules use a saved number only as an operand, so it can be a run-time value.
 _SCALING = frozenset(x.name for x in (P.mul, P.div, P.maximum, P.minimum))
 # A larger pass takes seconds to decompose, and would take minutes to compile.
 _MOST_NODES = 1 << 13
@@ -47,7 +47,7 @@ class PassDescription:
         self.nodes: list[Any] = []
         self.numbers: dict[GradNode | None, int] = {}
         self.folds: dict[Fold, int] = {}
-        self.leaves: list[Tensor] = []  # those that take a gradient
+        self.leaves: list[Tensor] = []  # the leaves whose `.grad` the pass fills
         self.signature: list[Any] = [self.create_graph, mode.inference, len(outputs)]
         self.storages: list[Storage] = []
         self.offsets: list[int] = []

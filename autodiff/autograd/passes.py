@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from autodiff.autograd.engine import Seeds, Tensors
     from dispatch.graph.composite import Decomposition
 
-# Each gives a `with` block to put around every outermost `backward`, and is told whether the graph will be kept.
+# An observer is told whether the graph will be kept, and gives a `with` block to put around an outermost `backward`.
 observers: list[Callable[[bool], AbstractContextManager[Any]]] = []
 
 

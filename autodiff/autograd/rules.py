@@ -95,7 +95,7 @@ def _pow_base(g: Tensor, a: Tensor, b: Any) -> Tensor:
 
 
 def _pow_exponent(g: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
-    if type(a) in (int, float) and 1e-4 < a < 1e4:  # which every dtype holds, so its logarithm is a constant
+    if type(a) in (int, float) and 1e-4 < a < 1e4:  # every dtype holds it, so its log is a constant
         return g * (out * math.log(a))
     base = _zeros(out.layout) + a
     return g * (out * where((base == 0) & (b >= 0), 1, base).log())
@@ -200,7 +200,7 @@ def _slice(g: Tensor, a_layout: Layout, dim: int, start: int, count: int, step: 
 
 
 def overlap_add(g: Tensor, a_layout: Layout, dim: int, size: int, step: int) -> Tensor:
-    """Windows are cut into stretches of `step`. Those at one depth do not overlap, so they lie end to end."""
+    """Windows are cut into pieces of `step`. The nth pieces of all windows do not overlap, so they lie end to end."""
     length, g = a_layout.shape[dim], g.movedim(-1, dim + 1)
     total = None
     for start in range(0, size, step):

@@ -1,6 +1,6 @@
-"""Operations that a kernel template computes, with another for their gradient.
+"""Operations that a kernel template computes, with a second template for their gradient.
 
-The templates serve an ordinary backward pass. Any other, such as one that is itself differentiated or that `vmap` maps,
+The templates serve an ordinary backward pass. Any other pass, as when it is itself differentiated or under `vmap`,
 runs the operation's decomposition again and goes back through that.
 """
 
@@ -43,7 +43,7 @@ def is_offered(template: Template, like: Tensor, *sizes: int) -> bool:
 
 
 def _may_run() -> bool:
-    """Not under `vmap`, which has no rule for a template, nor in a `scan`, whose step `vmap` may be given later.
+    """No template runs under `vmap`, which has no rule for one, nor in a `scan`, whose step may be mapped later.
 
     A graph that is to be saved, or shown to a user's fusion provider, gets the decomposition too.
     """

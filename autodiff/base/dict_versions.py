@@ -29,7 +29,7 @@ def dict_behind(namespace: Mapping[Any, Any]) -> Any:
 
 
 def live_version(namespace: dict[Any, Any]) -> ctypes.c_uint64 | None:
-    """Its `value` is the version that one dict has at that moment. The caller keeps the dict alive."""
+    """A live view of a dict's version: `.value` reads the current one. The caller must keep the dict alive."""
     return ctypes.c_uint64.from_address(id(namespace) + _OFFSET) if ARE_KEPT else None
 
 

@@ -52,5 +52,5 @@ def complex_form(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return form_of(operation)(*args, **kwargs)
     except Exception as error:
-        error.__suppress_context__ |= isinstance(error.__context__, ComplexError)  # which only led here
+        error.__suppress_context__ |= isinstance(error.__context__, ComplexError)  # that error only routed the call
         raise

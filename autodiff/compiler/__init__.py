@@ -18,7 +18,7 @@ from dispatch.graph.simplify import simplify
 
 __all__ = ["CompiledFunction", "capture", "compile", "disable", "is_compiling"]
 
-_HINTS = {"backend", "mode", "fullgraph", "dynamic", "options"}  # PyTorch's, none of which changes a result
+_HINTS = {"backend", "mode", "fullgraph", "dynamic", "options"}  # torch.compile's; none changes a result
 
 
 def compile(function: Any = None, /, *, disable: bool = False, numpy_arguments: str | None = None, **hints: Any) -> Any:

@@ -16,7 +16,7 @@ from dispatch.errors import ArgumentError
 
 @contextmanager
 def converted(value: Any) -> Iterator[Any]:
-    """Mutable containers hold the tensors for the length of the block, so that they stay the caller's own objects."""
+    """Mutable containers are edited in place until the block ends, so that they stay the caller's own objects."""
     conversion = _Conversion()
     try:
         yield conversion.convert(value)

@@ -1,7 +1,7 @@
 """Decides whether a call that no specialisation fits is worth capturing, so that compiling never stalls a program.
 
-The first few are free. After those, calls are lazy, and earn a share of their estimated eager time towards another
-try. The price of a try doubles whenever one comes to nothing. As in lazy mode, all of it is counted and none timed.
+The first few captures are free. Later calls run lazily, and earn a share of their estimated eager time towards another
+capture, whose price doubles whenever one comes to nothing. As in lazy mode, all costs are estimated and never timed.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from dispatch.tiering.costs import compile_seconds, eager_seconds
 
 FREE_BUILDS = 8
 FREE_UNPROVEN = 3  # builds that no replay has used yet
-FREE_CAPTURES = 256  # that no replay has repaid, though they needed no build
-FREE_TRIES = 8  # for one signature, since it last replayed for long
-FREE_LAZY_PLANS = 4  # that lazy calls may compile at first sight, for a function that cannot be replayed
+FREE_CAPTURES = 256  # captures that no replay has repaid, even if they needed no build
+FREE_TRIES = 8  # captures of one signature, since it last reached `_REPLAYS_THAT_PAY` replays
+FREE_LAZY_PLANS = 4  # lazy traces compiled on their first run, for a function that cannot be replayed
 _REPLAYS_THAT_PAY = 64
 _SHARE_EARNED = 0.1
 _MOST_SIGNATURES = 1024

@@ -41,7 +41,7 @@ from dispatch.storages import pending
 if TYPE_CHECKING:
     from autodiff.plans.exporting import SaveablePlan
 
-FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # specialisations, which keep their models alive
+FEWEST_KEPT, MOST_KEPT, _MOST_KEPT_BYTES = 16, 256, 256 << 20  # limits on specialisations, which keep models alive
 _PATIENCE = 2.0  # seconds to wait for another thread's capture, which may itself be waiting for this thread
 
 
@@ -122,7 +122,7 @@ class CompiledFunction:
         return self._unrolled
 
     def _replaying(self, args: Any) -> Specialisation | None:
-        """What would replay a call with these arguments now."""
+        """The specialisation that would replay a call with these arguments now, if there is one."""
         if _setting() in ("off", "check") or mode.is_compiling or active.capture is not None:
             return None
         arguments = Arguments()

@@ -25,7 +25,7 @@ def is_array(value: Any) -> bool:
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:
-    """The contents of a tuple, list, dict, slice, dataclass or complex tensor, unless it holds a model."""
+    """The contents of a tuple, list, dict, slice, complex tensor, or dataclass that holds no module or optimizer."""
     if is_plain_complex(value):
         return {"pairs": value.pairs}
     if isinstance(value, dict | tuple | list) and not isinstance(value, Size):

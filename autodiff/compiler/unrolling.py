@@ -1,6 +1,6 @@
 """Many calls of a compiled function in one, so that the host's time for a call does not bound a small step.
 
-A group of calls, unrolled, is compiled as a function of its own. It has all of the guards that any other has, and so
+A group of calls, unrolled, is compiled as a function of its own. It is guarded like any compiled function, and so
 needs no proof of its own. Whether to use it is only a matter of speed, which the plan of a single call decides.
 """
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS, _FEWEST_STEPS = 16, 4  # in a group
 _MOST_NODES = 4096  # in a group's graph, which bounds the time to compile it
-_MOST_ELEMENTS = {False: 1 << 21, True: 1 << 25}  # that a step computes, by whether on a GPU; more hide the host's time
+_MOST_ELEMENTS = {False: 1 << 21, True: 1 << 25}  # per step, keyed by "on a GPU"; larger steps hide host time
 _MOST_MISSES = 3  # groups in a row that were not replayed
 
 
@@ -46,7 +46,7 @@ class Unrolled:
         count, sliced = _length(args), _slicer(args)
         done, parts, found = 0, [], None
         while done < count:
-            # The first calls may still be setting things up, so they all ask. Later, asking would only cost time.
+            # The first calls may still be setting things up, so each looks for a replay. Later, that only costs time.
             if found is None and count - done >= _FEWEST_STEPS and (done < _FEWEST_STEPS or done % MOST_STEPS == 0):
                 found = self.repeatable(sliced(done), scheduler)
             size = 0 if found is None else self._sizes[found]
@@ -59,7 +59,7 @@ class Unrolled:
         return _joined(parts)
 
     def repeatable(self, args: tuple[Any, ...], scheduler: Any) -> Specialisation | None:
-        """What would replay one call, if a group of such calls is worth a plan and can follow the schedule."""
+        """The specialisation for one call, if a group of such calls is worth a plan and can follow the scheduler."""
         if (found := self._single._replaying(args)) is None:
             return None
         if found not in self._sizes:
@@ -82,7 +82,7 @@ class Unrolled:
         return result
 
     def _run_group(self, found: Specialisation, args: tuple[Any, ...], scheduler: Any) -> list[Any]:
-        """Its stacked results in a list, which is empty if the schedule has too few steps left."""
+        """Run one group of calls. Gives `[stacked results]`, or `[]` if the scheduler has too few steps left."""
         size, lookahead = self._sizes[found], None if scheduler is None else self._ahead_of(scheduler)
         with nullcontext(True) if lookahead is None else lookahead.ahead(size) as is_ready:
             if not is_ready:
@@ -100,7 +100,7 @@ def _group(function: Callable[..., Any], args: tuple[Any, ...], size: int, looka
     def step(n: int) -> Any:
         given = sliced(n)
         result = function(*given) if lookahead is None else lookahead.call(n, function, given)
-        # A single call is replayed, so any history that a result has is spent.
+        # A single call is replayable, so its own backward pass has freed any graph that a result has.
         return structure.mapped(result, lambda x: x.detach() if isinstance(x, Tensor) and not x.is_leaf else x)
 
     return _joined([_as_one(step(n)) for n in range(size)])
@@ -128,7 +128,7 @@ def _length(args: tuple[Any, ...]) -> int:
 
 
 def _slicer(value: Any) -> Callable[[int | slice], Any]:
-    """Gives one call's arguments, or a group's. What holds no tensor now is passed itself, since calls may edit it."""
+    """Gives one call's arguments, or a group's. A value with no tensor is not copied, since calls may edit it."""
     if not any(isinstance(x, Tensor) for x in structure.leaves(value)):
         return lambda index: value
     if (children := structure.children_of(value)) is None:
@@ -138,7 +138,7 @@ def _slicer(value: Any) -> Callable[[int | slice], Any]:
 
 
 def _as_one(result: Any) -> Any:
-    """A stack of one. It is a copy, since the next call may write to what this one returned."""
+    """One call's result as a stack of length 1. It is a copy, since the next call may write to the original."""
     return structure.mapped(result, lambda x: x.unsqueeze(0).clone() if isinstance(x, Tensor) else _require_none(x))
 
 

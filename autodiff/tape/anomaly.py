@@ -86,7 +86,7 @@ def _has_nan(value: Any) -> bool:
 
 
 def checked_backward(node: GradNode, gradient: Any, needed: Sequence[bool]) -> Sequence[Any]:
-    """`node.backward`, with the forward line added to any error, and NaN made one."""
+    """`node.backward`, with the forward line added to any error. A NaN in a cotangent is an error too."""
     execute.refuse_capture("anomaly detection", "call the function without compiling it while you look for the NaN")
     try:
         cotangents = node.backward(gradient, needed)

@@ -3,7 +3,7 @@
 A recipe holds its ingredients weakly, so it costs no memory. When an operation saves the result, the recipe takes
 its place only if every ingredient is kept anyway, is small, or can be made the same way.
 
-Recipes belong to storages and not to contexts. One then serves all views, and constants can have them too: masks, and
+Recipes belong to storages and not to contexts. One recipe then serves all views, and constants can have one: masks, and
 what a norm computes from its detached input.
 """
 
@@ -32,7 +32,7 @@ recipes: dict[int, Recomputation] = {}
 """By id, every live storage that was computed from a balanced tensor. It is empty unless the strategy is in use."""
 
 _keepers: weakref.WeakValueDictionary[int, Saved] = weakref.WeakValueDictionary()
-"""By a storage's id, something in a live graph that keeps it."""
+"""By a storage's id, a `Saved` in a live graph that keeps that storage alive."""
 
 
 class _Ingredient:
@@ -84,7 +84,7 @@ class Recomputation:
     def secured(self, *, checked: bool) -> Callable[[GradNode], Storage] | None:
         """A function that computes the storage, and keeps what it needs alive. None if that would save nothing.
 
-        If `checked`, it raises where the storage is still alive and has been changed, as the value itself would.
+        If `checked`, the function raises if the storage is still alive and has been changed, as a saved value would.
         """
         function: Any = self.function
         arguments = []

@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether a composite may stand in for its methods, and write its `.grad` without counting a write to `.data`."""
+    """Whether a composite may bypass the tensor's methods, and write its `.grad` without counting a `.data` write."""
     grad = getattr(tensor, "_stored_grad", None)
     is_alias = isinstance(grad, DispatchTensor) and grad.origin is not None and grad.origin.alias is not None
     return not (is_alias or tensor_methods.are_overridden(type(tensor)))
 
 
 class Journal:
-    """Notes each `.grad` that a captured call reads before writing it, and each that it writes.
+    """Notes each `.grad` that a captured call reads before writing it, and each `.grad` that it writes.
 
-    `found` may put something else in place of the former. In a `dry` run, nothing is really written.
+    `found` may substitute another tensor for a `.grad` that is read. In a `dry` run, nothing is really written.
     """
 
     def __init__(self, found: Callable[[Tensor | None], Tensor | None], dry: bool = False) -> None:

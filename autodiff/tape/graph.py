@@ -73,11 +73,11 @@ class EntryNode(GradNode):
 
 
 finished: weakref.WeakSet[GradNode] = weakref.WeakSet()
-"""The stand-ins of `func`'s functions that have returned. No enclosing computation can differentiate by them."""
+"""The input nodes of the `func` transforms that have returned. No enclosing computation can differentiate by them."""
 
 
 class DataAlias:
-    """Shared by one `x.data` and its views. Their writes make out of date only what was saved from one of them."""
+    """Shared by one `x.data` and its views. A write through them invalidates only the values saved from them."""
 
     __slots__ = ("writes",)
 
@@ -140,7 +140,7 @@ def freed(node: GradNode) -> GradientError:
 
 
 class JointRule(functools.partial[Sequence[Any]]):
-    """A node's only rule, if its parents' cotangents share work. Its second argument says which are needed."""
+    """A node's only rule, if its parents' cotangents share work. Its second argument flags the needed ones."""
 
 
 class RuleNode(GradNode):

@@ -30,7 +30,7 @@ class _Mode(threading.local):
     is_observed = False  # set inside a backward pass that has observers, which a nested pass then leaves alone
     is_compiling = False  # set inside a compiled call, captured or lazy
     passes: list[Any] | None = None  # inside a compiled call, the nodes that its backward passes have started from
-    matmuls = 0  # those run while not recording, by which a composite is known to be costly
+    matmuls = 0  # counts matmuls run with grad off; a composite that runs one is too costly to recompute
 
     def __init__(self) -> None:
         self.outer: list[tuple[bool, bool]] = []

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 resting: dict[int, tuple[Leaf, object]] = {}
 """By id, the old nodes of frozen leaves that have hooks, each with a weak reference that clears its entry."""
 
-# A graph that was built before a leaf was frozen must still lead to it afterwards, so it gets its old node back.
+# A graph that was built before a leaf was frozen must still lead to it afterwards, so unfreezing reuses its node.
 _frozen: weakref.WeakValueDictionary[int, Leaf] = weakref.WeakValueDictionary()
 
 

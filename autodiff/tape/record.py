@@ -144,7 +144,7 @@ class Origin(NamedTuple):
 
     base: Tensor
     steps: tuple[Any, ...]  # a linked list: (earlier steps, view, attrs)
-    base_context: Disabled | Enabled  # when the view's own context was last right
+    base_context: Disabled | Enabled  # the base's context when the view's own was last brought up to date
     tracked: bool  # false if `no_grad` hid an enabled base
     base_layout: Layout
     base_offset: int
@@ -168,7 +168,7 @@ _NO_BASE = new_tensor(None, None)  # type: ignore[arg-type]
 
 
 def aliased(tensor: Tensor, alias: DataAlias | None) -> Tensor:
-    """Make a new tensor one of an alias's. It is no view to gradients, since no tensor shares this base's storage."""
+    """Mark a new tensor as coming from a `.data`. Autograd sees no view, since the dummy base shares no storage."""
     if alias is not None:
         tensor.origin = _new_origin((_NO_BASE, (), DISABLED, False, None, 0, alias))
     return tensor

@@ -63,7 +63,7 @@ def vmap(
 
 
 def _dims_for(tree: Any, dims: Any, role: str) -> list[int | None]:
-    """One for each leaf. A dimension stands for all the leaves below it."""
+    """A dimension or None for each leaf of `tree`. One that is given for a container applies to all its leaves."""
     if dims is None or type(dims) is int:
         return [dims] * len(trees.leaves(tree))
     if isinstance(tree, dict) and isinstance(dims, dict) and tree.keys() == dims.keys():
@@ -140,7 +140,7 @@ def _is_stacked(level: Level, x: Any, dim: int | None) -> bool:
 
 
 def _apart(results: list[Tensor], batches: dict[int, Tensor]) -> list[Tensor]:
-    """The graph does not know that a result shares memory with an argument or another, so a write must not reach it."""
+    """Clone each result that shares memory with an argument or another result, since autograd cannot see the alias."""
     taken, apart = {x.storage for x in batches.values()}, []
     for x in results:
         apart.append(x.clone() if x.storage in taken else x)

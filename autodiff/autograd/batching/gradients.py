@@ -51,7 +51,7 @@ def split(first_order: int, roots: list[GradNode]) -> tuple[list[GradNode], list
     inside, border, seen, pending = [], [], set(roots), list(set(roots))
     while pending:
         node = pending.pop()
-        made = node.parents[0] if isinstance(node, ResultNode) else node  # a backward pass may make one anew
+        made = node.parents[0] if isinstance(node, ResultNode) else node  # backward may remake a ResultNode
         if made.order < first_order or isinstance(node, EntryNode) or (isinstance(node, Leaf) and _is_shared(node)):
             border.append(node)
         else:
@@ -62,7 +62,7 @@ def split(first_order: int, roots: list[GradNode]) -> tuple[list[GradNode], list
 
 
 def _is_shared(leaf: Leaf) -> bool:
-    """Of one that was made inside, as a lazy layer's weight is."""
+    """Whether all examples share a leaf that was made inside the call, as they do a lazy layer's weight."""
     return leaf not in finished and (tensor := leaf.tensor()) is not None and not is_per_example(tensor)
 
 
@@ -100,7 +100,7 @@ class _Mapped(JointNode):
 
 
 class _Sums(engine.Sums):
-    """A cotangent for a tensor that all examples read is summed over them as it arrives, if it has been put off."""
+    """Sums a shared tensor's deferred cotangent over the examples as it arrives, without computing it per example."""
 
     __slots__ = ("level", "outside", "shared")
 

@@ -65,7 +65,7 @@ class Level(Capture):
 
     @contextlib.contextmanager
     def entered(self, puts_off: bool = False) -> Iterator[None]:
-        """`puts_off` is for a backward pass, which may want only the sum of a weight's gradient over the examples."""
+        """`puts_off` defers matmuls and scatter-adds, as a backward pass may want only their sums over the examples."""
         before = self.enclosing, self.puts_off
         self.enclosing, self.puts_off, self.depth = active.capture, puts_off, self.depth + 1
         try:
@@ -111,11 +111,11 @@ class Level(Capture):
         return new_tensor(storage, x.layout, x.offset)
 
     def stacked(self, x: Tensor) -> Tensor:
-        """All examples of `x`. Call it outside."""
+        """All examples of `x`. Call it at the enclosing level."""
         return self.unmapped(x) if self.is_batched(x) else self.unmapped(x).expand(self.size, *x.shape)
 
     def summed(self, x: Tensor) -> Tensor:
-        """The sum of `x` over the examples. Call it outside."""
+        """The sum of `x` over the examples. Call it at the enclosing level."""
         storage = x.storage
         if type(storage) is MappedStorage and storage.level is self and storage.total is not None:
             total = storage.total().contiguous()
@@ -153,7 +153,7 @@ class Level(Capture):
 
     def write(self, target: DispatchTensor, source: DispatchTensor) -> None:
         with self.outside():
-            for storage in list(self.put_off):  # which may read what is about to change
+            for storage in list(self.put_off):  # a deferred value may read what is about to change
                 storage.computed()
             if self.is_batched(source) and not self.is_batched(target):
                 self._give_each_example_its_own(target)
@@ -194,7 +194,7 @@ class Level(Capture):
         return (self.size if self.randomness == "different" else 1) * (self.outer.blocks_per_draw if self.outer else 1)
 
     def run_loop(self, loop: loops.Loop, operands: Sequence[Any]) -> list[Any]:
-        """One loop, whose step is mapped. Any carry may come to differ between examples, so all are taken to."""
+        """One loop, whose step is mapped. Any carry may come to differ between examples, so all are batched."""
         flags = [n < loop.carries or self.is_batched(x) for n, x in enumerate(operands)]
 
         def step(batches: list[Any]) -> list[Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Batch(NamedTuple):
-    """A call for one example, and its operands. Those that are flagged have the examples first."""
+    """A primitive's call for one example, and its operands. `flags` marks those with a leading batch dimension."""
 
     size: int
     call: P.Call
@@ -48,7 +48,7 @@ def batched(batch: Batch) -> Tensor:
 
 
 def _elementwise(batch: Batch) -> Tensor:
-    """A 0-d operand gives way to the others' dtype, and must still do so now that it has a dimension."""
+    """In type promotion a 0-d operand yields to the others, and must still do so now that it has a batch dimension."""
     call, operands = batch.call, batch.aligned()
     if not any(flag and x.ndim == 1 for x, flag in zip(batch.operands, batch.flags)):
         return batch.run(operands)
@@ -129,7 +129,7 @@ RULES: dict[Any, Callable[[Batch], Tensor]] = {
 }
 
 
-# A shared weight's gradient is the sum of one for each example. These give that sum without its terms, which together
+# A shared weight's gradient is a sum over the examples. These functions give that sum without its terms, which together
 # would be as large as the weight times the batch.
 
 

@@ -1,7 +1,7 @@
 """`scan`: a loop whose step runs once, on stand-ins, and is then a plan.
 
-That one run leaves a graph of primitives and a gradient graph. Walking the second adds to the first, and the nodes that
-this adds are the step of another scan, which runs the other way and is the backward pass. It computes the forward step
+That one run leaves a graph of primitives and a gradient graph. Walking the gradient graph captures more primitives,
+which are the step of another scan. That scan runs the other way and is the backward pass. It computes the forward step
 again from its carries, so only those are kept. Being a scan, it has a backward pass of its own.
 """
 
@@ -123,7 +123,7 @@ class _Scan(NamedTuple):
 
 
 class _Scanned(JointNode):
-    """Its last results are the carries that each step began with, which its backward pass reads."""
+    """A scan's gradient node. Its last results are the stacked carries that each step began with, for backward."""
 
     __slots__ = ("inside", "kept", "places", "scan", "shared")
 
@@ -131,7 +131,7 @@ class _Scanned(JointNode):
         carries, sequences, _ = operands
         self.scan, self.inside, self.shared = scan, inside, shared
         nodes: list[Any] = [context_of(x).node for x in (*carries, *sequences)] + shared
-        self.places = [n for n, node in enumerate(nodes) if node is not None]  # of its parents, among those
+        self.places = [n for n, node in enumerate(nodes) if node is not None]  # each parent's index in `nodes`
         self.kept: Any = [[Saved(x, context_of(x)) for x in group] for group in operands[1:]]
         super().__init__("scan", nodes[self.places[0]].layout, [nodes[n] for n in self.places])
 
@@ -149,7 +149,7 @@ class _Scanned(JointNode):
         """What each step began with: its carries, and its slices."""
         if self.kept is None:
             raise freed(self)
-        sequences, _, history = ([x.restore(self) for x in group] for group in self.kept)  # which checks the constants
+        sequences, _, history = ([x.restore(self) for x in group] for group in self.kept)  # checks the constants too
         for position, x in enumerate(history, len(self.scan.next) + len(self.scan.outputs) - len(history)):
             x.context = (
                 Enabled(ResultNode(self, position, x.layout)) if x.dtype.is_floating_point else x.detach().context

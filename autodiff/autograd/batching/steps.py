@@ -51,7 +51,7 @@ class StepCapture(Capture):
         self.first_order = graph.next_order()  # gradient nodes that are older lie outside
         self.blocks_per_draw = blocks_per_draw()
         self.enclosing: Capture | None = None
-        self.closed_over: dict[Any, Tensor] = {}  # the stand-in of each, by what it shows
+        self.closed_over: dict[Any, Tensor] = {}  # stand-ins, by the outer tensor's storage, layout and offset
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -76,7 +76,7 @@ class StepCapture(Capture):
         return [node for node in self.nodes if node.call and node.call.primitive.raises]
 
     def step_graph(self, inputs: list[Port], outputs: list[Port], checks: Sequence[Node]) -> tuple[Graph, list[Tensor]]:
-        """The part of the pool that these need, and the tensors for its last arguments."""
+        """The subgraph that the ports and checks need, and the closed-over tensors that are its last arguments."""
         needed = {*checks, *(port.node for port in inputs + outputs)}
         for node in reversed(self.nodes):
             if node in needed:

@@ -27,7 +27,7 @@ def _of_the_outer(name: str) -> Any:
 class MappedStorage(Storage):
     """Example `n` starts at `start + n * stride` in the `outer` storage, which is of the enclosing level.
 
-    The stride is None for a value that all examples share, until one that differs is written to it.
+    The stride is None for a value that all examples share, until a batched value is written to it.
     """
 
     __slots__ = ("compute", "level", "outer", "start", "stride", "total")
@@ -38,7 +38,7 @@ class MappedStorage(Storage):
         self.outer: Any = None
         self.start = 0
         self.stride: int | None = 0
-        # A value that is put off has these. One gives all examples, and the other their sum without making them.
+        # Set for a deferred value: `compute` gives all examples, and `total` their sum without making them.
         self.compute: Callable[[], Tensor] | None = None
         self.total: Callable[[], Tensor] | None = None
 
@@ -68,7 +68,7 @@ class MappedStorage(Storage):
     @property
     def buffer(self) -> Any:
         if self.stride is None and not self.start:
-            pending.settle(self.actual)  # lazy work knows it by that name, and the caller may write
+            pending.settle(self.actual)  # lazy traces refer to `actual`, and the caller may write
             with self.level.outside() if self.level.is_innermost() else contextlib.nullcontext():
                 return self.outer.buffer
         raise UnsupportedError(

@@ -25,7 +25,7 @@ class GradcheckError(GradientError):
 
 
 class _Subject:
-    """A function of those inputs that require grad, which gives the floating outputs. Pairs stand for complex ones."""
+    """`func` as a map from the inputs that require grad to its floating outputs. Complex tensors become real pairs."""
 
     def __init__(self, operation: str, func: Callable[..., Any], inputs: Any) -> None:
         self.func, self.inputs = func, list(inputs) if isinstance(inputs, tuple | list) else [inputs]
@@ -124,7 +124,7 @@ def _analytic(subject: _Subject, outputs: Sequence[Tensor]) -> list[list[np.ndar
 
 
 def _numeric(subject: _Subject, j: int, outputs: Sequence[Tensor], eps: float) -> list[np.ndarray]:
-    """The same matrices for one input. It is moved in place, since `func` may reach it through a module."""
+    """Input `j`'s Jacobians by central differences. It is perturbed in place, as `func` may reach it via a module."""
     x = subject.varied[j]
     if x.layout.overlaps:
         raise ArgumentError(f"gradcheck: the elements of input {subject.positions[j]} share memory; .clone() it")

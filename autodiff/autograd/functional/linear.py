@@ -21,7 +21,7 @@ from dispatch.wording import not_for_complex
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-_ELEMENTS_AT_ONCE = 1 << 25  # a Jacobian's passes run together, as many as make this many elements
+_ELEMENTS_AT_ONCE = 1 << 25  # a Jacobian's passes are batched, in chunks that compute about this many elements
 
 
 class Derivative:
@@ -162,7 +162,7 @@ def or_zeros(found: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Ten
 
 
 def _of_units(product: Callable[..., Any], tensors: Sequence[Tensor], chosen: int, chunk_size: int) -> list[Any]:
-    """The stacked products with each vector that is 1 at an element of one tensor, and 0 everywhere else."""
+    """The stacked products with the one-hot vectors, one for each element of `tensors[chosen]`."""
     from autodiff.autograd.batching import vmap  # which imports the planner, and `import autodiff` should not
 
     x = tensors[chosen]

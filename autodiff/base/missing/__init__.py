@@ -11,7 +11,7 @@ SEE_THE_MANUAL = "docs/pytorch.md lists what is supported"
 
 
 def explain_missing(module: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for a module. It suggests another name only for one that PyTorch lacks too, which is a typo."""
+    """A `__getattr__` for a module. It suggests a spelling only if PyTorch lacks the name too, as with a typo."""
 
     def refuse(name: str) -> NoReturn:
         message = f"module {module!r} has no attribute {name!r}"

@@ -29,7 +29,7 @@ class Location(NamedTuple):
     label: str
     read: Callable[[], Any]
     write: Callable[[Any], Any]  # `MISSING` deletes
-    shortcut: tuple[Any, ...] = ()  # a quicker way to read it: an expression with `{}` for each object, and those
+    shortcut: tuple[Any, ...] = ()  # a quicker read: an expression with `{}` fields, then the objects that fill them
     home: Any = None
 
 
@@ -37,7 +37,7 @@ class Extent(NamedTuple):
     """A container's items, or if `items` is None only their number."""
 
     label: str
-    view: Any  # which has a length, can be iterated, and follows the container
+    view: Any  # a live view of the container, which has a length and can be iterated
     items: list[Any] | None
     restore: Callable[[], Any] = lambda: None
     home: Any = None
@@ -65,7 +65,7 @@ class Guards:
         self._extents: list[tuple[Extent, int]] = []
         self._facts: list[tuple[str, Any, _Facts]] = []
         self.tensors: dict[Any, str] = {}  # each with its label
-        self.aliases: dict[DataAlias, int] = {}  # of those tensors, each with its count of writes when it was found
+        self.aliases: dict[DataAlias, int] = {}  # those tensors' `.data` aliases, with write counts when found
         self.size = 0
         self._versions: DictVersions | None = None
         self._are_identical: Callable[[], bool] = lambda: False

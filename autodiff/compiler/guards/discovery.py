@@ -53,7 +53,7 @@ _SETTINGS = {
     providers: "_registered",
 }
 
-# Hooks that the project keeps for itself, each after the function that would find one.
+# The project's own registries of hooks: the function that reads one, a label, and the registry.
 _HOOKS: tuple[tuple[Callable[..., Any], str, Collection[Any]], ...] = (
     (mutation.set_requires_grad, "the hooks of frozen tensors", mutation.resting),
     (backward, "what goes around a backward pass", observers),
@@ -77,14 +77,14 @@ class GuardDiscovery:
         self.optimizers: list[Optimizer] = []
         self._unvisited: deque[tuple[str, Any]] = deque()
         self._scopes: list[_Scope] = []
-        self._partial: dict[int, tuple[_Scope, list[str]]] = {}  # what is not guarded whole, with the names it had
-        self._attributes: set[str] = set()  # the user's code spells these two
-        self._methods = {"keys"}  # which `dict` and `**` call
-        self._layer_names: set[str] = set()  # the project's own code spells these
+        self._partial: dict[int, tuple[_Scope, list[str]]] = {}  # objects not guarded whole, with their attributes
+        self._attributes: set[str] = set()  # the attribute names in the user's code
+        self._methods = {"keys"}  # the method names in the user's code; `dict` and `**` call `keys`
+        self._layer_names: set[str] = set()  # the attribute names in the project's own code
         self._ran: dict[int, CodeType] = {}
         self._defined: set[int] = set()  # code that is nested in the user's that ran
         self._waiting: dict[int, list[FunctionType]] = defaultdict(list)  # by their code, which has not run
-        self._deferred: dict[int, list[Callable[[], Any]]] = defaultdict(list)  # guards that matter only if it runs
+        self._deferred: dict[int, list[Callable[[], Any]]] = defaultdict(list)  # by code, guards added if it runs
         self._variables: set[tuple[int, str]] = set()
         self._line = ""
         self.handler: str | None = None  # a line of code that has run, and that may handle an exception
@@ -95,7 +95,7 @@ class GuardDiscovery:
             for name in names.split():
                 self.guards.add_location(locations.entry(f"the setting {name.strip('_')}", vars(module), name))
         self._guard(locations.attribute('the meaning of "cuda"', Device, "_cuda_means"))
-        for reader, label, hooks in _HOOKS:  # which a dry run need not restore
+        for reader, label, hooks in _HOOKS:  # a dry run need not restore these registries
             self._when_it_runs(reader, partial(self.guards.add_extent, Extent(label, hooks, list(hooks))))
         self._when_it_runs(warn_user, partial(self._obstacle, _WARNS))  # even if it is filtered out for now
         given = [(type(x).__name__, x) for x in arguments]
@@ -124,7 +124,7 @@ class GuardDiscovery:
         if code.co_name == "__getattr__" and code.co_argcount == 1:
             self._absent(frame.f_locals[code.co_varnames[0]])
         elif (importer := kinds.importer(frame)) and id(importer) in self._ran and self._given is not None:
-            # It may read files or fail, so it counts as a change. Once it has succeeded, `import` asks for no more.
+            # An import may read files or fail, so it counts as a change. Once done, `import` skips importlib.
             self.guards.add_location(Location("what is imported, or calls importlib", object, lambda _: None))
         is_handed = kinds.is_replayable(code.co_filename) and kinds.reads_layers(code.co_filename)
         if (id(code) in self._ran and not is_handed) or kinds.serves_the_engine(frame):
@@ -152,7 +152,7 @@ class GuardDiscovery:
         self._search()
 
     def _absent(self, name: str) -> None:
-        """A module may be about to import a name. That is then a change, so the next call follows the name."""
+        """Guard a name that a module may be about to import. That is a change, so the next call guards its value."""
         for scope in self._scopes:
             if isinstance(scope.owner, ModuleType) and name not in vars(scope.owner):
                 self._attribute(scope, name)
@@ -285,7 +285,7 @@ class GuardDiscovery:
             self._unvisited.append((label, value.__self__))
         elif issubclass(kind, ModuleType):
             scope = self._scope(label, value)
-            if type(vars(value).get("__getattr__")) is not FunctionType:  # which would be seen if it ran
+            if type(vars(value).get("__getattr__")) is not FunctionType:  # a Python one is traced if it runs
                 self._attribute(scope, "__getattr__")
             if kind is not ModuleType:  # a subclass may hold attributes too
                 self._unvisited.append((label, kind))
@@ -302,7 +302,7 @@ class GuardDiscovery:
             self._instance(label, value)
 
     def _tensor(self, label: str, tensor: Tensor) -> None:
-        if isinstance(tensor, Paired):  # which holds the same real tensor all its life
+        if isinstance(tensor, Paired):  # a complex tensor holds the same real tensor all its life
             self._unvisited.append((label, tensor.pairs))
         else:
             self._values(label, tensor)
@@ -322,7 +322,7 @@ class GuardDiscovery:
             return self._unknown(label, f"the class {cls.__name__}")
         if hooks := {x for x in kinds.UNSEEN_HOOKS & vars(cls).keys() if not kinds.is_own_definition(vars(cls)[x])}:
             return self._unknown(label, f"a {cls.__name__}, which has a {min(hooks)}")
-        scope = self._scope(cls.__name__, cls, is_read_by_us=not is_own)  # all the data of our own is guarded below
+        scope = self._scope(cls.__name__, cls, is_read_by_us=not is_own)  # our own classes' data is guarded below
         trusted = sys.stdlib_module_names if is_own else ()  # a user's mixin may be among our own classes' bases too
         related = [x for x in (*cls.__bases__, type(cls)) if x.__module__.partition(".")[0] not in trusted]
         self._unvisited += [(label, x) for x in related]
@@ -366,7 +366,7 @@ class GuardDiscovery:
                 self._attribute(scope, name)  # now, since `functional_call` may replace them for a while
             if hooks := kinds.UNSEEN_HOOKS.intersection(names):
                 self._unknown(label, f"a {kind.__name__}, which has a {min(hooks)}")
-            if isinstance(value, SimpleNamespace):  # whose methods are in C, and read them all
+            if isinstance(value, SimpleNamespace):  # its methods are in C, and read every attribute
                 self._whole(value)
 
     def _items(self, label: str, container: Any) -> None:
@@ -395,7 +395,7 @@ class GuardDiscovery:
         return scope
 
     def _widen(self, scope: _Scope, names: set[str]) -> None:
-        """Guard those of `names` that can have been read from one scope. A new attribute changes its count."""
+        """Guard the `names` that may be read from a scope. The guard on its attribute count catches a new attribute."""
         owner = scope.owner
         members = getattr(owner, "__dict__", {})
         fields = locations.DESCRIPTIONS if isinstance(owner, type | FunctionType) else locations.slots(owner)
@@ -442,7 +442,7 @@ class GuardDiscovery:
         self._meet(f"{self._line}: {reason}" if self._line else reason)
 
 
-_BOOKKEEPING = {name for name in vars(Module()) if name.startswith("_")}  # which the project's code reads by name
+_BOOKKEEPING = {name for name in vars(Module()) if name.startswith("_")}  # our own code reads these by name
 _IN_OPTIMIZER = "the parameters of "
 _OPTIMIZERS_OWN = ("param_groups", "defaults", "_state", "_placed", "_epoch")
 

@@ -51,7 +51,7 @@ def _members(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
 
 
-# Their results depend on their arguments alone, and they change nothing but containers. None reads an attribute by a
+# Callables whose results depend only on their arguments, and that change only containers. None reads an attribute by a
 # computed name, as `getattr` and `attrgetter` do.
 _PURE = {
     id(x): x
@@ -149,7 +149,7 @@ def is_implicit(name: str, member: Any) -> bool:
 
 
 def is_class_data(name: str, member: Any) -> bool:
-    is_pythons = name[0] == name[-1] == "_" or name == "_abc_impl"  # as `Enum` and `ABC` keep
+    is_pythons = name[0] == name[-1] == "_" or name == "_abc_impl"  # bookkeeping, as of `Enum` and `ABC`
     is_method = functions_in(member) or (hasattr(type(member), "__get__") and is_own_module(type(member).__module__))
     return not (is_pythons or is_method or type(member) in FIELDS)
 
@@ -206,7 +206,7 @@ def reads_layers(own_filename: str) -> bool:
 
 
 def is_infrastructure(frame: types.FrameType) -> bool:
-    """Whether it runs the standard library or a dependency, which the project's own code calls."""
+    """Whether a frame runs the standard library or a dependency, which the project's own code calls."""
     if (filename := frame.f_code.co_filename).startswith("<"):  # generated, or else typed in at a prompt
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         is_library = package in sys.stdlib_module_names or package in _DEPENDENCIES or is_own_module(package)

@@ -61,7 +61,7 @@ def _set_on_class(cls: type, name: str, value: Any) -> None:
 
 
 def identity(label: str, owner: Any) -> list[Location]:
-    """What decides where its attributes are found, and whether `match` takes a class for a sequence or a mapping."""
+    """The locations that decide attribute lookup on `owner`, and whether `match` sees a sequence or a mapping."""
     if isinstance(owner, type):
         pattern = Location(label, lambda: owner.__flags__ & _PATTERN_FLAGS, lambda flags: None)
         return [field(label, owner, "__bases__"), *([] if kinds.is_own_module(owner.__module__) else [pattern])]

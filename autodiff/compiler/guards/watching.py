@@ -35,9 +35,9 @@ def watching(discovery: GuardDiscovery, meet: Callable[[str], None], is_over: Ca
         elif event == "call" and not getattr(_pause, "is_on", False):
             try:
                 discovery.enter(frame)
-            except Exception as error:  # which must not pass for the function's own
+            except Exception as error:  # discovery's error must not look like the function's own
                 if is_over():
-                    raise  # an obstacle has run the function's work so far, and that failed
+                    raise  # an obstacle made the capture run its graph so far, and that run failed
                 meet(f"looking for what it can reach failed with {error!r}")
 
     def stop() -> None:

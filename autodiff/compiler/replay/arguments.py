@@ -49,10 +49,10 @@ class Arguments:
             description: Any = value.layout
             if value.context is not DISABLED or (value.origin is not None and value.requires_grad):
                 description = description, kinds.is_plain_leaf(value), value.context.checkpointing
-            if (origin := value.origin) is not None:  # a view may refuse a write, and `.data` counts its own
+            if (origin := value.origin) is not None:  # views may refuse writes; `.data` counts them apart
                 description = description, "view" if origin.alias is None else ".data", origin.tracked
             if value.__dict__:
-                description = description, "with attributes"  # which is never replayed
+                description = description, "with attributes"  # such a call is never replayed
             for earlier in tensors:
                 if earlier.storage is value.storage:
                     description = self._shared(value, description)
@@ -109,8 +109,8 @@ def position_of(value: Any, values: Iterable[Any]) -> int | None:
 class Span(NamedTuple):
     """The stretch of one storage that holds some of the arguments."""
 
-    first: int  # the position of the first of them
-    start: int  # in elements, counted from that one's offset
+    first: int  # the position of the first argument in this storage
+    start: int  # where the span begins, in elements from the first argument's offset
     layout: Layout
 
 
@@ -131,5 +131,5 @@ def _span(position: int, tensors: list[Tensor]) -> Span:
 
 
 def is_bare(tensor: Tensor) -> bool:
-    """Whether it is nothing but its values and its context, so that a replay can stand in for it."""
+    """Whether a tensor is nothing but its values and its context, so that a replay can stand in for it."""
     return type(tensor) is Tensor and not vars(tensor) and not grads.exists(tensor)

@@ -45,7 +45,7 @@ class LiveCapture(Capture):
             self.values[x.storage] = self.arguments[x.storage] = node
         self.obstacle: str | None = None
         self.fed: dict[Callable[[], Any], Any] = {}  # each run-time number, as it was when its operation was called
-        self._known: dict[Node, Any] = {}  # the buffers that checks have needed
+        self._known: dict[Node, Any] = {}  # the buffers that were computed early for `_check_now`
         self._thread, self._has_run = threading.get_ident(), threading.Event()
 
     def new_storage(self, layout: Layout) -> Storage:
@@ -109,7 +109,7 @@ class LiveCapture(Capture):
             execute.active.lazy = True
 
     def flush(self) -> None:
-        """One of its results is needed."""
+        """Called when a captured result's value is needed. The capturing thread gives up, and any other waits."""
         if threading.get_ident() == self._thread:
             self.refuse("it needs a value")
         else:

@@ -15,7 +15,7 @@ from dispatch.plan.binding import BoundPlan
 
 
 class Numbers:
-    """Most come from optimizers' groups. While those hold the same objects, no number is worked out again."""
+    """Most numbers come from optimizers' groups. While the groups hold the same objects, none is worked out again."""
 
     def __init__(self, capture: Capture, optimizers: list[Optimizer]) -> None:
         self._assumptions, self._answers = list(capture.assumptions), list(capture.assumptions.values())
@@ -38,7 +38,7 @@ class Numbers:
             draws.key = draws.advance(draws.blocks)
         self._fed, self._changes = None, self._changes + 1
         bound.feed([list(map(call, reads)) for reads in self._feeds])
-        # A schedule changes them at each step, so they are remembered only at every sixteenth change.
+        # A scheduler changes the settings at each step, so they are remembered only at every sixteenth change.
         if self._depend_on_groups_alone and self._changes % 16 == 1 and all(map(_is_immutable, self._groups)):
             self._fed = list(chain(*self._settings))
 

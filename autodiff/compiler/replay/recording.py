@@ -48,7 +48,7 @@ def release_spent(result: Any) -> None:
     for x in [result] if type(result) is Tensor else structure.leaves(result, finite=True):
         if type(x) is Tensor and (node := x.context.node) is not None and is_spent(node, mode.passes or []):
             x.context, x.origin = DISABLED, None
-    mode.passes = []  # which would keep the call's tensors alive
+    mode.passes = []  # or its nodes would keep the call's tensors alive
 
 
 class Recording:
@@ -96,7 +96,7 @@ class Recording:
         return result
 
     def _found(self, label: str, value: Any) -> Any:
-        with unwatched():  # the engine has looked it up for the call, so no guard has led to it
+        with unwatched():  # the engine looked the value up for the call, so guard discovery has not reached it
             self._discovery.add([(label, value)])
         return value
 
@@ -113,7 +113,7 @@ class Recording:
                 self._capture.give_up(f"an argument is thinly spread over a large {layout.device} tensor; .clone() it")
 
     def _change(self, modes: tuple[Any, ...]) -> str | None:
-        """What the call has left otherwise than it found it, apart from tensors' values and gradients."""
+        """The name of something that the call has changed, apart from tensors' values and gradients."""
         capture, (now, signature) = self._capture, self._described()
         if signature != self._signature or not all(map(is_, _mutable(now), _mutable(self._arguments))):
             return "an argument"
@@ -123,7 +123,7 @@ class Recording:
         return self._discovery.guards.change() or ("a setting" if any(x() != old for x, old in settings) else None)
 
     def _finish(self, result: Any, replays: bool) -> None:
-        """A call that only set something up gets the same plan as the next, which will be replayed."""
+        """Run the graph. A call that only set something up builds the same plan as the next, replayable call needs."""
         capture = self._capture
         try:
             make, gradients = self._maker(result), self._gradients()

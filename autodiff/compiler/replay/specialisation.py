@@ -25,7 +25,7 @@ class Effects(NamedTuple):
     versions: Versions
     make: Maker
     found: dict[Tensor, Tensor | None]  # each `.grad` that the call read before writing it
-    gradients: dict[Tensor, Tensor | None]  # each that it left
+    gradients: dict[Tensor, Tensor | None]  # each `.grad` that the call wrote, as the call left it
 
 
 class Specialisation:
@@ -37,7 +37,7 @@ class Specialisation:
         self._storages = {*capture.state, *(x.storage for x in self.guards.tensors)}
         self._found = list(found.items())
         self._gradients = [(x, None if grad is None else grad.storage.version) for x, grad in gradients.items()]
-        # If it leaves the gradients as it must find them, they need no check until someone else touches one.
+        # If each `.grad` that the call reads is None before and after, none needs a check until other code touches one.
         self._repeats = all(grad is None and x in gradients and gradients[x] is None for x, grad in self._found)
         self._lend()
 
@@ -74,7 +74,7 @@ class Specialisation:
         return all(not grads.exists(x) if grad is None else grads.stored(x) is grad for x, grad in self._found)
 
     def explain(self) -> str:
-        """Why it does not hold."""
+        """The reason why this specialisation cannot be replayed now, for the user to read."""
         if change := self.guards.change():
             return f"{change} changes between calls; keep it in a tensor and write to that, or leave it unchanged"
         if not self.numbers.hold():

@@ -9,7 +9,7 @@ from dispatch.storages import retyping
 from dispatch.tensor import Storage
 
 Counts = tuple[int, int, int]
-"""A storage's writes, those of them that came through `.data`, and those through one `.data` in particular."""
+"""Counts of a storage's writes: in all, through any `.data`, and through the `.data` that one tensor comes from."""
 
 
 def counts_of(tensor: Tensor) -> Counts:
@@ -18,7 +18,7 @@ def counts_of(tensor: Tensor) -> Counts:
 
 
 class Versions:
-    """How far one call moves each count. It is made after the captured call, from the counts before that."""
+    """How much one call adds to each write count. It is made after the captured call, from the counts before it."""
 
     def __init__(
         self, state: dict[Storage, tuple[int, int]], aliases: dict[DataAlias, int], given: list[tuple[Tensor, Counts]]

@@ -34,7 +34,7 @@ def composite(*, extras: str = "", **rules: Callable[..., Any]) -> Callable[[Fun
 
         @functools.wraps(decomposition)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if mode.autocast:  # which a cached decomposition must not depend on
+            if mode.autocast:  # a cached decomposition must not depend on autocast
                 with autocasting(()):
                     return call(*args, **kwargs)
             if active.capture is not None:

@@ -1,7 +1,7 @@
 """Finds the decomposition for a signature, or makes one if a trace is about to record it, or eager mode to plan it.
 
 A signature's last item holds the *constants*: numbers, such as a dropout probability, that are built into the
-decomposition. One stretch may use a signature with several, as a model's layers do. Constants that first appear in a
+decomposition. One stretch may use a signature with several sets of them, as a model's layers do. Constants new in a
 later stretch are changing, and each change would need a new plan. Those calls run their parts, whose numbers are
 inputs of the plan.
 """

@@ -51,7 +51,7 @@ class _Arguments:
         self.contexts: list[Any] = []
 
     def add(self, values: Iterable[Any], tracks: bool) -> bool:
-        """Returns False if one of them cannot be part of a signature."""
+        """Returns False if one of the values cannot be part of a signature."""
         signature = self.signature
         for x in values:
             if isinstance(x, DispatchTensor):
@@ -132,7 +132,7 @@ def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: di
 
 
 def _device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device | None:
-    """Of a call that does not start with a tensor: one with keywords, a list of tensors or a random draw."""
+    """The device of a call that starts with no tensor, but with keywords, a list of tensors or a random draw."""
     first = args[0] if args else next(iter(kwargs.values()), None)
     if type(first) is list and first:
         first = first[0]
@@ -143,7 +143,7 @@ def _device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device | None:
 
 
 def as_own(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Make a result that is a view of a temporary no view, as it is none when the composite runs at once.
+    """Make a result that is a view of a temporary its own base, as it is when the composite runs as one operation.
 
     Otherwise a write to it would go to a base that the user cannot see, and pass by its hooks.
     """
@@ -157,7 +157,7 @@ def as_own(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 class _Shown(NamedTuple):
-    """For the report, which turns few of them into text."""
+    """Describes a call in the report. It is formatted on demand, since the report prints few calls."""
 
     name: str
     signature: list[Any]

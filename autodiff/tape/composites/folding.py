@@ -26,7 +26,7 @@ _set_parents, _set_rules = vars(GradNode)["parents"].__set__, vars(RuleNode)["ru
 class _Kept(NamedTuple):
     """A `Saved` in a subgraph. Nodes are numbered with the operands' first."""
 
-    storage: int  # among those that the fold keeps
+    storage: int  # an index into `Fold.kept`
     layout: Layout
     offset: int
     context: Any  # the number of a node, or else the context itself
@@ -49,7 +49,7 @@ class FoldOutput:
 
     def __init__(self, position: int, part: int, operands: list[int]) -> None:
         self.position, self.part = position, part
-        self.operands = operands  # those that its gradient reaches
+        self.operands = operands  # the positions of the operands that its gradient reaches
 
 
 class Subgraph:
@@ -73,7 +73,7 @@ class Subgraph:
         self._residuals: list[Any] = [storage for storage in needed if storage not in visible]
         everything = visible + self._residuals
         self.name, self.operands = name, [x.layout for x in operands]
-        # The positions of what a fold keeps, among a call's operands and results. Users can write to the first few.
+        # The positions of what a fold keeps, among a call's operands and results. The first `watched` are writable.
         self.keeps = [n for n, storage in enumerate(everything) if storage in needed]
         self.watched = len(self.keeps) - len(self._residuals)
         self.layouts = [everything[n].layout for n in self.keeps]
@@ -120,7 +120,7 @@ def _reached(root: GradNode) -> set[GradNode]:
 
 
 def _inner_nodes(roots: list[Any], outside: dict[Any, int]) -> list[Any]:
-    """In order, all that the roots depend on, through parents or through the contexts of saved values."""
+    """The nodes that the roots depend on, oldest first, through parents or through the contexts of saved values."""
     seen, unvisited = set(roots), list(roots)
     if len(seen) < len(roots):
         raise NotComposite("two results have one node")
@@ -166,7 +166,7 @@ class Fold:
         return node
 
     def _order_of(self, part: int) -> float:
-        """The parts share one whole number's worth of orders."""
+        """The fold took a single `order`, so its parts get fractional orders in the interval (order - 1, order]."""
         return self.order - 1 + (part + 1) / len(self.subgraph.parts)
 
     def is_intact(self) -> bool:
@@ -237,7 +237,7 @@ class FoldedNode(RuleNode):
         self._unfolded().rules = rules
 
     def operand_nodes(self) -> list[GradNode]:
-        """Those outside the composite that its gradient reaches. Unlike `parents`, this unfolds nothing."""
+        """The nodes of the operands that this result's gradient reaches. Unlike `parents`, this unfolds nothing."""
         return [self.fold.contexts[n].node for n in self.output.operands]
 
     def _unfolded(self) -> RuleNode:
@@ -247,7 +247,7 @@ class FoldedNode(RuleNode):
 
 
 def is_spent(root: GradNode, passes: list[GradNode]) -> bool:
-    """Whether every path from a node joins a backward pass from one of `passes`, which has freed what they saved."""
+    """Whether every path from `root` joins a backward pass from a node in `passes`, which freed its saved values."""
     nodes = list(_upstream([root]))
     if not any(map(_is_freed, nodes)) or any(map(_keeps_values, nodes)):
         return False
@@ -258,7 +258,7 @@ def is_spent(root: GradNode, passes: list[GradNode]) -> bool:
 
 
 def _upstream(roots: list[GradNode], ends: Container[GradNode] = ()) -> Iterator[GradNode]:
-    """All that is reached without entering one of `ends`. Nothing is unfolded."""
+    """The nodes that the roots reach without entering a node in `ends`. Nothing is unfolded."""
     seen, unvisited = set(roots), list(roots)
     for node in unvisited:
         if node not in ends:
@@ -276,7 +276,7 @@ def _is_freed(node: GradNode) -> bool:
 
 
 def _keeps_values(node: GradNode) -> bool:
-    """As a branch does that a pass with `inputs` has left out."""
+    """Whether a node still holds saved values, as on a branch that a backward pass with `inputs` has skipped."""
     if isinstance(node, FoldedNode):
         return node.fold.kept is not None and bool(node.fold.subgraph.saving)
     return isinstance(node, RuleNode) and bool(node.saved())

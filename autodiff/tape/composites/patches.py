@@ -1,7 +1,7 @@
 """Notices when a user has replaced one of the tensor's methods.
 
 A composite's body calls those methods, and its cached decomposition does not. So while there is a patch, no
-decomposition is made or used. Nor is one for an operand whose class overrides a method. The same goes for formulas.
+decomposition is made or used. The same goes for an operand whose class overrides a method, and for formulas.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _NEVER_CALLED = frozenset({
 
 class _TensorMethods:
     def trust(self, cls: type) -> None:
-        """Take the class's present members for the project's own."""
+        """Record the class's present members as the unpatched originals."""
         self.cls, self._members = cls, dict_behind(vars(cls))
         self._version = live_version(self._members)
         self._first_names = set(self._members)
@@ -35,7 +35,8 @@ class _TensorMethods:
         return not all(map(self._lacks_methods, _names_added(subclass, self.cls)))
 
     def are_patched(self) -> bool:
-        """Without a version to go by: most methods are inherited, so a patch adds a member, and others are compared."""
+        """Without a dict version, it counts members, since patching an inherited method adds one, and compares the
+        class's own methods."""
         members = self._members
         if self._version is not None:
             if self._version.value != self._seen_version:
@@ -55,13 +56,13 @@ class _TensorMethods:
         self._answer = any(x is not self._own[name] for name, x in known.items() if _is_method(self._own[name]))
         self._read: Callable[[Any], Any] = itemgetter(*(name for name in known if _is_method(self._own[name])))
         self._seen, self._count = self._read(self._members), len(self._members)
-        self._added = self._members.keys() - self._first_names  # of which one may go as a patch comes
+        self._added = self._members.keys() - self._first_names  # deleting one could hide a patch from the count
         self._seen_version = version  # last, so that another thread never takes the old answer for the new one
 
 
 @lru_cache(maxsize=1 << 8)
 def _names_added(subclass: type, cls: type) -> list[Iterable[str]]:
-    """Live views, so that they show a later patch."""
+    """The names that each class below `cls` defines, as live dict views, so that they show a later patch."""
     return [vars(base).keys() for base in subclass.__mro__[: subclass.__mro__.index(cls)]]
 
 
