@@ -42,7 +42,7 @@ class DType:
         return self if not self.is_complex else float32 if self is complex64 else float64
 
     def to_complex(self) -> DType:
-        """The complex dtype that holds this one. Integers give that of the default floating dtype."""
+        """The complex dtype that holds this one. Integers count as the default floating dtype."""
         parts = self.to_real() if self.category >= Category.FLOAT else _default_float
         return complex128 if parts is float64 else complex64
 
@@ -64,7 +64,7 @@ class DType:
 
 
 class _BFloat16(DType):
-    """NumPy learns this dtype from `ml_dtypes`, which takes ten times as long to import, so that waits for a use."""
+    """NumPy learns this dtype from `ml_dtypes`, which takes ten times as long to import, so it loads on first use."""
 
     __slots__ = ()
 

@@ -3,7 +3,7 @@
 `run` keys a cache on the primitive, its attributes and its operands' layouts. On a miss, the primitive's rule checks
 them and gives a `Call`. What happens next depends on the thread's state in `active`: a capture records the call in a
 graph, lazy mode appends it to a trace, and eager mode launches it on the device's backend. Views, writes and moves
-between devices have entry points of their own, with the same three ways.
+between devices have entry points of their own, with the same three modes.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class Watcher:
-    """Is handed each piece of a thread's work, to run it and return its result. The profiler is one."""
+    """A hook, such as the profiler, that is handed each piece of a thread's work, to run it and return its result."""
 
     stepwise = False  # whether it must see each primitive of a formula
 
@@ -68,7 +68,7 @@ class _Traces(dict[Device, "Trace"]):
 
 
 class Active(threading.local):
-    """A class attribute is every thread's default."""
+    """A thread's dispatch state. The class attributes are every thread's defaults."""
 
     capture: Capture | None = None
     watcher: Watcher | None = None
@@ -100,7 +100,7 @@ def capturing(capture: Capture | None) -> Iterator[None]:
 
 @contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
-    """Lazy work belongs to the block that recorded it. A `stepwise` watcher needs eager mode."""
+    """Send this thread's work to `watcher`, flushing lazy work on entry and exit. `stepwise` forces eager mode."""
     cut()
     outer, active.watcher = active.watcher, watcher
     try:
@@ -130,7 +130,7 @@ def laziness(lazy: bool) -> Iterator[None]:
 
 
 def recorder(function: Any, device: Device) -> Trace | EagerPlans | None:
-    """What may take a call of `function` as one composite: in lazy mode the device's trace, or else a plan."""
+    """The object that may take a call of `function` as one composite: the device's lazy trace, or the eager plans."""
     if active.capture is not None:
         return None
     if active.lazy:
@@ -157,7 +157,7 @@ def fence() -> None:
 
 
 def graph_capture() -> Capture | None:
-    """The capture whose graph takes this thread's primitives. Those of `vmap` pass them on."""
+    """The capture whose graph takes this thread's primitives. A capture by `vmap` forwards them to its outer one."""
     capture: Any = active.capture
     while capture is not None and capture.is_mapping:
         capture = capture.outer
@@ -165,7 +165,7 @@ def graph_capture() -> Capture | None:
 
 
 def barrier() -> None:
-    """Run the lazy work of every thread, before something that reaches memory in its own way."""
+    """Run the lazy work of every thread, before code that accesses memory without the dispatcher."""
     if active.lazy:
         cut()
     if pending.traces:
@@ -173,9 +173,9 @@ def barrier() -> None:
 
 
 def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = ()) -> Any:
-    """Apply a primitive to tensors and Python numbers. The result is row-major, new and disabled."""
+    """Apply a primitive to tensors and Python numbers. The result is row-major, new and does not require grad."""
     key: list[Any] = [primitive, attrs]
-    for x in operands:  # on this path a comprehension's own call would show
+    for x in operands:  # a comprehension's function call would be measurable on this hot path
         key.append(x.layout if isinstance(x, DispatchTensor) else type(x))
     if (call := _calls.get(signature := tuple(key))) is None:
         if (mended := _mend_operands(primitive, operands)) is not None:
@@ -199,7 +199,7 @@ def run(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] = 
 
 
 def _planned(call: Call, operands: Sequence[Any]) -> Any:
-    """The result of a large primitive on all the threads, if it has recurred enough to have a plan."""
+    """Run a large CPU primitive as a composite, which may get a threaded plan. None if it has not recurred enough."""
     if (plans := recorder(call.primitive, CPU)) is not active.eager_plans or not plans.wants(hash(call), call):
         return None
     tensors = [x for x in operands if isinstance(x, DispatchTensor)]
@@ -219,7 +219,7 @@ def launch(call: Call, places: Sequence[Any]) -> Any:
 
 
 def launch_node(call: Call, places: Sequence[Any]) -> Any:
-    """`launch`, for the primitives too that only a graph holds."""
+    """Like `launch`, but it also takes `transfer` and `splice`, which occur only in graphs."""
     if call.primitive is primitives.transfer:
         return transfer(places[0], call.layout(0), call.result.device)
     if call.primitive is not primitives.splice:
@@ -254,7 +254,7 @@ def _require_dtype(backend: Backend, dtype: DType) -> None:
 
 
 def _mend_operands(primitive: Primitive, operands: Sequence[Any]) -> list[Any] | None:
-    """Turn NumPy scalars into numbers and bring along the CPU tensors that may mix. None if there is no need."""
+    """Turn NumPy scalars into numbers, and move 0-d and index CPU tensors to the others' device. None if unchanged."""
     found = list(dict.fromkeys(x.device for x in operands if isinstance(x, DispatchTensor)))
     home = next((device for device in found if device is not CPU), CPU)
     mended = []
@@ -309,7 +309,7 @@ def forget_defaults() -> None:
 
 
 def view(primitive: View, tensor: DispatchTensor, attrs: tuple[Any, ...]) -> Any:
-    """A disabled tensor that shares `tensor`'s storage. No backend is involved."""
+    """A tensor that shares `tensor`'s storage and does not require grad. No backend is involved."""
     layout, shift = primitive.restride(tensor.layout, attrs)
     result = new_tensor(tensor.storage, layout, tensor.offset + shift if layout.size else 0)
     if active.capture is not None:
@@ -348,7 +348,7 @@ def write(target: DispatchTensor, source: DispatchTensor, through_data: bool = F
 
 
 def update(primitive: Primitive, target: DispatchTensor, other: Any, through_data: bool = False) -> bool:
-    """Eagerly, compute `primitive(target, other)` straight into `target`. False if it takes a `run` and a `write`."""
+    """Eagerly, compute `primitive(target, other)` straight into `target`. False if `run` and `write` are needed."""
     storage, kind = target.storage, other.layout if isinstance(other, DispatchTensor) else type(other)
     if type(storage) is not Storage or storage.refusal or storage.loans or pending.traces or active.watcher:
         return False
@@ -433,7 +433,7 @@ def to_host(tensor: DispatchTensor, operation: str = "reading a tensor", remedy:
 
 
 def lend(tensor: DispatchTensor) -> pending.Loan:
-    """Call it before another library is given a tensor's memory, and keep the result for as long as it has that."""
+    """Mark a tensor's memory as shared, before another library gets it. Keep the loan while that library has access."""
     if active.lazy:
         active.traces[tensor.layout.device].cut()
     return pending.Loan(tensor.storage)

@@ -93,7 +93,7 @@ _in_use: weakref.WeakValueDictionary[tuple[Any, ...], Layout] = weakref.WeakValu
 
 
 def _interned(*facts: Any) -> Layout:
-    """A layout that has left the cache below may still be in use, and must not get a twin."""
+    """A layout evicted from `layout_of`'s cache may still be in use, and must stay the only instance with its value."""
     return _in_use.setdefault(facts, Layout(*facts))
 
 

@@ -63,7 +63,7 @@ class Storage:
 
     @property
     def actual(self) -> Storage:
-        """Itself, unless it is only a second name for another storage, which a graph must not take for two."""
+        """This storage or, if it is only an alias, the storage that it aliases, so that a graph sees the two as one."""
         return self
 
 
@@ -140,7 +140,7 @@ def use_tensor_class(cls: type[DispatchTensor]) -> None:
 
 
 def new_tensor(storage: Storage, layout: Layout, offset: int = 0) -> Any:
-    """A disabled tensor that views `storage`."""
+    """A tensor that views `storage` and does not require grad."""
     tensor = _new(_result_class)
     tensor.storage = storage
     tensor.layout = layout
@@ -161,7 +161,7 @@ def fills_storage(tensor: DispatchTensor) -> bool:
 
 
 def wrap(buffer: Any, layout: Layout) -> Any:
-    """A tensor that owns a new row-major buffer. Every operation ends here, so it spells out the two constructors."""
+    """A tensor that owns a new row-major buffer. Every operation ends here, so both constructors are inlined."""
     tensor, storage = _new(_result_class), _new(Storage)
     storage.buffer = buffer
     storage.layout = tensor.layout = layout

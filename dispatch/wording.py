@@ -44,7 +44,7 @@ def conversion_hint(value: Any) -> str:
 
 
 def called_function(modules: str | tuple[str, ...] = _MATHEMATICS) -> str | None:
-    """The outermost public function of these modules, among those that the user's code is waiting for."""
+    """The outermost public function of these modules, on the call stack between the user's code and here."""
     name, frame = None, sys._getframe(1)
     while (module := frame.f_globals.get("__name__", "")).startswith(("autodiff.", "dispatch.")) and frame.f_back:
         code, frame = frame.f_code, frame.f_back
@@ -54,7 +54,7 @@ def called_function(modules: str | tuple[str, ...] = _MATHEMATICS) -> str | None
 
 
 def not_for_complex(operation: str | None = None) -> ComplexError:
-    """The error of real code. It names the function that the user called, or else `operation`."""
+    """The error for a complex value in real-only code. It names the function the user called, or else `operation`."""
     name = called_function() or operation or called_function("autodiff.") or "this operation"
     return ComplexError(f"{name} does not take complex numbers; work on .real, .imag, .abs() or view_as_real()")
 
@@ -80,5 +80,5 @@ def user_line() -> str:
 
 
 def warn_user(message: str) -> None:
-    """Warn at the user's call, however many wrappers lie between. A compiled function that calls it is lazy."""
+    """Warn at the user's call, however many wrappers lie between. A compiled function that warns runs lazily."""
     warnings.warn(message, stacklevel=1 + _user_frame()[1])

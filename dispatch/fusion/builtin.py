@@ -32,7 +32,7 @@ def _slows(first: Kernel, second: Kernel, merged: Kernel, target: Target) -> boo
     """Whether elementwise work would run worse inside a reduction's loops than on its own."""
     if merged.inner is None or Form.MAP not in (first.form, second.form) or not any(p.stores for p in merged.passes):
         return False
-    if not target.gpu:  # it would chop the loop that is vectorised
+    if not target.gpu:  # the elementwise indexing would split the vectorised loop into short pieces
         return merged.columns > 256 and min(ix.boundaries(merged.roots, merged.inner), default=8) <= 4
     # A reduction down the columns has few threads.
     return merged.columns > 128 and merged.across

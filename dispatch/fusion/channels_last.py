@@ -1,7 +1,7 @@
 """Layout assignment: on a GPU, the temporaries around a convolution are stored with their channels innermost.
 
 A convolution is a matmul over a window of its image. If the inner dimension runs through the channels of one tap and
-then the next, and the channels lie together, its loads are vectors, and a tap's bounds are tested once for all of them.
+then the next, and the channels are contiguous, loads are vectors, and a tap's bounds are tested once for all channels.
 
 The pass finds such matmuls by their addresses, and gives their operands an `Order`. That spreads to every temporary
 which some kernel accesses by the same coordinate of the same loop, so that norms and activations need no transpose.
@@ -72,7 +72,7 @@ class _Reordering:
                 self.users[buffer].append(task)
 
     def assign(self, buffer: Buffer, order: Order) -> bool:
-        """Whether the buffer has the order now."""
+        """Give the buffer this order if it is free to take it, and return whether the buffer now has the order."""
         if (
             buffer not in self.orders
             and buffer not in self.fixed
@@ -84,7 +84,7 @@ class _Reordering:
     def _suits(self, task: Task, buffer: Buffer, order: Order) -> bool:
         """Whether a task can use the buffer in this order.
 
-        A matmul with no window can if the channels are one of its whole dimensions, as in a 1 x 1 convolution.
+        A matmul with no sliding window can, if one whole loop runs over the channels, as in a 1 x 1 convolution.
         """
         kernel = self.kernels[task]
         if kernel.form is not Form.MATMUL or task in self.windows:
@@ -93,7 +93,7 @@ class _Reordering:
         return all(digit and digit.extent == ix.extent(digit.variable) for digit in digits)
 
     def require(self, task: Task, buffer: Buffer, order: Order) -> list[Task]:
-        """Give a convolution an operand in this order. If it has to be a copy, returns the task that makes that."""
+        """Give a convolution an operand in this order. Returns the task that copies the operand, if one is needed."""
         kernel, key = self.kernels[task], (buffer, order, task.phase)
         if self.assign(buffer, order) or buffer in kernel.writes:
             return []
@@ -129,7 +129,7 @@ def _window_of(kernel: Kernel) -> _Window | None:
     """If a matmul is a convolution, its image and the digit that steps through that image's channels.
 
     The image is loaded by two loop variables: a *patch* of (channel, tap), and a *pixel* of (sample, position). The
-    addresses treat the two alike, so the patch is taken to be the one with the shorter second part.
+    addresses treat the two alike, so the patch is taken to be the variable whose inner part is shorter.
     """
     if kernel.form is not Form.MATMUL or kernel.amends:  # a recurrent step relies on the order of its columns
         return None
@@ -141,7 +141,7 @@ def _window_of(kernel: Kernel) -> _Window | None:
 
 
 def _windows(load: Expr, batch: Expr, patch: Expr, pixel: Expr) -> Iterator[_Window]:
-    """The window that a load is, if these are its variables. A grouped convolution has its groups in `batch`."""
+    """The ways to read a load as a sliding window over `patch` and `pixel`. A convolution's groups are in `batch`."""
     address = load.args[0]
     reads = math.prod(ix.extent(x) for x in (batch, patch, pixel) if x.free <= address.free)
     slides = 1 <= ix.stride(address, pixel) <= _LONGEST_STRIDE and reads > load.data.size
@@ -197,7 +197,7 @@ def _rewritten(kernel: Kernel, orders: dict[Buffer, Order], digits: Iterable[_Di
 
 
 def _worth_moving(kernel: Kernel, orders: dict[Buffer, Order]) -> dict[Expr, _Digit]:
-    """For each loop, the digit that most of its traffic would have innermost, unless it is so already."""
+    """For each loop, the channel digit to move innermost, if most memory traffic (by buffer size) favours the move."""
     votes: dict[Expr, Counter[_Digit | None]] = defaultdict(Counter)
     loops = [
         x for x in (*kernel.axes, kernel.inner) if x is not None and (kernel.limit is None or x is not kernel.inner)
@@ -220,8 +220,8 @@ def _innermost(digit: _Digit) -> Expr:
 def _transposed(address: Expr, mask: Expr, order: Order) -> Expr:
     """Where an element lies once its buffer has this order.
 
-    The result is simple only if no coordinate can carry into the channel, and a padded one stays in range only where
-    the mask holds. So a variable with the mask's bounds stands in for it while the address is taken apart.
+    The result is simple only if no coordinate can carry into the channel, and a padded coordinate is in range only
+    where the mask holds. So a variable with the mask's bounds replaces that coordinate while the address is split.
     """
     coordinates: dict[Expr, Expr] = {}
     for coordinate, bound in (x.args for x in values.conditions(mask) if x.op == "below"):

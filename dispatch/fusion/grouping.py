@@ -19,7 +19,7 @@ from dispatch.ir.kernel import FAULT, Form, Kernel, Store, Target
 
 
 class Merger:
-    """Takes tasks in program order, and merges each with those it reads from, or that read the same."""
+    """Takes tasks in program order, and merges each with its producers, or with reductions of the same input."""
 
     def __init__(self, providers: Sequence[Provider], targets: dict[Device, Target]) -> None:
         self.providers, self.targets = providers, targets
@@ -33,7 +33,7 @@ class Merger:
         for buffer in task.work.writes:
             self.writers.setdefault(buffer, []).append(task)
         if isinstance(task.work, Kernel):
-            # Only the latest producers: an earlier one would be held back, and with it all else that reads it.
+            # Only the latest producers: merging an earlier producer would delay it, and all its other consumers.
             latest = [other for other in task.waits_for if other.depth == task.depth - 1]
             for other in [*sorted(latest, key=lambda t: (-t.depth, -t.position))[:8], *self._siblings(task)]:
                 if other in self.tasks and other is not task:
@@ -53,7 +53,7 @@ class Merger:
         first, second = other.work, task.work
         if not (isinstance(first, Kernel) and isinstance(second, Kernel)) or other.device is not task.device:
             return
-        if task.phase > other.phase + 1:  # either one's results would be held for all the phases between
+        if task.phase > other.phase + 1:  # one task's results would stay alive through the phases between
             return
         if any(len(self.writers[buffer]) > 1 for buffer in first.writes if buffer in second.reads):
             return
@@ -68,7 +68,7 @@ class Merger:
         if fits and any(provider.merges(first, second, kernel, target) for provider in self.providers):
             task.work = kernel
             if first.rows * first.columns >= second.rows * second.columns:
-                # So an update runs with its gradient, while that is in cache.
+                # Run at the producer's position, so that a parameter's update finds its gradient in cache.
                 task.position, task.phase = other.position, other.phase
             task.absorb(other)
             del self.tasks[other]
@@ -94,7 +94,7 @@ class Merger:
 
 
 def _with_stores(kernel: Kernel, stores: tuple[Store, ...]) -> Kernel:
-    """If only the elementwise work that was merged into a matmul or a reduction is left, it is a map again."""
+    """The kernel with only these stores. A matmul or reduction left with only elementwise work becomes a map."""
     kernel = replace(kernel, stores=stores)
     if kernel.inner is None or any(expr.op in ("dot", "reduce") for expr in kernel.exprs):
         return kernel

@@ -29,7 +29,7 @@ _BROADCAST = 16  # a node that is read this many times over is computed once
 class _Cost(NamedTuple):
     operations: int
     reads: frozenset[Node]
-    depth: int = 0  # which counts copies too
+    depth: int = 0  # of the expression; unlike `operations`, it counts copies
 
 
 def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
@@ -43,7 +43,7 @@ def choose_inlined(graph: Graph, targets: dict[Node, Target]) -> set[Node]:
         large_reads = sum(2 * read.layout.size > size for read in cost.reads)
         if node in factors:
             inline = True
-        elif node in crossing and large_reads > 1:  # they would all be kept past a fence, in place of this one
+        elif node in crossing and large_reads > 1:  # inlining would keep several large inputs alive into a later phase
             inline = False
         elif demand[node] <= size:
             inline = cost.operations <= _LONGEST
@@ -77,7 +77,7 @@ def _elements_read(node: Node, position: int, layout: Layout) -> int:
     if primitive in (P.scatter, P.scatter_add) and position and is_pointwise(node.call):
         return node.layout.size * layout.shape[node.call.attrs[0]]
     if primitive is P.random_bits:
-        return node.layout.size * _BROADCAST  # a counter of its own lets all draws of one size share a kernel
+        return node.layout.size * _BROADCAST  # so the counter is stored, and all draws of one size share a kernel
     one_each = isinstance(primitive, P.Elementwise) or primitive in (P.gather, P.window)
     return node.layout.size if one_each else layout.size
 
@@ -95,11 +95,11 @@ def _interleaves(copy: Node) -> bool:
 def _is_addressing(node: Node, target: Target) -> bool:
     """Whether a matmul should fuse a node into its loads, which read each element many times.
 
-    Padding costs a GPU one comparison there, and a CPU its vector loads. Another matmul's result is better
-    stored in its new order, which costs a generated matmul nothing.
+    Fused padding costs a GPU one comparison, but stops a CPU from loading vectors. A copy of another matmul's result
+    is better stored, since a generated matmul writes in any order at no cost.
     """
     if node.call is not None and node.call.primitive is P.window:
-        return node.call.attrs[1]  # storing a sparse one would copy all that lies between the rows
+        return node.call.attrs[1]  # storing a sparse window would also copy the gaps between its rows
     return node.inputs[0].node.name != "matmul" if is_copy(node) else node.name == "pad" and target.gpu
 
 
@@ -114,7 +114,7 @@ def _requirements(graph: Graph, targets: dict[Node, Target]) -> tuple[set[Node],
     """The nodes that must be stored, those that matmuls load, and how many elements are read from each in all."""
     stored, factors, computed_on = set(graph.outputs), set[Node](), set[Node]()
     demand: Counter[Node] = Counter()
-    attended = set[Node]()  # copies that attention reads through, as it does the heads of grouped queries
+    attended = set[Node]()  # copies inlined into attention's loads, such as grouped-query attention's repeated heads
     for node in reversed(graph.nodes):
         if node.call is None:
             continue

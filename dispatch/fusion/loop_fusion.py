@@ -55,7 +55,7 @@ def _mergeable(kernel: Kernel) -> bool:
 def _alignments(
     first: Kernel, second: Kernel, shared: list[Expr], stored: dict[Buffer, Store]
 ) -> Iterator[tuple[Kernel, Kernel, Kernel]]:
-    """Ways to put the two in the same loops: the one whose loops they are, then both in those loops."""
+    """Ways to put two kernels in one loop nest, as (the kernel that keeps its loops, the producer, the consumer)."""
     if first.form is second.form is not Form.MATMUL and (first.axes, first.inner) == (second.axes, second.inner):
         yield first, first, second
     if second.form is Form.MAP:

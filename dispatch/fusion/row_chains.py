@@ -19,13 +19,13 @@ from dispatch.layout import ceil_div
 _MOST_WORK = 1 << 14  # for one row of one stage, since every block loads all of a matmul's weight
 _MOST_STAGES, _MOST_MATMULS = 12, 6  # a longer kernel would take seconds to build
 _MOST_ROWS, _TILE_ROWS = 64, 8  # for a block
-_STAGES_A_LAUNCH = 1.25  # the most that repay saving one launch, which runs independent kernels side by side
+_STAGES_A_LAUNCH = 1.25  # the most stages per launch replaced; a chain serialises kernels that could run side by side
 _REACH = 200  # how many later tasks are looked at
 
 
 def with_row_chains(tasks: list[Task], target_of: Callable[[Task], Target | None]) -> list[Task]:
-    """The tasks in order, with one for each chain. `target_of` gives None for a task that must not start one."""
-    remaining, done = sorted(tasks, key=lambda task: task.depth)[::-1], []  # the next is last
+    """The tasks in order, each chain as one task. `target_of` gives None for a task that must not start a chain."""
+    remaining, done = sorted(tasks, key=lambda task: task.depth)[::-1], []  # a stack: the next task is last
     while remaining:
         first, later = remaining.pop(), remaining[: -_REACH - 1 : -1]
         chain = _chain_from(first, later, target) if (target := target_of(first)) else None
@@ -62,13 +62,13 @@ class _Chain:
     def __init__(self, batch: int, rows: int, target: Target) -> None:
         self.batch, self.rows, self.target = batch, rows, target
         self.group = ix.var(ROW_GROUP, batch // rows)
-        self.tasks: dict[Task, int] = {}  # each with the number of launches that lead up to it
-        self.blocked: set[Task] = set()  # the others that wait for it
+        self.tasks: dict[Task, int] = {}  # each member's depth in the chain, in launches, counted from 1
+        self.blocked: set[Task] = set()  # tasks outside the chain that depend on it
         self.stages: list[Kernel] = []
-        self._is_local: dict[Buffer, bool] = {}  # for what it writes
+        self._is_local: dict[Buffer, bool] = {}  # for each written buffer, whether a block stores only its own rows
 
     def as_task(self) -> Task:
-        """The last task, which takes the others' place in the order."""
+        """Contract the chain into its last task, which takes over every member's stages and dependencies."""
         *_, last = members = self.tasks.keys()
         last.stages, last.nodes = self.stages, [node for task in members for node in task.nodes]
         last.waits_for = {earlier for task in members for earlier in task.waits_for} - members

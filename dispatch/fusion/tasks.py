@@ -42,7 +42,7 @@ class EagerCall:
 
 
 def runs_eagerly(call: Call, target: Target | None) -> bool:
-    """Whether a plan makes an `EagerCall` of it. Its result then comes in a new buffer each time."""
+    """Whether a plan runs the call as an `EagerCall`, whose result comes in a new buffer each time."""
     return call.primitive is transfer or isinstance(call.primitive, Routine) or bool(target and target.leaves(call))
 
 
@@ -58,7 +58,7 @@ class Task:
     depth: int = 0
     waits_for: set[Task] = field(default_factory=set)
     awaited_by: set[Task] = field(default_factory=set)
-    stages: list[Kernel] = field(default_factory=list)  # that run in place of `work`, if it ends a row chain
+    stages: list[Kernel] = field(default_factory=list)  # a row chain's kernels, which run in place of `work`
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -124,7 +124,7 @@ def inputs_of(task: Task) -> list[Buffer]:
 
 
 def in_program_order(tasks: Iterable[Task]) -> list[Task]:
-    """As near the program's own order as the waits allow, which keeps data in cache and few buffers alive."""
+    """A topological order close to the program's own, which keeps data in cache and few buffers alive."""
     number = {task: n for n, task in enumerate(tasks)}
     urgency: dict[Task, int] = {}  # a task is as urgent as anything that waits for it
     for task in sorted(number, key=lambda task: -task.depth):

@@ -1,7 +1,8 @@
 """Holds a 16-bit temporary as float32, still rounded to 16 bits, where a CPU would go over it in short loops.
 
 A C compiler gives a loop as many lanes as fit its narrowest type. Along a row of a small image there are too few
-elements for that, so it shortens all the vectors, and pooling or a convolution's packing takes several times as long.
+elements to fill the lanes, so the compiler shortens all the vectors, and pooling or a convolution's packing takes
+several times as long.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def _is_narrow(x: Buffer | Expr) -> bool:
 
 
 def _rounded(kernels: list[Kernel], fixed: Collection[Buffer]) -> set[Buffer]:
-    """The 16-bit temporaries that hold only results of rounding. A copy of other bits could hold a NaN's payload."""
+    """The 16-bit temporaries that hold only rounded results. Widening bits copied from elsewhere could alter a NaN."""
     stores = [store for kernel in kernels for store in kernel.stores if _is_narrow(store.buffer)]
     found = {store.buffer for store in stores if store.buffer not in fixed}
     copies = [(store.buffer, source) for store in stores for source in _copied(store.value)]

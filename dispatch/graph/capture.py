@@ -2,7 +2,7 @@
 
 The graph is functional, in SSA form. A node is the contents of one storage at one time, and a tensor is a view of the
 node that its storage now holds. So views need no nodes, and a write only gives the storage a new node: a copy of the
-source if it covers the whole, and otherwise a `splice` into the old one.
+source if the write covers the whole storage, and otherwise a `splice` into the old node.
 
 A graph has three kinds of input. *Arguments* are given at each call. *State* is the real tensors that the function
 used, such as parameters. *Feeds* are Python numbers that are read afresh at each call, such as a learning rate. An
@@ -56,9 +56,9 @@ class Capture:
     keeps_formulas = False  # whether a formula is one node, and not one for each of its steps
 
     blocks_per_draw = 1  # under `vmap`, each example may take its own part of a generator's stream
-    is_transform = False  # whether it is `vmap`'s or `scan`'s, whose tensors must not outlive it
-    is_mapping = False  # whether it is `vmap`'s, which runs each primitive at once
-    has_symbolic_sizes = False  # whether it is an exporter's, whose graph may be given other sizes than it saw
+    is_transform = False  # whether this is a capture by `vmap` or `scan`, whose tensors must not outlive it
+    is_mapping = False  # whether this is a capture by `vmap`, which runs each primitive at once
+    has_symbolic_sizes = False  # whether this is a capture for export, whose graph may run at other sizes
     is_real = False  # whether the graph is going to run, in place of the call
 
     class Key(functools.partial[int]):
@@ -67,8 +67,8 @@ class Capture:
     def __init__(self, decomposes: bool = False) -> None:
         self.is_over = False
         self.decomposes = decomposes  # whether a composite must give its primitives, and no template
-        self.has_templates = False  # whether one has given those
-        self.on_assumed: Callable[[Any], Any] = lambda answer: None  # which may be an object with state of its own
+        self.has_templates = False  # whether any composite has recorded a template
+        self.on_assumed: Callable[[Any], Any] = lambda answer: None  # sees each assumed value, which may be stateful
         self.nodes: list[Node] = []
         self.phase = 0
         self.values: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
@@ -78,16 +78,16 @@ class Capture:
         self.draws: dict[Any, Draws] = {}
         self.assumptions: dict[Callable[[], Any], Any] = {}
         self.writes_before: dict[Storage, tuple[int, int]] = {}
-        self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id, each with its real self
-        self.row_major_arguments: set[int] = set()  # positions of those whose strides decide what is read or written
+        self._rebound: dict[int, tuple[DispatchTensor, DispatchTensor]] = {}  # by id: a tensor, and its original view
+        self.row_major_arguments: set[int] = set()  # positions of arguments whose strides affect reads or writes
         self._reshaped: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
 
     def refuse(self, reason: str) -> None:
-        """The call does something that no single graph can hold."""
+        """Report that the call does something that no single graph can hold."""
         raise CaptureError(f"{user_line()}: this call has no single graph, since {reason}")
 
     def fence(self) -> None:
-        """Start a new phase. A plan runs the phases in order, and computes again what one repeats of another."""
+        """Start a new phase. A plan runs the phases in order, and shares no common subexpression between them."""
         self.phase += 1
 
     def new_storage(self, layout: Layout) -> Storage:
@@ -134,7 +134,7 @@ class Capture:
         """A graph needs only a view's strides. An exporter may need to know how it was made."""
 
     def slicing(self, bounds: slice) -> bool:
-        """`x[...]` is about to take a slice. An exporter may want the view even if it shows the whole."""
+        """`x[...]` is about to take a slice. Returns whether to make a view even of a full slice, for an exporter."""
         return False
 
     def record_varying(self, primitive: P.Primitive, operands: Sequence[Any]) -> Any:
@@ -167,7 +167,7 @@ class Capture:
             )
 
     def reshaped(self, source: DispatchTensor, result: DispatchTensor) -> None:
-        """Note a result that is a view or a copy, as strides decide. An argument's may differ from its stand-in's."""
+        """Note a result that is a view or a copy by its source's strides, which for a real argument may differ."""
         if source.storage in self.arguments:
             self._reshaped[source.storage] = list(self.arguments).index(source.storage)
             self._reshaped[result.storage] = self._reshaped[source.storage]
@@ -179,8 +179,8 @@ class Capture:
     def rebinds(self, tensor: DispatchTensor, values: DispatchTensor) -> bool:
         """In a dry run, do `tensor.data = values` if `tensor` exists outside the capture, and say whether it does.
 
-        A saved plan cannot give a real tensor another storage. So it shares that of `values` only until `settle`,
-        which writes the last contents to its own.
+        A saved plan cannot give a real tensor another storage. So `tensor` shares the storage of `values` only until
+        `settle`, which writes the final contents to the original storage.
         """
         if self.is_real or not self.is_outside(tensor):
             return False
@@ -209,7 +209,7 @@ class Capture:
     def draw(
         self, advance: Callable[[int], tuple[int, int]], blocks: int, dtype: DType, device: Device
     ) -> tuple[Any, Any]:
-        """The seed and counter for `blocks` of a generator's stream. Each call advances it once, for all draws."""
+        """The seed and counter for `blocks` of a generator's stream. A call advances the stream once, for all draws."""
         draws = self.draws.setdefault(advance, Draws(advance))
         if device not in draws.fed:
             layout, reads = layout_of((), dtype, device), [self.Key(lambda n: draws.key[n], n) for n in range(2)]
@@ -235,7 +235,7 @@ class Capture:
         return found
 
     def settle(self) -> None:
-        """Give back their storages to the real tensors whose `.data` was set, with a write of their last values."""
+        """Restore the original storage of each real tensor whose `.data` was set, and write its final values there."""
         with execute.capturing(self):
             while self._rebound:
                 tensor, real = self._rebound.popitem()[1]

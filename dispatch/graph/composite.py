@@ -29,7 +29,7 @@ from dispatch.storages import pending
 from dispatch.storages.pending import lock
 from dispatch.tensor import Storage, new_tensor
 
-_MOST_BYTES = 256 << 20  # of operands and results, since the parts would free some of them on the way
+_MOST_BYTES = 256 << 20  # limits operands plus results, since separate primitives would free some of them sooner
 _FAULT_ERRORS = tuple(error for error, _ in P.FAULTS.values())
 
 
@@ -37,7 +37,7 @@ class Decomposition(Capture):
     """Captures a call on stand-ins. Nothing real is changed, so a failed attempt can simply be made again for real."""
 
     keeps_formulas = True  # an unfused run then does just what eager mode does
-    user_line = staticmethod(str)  # it serves every line that makes such a call
+    user_line = staticmethod(str)  # no source line, since one decomposition serves every call site
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Decomposition(Capture):
 
 
 class Composite:
-    """Each operand is a place in a storage, and each result a new storage. It may also overwrite whole operands."""
+    """A captured call, from operands' storages and offsets to new storages. It may also overwrite whole operands."""
 
     def __init__(self, name: str, key: int, capture: Decomposition, results: Sequence[Storage]) -> None:
         graph = with_own_outputs(simplify(capture.graph([capture.contents(storage) for storage in results])))
@@ -83,7 +83,7 @@ class Composite:
         self._given, self.draws = capture.given, list(capture.draws.values())
         self._assumptions, self._answers = list(capture.assumptions), list(capture.assumptions.values())
         self.is_conditional = bool(capture.assumptions)
-        self.owner: Any = None  # its entry in a cache, which then lasts as long as a trace refers to it
+        self.owner: Any = None  # keeps this composite's cache entry alive while a trace refers to the composite
         self.reads = [read for feed in capture.feeds.values() for read in feed.reads]
         self.run = Schedule(self.graph)
         # A device that defers faults would report a bad argument at a later read, where the parts raise at once.
@@ -92,7 +92,7 @@ class Composite:
 
     @classmethod
     def of_primitive(cls, call: P.Call) -> Composite:
-        """One primitive as a composite. Each call gives it the operands that are numbers."""
+        """One primitive as a composite. Its scalar operands are feeds, given at each call."""
         capture, positions = Decomposition(), itertools.count()
 
         def stand_in(x: Any, dtype: dtypes.DType) -> Any:
@@ -110,7 +110,7 @@ class Composite:
         return self._evaluated(self._assumptions, given) == self._answers
 
     def can_overwrite(self, storages: list[Storage]) -> bool:
-        """It takes each operand that it writes for the whole of a storage that no other operand shares."""
+        """Whether every written operand is writable, covers its whole storage, and aliases no other operand."""
         has_repeats = len(set(storages)) < len(storages)
         for n, _ in self.writes:
             storage = storages[n]
@@ -121,7 +121,7 @@ class Composite:
         return True
 
     def places_now(self, storages: list[Storage], offsets: list[int]) -> list[Place] | None:
-        """The operands' places, for running at once. None if its parts must run instead, as they must to raise."""
+        """Each operand's buffer and offset, or None if the Python body must run instead, as when a check fails."""
         if not self.may_run_now:
             return None
         if self.writes:
@@ -143,7 +143,7 @@ class Composite:
         return places
 
     def run_now(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
-        """Its results without a plan, or None as for `places_now`."""
+        """Run the schedule and return the results, or None if `places_now` gives None."""
         if (places := self.places_now(storages, offsets)) is None:
             return None
         numbers = self.numbers(given) if self.reads else ()
@@ -153,7 +153,7 @@ class Composite:
 
     def numbers(self, given: Sequence[Any]) -> list[Any]:
         """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""
-        with lock:  # threads share a composite, and so its keys
+        with lock:  # threads share a composite, and so its random keys
             for draws in self.draws:
                 draws.key = draws.advance(draws.blocks)
             return self._evaluated(self.reads, given)
@@ -176,7 +176,7 @@ def _is_check(node: Node) -> bool:
 
 
 class Checks:
-    """A decomposition's checks of indices, for a device that raises at the operation and so runs them at each call."""
+    """A decomposition's index checks, run separately at each call on a device that does not defer faults."""
 
     def __init__(self, graph: Graph) -> None:
         exact = without_dead_nodes(Graph(graph.nodes, graph.arguments))
@@ -193,7 +193,7 @@ class Checks:
             self._stricter(places)
             return
         except IndexingError:
-            pass  # raised again below if it is real
+            pass  # the exact checks below raise again if an index really is out of range
         self._exact(places)
 
 
@@ -212,6 +212,6 @@ def _without_checks(graph: Graph) -> Graph:
 
 
 def _looked_up(graph: Graph) -> set[int]:
-    """The positions of the operands that are tables, of which a call may read only a little."""
+    """The positions of the operands that a gather indexes into, of which a call may read only a little."""
     tables = {node.inputs[0].node for node in graph.nodes if node.call and node.call.primitive is P.gather}
     return {n for n, node in enumerate(graph.arguments) if node in tables}

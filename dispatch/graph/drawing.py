@@ -27,7 +27,7 @@ class DrawnGraph(Graph):
 
 @dataclass(eq=False)
 class _Box:
-    """A node, or without lines a point where a long edge crosses a layer."""
+    """A node's box or, if `lines` is empty, a dummy node where a long edge crosses a layer."""
 
     lines: tuple[str, ...] = ()
     colour: str = "#ffffff"
@@ -67,7 +67,7 @@ def svg(graph: Graph) -> str:
 
 
 def _boxes(graph: Graph) -> list[_Box]:
-    """In an order in which each comes after those above it."""
+    """A box for each node and output, in topological order."""
     boxes: dict[Node, _Box] = {}
     for number, (node, text) in enumerate(zip(graph.nodes, str(graph).splitlines())):
         above = list(dict.fromkeys(boxes[operand] for _, operand, _ in node.uses()))

@@ -16,7 +16,7 @@ _RUNS_BEFORE_SCRIPT = 4  # writing a script takes about as long as that many run
 
 
 class Schedule:
-    """A step is a node, with the values to write and to free after it. Both are done as soon as the order allows."""
+    """A graph as a list of steps: a node, then the writes and frees that follow it, each placed as early as is safe."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._runs = graph, 0

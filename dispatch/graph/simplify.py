@@ -44,7 +44,7 @@ def is_copy(node: Node) -> bool:
 
 
 def _unstacked(graph: Graph) -> Graph:
-    """What reads one of the tensors in a `stack(tensors, -1)` reads that tensor, so the stack does not stop fusion."""
+    """Redirect a read of one part of `stack(tensors, -1)` to the original tensor, so the stack does not stop fusion."""
 
     def bypass(node: Node, nodes: list[Node]) -> Node:
         if (call := node.call) and (isinstance(call.primitive, P.Elementwise) or call.primitive in (P.cast, P.concat)):
@@ -66,7 +66,7 @@ def _is_stack(node: Node) -> bool:
 
 
 def _stacked_part(use: Use, layout: Layout, nodes: list[Node]) -> tuple[Use, Layout] | None:
-    """The same elements as a view of one part, if they all lie in one."""
+    """A view of a stack as a view of one stacked tensor, or None unless all its elements lie in that tensor."""
     stack, count = use.node, len(use.node.inputs)
     if not (layout.size and _is_stack(stack)) or any(n > 1 and s % count for n, s in zip(layout.shape, layout.strides)):
         return None

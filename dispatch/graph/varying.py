@@ -34,7 +34,7 @@ class Varying:
 
     Arithmetic on it is repeated on the host at each call, and an elementwise primitive takes it as a run-time
     value. A comparison ties the plan to its outcome, and any other use to the exact value. It is not a subclass
-    of float, since `math` would read one without telling.
+    of float, since `math` would read a subclass's value without calling `__float__`.
     """
 
     __slots__ = ("read",)

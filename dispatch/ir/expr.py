@@ -33,7 +33,7 @@ class Expr:
     free: frozenset[str]
     low: int
     high: int
-    rank: int  # orders the terms of a sum the same way in every process, which keeps the cache warm
+    rank: int  # orders the terms of a sum the same way in every process, so the disk cache of kernels hits
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, (*self.args, *([] if self.data is None else [self.data]))))})"
@@ -53,7 +53,7 @@ def make(
     expr.free = frozenset((data,)) if op == "var" else frozenset().union(*[arg.free for arg in args])
     if op in ("reduce", "dot"):
         expr.free -= args[0].free  # the first argument is the variable that they run over
-    # A run-time size counts by its number alone, or each shape would order the terms, and so the source, its own way.
+    # A run-time size is ranked by its number, not its value, or each shape would reorder terms and change the source.
     label = f"{op}{data[0] if op == 'size' else data}" if dtype is None else str(op)
     expr.rank = hash((zlib.crc32(label.encode()), *[arg.rank for arg in args]))
     return _known.setdefault(key, expr)

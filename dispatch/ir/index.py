@@ -223,7 +223,7 @@ def solve(address: Expr, variables: Sequence[Expr], target: Expr) -> dict[Expr, 
 
 
 def boundaries(roots: Iterable[Expr], variable: Expr) -> set[int]:
-    """Where the expressions cut `variable` into digits."""
+    """The place values at which the expressions' divisions and remainders split `variable` into digits."""
     cuts = set()
     for expr in walk(roots):
         if expr.op == "digit" and (scale := abs(terms(expr.args[0])[0].get(variable, 0))):

@@ -96,7 +96,7 @@ class Kernel:
     stores: tuple[Store, ...]
     inner: Expr | None = None
     limit: Expr | None = None
-    amends: bool = False  # it stores over what earlier kernels did, at places of its own choosing
+    amends: bool = False  # whether it overwrites parts of a buffer that earlier kernels wrote, as a scatter does
     guarded: frozenset[Buffer] = frozenset()  # state, which must not be written while a fault is pending
     row_groups: int = 0  # for a stage of a row chain, how many blocks run it, each for its own `ROW_GROUP`
     follows: bool = False  # whether it is such a stage, and runs after the kernel before it in its launch
@@ -135,7 +135,7 @@ class Kernel:
 
     @property
     def tf32(self) -> bool:
-        """Whether a matmul may round its operands so."""
+        """Whether a matmul may round its operands to TF32."""
         return bool(self.dot.data)
 
     @cached_property
@@ -165,7 +165,7 @@ class Kernel:
 
     @cached_property
     def passes(self) -> list[Pass]:
-        """The inner loops, each doing all that the reductions of the earlier ones allow."""
+        """The inner loops in order. Each reduction or store is in the first loop after the reductions that it needs."""
         waits: dict[Expr, int] = {}
         passes: dict[int, Pass] = {}
         for expr in self.exprs:
@@ -186,13 +186,13 @@ class Kernel:
     def outer_stores(self) -> list[Store]:
         """The stores that come after the inner loops."""
         if self.form is Form.SERIAL and self.amends and any(buffer in self.writes for buffer in self.reads):
-            return []  # each turn adds to what the last one stored
+            return []  # each iteration adds to what the previous iteration stored
         inner = frozenset() if self.inner is None else self.inner.free
         return [store for store in self.stores if all(inner.isdisjoint(root.free) for root in roots_of([store]))]
 
     @cached_property
     def across(self) -> bool:
-        """Whether what the inner loops touch lies along the last axis, as in a sum down columns.
+        """Whether the inner loops' accesses are mostly contiguous along the last axis, as in a sum down columns.
 
         Sliding windows lie along both, and count as across, since the rows are long and the windows short.
         """
@@ -201,7 +201,7 @@ class Kernel:
     def traffic_along(self, variable: Expr) -> int:
         """The inner loops' loads and stores that step through neighbouring elements with `variable`.
 
-        Each counts by its buffer's size, so that a few numbers for each row do not decide.
+        Each access is weighted by its buffer's size, so that small per-row operands do not decide the total.
         """
         inside = [(buffer, at) for buffer, at in self.accesses if self.inner is None or self.inner.free & at.free]
         return sum(buffer.size for buffer, place in inside if ix.stride(place, variable) in (1, 2))

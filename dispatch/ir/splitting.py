@@ -17,7 +17,7 @@ from dispatch.ir.kernel import Form, Kernel, Store, Target
 from dispatch.layout import ceil_div, round_up
 
 _LONGEST_CHAIN = 2048
-_SHORTEST_TILED = 128  # of a GPU matmul's chunks, if there is a choice
+_SHORTEST_TILED = 128  # the shortest chunk of a GPU matmul's inner dimension, if there is a choice
 _VECTOR = 8  # the most elements that a GPU loads at once, which a chunk must not cut
 
 
@@ -38,7 +38,7 @@ def _matmul_chunk(kernel: Kernel, target: Target) -> int | None:
         return _LONGEST_CHAIN // 2 if length > _LONGEST_CHAIN else None
     tiles = math.prod(lead) * ceil_div(m, 32) * ceil_div(n, 32)
     if length >= 2048 and 16 <= tiles < 8 * target.units:
-        tiles_each = 16  # many short blocks, so that none runs on alone
+        tiles_each = 16  # many short blocks, so that no straggler leaves the other multiprocessors idle
     elif length >= max(1024, 4096 * tiles // target.units * 2) and tiles < target.units:
         tiles_each = 2
     else:
@@ -97,7 +97,7 @@ def _in_result_order(matmul: Kernel) -> tuple[Expr, ...]:
 
 
 def _even_chunk(kernel: Kernel, inner: Expr, wanted: int, granule: int) -> int | None:
-    """A divisor of the loop near `wanted` that keeps to its digits, so that no division is left inside."""
+    """A divisor of the loop's length near `wanted`, aligned with its digits so that no division is left in the loop."""
     if ix.constant(inner.args[0]) is None:
         return None
     cuts = ix.boundaries(kernel.roots, inner)

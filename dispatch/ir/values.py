@@ -118,12 +118,12 @@ NEIGHBOURS = 4
 
 
 def neighbour(dot: Expr, distance: int) -> Expr:
-    """A matmul's result so many columns on. A kernel that uses this stores only for every `NEIGHBOURS`-th column."""
+    """A matmul's result `distance` columns to the right. Its kernel stores only for every `NEIGHBOURS`-th column."""
     return make("neighbour", (dot,), distance, dot.dtype)
 
 
 def previous(store: int, unit: Expr, initial: Expr) -> Expr:
-    """In a recurrence, what this numbered store gave `unit` in the last step. In the first it is `initial`."""
+    """In a recurrence, what store number `store` wrote for `unit` in the previous step, or `initial` in the first."""
     return make("previous", (ix.normal(unit), initial), store, initial.dtype)
 
 

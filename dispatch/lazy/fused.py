@@ -62,13 +62,13 @@ class FusedTrace:
         self._owners: list[tuple[int, weakref.ref[Storage]]] = []  # of the buffers that the last run handed out
 
     def release(self) -> None:
-        """Give up its memory until the next run. Linking again is slow, so a loop that asks at each step is ignored."""
+        """Free the plan's memory until the next run. Relinking is slow, so a loop that asks at each step is ignored."""
         if self._released_after in (-1, self.last_run):
             self._replay, self._buffers = None, []
         self._released_after = self.last_run
 
     def fits(self, results: Sequence[Any], offsets: list[int]) -> bool:
-        """Whether it stores every result that is alive, and reads at the right offsets."""
+        """Whether the plan stores every result that is alive, and reads at the right offsets."""
         for position in self._varying:
             self._offsets[position] = offsets[position]
         return (
@@ -96,7 +96,7 @@ class FusedTrace:
                 storage.__class__ = Storage
 
     def _free_buffers(self) -> list[Any]:
-        """The last run's buffers, except those that a tensor still has. Kernels then keep their arguments."""
+        """The last run's result buffers, replacing any that a tensor holds. Reuse spares rebinding kernel arguments."""
         buffers, layouts = self._buffers, self._layouts
         for n, owner in self._owners:
             if owner() is not None:
@@ -107,7 +107,7 @@ class FusedTrace:
 class FusedComposite:
     """The plan for one composite, which eager mode runs at once. Each operand is an argument, at any offset.
 
-    Users' fusion providers are not asked, since they may change values, and eager mode is the reference for those.
+    Users' fusion providers are not asked, since they may change values, and eager mode's values are the reference.
     """
 
     def __init__(self, composite: Composite, scratch: Scratch) -> None:
@@ -132,7 +132,7 @@ class FusedComposite:
         self._released_after = self._runs
 
     def __call__(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
-        """None if these operands do not suit it, and then nothing has been done."""
+        """The results, or None, with no side effects, if the plan cannot take these operands."""
         composite = self._composite
         if (places := composite.places_now(storages, offsets)) is None:
             return None

@@ -1,10 +1,10 @@
 """Decides which stretches are recorded, and which traces are compiled.
 
 Recording a trace that has no plan only costs time, so such traces are *sampled*: most visits run eagerly, and a
-recorded one stands for those that were skipped. A trace is compiled once the eager work that it stands for repays
-that. It is the ski-rental problem: a trace's *rent* is the time that a plan would have saved so far, and compiling is
-the purchase. From then on its path in the trie is *open*, which means that every visit to it is recorded. All seconds
-here are the estimates of `costs`.
+recorded visit stands for the skipped ones. A trace is compiled once the eager work that it stands for repays
+compiling. It is the ski-rental problem: a trace's *rent* is the time that a plan would have saved so far, and
+compiling is the purchase. From then on its path in the trie is *open*, which means that every visit to it is recorded.
+All seconds here are the estimates of `costs`.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 
 _FIRST_SAMPLE_IF_RARE = 32  # in visits
 _RARE = 8  # stretches between two visits
-_LARGE_IF_HEAVY = 8  # large primitives after each visit, beside which recording costs little even if it is in vain
-_SAMPLE_SPACING = 13  # it stays odd and keeps growing, so that samples do not fall in step with a loop's own period
+_LARGE_IF_HEAVY = 8  # large primitives per visit, from which the cost of recording in vain is negligible
+_SAMPLE_SPACING = 13  # in visits; the gap stays odd and keeps growing, so that samples avoid a loop's own period
 
 _ENTRY_SECONDS, _FLUSH_SECONDS = 6e-6, 40e-6  # what a trace costs the host even when it has a plan
-_MAIN_SHARE = 1 / 8  # of the eager work, from which on a trace is the program's main loop
+_MAIN_SHARE = 1 / 8  # a trace with this share of the unfused work counts as the program's main loop
 _RENT_IF_MAIN, _RENT = 0.5, 2.0  # the seconds that a plan would have saved, for each second of compiling
-_FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # bound all compiling together
+_FREE_SECONDS, _SHARE_OF_WORK = 2.0, 0.4  # all compiling may take these seconds plus this share of the eager time
 _MOST_PLANS = 64
 
 
@@ -55,7 +55,7 @@ class Ending:
         self.entry, self.unfused_before, self._gpu = entry, unfused_before, gpu
         self.plan: FusedTrace | None = None
         self.live: set[int] = set()  # the results that have been alive at any flush
-        self.offsets, self.varying = list(offsets), set[int]()  # the first seen, and the positions of those that moved
+        self.offsets, self.varying = list(offsets), set[int]()  # the first flush's, and which have changed since
         self.samples, self.rent = 0, 0.0
         self.obstacle: str | None = None  # why it will never be compiled
 
@@ -72,14 +72,14 @@ class Ending:
         return compile_seconds(self.calls)
 
     def observe(self, results: Sequence[Any], offsets: Sequence[int]) -> None:
-        """A new plan serves every flush seen so far, so rare variants do not take turns to replace each other."""
+        """Accumulate live results and changed offsets, so that one plan serves all variants and is not replaced."""
         self.samples += 1
         self.live.update(n for n, storage in enumerate(results) if storage is not None)
         self.varying.update(n for n, offset in enumerate(offsets) if offset != self.offsets[n])
 
 
 class TraceCompiler:
-    """The plans of one thread on one device, and the accounts that pay for them."""
+    """Compiles the traces of one thread on one device, when the estimated saving outweighs the time to compile."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._gpu = device, discover(device.type)[device.index].gpu

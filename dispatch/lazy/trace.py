@@ -7,10 +7,10 @@ may have the rest of it run eagerly, with each composite that is known still as 
 either way, so the next stretch starts at the root.
 
 A stretch is also flushed early when it grows long, or when something that is not recorded needs one of its values.
-Only a recorded stretch meets those flushes, so what follows one is part of the same sample.
+Early flushes happen only while recording, so the operations after an early flush belong to the same sample.
 
-Moving `position` is the last thing that recording does, and `_rewind` undoes all before it. So an exception at any
-point, such as Ctrl-C, leaves the operation either recorded or not.
+Moving `position` is the last thing that recording does, and `_rewind` undoes the earlier steps. So an exception at
+any point, such as Ctrl-C, leaves the operation either recorded or not.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Trace:
         self.device, self._defers_faults = device, backend_for(device).defers_faults
         self.thread = threading.current_thread()
         self.root = self.position = Entry(None, None, 0)
-        self.inputs: dict[Storage, int] = {}  # each with its reference
+        self.inputs: dict[Storage, int] = {}  # each input's reference, as `trie` defines it
         self._written: list[Storage] = []
         self._results: list[weakref.ref[Storage]] = []
         self._numbers: list[Any] = []
@@ -117,9 +117,10 @@ class Trace:
         self._weight = _WEIGHT_AFTER_SKIPPING
 
     def _can_wait(self, operation: P.Call, storages: list[Storage]) -> bool:
-        """Where a bad index raises at its operation, arithmetic on known indices runs at once, to spare a flush.
+        """Whether to record a primitive, as opposed to running it at once.
 
-        So does stacking a batch of known samples, since which of them share a storage differs at each step.
+        If the device checks indices immediately, arithmetic on computed indices runs at once, to spare the check a
+        flush. So does stacking a batch of computed samples, since which of them share a storage differs at each step.
         """
         if operation.primitive in P.FAULTS:
             return self._defers_faults
@@ -175,7 +176,8 @@ class Trace:
         if composite.checks is not None:
             composite.checks(storages, offsets)
         with lock:
-            # Feeds call the user's objects, which may flush, so they are read first. Draws must wait for the verdict.
+            # Feeds call the user's objects, which may flush, so they are read first. Random draws advance a
+            # generator, so they wait until the call is sure to be recorded.
             numbers = () if composite.draws or not composite.reads else composite.numbers(given)
             if (entry := self._next(composite.key, composite)) is None:
                 return None
@@ -239,7 +241,7 @@ class Trace:
                     inputs[storage] = ~len(inputs)
                     content.append(storage.layout)
                 else:
-                    offsets = offsets.copy()  # the caller's go on describing its own storages
+                    offsets = offsets.copy()  # the caller's offsets must still match the caller's storages
                     if (layout := self._enrol_unusual(operation, storage, len(content) - 1, offsets, written)) is None:
                         self._rewind()
                         return None
@@ -275,7 +277,7 @@ class Trace:
     ) -> Layout | None:
         """Make an input of a storage that another thread is to produce, or that another library can write to.
 
-        The latter is copied now. Returns None where that would cost more than running the operation eagerly.
+        A lent storage is copied now. Returns None where the copy would cost more than running the operation eagerly.
         """
         if storage.actual is not storage:
             return None
@@ -291,7 +293,7 @@ class Trace:
         return storage.layout
 
     def _sibling(self, gate: Entry, content: list[Any]) -> Entry | None:
-        """The entry for an operation whose operands are not those that it first had here."""
+        """The entry for an operation whose operands differ from those of its first visit to this place in the trie."""
         if is_huge(content[0]):
             self._rewind()
             return None
@@ -416,7 +418,7 @@ class Trace:
                 handler(*interrupts[0])
 
     def _clear(self, handler: Any) -> None:
-        """Start again at the root, and put back the handler of Ctrl-C. It may be done twice."""
+        """Start again at the root, and put back the handler of Ctrl-C. Calling this twice is safe."""
         for storage in self._written:
             storage.__class__ = Storage
         self.inputs, self._written, self._results, self._numbers, self._offsets = {}, [], [], [], []

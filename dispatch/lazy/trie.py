@@ -16,7 +16,8 @@ from dispatch.primitives import Call
 if TYPE_CHECKING:
     from dispatch.lazy.policy import Ending
 
-# A trace is *long* from the first of each pair on, and is cut where it starts to repeat. At the second it is *full*.
+# Limits on a trace's entries and input bytes. At the lower limit it is *long*, and is flushed where it starts to
+# repeat. At the upper limit it is *full*, and is flushed at once.
 _ENTRIES = 256, 2048
 _BYTES = 32 << 20, 1 << 30
 _FIRST_SAMPLE = 4
@@ -78,7 +79,7 @@ class Totals(NamedTuple):
 
 
 class Entry:
-    """One operation after one history. `content` is the operation, followed by its operands' references.
+    """A trie node: one operation after a prefix. `content` is the operation, followed by its operands' references.
 
     A child is found by its operation alone, before any operand is looked at. The rare sibling that has the same
     operation and other operands is found by its whole content, and names that first child as its `gate`.
@@ -135,7 +136,7 @@ class Entry:
         return program
 
     def prune(self) -> int:
-        """Forget all below this entry that leads to no plan. Returns how many entries are left."""
+        """Drop the descendants that lead to no plan. Returns how many entries are left."""
         count, unvisited = 0, [self]
         while unvisited:
             entry = unvisited.pop()

@@ -17,7 +17,7 @@ from dispatch.tensor import Storage
 def run_unfused(
     end: Entry, inputs: Sequence[Storage], results: Sequence[Any], numbers: Sequence[Any], offsets: Sequence[int]
 ) -> None:
-    """Fill each of `results` that is not None. The others are freed after their last use."""
+    """Fill each of `results` that is not None. The other results are freed after their last use."""
     program = end.program()
     last_use = {reference: n for n, (_, references) in enumerate(program) for reference in references}
     buffers = {~n: raw_buffer(storage) for n, storage in enumerate(inputs)}

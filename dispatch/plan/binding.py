@@ -21,7 +21,7 @@ _MOST_PLANS = 16
 
 
 class ForkSafeLock:
-    """The lock under which calls share a plan's memory. A forked child gets a new one, as its holder is gone."""
+    """The lock under which calls share a plan's memory. A fork renews it, as the child lacks the holding thread."""
 
     _all: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 
@@ -83,11 +83,11 @@ class Bindings:
 
     def __init__(self, on_build: Callable[[Plan], None]) -> None:
         self.mutex, self._scratch, self._on_build = ForkSafeLock(), Scratch(), on_build
-        self._plans: dict[Any, Plan] = {}  # the latest few, since a plan holds no tensor
-        self._failed: set[Plan] = set()  # to launch
+        self._plans: dict[Any, Plan] = {}  # the most recent plans, which are cheap to keep as they hold no tensor
+        self._failed: set[Plan] = set()  # plans with a kernel that failed to launch
 
     def get(self, graph: Graph, state: list[Storage]) -> BoundPlan:
-        # As text, since 1 == 1.0 and 0.0 == -0.0, but with the primitives too, since users' kernels may share a name.
+        # The key is text, since 1 == 1.0 and 0.0 == -0.0, plus the primitives, since users' kernels may share a name.
         primitives = tuple(node.call.primitive for node in graph.nodes if node.call)
         identity = repr(graph.fingerprint()), primitives, providers(), settings.threads, settings.allows_tf32()
         with self.mutex.lock:

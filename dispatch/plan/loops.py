@@ -26,7 +26,7 @@ from dispatch.primitives.base import Result
 from dispatch.primitives.routines import Routine
 from dispatch.tensor import CapturedStorage, DispatchTensor, Storage, new_tensor, wrap
 
-# A call from the host costs as much as many small kernels, so a small step is planned several times over.
+# A call from the host costs as much as many small kernels, so a small step is unrolled several times in a plan.
 _MOST_STEPS_A_CALL, _NODES_A_CALL = 10, 300
 
 
@@ -55,7 +55,7 @@ class Loop:
         return [*self.layouts[: self.carries], *(_stacked(x, self.length) for x in self.layouts[self.carries :])]
 
     def step(self, operands: Sequence[Any]) -> list[Any]:
-        """Run the graph's primitives once more, wherever primitives go now."""
+        """Run one step by dispatching the graph's primitives again, in the thread's current mode or capture."""
         values: dict[Node, Any] = dict(zip(self.graph.arguments, map(execute.copy, operands)))
         for node in self.graph.nodes:
             if node.source is Source.CONSTANT:
@@ -177,7 +177,7 @@ def _replay(loop: Loop, *settings: Any) -> Replay:
 
 
 class _Run(Routine):
-    """A loop as a step of a plan. A primitive has one result, so it gives a token, and keeps its own for `_Result`.
+    """A loop as a step of a plan. A primitive has one result, so this gives a token, and `_Result` gets the outputs.
 
     The `number` tells apart the runs of one loop in one graph.
     """

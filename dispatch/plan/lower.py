@@ -19,18 +19,18 @@ from dispatch.ir.expr import Buffer, Expr
 from dispatch.ir.kernel import Target
 
 _FIXED = lowering.Sizes()
-_OWN_BUFFERS = 4  # beside what it reads, a kernel takes its result, and a sorted scatter three temporaries
+_OWN_BUFFERS = 4  # buffers beyond a kernel's inputs: its result, and a sorted scatter's three temporaries
 
 
 def within_limits(graph: Graph, inlined: set[Node], targets: dict[Node, Target]) -> set[Node]:
-    """Those of `inlined` that may stay so, if no kernel is to take more buffers than its device allows."""
-    while excess := _excess(graph, inlined, targets):  # again, since a stored node is one more for its other readers
+    """The subset of `inlined` that can stay inlined without any kernel taking more buffers than its device allows."""
+    while excess := _excess(graph, inlined, targets):  # repeat, since a newly stored node is a buffer for other readers
         inlined = inlined - excess
     return inlined
 
 
 def _excess(graph: Graph, inlined: set[Node], targets: dict[Node, Target]) -> set[Node]:
-    """The nodes to store after all. A node that reads too many gives up its operands that read the most."""
+    """The inlined nodes to store. Where a node reads too many buffers, the operands that read the most are stored."""
     reads: dict[Node, set[Node]] = {}  # the stored nodes behind each inlined one
     excess = set()
     for node in graph.nodes:
@@ -59,7 +59,7 @@ class Lowerer:
     def tasks(self) -> Iterator[Task]:
         phase = 0
         for position, node in enumerate(self.graph.nodes):
-            phase = max(phase, node.phase)  # a node that a rewrite has made is in that of its neighbours
+            phase = max(phase, node.phase)  # a node made by a rewrite takes the phase of the nodes before it
             if node.call is None or node in self.inlined:
                 continue
             out, device = self.buffers[node], node.layout.device

@@ -1,4 +1,4 @@
-"""How a call's tensors reach a plan, which takes row-major buffers, and how its writes and views reach them."""
+"""Passes a call's tensors to a plan as row-major buffers, and maps the plan's writes and views back to them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _HIDDEN_COPY = "a loaded plan made this view of a strided argument's copy, so a 
 
 
 def buffer_of(tensor: Any) -> tuple[Any, Any]:
-    """A buffer with the tensor's elements in row-major order, and the tensor that it belongs to: this or a copy."""
+    """The tensor or, if need be, a copy of it, and a buffer with that tensor's elements in row-major order."""
     layout, storage = tensor.layout, tensor.storage
     if fills_storage(tensor):
         return tensor, storage.buffer
@@ -27,7 +27,7 @@ def buffer_of(tensor: Any) -> tuple[Any, Any]:
 
 
 def write_back(positions: Iterable[int], given: Sequence[Any], passed: Sequence[Any]) -> None:
-    """After a plan has written to these of the tensors that it was passed."""
+    """Count a plan's writes to the arguments at `positions`, and copy back any argument that was passed as a copy."""
     for n in positions:
         passed[n].storage.writes += 1
         if passed[n] is not given[n]:

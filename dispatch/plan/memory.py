@@ -50,7 +50,7 @@ def assign_slots(steps: Sequence[Launch | EagerCall], dedicated: Sequence[Buffer
 
 
 def _assign_large(memory: Memory, steps: Sequence[Launch | EagerCall]) -> None:
-    """Largest first, each to the smallest slot that is free for all of its life."""
+    """Assign the large buffers, largest first, each to the smallest slot that is free for its whole lifetime."""
     births: dict[Buffer, tuple[int, Device]] = {}
     for n, step in enumerate(steps):
         for buffer in step.writes if isinstance(step, Launch) else ():
@@ -73,9 +73,9 @@ def _bytes(buffer: Buffer) -> int:
 
 
 def _take(memory: Memory, buffer: Buffer, device: Device, free: list[tuple[int, int]]) -> None:
-    """The smallest free slot that fits, freed last so it may still be in cache; else the largest, grown.
+    """Give a buffer the smallest free slot that fits (the latest freed, for the cache), or else grow the largest.
 
-    One that is over four times too large or too small is left for a better match.
+    A slot that is over four times too large or too small is left for a better match.
     """
     need = _bytes(buffer)
     position = min(bisect.bisect_left(free, need, key=lambda entry: entry[0]), len(free) - 1)

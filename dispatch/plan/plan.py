@@ -1,4 +1,4 @@
-"""A plan: all about running a graph that does not depend on the buffers that it is given.
+"""A plan: everything needed to run a graph, except the buffers that it runs on.
 
 `Plan._generate` is the compiler's pipeline. It inlines pointwise nodes, lowers the others to kernels, chooses
 layouts, fuses loops, splits long reductions, orders the writes of state, puts several kernels into one launch, and
@@ -122,7 +122,7 @@ def _passed(steps: Iterable[object]) -> set[Buffer]:
 
 
 def _step(group: list[Task], homes: dict[Buffer, Buffer], target: Target) -> Launch | EagerCall:
-    """New state is written to its home, and must be read there."""
+    """The step for a group of tasks. `homes` redirects each in-place update, and its readers, to the state's buffer."""
     if isinstance(work := group[0].work, EagerCall):
         return replace(work, reads=[homes.get(buffer, buffer) for buffer in work.reads])
     kernels = [kernel for task in group for kernel in task.kernels]
@@ -139,7 +139,7 @@ def _split(task: Task, targets: dict[Device, Target]) -> list[Task]:
 
 
 def _has_horizontal(providers: Sequence[Provider]) -> bool:
-    """Removing that provider gives each kernel a launch of its own."""
+    """Removing the `horizontal` provider gives each kernel a launch of its own, so it turns row chains off too."""
     return any(provider.name == "horizontal" for provider in providers)
 
 

@@ -1,8 +1,8 @@
 """Rematerialisation: in a graph that needs much memory, a large pointwise value is computed again rather than kept.
 
 The values that count are those alive at the graph's peak, which for a training step is about where backward starts.
-One is dropped if a few pointwise operations give it from others that are kept anyway, as GELU's result follows from
-its input. Its readers after the peak get a copy of those operations, which the plan may not merge or run early.
+A value is dropped if a few pointwise operations give it from values that are kept anyway, as GELU's result follows
+from its input. Its readers after the peak get a copy of those operations, which the plan may not merge or run early.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from dispatch.graph.simplify import without_dead_nodes
 from dispatch.ir.lowering import is_pointwise
 
 _LARGE, _HIGH_PEAK = 4 << 20, 512 << 20  # bytes; below that peak, the time matters more than the memory
-_MOST_OPERATIONS, _COSTLY = 40, 12  # the latter is what exp and its like count as
+_MOST_OPERATIONS, _COSTLY = 40, 12  # the limit for recomputing one value; the operations that exp and its like count as
 
 
 def rematerialised(graph: Graph) -> Graph:
@@ -44,8 +44,8 @@ def _peak(graph: Graph, large: set[Node], last: dict[Node, int]) -> tuple[int, i
 
 
 def _recomputable(nodes: list[Node], large: set[Node], alive: set[Node], outputs: set[Node]) -> set[Node]:
-    """Those that follow cheaply from small values, inputs, and large values that stay `alive`."""
-    costs: dict[Node, float] = {}  # of having a large value after the peak
+    """The large nodes that are cheap to recompute from small values, inputs, and large values that stay `alive`."""
+    costs: dict[Node, float] = {}  # operations to recompute each large value after the peak, or 0 if it is kept
     for node in nodes:
         if node.call is None or node not in large:
             continue

@@ -78,7 +78,7 @@ class Replay:
         self.lock = threading.Lock()
 
     def feed(self, position: int, numbers: Sequence[Any]) -> None:
-        """Set the numbers of one feed. They travel only if they have changed."""
+        """Set the numbers of one feed. They are uploaded only if they have changed."""
         if (packed := self._packers[position].pack(*numbers)) != self._fed[position]:
             node = self.plan.graph.feeds[position]
             self._overwrite(node, dtypes.array_of(numbers, node.layout.dtype))
@@ -119,7 +119,7 @@ class KernelReplay(Replay):
         used = {slot for launch in launches for slot in launch.slots if slot is not None}
         varying = sorted(slot for slot in used if self._slots[slot] is None)
         replay = backend.link(launches, self._slots, varying)
-        # A fault word belongs to one device, so the others must hear of it before they write state.
+        # A fault word belongs to one device, so synchronise to raise its fault before another device writes state.
         reports = len(self.plan.devices) > 1 and any(launch.checks for launch in launches)
 
         if self._is_one_segment and varying == list(range(self._per_call)):

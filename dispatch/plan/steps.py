@@ -16,7 +16,7 @@ from dispatch.registry import backend_for
 
 
 class Argument(NamedTuple):
-    """A buffer, as a kernel that starts counting at `offset` sees it."""
+    """A kernel's pointer argument: a buffer, and the offset that the kernel's addresses are relative to."""
 
     buffer: Buffer
     offset: int
@@ -59,7 +59,7 @@ class Launch:
 
     @property
     def lines(self) -> list[str]:
-        """The user's lines that they came from."""
+        """The user's source lines that the fused primitives came from."""
         return list(dict.fromkeys(node.line for node in self.nodes if node.line))
 
     @property
@@ -77,7 +77,7 @@ def _counted(counts: Counter[str]) -> str:
 
 
 def launch_of(device: Device, kernels: list[Kernel], nodes: list[Node], homes: dict[Buffer, Buffer]) -> Launch:
-    """Move each buffer's constant offset out of the kernels, so that the steps of an unrolled loop share a source."""
+    """Move each buffer's constant offset out of the kernels, so that an unrolled loop's steps share their code."""
     parts = [_relocated(kernel, {b: (homes[b], 0) for b in kernel.buffers if b in homes}) for kernel in kernels]
     offsets = {buffer: buffer.size for part in parts for buffer in part.buffers}
     for part in parts:

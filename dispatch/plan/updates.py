@@ -49,7 +49,7 @@ def _overwrites_safely(kernel: object, old: Buffer, new: Buffer, target: Target)
     """Whether each element of `old` is read only by the iteration that replaces it, and before it does."""
     if not isinstance(kernel, Kernel) or kernel.amends or len(kernel.outer_stores) < len(kernel.stores):
         return False
-    if kernel.form.is_template or target.routine_for(kernel):  # the latter would not look at the fault word
+    if kernel.form.is_template or target.routine_for(kernel):  # a vendor's routine would ignore the fault word
         return False
     addresses = {store.address for store in kernel.stores if store.buffer is new}
     return len(addresses) == 1 and all(load.args[0] in addresses for load in kernel.loads if load.data is old)

@@ -27,11 +27,11 @@ class Call:
     attrs: tuple[Any, ...]
     dtypes: tuple[DType, ...]  # what each operand is converted to first
     result: Layout
-    launch: Callable[[Any], Any] | None = None  # the backend's, once it has run
+    launch: Callable[[Any], Any] | None = None  # the backend's prepared function, set on the first run
     is_large: bool = False  # whether eager mode may give it a plan of its own
 
     def layout(self, position: int) -> Layout:
-        """Of an operand that is known to be a tensor."""
+        """The layout of an operand that is known to be a tensor."""
         layout = self.operands[position]
         assert isinstance(layout, Layout)
         return layout
@@ -60,7 +60,7 @@ class Primitive:
     Attributes are part of cache keys, where `1 == 1.0`, so a fill value is an operand and never an attribute.
     """
 
-    raises = False  # whether it may reject its operands' values, so that it is never dropped and state waits for it
+    raises = False  # whether it may reject its operands' values, so it is never dropped and state writes wait for it
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ check_range = Primitive("check_range", "a", "low high", lambda *_: Result((0,), 
 check_divisor = Primitive("check_divisor", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_zero)
 check_probable = Primitive("check_probable", "a", "", lambda _: Result((0,), dtypes.bool), _raise_if_improbable)
 check_argument = Primitive("check_argument", "a", "", lambda _: Result((0,), dtypes.bool), None)
-check_argument.numpy = _raise_if_invalid  # given late, since only a captured graph holds it
+check_argument.numpy = _raise_if_invalid  # set late to keep it out of `TABLE`, since only a captured graph holds it
 
 FAULTS: dict[Primitive, tuple[type[Exception], str]] = {
     check_range: (IndexingError, "an index or label was out of range"),
@@ -70,7 +70,7 @@ def fault_code(check: Primitive) -> int:
 
 
 def access_site(access: str, explain: Callable[[int], Exception]) -> int:
-    """The low bits for an access. They are part of a kernel's source, so they come from a hash and not a count."""
+    """The fault code's low bits for an access. They appear in a kernel's source, so they are a hash, not a counter."""
     first, count = zlib.crc32(access.encode()), len(_ACCESS_SITES)
     sites = (_ACCESS_SITES[(first + n) % count] for n in range(count))
     site = next((x for x in sites if x not in _accesses or _accesses[x][0] == access), _ACCESS_SITES[first % count])

@@ -142,7 +142,7 @@ pow = Elementwise(
     costly=True,
 )
 
-# A divisor of 0 is reported by `check_divisor`. Here it, and -1 with the least integer, must only not trap.
+# A divisor of 0 is reported by `check_divisor`. Here x / 0 and INT_MIN / -1 need only avoid a trap.
 fmod = Elementwise("fmod", "a b", Takes.NUMBERS, np.fmod, "fmod(a, b)", "b == 0 || b == -1 ? 0 : a % b", costly=True)
 remainder = Elementwise(
     "remainder",

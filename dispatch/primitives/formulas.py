@@ -27,9 +27,9 @@ class Formula(Elementwise):
         text = function(*(_Text(name, dtype) for name in names)).text
         name = function.__name__.strip("_").replace("<lambda>", "formula")
         super().__init__(name, " ".join(names), Takes.FLOATS, None, text)
-        self.numpy = self._in_blocks  # given late, since it is no entry for the table of primitives
+        self.numpy = self._in_blocks  # set late, to keep formulas out of the table of primitives
         self.function, self._dtype = function, dtype
-        self._calls = re.search(r"\w\(", text) is not None  # if not, plain arrays will do, and are faster
+        self._calls = re.search(r"\w\(", text) is not None  # without function calls, faster plain arrays will do
 
     def _in_blocks(self, *operands: Any) -> Any:
         arrays = [x.view(_Array) if isinstance(x, np.ndarray) else x for x in operands] if self._calls else operands
@@ -53,7 +53,7 @@ def _written(primitive: Elementwise, reflected: bool = False) -> Callable[..., _
 
 
 def _literal(number: float, dtype: DType) -> str:
-    """With a digit before the `e`, or that would pass for an operand."""
+    """A C literal with a digit before its `e`, since a lone `e` would be taken for an operand's name."""
     return np.format_float_scientific(dtype.numpy.type(number), trim="0") + "f" * (dtype.itemsize == 4)
 
 

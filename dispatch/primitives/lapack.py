@@ -69,7 +69,7 @@ def _iterated(operation: str, function: Callable[..., Any], a: Array) -> Any:
 
 
 def _nan_unless_finite(function: Callable[[Array], Array], a: Array) -> Array:
-    """A function of square matrices, which is shown no NaN or infinity."""
+    """Apply `function` to the finite square matrices of a batch. A matrix with NaN or an infinity gives NaN."""
     if (finite := _is_finite(a)[..., None, None]).all():
         return function(a)
     return np.where(finite, function(np.where(finite, a, np.eye(a.shape[-1]))), np.nan)
@@ -115,8 +115,8 @@ def _scipy() -> Any:
 
 
 def _substituted(a: Array, b: Array) -> Array:
-    """NumPy has no triangular solver. Its general one finds nothing to pivot or eliminate in an upper triangle, so it
-    is back substitution, and halving large triangles spares it nearly all the work of finding that out."""
+    """NumPy has no triangular solver. On an upper triangle its general solver has nothing to pivot or eliminate, and
+    so does back substitution. Halving large triangles recursively avoids nearly all of the wasted factorisation."""
     if a.shape[-1] <= _BLOCK:
         return _nan_unless_finite(lambda finite: np.linalg.solve(finite, b), a)
     half = a.shape[-1] // 2
@@ -175,7 +175,7 @@ def _factor_or_none(a: Array) -> Array | None:
         factor = np.linalg.cholesky(a)
     except np.linalg.LinAlgError:
         return None
-    return None if np.isnan(np.diagonal(factor, 0, -2, -1)).any() else factor  # which OpenBLAS lets through
+    return None if np.isnan(np.diagonal(factor, 0, -2, -1)).any() else factor  # OpenBLAS does not reject NaN
 
 
 def _factor_of_part(a: Array) -> Array:
@@ -301,7 +301,7 @@ def _eig_rule(a: Layout, is_complex: bool) -> Result:
 
 
 eig = _Lapack("eig", "a", "is_complex", _eig_rule, _eig, raises=True)
-"""Each eigenvalue above its eigenvector, as pairs of real and imaginary parts. So is `a`, if it `is_complex`."""
+"""Each eigenvalue above its eigenvector, as pairs of real and imaginary parts. With `is_complex`, `a` is pairs too."""
 
 matrix_exp = _Lapack(
     "matrix_exp",

@@ -114,14 +114,14 @@ def blocked_sum(a: Any, dims: Shape) -> Any:
             blocks = rows[:whole].reshape(whole // _SUM_BLOCK, _SUM_BLOCK, *rows.shape[1:]).sum(1)
             a = np.moveaxis(np.concatenate([blocks, rows[whole:]]), 0, dim)
         if dim == a.ndim - 1 and a.shape[dim] <= 4 * _SUM_BLOCK and a.size > MANY and a.strides[dim] == a.itemsize:
-            a = np.einsum("...i->...", a)[..., None]  # which pays a third as much for each row
+            a = np.einsum("...i->...", a)[..., None]  # einsum has a third of the overhead per row
         else:
             a = np.add.reduce(a, dim, keepdims=True)
     return a if dims else a.copy()
 
 
 def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
-    """NumPy's reductions pay for each row, so a short dimension is folded slice by slice, or put first."""
+    """NumPy's reductions have an overhead per row, so a short dimension is folded slice by slice, or put first."""
     for dim in dims:
         if 1 < a.shape[dim] <= _SHORT and a.size > MANY:
             first, second, *rest = np.split(a, a.shape[dim], dim)
@@ -136,7 +136,7 @@ def extreme(combine: np.ufunc, a: Any, dims: Shape) -> Any:
 
 
 def first_true(a: Any, dims: Shape) -> Any:
-    """The last position stands for none."""
+    """The position of the first true element within `dims`, or the last position if none is true."""
     if len(dims) == 1 and a.size <= MANY:
         marked = a.copy()
         marked.swapaxes(0, dims[0])[-1] = True
@@ -177,14 +177,14 @@ def argsort(a: Any) -> Any:
 
 
 def _sorted_with_positions(keys: Any) -> Any:
-    """In place, with each key's position in its low bits, which must be free."""
+    """Sort the keys in place, with each key's position put in its low bits, which must be zero."""
     keys |= np.arange(keys.shape[-1])
     keys.sort()
     return keys
 
 
 def _argsort_by_prefix(keys: Any) -> Any:
-    """A 64-bit key makes room for its position by losing low bits. Those that then tie are put in order afterwards."""
+    """A 64-bit key makes room for its position by losing low bits. Keys that then tie are put in order afterwards."""
     length = keys.shape[-1]
     room, widest = (length - 1).bit_length(), max(int(keys.max(initial=0)), ~int(keys.min(initial=0))).bit_length()
     lost = max(widest + room - 63, 0)
@@ -212,7 +212,7 @@ def _ordered_bits(a: Any) -> Any:
 
 
 def copy(a: Any, dtype: object = None) -> Any:
-    """NumPy pays for each row, so a very short last dimension that is strided is copied slice by slice.
+    """NumPy has an overhead per row, so a very short last dimension that is strided is copied slice by slice.
 
     A long one with a long stride, as after a transpose, is copied in strips that stay in cache.
     """
@@ -267,7 +267,7 @@ def _places(index: Any, dim: int) -> tuple[Any, ...]:
 
 
 def _wrapped(index: Any, length: int) -> Any:
-    """Dividing costs ten times as much as finding that there is no need to."""
+    """`index % length`, skipped for a large index in range, since dividing costs ten times as much as testing."""
     is_inside = index.size > MANY and index.min() >= 0 and index.max() < length
     return index if is_inside else index % max(length, 1)
 

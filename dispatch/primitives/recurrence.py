@@ -55,7 +55,7 @@ def cell_forward(mode: str, apply: Apply, inputs: Sequence[Any], hidden: Sequenc
 def cell_backward(mode: str, apply: Apply, given: Sequence[Any], product: Any, carried: Any, saved: Any) -> Any:
     """A step's gradient fields, from its `saved` fields and the cotangents that its states are `given` from outside.
 
-    The step after it adds `product` through the weight, and in an LSTM or a GRU `carried` around the weight.
+    The next step's cotangent arrives as `product` through the weight, and in an LSTM or GRU as `carried` bypassing it.
     """
     of_h = given[0] + product
     if mode == "LSTM":
@@ -138,10 +138,10 @@ then a GRU's hidden bias, if it has one.
 """
 
 recurrence_gradient = Template("recurrence_gradient", "cotangent weight fields", _ATTRS, _backward, _numpy_backward)
-"""From the cotangent of every step's states, (step, batch, field and unit). `weight` is not transposed.
+"""The gradient fields, as (step, batch, field and unit), from every step's states' cotangent. `weight` is untransposed.
 
-The first fields are the cotangent of `projected`, and a GRU's next those of the hidden state's share of the gates. The
-last of a GRU or an LSTM is what reaches the earlier state without passing the weight.
+The first fields are the cotangent of `projected`, and a GRU's next three are the cotangent of the hidden state's share
+of the gates. The last field of a GRU or an LSTM is the cotangent that reaches the earlier state, bypassing the weight.
 """
 
 recurrence_by_steps = Template(
@@ -150,6 +150,6 @@ recurrence_by_steps = Template(
 recurrence_gradient_by_steps = Template(
     "recurrence_gradient_by_steps", "cotangent weight fields clock", _ATTRS, _backward, _without_clock(_numpy_backward)
 )
-"""The same for a weight of any size, by a launch for each step. The last operand counts from -1 up to the steps."""
+"""The two templates above for a weight of any size, by a launch for each step. `clock` is `arange(-1, steps)`."""
 
 RECURRENCES = (recurrence, recurrence_gradient, recurrence_by_steps, recurrence_gradient_by_steps)

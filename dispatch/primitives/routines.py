@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Routine(Primitive):
     """No backend implements it and no kernel is generated for it. In a plan it is a step between kernels."""
 
-    takes_batches = False  # whether a new first dimension of every operand gives one of the result, as `vmap` wants
+    takes_batches = False  # whether it maps over a leading batch dimension of every operand, as `vmap` wants
 
     def __init__(self, name: str, operands: str, attrs: str, rule: Callable[..., Result]) -> None:
         super().__init__(name, operands, attrs, rule, None)
@@ -31,7 +31,7 @@ class Routine(Primitive):
 
 
 class HostRoutine(Routine):
-    """One that the host defines. A device with no `vendor_routine` for it copies the operands there and back.
+    """A routine that runs in NumPy on the host. A device with no `vendor_routine` for it copies to the host and back.
 
     `function(*arrays, *attrs)` takes NumPy arrays that it must not change, and gives a new one. It is not called for an
     empty result. With `raises`, it may reject the values that it is given, and a plan then treats it as a check.

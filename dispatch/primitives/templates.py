@@ -50,7 +50,7 @@ def _attention_gradient(*arguments: Any) -> Result:
 attention = Template("attention", "query key value optional", "settings", _attention)
 """All operands have the same batch shape. It gives the output, then each query's `shift`, then its `inverse`.
 
-A weight is `exp(score - shift) * inverse`. One log-sum-exp would lose the sum beside a mask of -1e9.
+A weight is `exp(score - shift) * inverse`. A single log-sum-exp would round the sum away beside a mask of -1e9.
 """
 
 attention_gradient = Template(

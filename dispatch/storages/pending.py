@@ -1,4 +1,4 @@
-"""Storages whose values wait for a flush, and the barriers that keep everything outside a trace from seeing that.
+"""Storages whose values wait for a flush, and the barriers that hide the delay from code outside the trace.
 
 A storage that a trace will produce or overwrite has another class until the flush, with a `buffer` property that
 flushes. So no reader can get an old value. A storage that a trace only reads is left as it is, and whoever writes
@@ -23,7 +23,7 @@ lock = threading.RLock()
 """Held to record and to flush, since any thread may flush any trace."""
 
 traces: dict[Trace, None] = {}
-"""Those with work that has not run."""
+"""The traces with recorded work that has not run yet."""
 
 plans: weakref.WeakSet[FusedTrace | FusedComposite] = weakref.WeakSet()
 
@@ -81,7 +81,7 @@ class Loan:
     """Marks a storage as visible to another library, for as long as this object lives."""
 
     __slots__ = ("__array_struct__", "array", "storage")
-    __array_struct__: Any  # with these two, it can be the base of a NumPy array
+    __array_struct__: Any  # with this and `array`, a loan can be the base of a NumPy array
     array: Any
 
     def __init__(self, storage: Storage) -> None:

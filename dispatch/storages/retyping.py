@@ -1,7 +1,7 @@
 """One buffer seen in several dtypes.
 
-A storage has one dtype, and traces and plans take two storages for two pieces of memory. So each further dtype gets a
-storage of its own on the same buffer, and all count as lent: to each, the others are like another library's arrays.
+A storage has one dtype, and traces and plans assume that distinct storages never alias. So each further dtype gets a
+storage of its own on the same buffer, and all are marked as lent, as if another library shared their memory.
 """
 
 from __future__ import annotations

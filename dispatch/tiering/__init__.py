@@ -1,1 +1,1 @@
-"""What decides that work has recurred enough to move from single primitives to a plan, and reports on it."""
+"""Decides when work has recurred enough to move from single primitives to a plan, and reports what was fused."""

@@ -14,14 +14,14 @@ from dispatch import primitives as P
 from dispatch.layout import Layout
 from dispatch.primitives.recurrence import RECURRENCES
 
-CALLS_TO_DECOMPOSE = 39  # which repay capturing a composite, by the Python that later calls skip
-LEAST_SAVING = 0.25  # that is worth a plan, as a share of the eager time
+CALLS_TO_DECOMPOSE = 39  # calls after which capturing a composite pays, since later calls skip its Python body
+LEAST_SAVING = 0.25  # the least share of the eager time that a plan must save
 _BLAS_THREADS_FROM = 1 << 18  # multiplications
 _ELEMENTARY = re.compile(r"\b(?:a?(?:sin|cos|tan)|exp|log|erf|pow|fmod)\w*\(")  # in a primitive's C text
 
 
 def eager_seconds(call: P.Call, gpu: bool) -> float:
-    """On the low side, so that compiling is never thought to have been repaid when it has not."""
+    """A call's eager time, underestimated so that compiling is never thought to have been repaid when it has not."""
     read = [x for x in call.operands if isinstance(x, Layout)][call.primitive is P.gather :]
     traffic = call.result.nbytes + sum(min(x.nbytes, x.span.nbytes) for x in read)
     multiplications = call.result.size * call.layout(0).shape[-1] if call.primitive is P.matmul else 0
@@ -45,6 +45,6 @@ def wakes_blas_threads(call: P.Call) -> bool:
 
 
 def compile_seconds(calls: Sequence[P.Call]) -> float:
-    """With a cold cache. Planning grows with the graph, and building with its variety, since kernels are shared."""
+    """With a cold cache. Planning time grows with all calls, and build time with distinct calls: kernels are shared."""
     kinds = {(call.primitive, call.result, *call.operands) for call in calls}
     return 0.5 + 0.006 * len(kinds) + 0.001 * len(calls) * (1 + len(calls) / 8000)

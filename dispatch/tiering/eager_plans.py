@@ -5,8 +5,8 @@ Nothing is deferred: a call has its results when it returns.
 
 Finding a call's signature costs about as much as a small primitive, so a function is only sampled until one of its
 signatures has recurred. From then on that signature skips the function's Python, and runs its `Schedule`. As in lazy
-mode, it is compiled once the time that a plan would have saved repays that, by the estimates of `costs`. Each thread
-keeps its own counts, so a program gives the same bits on every run.
+mode, it is compiled once the time that a plan would have saved repays compiling, by the estimates of `costs`. Each
+thread keeps its own counts, so a program gives the same bits on every run.
 """
 
 from __future__ import annotations
@@ -33,12 +33,12 @@ if TYPE_CHECKING:
 
 _STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven, so as not to follow a loop's period
 _WEIGHT = sum(_STRIDES) // len(_STRIDES)
-_WEIGHT_IF_LAZY = 0.4  # so that a trace which does recur is compiled whole, before its layers are one by one
+_WEIGHT_IF_LAZY = 0.4  # what a lazy call counts as, so that a recurring trace is compiled whole before its layers are
 _FEWEST_CALLS = costs.CALLS_TO_DECOMPOSE
 _CALL_SECONDS, _OPERAND_SECONDS = 20e-6, 1e-6  # what a call costs the host even when it has a plan
 _LARGE_SIZE, _LARGE_SECONDS = 1 << 12, 100e-6  # of a primitive's largest operand, and of its eager time
 _BLAS_SECONDS = 1e-3  # that other plans lose, while OpenBLAS's threads spin on their cores
-_RENT = 0.5  # the seconds saved for each second of compiling; the estimates of the former are on the low side
+_RENT = 0.5  # the seconds saved for each second of compiling; below 1, since savings are underestimated
 _OTHER_KERNELS = (P.cast, P.cumsum, P.gather, P.scatter, P.scatter_add)
 _MOST_PLANS, _MOST_SIGNATURES = 256, 1 << 12
 
@@ -49,7 +49,7 @@ class _Account:
     __slots__ = ("break_even", "calls")
 
     def __init__(self) -> None:
-        self.calls = self.break_even = 0.0  # the latter is in calls, and is known once it has been decomposed
+        self.calls = self.break_even = 0.0  # `break_even` is in calls, and 0 until the signature is decomposed
 
 
 class EagerPlans:
@@ -174,7 +174,7 @@ class EagerPlans:
             return None
         for other in () if self._plans else self._accounts.values():
             if other is not account:
-                other.break_even = 0.0  # to be worked out again, now that there is a plan to disturb
+                other.break_even = 0.0  # to be recomputed, now that BLAS's spinning threads can slow a plan
         if len(self._plans) >= _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         return plan
@@ -202,7 +202,7 @@ def is_large(call: P.Call) -> bool:
     ):
         return False
     seconds = costs.eager_seconds(call, gpu=False)
-    if call.primitive is P.matmul:  # only to keep BLAS's threads asleep, which matters if it is short
+    if call.primitive is P.matmul:  # only to keep BLAS's threads asleep, which matters if the matmul is short
         is_suited = call.result.dtype.is_floating_point and costs.wakes_blas_threads(call) and seconds < _BLAS_SECONDS
     else:
         is_kernel = isinstance(call.primitive, P.Elementwise | P.Reduction) or call.primitive in _OTHER_KERNELS

@@ -36,7 +36,7 @@ class LazyReport:
         self._waiting[line, reason] += flushes
 
     def note_novel(self, line: str, what: Any) -> None:
-        """A line led a trace where none had gone before. `what` is turned into text only if it is shown."""
+        """Count a new branch of the trie, made at the user's `line`. `what` is turned into text only if it is shown."""
         if line in self._novel or len(self._novel) < _MOST_LINES:
             count, _, latest = self._novel.get(line, (0, None, None))
             self._novel[line] = count + 1, latest, what
@@ -70,4 +70,4 @@ def _change(old: Any, new: Any) -> str:
 
 
 reports = [LazyReport()]
-"""The process's own, and then that of each profile under way."""
+"""The process's report, followed by the report of each profile under way."""

@@ -31,7 +31,7 @@ def _precedes(a: Expr, b: Expr, a_is_earlier: Expr) -> Expr:
 
 
 def merge_sort(key: Key, rows: int, length: int, out: Buffer, size: Callable[[int], ix.Index]) -> list[Kernel]:
-    """Every element finds its own place: in a short run by counting, then in each merge by binary search."""
+    """A stable argsort. Each element is ranked in a short run by counting, then in each merge by binary search."""
     row, at, bound = ix.var("row", size(rows)), ix.var("at", size(length)), size(length)
     widths = [_FIRST_RUN << n for n in range(max((length - 1) // _FIRST_RUN, 0).bit_length())]
     orders = [*(Buffer(int64, out.size) for _ in widths), out]
@@ -66,7 +66,7 @@ def merge_sort(key: Key, rows: int, length: int, out: Buffer, size: Callable[[in
 
 
 def search(holds: Callable[[Expr], Expr], length: int) -> Expr:
-    """How many positions a condition holds for. Those must come first, and it must fail from `length` on."""
+    """Binary search for the length of the prefix on which `holds` is true. `holds` must be false from `length` on."""
     passed = ix.as_index(0)
     for bit in reversed(range(round_up(length.bit_length(), 8))):  # rounded up, so that eager searches share kernels
         probe = ix.add(passed, (1 << bit) - 1)

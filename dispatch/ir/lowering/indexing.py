@@ -22,7 +22,7 @@ from dispatch.ir.lowering.site import Site
 from dispatch.ir.values import TRUE, below, both, cast, compute, const, load, widened
 from dispatch.layout import Shape, ceil_div
 
-# On a GPU, a sort costs about this many comparisons of a place with an index, and this many more for each index.
+# A GPU sort's cost, in comparisons of an output position with an index: a fixed part, and a part for each index.
 _SORT_COST, _SORT_COST_EACH = 1 << 25, 256
 # Taking the indices in order beats a sort if they are this few, or if this many lines have indices of their own.
 _FEW_TURNS, _MANY_LINES = 512, 256
@@ -72,7 +72,7 @@ def _source_if(site: Site, wanted: Expr, outer: Expr, turn: Expr, inner: Expr) -
 
 
 def scatter_element(site: Site, at: Expr) -> Expr:
-    """For a few turns, written out."""
+    """One element of a scatter's result, with the loop over its few indices unrolled."""
     value, (outer, along, inner) = site.whole(at), _split_at(site, at)
     for turn in map(ix.as_index, range(site.layout(1).shape[site.call.attrs[0]])):
         source = _read(site, 2, outer, turn, inner)
@@ -93,7 +93,7 @@ def scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 def _index_lines(site: Site) -> int:
-    """How many lines have indices of their own. Where whole rows move, as in an embedding, a row's elements share."""
+    """How many lines have indices of their own. A row that moves whole, as in an embedding, counts once."""
     (dim,), index = site.call.attrs, site.layout(1)
     inner = math.prod(index.shape[dim + 1 :])
     shared = all(n == 1 or not stride for n, stride in zip(index.shape[dim + 1 :], index.strides[dim + 1 :]))
@@ -101,14 +101,14 @@ def _index_lines(site: Site) -> int:
 
 
 def _by_comparing(site: Site, at: Expr, turn: Expr) -> Expr:
-    """Each place looks at every index."""
+    """One element of a `scatter_add`, as a reduction that compares every index with the element's position."""
     outer, along, inner = _split_at(site, at)
     arriving = _source_if(site, _lands(site, outer, ix.normal(turn), inner, along), outer, ix.normal(turn), inner)
     return compute(P.add, widened(site.whole(at)), values.reduce(P.add, turn, arriving))
 
 
 def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    """The places of a line are dealt to owners, each of which goes through the indices."""
+    """A line's output positions are divided round-robin among threads, each of which scans all the indices in order."""
     (dim,), shape = site.call.attrs, site.call.result.shape
     owners = max(1, min(shape[dim], (1 << 16) // (out.size // shape[dim]))) if gpu else 1
     owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
@@ -126,7 +126,7 @@ def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 class _Sorted:
-    """Sorts the turns by their indices, so that those which land on one place have a run of ranks."""
+    """Sorts the turns by their indices, so that the turns for one output position form a run of consecutive ranks."""
 
     def __init__(self, site: Site) -> None:
         (dim,), shape = site.call.attrs, site.call.result.shape
@@ -161,7 +161,7 @@ class _Sorted:
         return ix.lookup(load(self.order, ix.add(ix.mul(line, self.site.size(self.turns)), rank), mask), self.turns)
 
     def _address(self, along: Expr, length: int) -> Expr:
-        """In a row-major buffer that is shaped like the result, with another `length` along its dimension."""
+        """An address in a row-major buffer shaped like the result, but with `length` along the scattered dimension."""
         size = self.site.size
         return ix.add(ix.mul(ix.add(ix.mul(self.outer, size(length)), along), size(self.inners)), self.inner)
 

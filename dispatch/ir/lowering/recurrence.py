@@ -1,9 +1,9 @@
 """A recurrent layer, and its backward pass through time.
 
-A step of either multiplies what the last step stored by the hidden weight, and then does elementwise work for each
-unit. That is one kernel that loops over the steps, or else a kernel that is launched once for each step. On a GPU the
-former keeps the last step's values on the chip, and the latter is a matmul with that work as its epilogue. On a CPU
-both read those values from memory. `dispatch/primitives/recurrence.py` says what the fields are.
+In both, a step multiplies the previous step's values by the hidden weight, and then does elementwise work for each
+unit. Either one kernel loops over the steps, or a kernel is launched once for each step. On a GPU the looping kernel
+keeps the previous values on the chip, and the per-step kernel is a matmul with the elementwise work as its epilogue.
+On a CPU both read the previous values from memory. `dispatch/primitives/recurrence.py` says what the fields are.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _values(exprs: Iterable[Expr]) -> list[_Value]:
 
 
 class _Steps:
-    """One sample and one unit at one step, in which it is `time`. Forward and backward run in opposite directions."""
+    """Expressions for one sample and unit at one `step`, at `time` in the sequence. Backward runs the other way."""
 
     def __init__(self, site: Site, out: Buffer, by_steps: bool, is_gradient: bool) -> None:
         self.mode, backwards = site.call.attrs
@@ -65,7 +65,7 @@ class _Steps:
         self.steps, self.sample = site.size(steps), site.var("m", batch)
         self.batch = self.sample.args[0]
         self.direction = -1 if backwards != is_gradient else 1
-        # Each launch moves the clock's pointer on by one. Reading it at 1 makes its offset a launch's argument.
+        # Each launch moves the clock's pointer on by one. Loading at index 1 makes the offset a launch argument.
         tick = self.read(-1, 1) if by_steps else None
         self.step = site.var("step", steps) if tick is None else ix.lookup(tick, steps)
         self.clock = None if tick is None else Clock(tick.data, steps)

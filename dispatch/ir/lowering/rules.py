@@ -78,7 +78,7 @@ def kernels(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
 
 
 def _combined(combine: P.Elementwise, term: Callable[[Expr], Expr], length: int, over: Expr | None) -> Expr:
-    """A reduction over a loop variable, or without one written out in full."""
+    """A reduction over the loop variable `over`, or fully unrolled if `over` is None."""
     if over is not None:
         return values.reduce(combine, over, term(ix.normal(over)))
     if length == 0:

@@ -44,7 +44,7 @@ class Site:
     sources: Sequence[Fetch | Expr]
     size: Sizes
     mask: Expr = TRUE
-    tf32: bool = False  # whether a float32 matmul may use it
+    tf32: bool = False  # whether a float32 matmul may round its operands to TF32
 
     def layout(self, position: int) -> Layout:
         return self.call.layout(position)
@@ -83,7 +83,7 @@ class Site:
         return Kernel(Form.MAP, (i,), (Store(out, ix.normal(i), value(ix.normal(i))),))
 
     def rows(self, out: Buffer, length: int, value: Callable[[Site, Expr, Expr], Expr]) -> Kernel:
-        """The same for `value(site, position, column)`, which reduces over a column variable of this length."""
+        """The kernel that stores `value(site, position, column)`, which reduces over `column`, of this length."""
         row, column = self.var("row", out.size), self.var("column", length)
         store = Store(out, ix.normal(row), cast(value(self, ix.normal(row), column), out.dtype))
         return Kernel(Form.ROWS, (row,), (store,), column)

@@ -22,7 +22,7 @@ from dispatch.ir.programs.interpreter import interpret
 from dispatch.ir.values import TRUE, both, compute, const
 from dispatch.primitives.base import Result
 
-_FARTHEST = (1 << 18) - 1  # above its site, a fault's code holds a sign and how far outside the access was
+_FARTHEST = (1 << 18) - 1  # the largest overrun that a fault code can hold, in the bits above its site and sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +161,7 @@ class Program(P.Primitive):
 
 
 def for_each_lane(store: Store, lane: Expr) -> Store:
-    """A store that every lane makes. One that does not mention the lane runs once, so it must add for them all."""
+    """A store as if every lane made it. A lane-invariant atomic add runs once, so its value is scaled by the lanes."""
     if store.atomic is not P.add or _varies_along(store, lane):
         return store
     return store._replace(value=compute(P.mul, store.value, const(ix.extent(lane), store.value.dtype)))
