@@ -6,7 +6,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
-# These names are common ones, and Python looks beside the user's script first.
+# `dispatch` and `backends` are common names, and Python looks beside the user's script first.
 for _package, _known_file in (("dispatch", "execute.py"), ("backends", "arrays.py")):
     _spec = importlib.util.find_spec(_package)
     if _spec and _spec.origin and not os.path.exists(os.path.join(os.path.dirname(_spec.origin), _known_file)):

@@ -25,7 +25,7 @@ def operands(node: Node) -> list[Node | None]:
 
 
 def replace_nodes(graph: Graph, match: Callable[[Node], Match | None]) -> Graph:
-    """Compute each node that `match` answers for by calling the function it gives on the nodes it gives."""
+    """Where `match(node)` gives a function and its input nodes, replace the node with that function of them."""
 
     def rewrite(node: Node, nodes: list[Node]) -> Node:
         if (found := match(node) if node.call else None) is None:

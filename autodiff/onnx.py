@@ -21,7 +21,7 @@ __getattr__ = explain_missing(__name__)
 File = str | os.PathLike[str] | IO[bytes]
 
 _OPSETS, _DEFAULT_OPSET = range(11, 24), 20
-# These steer PyTorch's two exporters. Each is taken while it asks for nothing.
+# These options steer PyTorch's two exporters. Each is accepted only with a false or empty value.
 _INERT_OPTIONS = (
     "artifacts_dir", "custom_opsets", "custom_translation_table", "dump_exported_program",
     "export_modules_as_functions", "profile", "report",

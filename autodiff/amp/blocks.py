@@ -64,7 +64,7 @@ class autocast:
 
 
 def custom_fwd(fwd: Any = None, *, device_type: str, cast_inputs: DType | None = None) -> Any:
-    """Decorates a `Function`'s `forward`. Under `autocast`, `cast_inputs` converts its operands and turns that off."""
+    """Decorates a `Function`'s `forward`. Under `autocast`, `cast_inputs` casts its operands and turns autocast off."""
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
 

@@ -28,7 +28,7 @@ _SAVED = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growt
 
 
 class _ScalerError(ArgumentError, AssertionError):
-    """Misuse of a scaler. PyTorch raises one of three built-in errors for that, and this is all of them."""
+    """Misuse of a scaler. PyTorch raises one of three built-in errors for misuse, and this class inherits all three."""
 
 
 def _require(holds: Any, problem: str) -> None:
@@ -99,7 +99,7 @@ class GradScaler:
             _require(is_iterable, f"scale() takes a tensor or an iterable of tensors, got {type_name(output)}")
             return map(self.scale, output)
         if not self._has_scaled:
-            with execute.capturing(None):  # as an optimizer's state is made, so the first call is like every other
+            with execute.capturing(None):  # outside the graph, like optimizer state, so all calls capture alike
                 self._scale, self._growth_tracker = (x.to(output.device) for x in (self._scale, self._growth_tracker))
             self._has_scaled = True
         return output * self._scale.to(output.device)
@@ -162,7 +162,7 @@ class GradScaler:
         return self._scale.item() if self._enabled else 1.0
 
     def is_enabled(self) -> bool:
-        """If not, `step` only steps the optimizer, and the other methods change nothing."""
+        """Whether scaling is on. If not, `step` only steps the optimizer, and the other methods change nothing."""
         return self._enabled
 
     def get_growth_factor(self) -> float:

@@ -96,14 +96,14 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _remove_earlier_results(out: Path) -> None:
-    """They would pass for this run's if it were cut short. Until it saves, the earlier checkpoint has those weights."""
+    """Old results would pass for this run's if it were cut short. The old checkpoint has their weights until a save."""
     if (out / LAST).is_file():
         for name in (WEIGHTS, CURVE, *(name for names in EXPORTS.values() for name in names)):
             (out / name).unlink(missing_ok=True)
 
 
 def _export(model: nn.Module, data: datasets.ImageSet, out: Path, formats: list[str]) -> None:
-    """Both take pixels as floats on the data's own scale, such as 0 to 255, so no caller has to know the divisor."""
+    """Both formats take pixels as floats on the data's own scale, such as 0 to 255, so no caller needs the divisor."""
     model, brightest = model.cpu().eval(), _brightest(data)
     model.register_forward_pre_hook(lambda _, images: images[0] / brightest)
     image = ad.tensor(data.test.images[:1, None], ad.float32)
@@ -138,7 +138,7 @@ def _load(name: str) -> datasets.ImageSet:
 
 
 def _checksum(data: datasets.ImageSet) -> str:
-    """Of the contents, so that a folder may move between a run and its resumption."""
+    """A hash of the data's contents, not its path, so that a folder may move between a run and its resumption."""
     digest = hashlib.sha256()
     for part in data:
         digest.update(np.ascontiguousarray(part.images).data)
@@ -147,7 +147,7 @@ def _checksum(data: datasets.ImageSet) -> str:
 
 
 class _Shuffled:
-    """Batches of row numbers. Together the ranks take the batches that one process would, were its own that large."""
+    """Batches of row numbers. Together the ranks take the rows that one process would with their total batch size."""
 
     def __init__(self, count: int, size: int, device: ad.device) -> None:
         self.count, self.ranks, self.device = count, ad.distributed.get_world_size(), device

@@ -78,7 +78,7 @@ class Facade(ModuleType):
         if name.startswith("__"):
             raise MissingAttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         modules = [source for source in sources_of(self.__name__) if isinstance(source, ModuleType)]
-        for module in modules:  # which may import this name on first use
+        for module in modules:  # a module's `__getattr__` may import this name on first use
             if (found := getattr(module, name, _ABSENT)) is not _ABSENT:
                 return found
         if mark == INHERITED:

@@ -64,7 +64,7 @@ class _UnknownGradients:
 
 
 def register_backward_hook(self: Module, hook: Callable[..., Any]) -> HookHandle:
-    """PyTorch's `grad_input` is that of the module's last operation, which is the module's own only if it has one."""
+    """PyTorch's `grad_input` belongs to the module's last operation, so only a one-operation module can give it."""
     if type(self) in (autodiff.nn.ReLU, autodiff.nn.LeakyReLU, autodiff.nn.Sigmoid, autodiff.nn.Tanh):
         return self.register_full_backward_hook(hook)
     return self.register_full_backward_hook(lambda module, _, outputs: hook(module, _UnknownGradients(), outputs))

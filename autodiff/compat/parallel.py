@@ -101,7 +101,7 @@ class DistributedDataParallel(_Wrapper):
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self._passes_due = 0  # one for each forward pass outside `no_sync`, though one backward pass may serve several
-        self._is_awaited = False  # whether the latest of those has had no backward pass yet
+        self._is_awaited = False  # whether the latest such forward pass has had no backward pass yet
         self.device = self._checked_device()
         if not is_initialized():
             init_process_group()  # which refuses processes that would each train alone
@@ -151,7 +151,7 @@ class DistributedDataParallel(_Wrapper):
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """The gradients of forward passes inside add up on each rank, and are averaged with the next from outside."""
+        """A block whose passes add up gradients on each rank. The next pass outside it averages them with its own."""
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
@@ -171,7 +171,7 @@ class DistributedDataParallel(_Wrapper):
         raise UnsupportedError("DistributedDataParallel.register_comm_hook is not supported; leave it out")
 
 
-# In the order of their first calls, which all ranks share.
+# The wrappers that have been called, in the order of their first calls, which is the same on all ranks.
 _called: weakref.WeakKeyDictionary[DistributedDataParallel, None] = weakref.WeakKeyDictionary()
 
 

@@ -62,7 +62,7 @@ class TypedStorage:
 
 
 class UntypedStorage(TypedStorage):
-    """The same, counted in bytes."""
+    """A `TypedStorage` whose size is counted in bytes."""
 
     def __init__(self, size: int | Tensor = 0) -> None:
         super().__init__(size if isinstance(size, Tensor) else empty(size, dtype=dtypes.uint8, device="cpu"))
@@ -91,7 +91,7 @@ class UntypedStorage(TypedStorage):
 
 
 def typed(storage: Storage) -> TypedStorage:
-    """What `tensor.storage()` gives. Here that name is an attribute, so this is its value's `__call__`."""
+    """What `tensor.storage()` gives. Here `tensor.storage` is an attribute, so this serves as `Storage.__call__`."""
     return TypedStorage(new_tensor(storage, storage.layout).view(-1))
 
 

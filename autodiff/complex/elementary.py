@@ -27,7 +27,7 @@ _MOST_MULTIPLIED = 64  # whole powers up to this are products, which are exact w
 
 
 def _holomorphic(slope: Callable[[Any], Tensor]) -> Callable[[Callable[[Tensor, Tensor], Parts]], Function]:
-    """Make a function of a complex tensor from one of its parts, and from its derivative in terms of `z` or `out`.
+    """Make a complex function from a function of the real and imaginary parts, and its derivative in `z` or `out`.
 
     With a gradient of its own, the function is free to branch.
     """

@@ -26,7 +26,7 @@ def _linear(primitive: P.Primitive, z: Tensor, *attrs: Any) -> Tensor:
     return paired(apply(primitive, (unpaired(z),), attrs))
 
 
-# These are right whoever asks for them.
+# These forms are right for complex numbers whichever function calls them.
 _STRUCTURE: dict[Any, Callable[..., Any]] = {
     **movement.VIEWS,
     P.cast: movement.cast,

@@ -36,7 +36,7 @@ def _solved(A: Tensor, B: Tensor) -> Tensor:
     if B.shape[-2:-1] != (n,):
         raise ShapeError(f"solve: the right side {B.layout} does not fit a {A.layout}")
     both = cat((B.real, B.imag), -2)
-    # With as many dimensions as the matrices, it cannot be taken for a batch of vectors.
+    # Given as many dimensions as the matrices, the right side cannot be taken for a batch of vectors.
     X = linalg.solve(real, both.reshape(*[1] * (A.ndim - B.ndim), *both.shape))
     return joined(X[..., :n, :], X[..., n:, :])
 

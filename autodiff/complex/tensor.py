@@ -55,7 +55,7 @@ class ComplexTensor(Paired, Tensor):
     """A tensor of complex numbers. It holds the same `pairs` all its life, and they have its history and gradient."""
 
     __slots__ = ()
-    pairs = vars(DispatchTensor)["storage"]  # the slot, which has no other use here
+    pairs = vars(DispatchTensor)["storage"]  # reuses the `storage` slot, which a complex tensor does not need
     storage = offset = context = origin = _stored_grad = property(_refuse, _refuse)
 
     autodiff, grad_fn, kind = _of_pairs("autodiff"), _of_pairs("grad_fn"), _of_pairs("kind")

@@ -19,7 +19,7 @@ from dispatch.errors import AutodiffError, FileFormatError
 
 FASHION_SYSTEM_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 FASHION_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
-# Of the unpacked contents, since copies differ in how they were compressed.
+# The hashes are of the unpacked contents, since copies differ in how they were compressed.
 FASHION_SHA256 = {
     "train-images-idx3-ubyte.gz": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
     "train-labels-idx1-ubyte.gz": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",

@@ -79,6 +79,6 @@ def unconnected() -> str | None:
 
 
 def warn_if_unconnected() -> None:
-    """They may be meant as independent runs. The warning has one place, so that Python shows it only once."""
+    """Only a warning, since the processes may be independent runs. It has one location, so Python shows it once."""
     if problem := unconnected():
         warnings.warn(f"{problem}. If they are independent runs, give each its own folder", stacklevel=1)

@@ -16,7 +16,7 @@ Chance = Tensor | float | None
 
 
 class Trials(Distribution):
-    """One whose chance of success is given as `probs`, or as the log-odds `logits`."""
+    """A distribution whose chance of success is given as `probs`, or as the log-odds `logits`."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
 
@@ -38,7 +38,7 @@ class Trials(Distribution):
 
     @property
     def _param(self) -> Tensor:
-        """One of the two that needs no computing."""
+        """Whichever of `probs` and `logits` needs no computing."""
         return self.probs if "probs" in vars(self) else self.logits
 
     @property

@@ -36,7 +36,7 @@ def _picked(logits: Tensor, value: Tensor) -> Tensor:
 
 
 class Choices(Distribution):
-    """One whose classes are weighted by the last dimension of `probs` or `logits`, which need not be normalized."""
+    """A distribution over classes, weighted along the last dimension of `probs` or `logits`, normalised or not."""
 
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
     _draws_vectors = True
@@ -70,7 +70,7 @@ class Choices(Distribution):
 
     @property
     def _param(self) -> Tensor:
-        """One of the two that needs no computing."""
+        """Whichever of `probs` and `logits` needs no computing."""
         return self.probs if "probs" in vars(self) else self.logits
 
     @property

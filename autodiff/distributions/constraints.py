@@ -43,7 +43,7 @@ def _shown(bound: Bound, name: str) -> str:
 
 
 class _Named(Constraint):
-    """One without parameters. Copying or pickling it gives the same object."""
+    """A constraint without parameters. Copying or pickling it gives the same object."""
 
     def __init__(
         self, name: str, text: str, check: Callable[[Tensor], Tensor], event_dim: int = 0, is_discrete: bool = False
@@ -95,7 +95,7 @@ class dependent_property(property, _Dependent):
 
 
 def is_dependent(constraint: Constraint) -> bool:
-    """Whether it only stands for a set that depends on parameters."""
+    """Whether a constraint is only a placeholder for a set that depends on a distribution's parameters."""
     return isinstance(constraint, _Dependent)
 
 

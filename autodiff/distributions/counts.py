@@ -52,7 +52,7 @@ def _drawn(routine: HostRoutine, shape: Sequence[int], *parameters: Tensor) -> T
 
 
 def _log_chances(logits: Tensor, successes: Tensor, failures: Tensor) -> Tensor:
-    """The log-probability of one order of outcomes. One that never happens adds nothing, even if it is impossible."""
+    """The log-probability of one sequence of outcomes. An outcome with a count of 0 adds 0, even if impossible."""
     won = ad.where((successes == 0) & logits.isinf(), 0, logsigmoid(logits))
     lost = ad.where((failures == 0) & logits.isinf(), 0, logsigmoid(-logits))
     return successes * won + failures * lost
@@ -223,6 +223,6 @@ class NegativeBinomial(_CountedTrials):
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         value = _as_counts(value, self._param)
-        count = ad.where((value == 0) & (self.total_count == 0), 1, self.total_count)  # which has one order too
+        count = ad.where((value == 0) & (self.total_count == 0), 1, self.total_count)  # 0 and 1 both give one order
         orders = (count + value).lgamma() - (value + 1).lgamma() - count.lgamma()
         return orders + _log_chances(self.logits, value, self.total_count)

@@ -64,7 +64,7 @@ class Gaussian(Distribution):
         return _log_diagonal(self._factor)
 
     def _squared_distance(self, offset: Tensor) -> Tensor:
-        """Mahalanobis's."""
+        """The squared Mahalanobis distance of an offset from the mean."""
         return whitened(self._factor, offset.unsqueeze(-1))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class MultivariateNormal(Gaussian):
         setattr(self, name, self._batched(matrix))
         # The factorisation itself finds out whether a matrix is positive definite.
         self._require_in(constraints.symmetric if scale_tril is None else constraints.lower_cholesky, name, matrix)
-        if precision_matrix is not None:  # reversed, its factor is the inverse transpose of the covariance's
+        if precision_matrix is not None:  # factored in reverse order, it gives the covariance factor's inverse
             inverse = linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT
             self._factor = linalg.solve_triangular(inverse, identity(size, size, matrix), upper=False)
         else:

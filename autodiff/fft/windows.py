@@ -17,7 +17,7 @@ from dispatch.errors import ArgumentError
 def taper(
     name: str, symmetric: Callable[[int], np.ndarray], length: int, periodic: bool, options: Options, alone: float = 1
 ) -> Tensor:
-    """A window from its symmetric form. One of a single point is `alone`."""
+    """A window made from its symmetric form. A window of a single point has the value `alone`."""
     if (length := as_int(length)) < 0:
         raise ArgumentError(f"{name}: the length cannot be negative, got {length}")
     values = np.full(length, alone, float) if length < 2 else symmetric(length + bool(periodic))[:length]

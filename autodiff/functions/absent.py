@@ -9,7 +9,7 @@ NAMES = """
 
 
 class Absent:
-    """Stands for one of them. A `__getattr__` on the tensor would do the same, but slow every attribute."""
+    """Stands for one missing method. A `__getattr__` on the tensor would do the same, but slow every attribute."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -23,7 +23,7 @@ class Absent:
 
 
 class AbsentSetting(Absent):
-    """One that programs assign to, which would otherwise become an attribute with no effect."""
+    """A missing attribute that programs assign to. The assignment raises, or it would silently have no effect."""
 
     def __set__(self, tensor: object, value: object) -> None:
         self.__get__(tensor, type(tensor))

@@ -137,7 +137,7 @@ def as_float(input: Tensor) -> Tensor:
 
 
 def is_gpu(device: Device) -> bool:
-    """Whether it wants many threads with little work each."""
+    """Whether the device is a GPU, which wants many threads with little work each."""
     return device is not CPU and (target := backend_for(device).target()) is not None and target.gpu
 
 
@@ -147,10 +147,10 @@ def widest_float(device: Device) -> dtypes.DType:
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raise unless all of `condition` holds. A plan reports it later, in general words."""
+    """Raise unless all of `condition` holds. A plan raises when it runs, with a generic message."""
     if condition.device is META:
         return
-    if execute.is_dry_run():  # a saved plan knows only the check of indices
+    if execute.is_dry_run():  # the only check that a saved plan can hold is an index's range check
         execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
     elif execute.active.capture is not None:
         execute.run(P.check_argument, (condition,))

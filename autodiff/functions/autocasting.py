@@ -97,7 +97,7 @@ def follow_autocast(owner: str | type) -> None:
     namespace = sys.modules[owner] if isinstance(owner, str) else owner
     for name in vars(namespace).keys() & RULED:
         call = _wrapped(getattr(namespace, name), name)
-        # Pickle finds a function by these two.
+        # Pickle finds a function by its `__module__` and `__qualname__`.
         call.__module__ = owner if isinstance(owner, str) else owner.__module__
         call.__qualname__ = name if isinstance(owner, str) else f"{owner.__name__}.{name}"
         setattr(namespace, name, call)
@@ -129,7 +129,7 @@ def _by_rule(block: Autocast, name: str, arguments: Any) -> Any:
         return arguments
     leaves = trees.leaves(arguments)
     if name == "einsum" and block.rules == "cpu" and not (leaves and _contracts(leaves[0])):
-        return arguments  # there PyTorch converts only for the matmuls inside
+        return arguments  # on the CPU, PyTorch converts only for the matmuls inside an einsum
     if any(isinstance(x, SparseBase) for x in leaves):
         policy = _in_float32  # sparse products gain nothing from 16 bits
     operands = _eligible(leaves, block.device_type)
@@ -145,7 +145,7 @@ def _contracts(equation: Any) -> bool:
 
 
 def converted(tree: Any, device_type: str, dtype: DType) -> Any:
-    """With the floating tensors on one type of device as `dtype`. Those of float64 stay."""
+    """`tree`, with its floating tensors on one type of device converted to `dtype`. float64 tensors are left alone."""
     return _with_converted(tree, _eligible(trees.leaves(tree), device_type), dtype)
 
 

@@ -26,7 +26,7 @@ _WORDS_PER_BLOCK = 8
 class Generator:
     """A seed and a counter, both on the host. It serves every device, so `device` is only remembered."""
 
-    _guarded = ()  # a replay advances it as the call would; see `compiler.guards.discovery`
+    _guarded = ()  # nothing to guard: a replay advances the counter as the call would; see `compiler.guards.discovery`
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = Device(device)

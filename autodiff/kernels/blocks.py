@@ -62,7 +62,7 @@ def index_of(x: Any) -> Expr | None:
 
 
 def _on_indices(primitive: P.Elementwise, a: Expr, b: Expr) -> Expr | None:
-    """Index arithmetic is exact, whereas values wrap. So it serves only while no cast to int32 could tell."""
+    """The operation as index arithmetic, or None. Indices never wrap as values do, so the result must fit int32."""
     if primitive is P.lt:
         return values.below(a, b) if a.low >= 0 else None
     if primitive in (P.add, P.sub):

@@ -98,7 +98,7 @@ def _by_name(function: Any, role: str, known: Sequence[str], skipped: int = 0) -
 
 
 class UserKernel:
-    """Call it with its arguments, less the outputs. It returns those."""
+    """A kernel made by `kernel`. Call it with its arguments other than the outputs, which it returns."""
 
     _guarded = ("function", "_grid", "_outputs", "_backward")  # see `compiler.guards.discovery`
 
@@ -121,7 +121,7 @@ class UserKernel:
         DEFINED[self.name] = self
 
     def _of_constants(self, function: Any, role: str, given: list[str]) -> Callable[..., Any]:
-        """One program serves every value of a float, so nothing about the program may depend on one."""
+        """Refuse a `grid` or `outputs` function that takes a float argument, since one program serves every value."""
         asked = inspect.signature(function).parameters if callable(function) else ()
         if floats := [name for name in self.signature.floats if name in asked]:
             raise mistake(f"{role} cannot depend on {floats[0]}, which is a run-time value; annotate it as constexpr")

@@ -114,14 +114,14 @@ class Signature:
             raise DTypeError(f"kernel {self.name}: {name} must be {shown}, not {type(value).__name__}")
 
     def key(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
-        """Equal for two calls that one program serves."""
+        """A cache key, which is equal for two calls if one program serves both."""
         found: list[Any] = [default_float()]
         for name, x in arguments.items():
             if isinstance(x, Tensor):
                 found.append(x.layout.dense)
             elif name in self.floats and isinstance(x, int | float):
                 found.append(float)
-            else:  # as text too, since (1, 0.0) == (True, -0.0)
+            else:  # the repr is in the key too, since (1, 0.0) == (True, -0.0)
                 found.append((x, repr(x)) if _is_hashable(x) else None)
         return tuple(found)
 

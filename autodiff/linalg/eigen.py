@@ -29,7 +29,7 @@ def _unpacked(packed: Tensor) -> Eigen:
 
 
 def _with_phases_fixed(g: Tensor, V: Tensor) -> Tensor:
-    """LAPACK turns each vector so that its largest element is real, which takes back any turn that `g` asks for."""
+    """LAPACK picks each vector's phase to make its largest element real, which undoes any phase change in `g`."""
     largest = where(V.imag == 0, V.real.abs(), -1).argmax(-2, True)
     is_largest = arange(V.shape[-1], device=V.device).unsqueeze(1) == largest
     turn = (V.conj() * g).imag.sum(-2, True) / V.real.gather(-2, largest)

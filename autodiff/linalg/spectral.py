@@ -215,7 +215,7 @@ def _inverse_factors(A: Tensor, atol: Tolerance, rtol: Tolerance) -> tuple[Tenso
 
 
 def _by_pseudoinverse(g: Tensor, A: Tensor, out: Tensor) -> Tensor:
-    """Golub and Pereyra's, which holds while the rank stays the same, even if singular values repeat."""
+    """Golub and Pereyra's gradient, which holds while the rank stays the same, even if singular values repeat."""
     if A.shape[-2] < A.shape[-1]:  # so that no product is larger than the matrix
         return _by_pseudoinverse(g.mT, A.mT, out.mT).mT
     inner = out @ g.mT

@@ -21,7 +21,7 @@ from dispatch.errors import ArgumentError, DTypeError
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_, np.ndarray, Tensor)
 _INTEGERS = (int, np.integer, np.ndarray, Tensor)
 
-# The limits of a layer's settings, by name. A function takes what is defined, as PyTorch's do.
+# The limits of a layer's settings, by name. Functions, like PyTorch's, take any value for which they are defined.
 _LIMITS = {
     **dict.fromkeys(("eps", "layer_norm_eps", "max_norm", "num_layers"), (0, math.inf)),
     **dict.fromkeys(("momentum", "dropout", "label_smoothing"), (0, 1)),
@@ -57,7 +57,7 @@ def _each(require: Callable[[str, Any], None]) -> Callable[[str, Any], None]:
     return require_each
 
 
-# By annotation, the check and the type that passes it at once.
+# For each annotation, its check and the usual type, whose values a function may accept without that check.
 _CHECKS: dict[str, tuple[Callable[[str, Any], None], type]] = {
     "bool": (require_flag, bool),
     "Legacy": (require_flag, bool),

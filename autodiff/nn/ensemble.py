@@ -29,8 +29,9 @@ _SHARED = (
 class Ensemble(Module):
     """Copies of `models`, which differ only in their parameters and buffers, run together under `vmap`.
 
-    Results have the members first. With `in_dims=None` all members get the same arguments; a dimension, or a tuple with
-    one for each argument, says where each member's own lie. A call may give other `in_dims`.
+    The first dimension of a result indexes the members. With `in_dims=None` all members get the same arguments; a
+    dimension, or a tuple with one for each argument, says which dimension of the arguments indexes the members.
+    A call may give other `in_dims`.
     """
 
     def __init__(self, models: Iterable[Module], in_dims: Any = None) -> None:
@@ -45,7 +46,7 @@ class Ensemble(Module):
         vars(self).update({name: vars(self._model)[name] for name in _SHARED}, _version=self._model._version)
 
     def forward(self, *args: Any, in_dims: Any = ..., **kwargs: Any) -> Any:
-        from autodiff import func  # which `import autodiff` does not need
+        from autodiff import func  # imported here, since `import autodiff` does not need it
 
         model = self._model
 
@@ -75,7 +76,7 @@ class Ensemble(Module):
     def __iter__(self) -> Iterator[Module]:
         return map(self.__getitem__, range(self._size))
 
-    # The rest makes it pass for the model that it holds.
+    # The methods below let an ensemble stand in for the model that it holds.
 
     @property
     def training(self) -> bool:
@@ -150,7 +151,7 @@ def _checked(models: Iterable[Module]) -> list[Module]:
 
 
 class _Comparison:
-    """One model's Python runs for all members, so all that it can read, registered tensors aside, must be alike."""
+    """Compares two models. One model's code runs for all members, so only their registered tensors may differ."""
 
     def __init__(self, first: Module, other: Module) -> None:
         self._modules = [dict(x.named_modules(remove_duplicate=False)) for x in (first, other)]

@@ -26,7 +26,7 @@ class Hook(NamedTuple):
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False
-    with_module: bool = False  # these two are for the hooks of state dicts
+    with_module: bool = False  # this field and the next are only for state dict hooks
     may_replace: bool = False
 
 
@@ -52,7 +52,7 @@ class HookHandle:
 
 
 def _hooks(module: Module, kind: str) -> list[Hook]:
-    """Those of every module, and then this one's own."""
+    """The global hooks of this kind, and then the module's own."""
     return [*module._global_hooks.get(kind, {}).values(), *getattr(module, kind).values()]
 
 
@@ -145,7 +145,7 @@ class _Tap(JointNode):
 
 
 def _tap(values: tuple[Any, ...], function: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
-    """The same values, whose gradients will go through `function`. It is `values` itself if none is enabled."""
+    """The same values, whose gradients will go through `function`; `values` itself if none requires grad."""
     contexts = {i: x.autodiff for i, x in enumerate(values) if isinstance(x, Tensor)}
     enabled = {i: context for i, context in contexts.items() if isinstance(context, Enabled)}
     if not (enabled and mode.enabled):

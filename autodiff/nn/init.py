@@ -155,7 +155,7 @@ def trunc_normal_(
 
 
 def _standard_between(low: float, high: float, tries: int, generator: Generator | None) -> np.ndarray:
-    """The tries that survive rejection sampling. A good share do, however narrow or far out the range is."""
+    """Standard normal draws in [low, high], by rejection. Many tries survive, however narrow or far out the range."""
     if low <= 0 and high - low > 2:
         draws = normal_(_host_zeros(tries), generator=generator).numpy()
         return draws[(low <= draws) & (draws <= high)]

@@ -243,7 +243,7 @@ def _customises_loading(module: Module) -> bool:
 
 @contextlib.contextmanager
 def _restored_on_error(places: list[_Held]) -> Iterator[None]:
-    """If the block raises, the modules get back their tensors, and those their values. Lazy ones are lazy again."""
+    """If the block raises, restore each module's tensors and their values. Lazy tensors become lazy again."""
     tensors = dict.fromkeys(place.tensor for place in places)
     saved = [(x, type(x), x.data, x.data.clone() if _is_writable(x) else None) for x in tensors]
     try:
@@ -262,7 +262,7 @@ def _keep_ties(places: list[_Held]) -> None:
 
     Names that were given different values stay apart, since one value would otherwise be lost.
     """
-    heirs: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)  # of each old tensor, by the first key with each value
+    heirs: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)  # each old tensor's distinct replacements, by first key
     for key, module, name, old in places:
         if (new := getattr(module, name, None)) is not old and new is not None:
             same = next((heir for heir in heirs[old].values() if heir is new or _same_values(heir, new)), None)

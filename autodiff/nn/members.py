@@ -14,7 +14,7 @@ class Members(dict[str, Any]):
     """
 
     __slots__ = ("_owner",)
-    _guarded = ()  # only its items; see `compiler.guards.discovery`
+    _guarded = ()  # a compiled step guards its items, but no attribute; see `compiler.guards.discovery`
 
     def __init__(self, owner: object) -> None:
         self._owner = weakref.ref(owner)  # a cycle would keep a dropped model's device memory until a collection

@@ -22,9 +22,9 @@ _ONLY_TENSORS = ("Tensor", "Tensor | None", "Tensor | float", "Tensor | PackedSe
 
 
 def takes_tensors(function: Function) -> Function:
-    """If a function fails, and was given something else for a parameter annotated `Tensor`, blame that.
+    """If the function fails, and a parameter annotated `Tensor` was given something else, blame that argument.
 
-    The same goes for tensors on two devices, which it may otherwise have turned into others by the time they meet.
+    Arguments on two devices are named too, since the original error may describe only tensors derived from them.
     """
 
     @functools.wraps(function)
@@ -84,7 +84,7 @@ def note_call(error: Exception, module: Module, args: Sequence[Any], kwargs: Map
             if is_from_torch(member):
                 error.add_note(f"its {name!r} is a {type_name(member)}; is an import of torch left over?")
         for fault in _non_tensors(module.forward, args, kwargs):
-            if fault.partition("; ")[2] not in str(error):  # which may give the remedy already
+            if fault.partition("; ")[2] not in str(error):  # the error may give this remedy already
                 error.add_note(fault)
 
 

@@ -64,7 +64,7 @@ class Parameter(_Registered):
 
 
 class StackedParameter(Parameter):
-    """A parameter of an `Ensemble`, with the members first. Optimizers and clipping keep those apart."""
+    """A parameter of an `Ensemble`. Its first dimension indexes the members, which optimizers and clipping separate."""
 
 
 def members_of(parameter: Any) -> int | None:
@@ -73,7 +73,7 @@ def members_of(parameter: Any) -> int | None:
 
 
 def refuse_members(parameters: Iterable[Any], who: str, what: str, remedy: str) -> None:
-    """For work that would tie the members of an `Ensemble` to each other."""
+    """Raise if any parameter is an `Ensemble`'s. It is called by work that would tie the members to each other."""
     if any(map(members_of, parameters)):
         raise UnsupportedError(f"{who} would make all members of an Ensemble {what}; {remedy}")
 

@@ -63,7 +63,7 @@ def register_state_dict_pre_hook(self: Module, hook: Callable[..., Any]) -> Hook
 
 
 def register_state_dict_post_hook(self: Module, hook: Callable[..., Any]) -> HookHandle:
-    """Call `hook(module, state_dict, prefix, local_metadata)` after they are. It may change the dict in place."""
+    """Call `hook(module, state_dict, prefix, local_metadata)` after the entries are collected. It may edit the dict."""
     return HookHandle(self._state_dict_hooks, Hook(hook))
 
 

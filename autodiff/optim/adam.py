@@ -32,7 +32,7 @@ class Moments(BuiltInOptimizer):
         self.require(len(betas) == 2 and all(0 <= b < 1 for b in betas), f"betas must be two in [0, 1), got {betas}")
 
     def decay(self, settings: Settings) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-        """Functions from a parameter to its gradient and to where its step starts. Weight decay enters one of them."""
+        """Two functions of a parameter: its gradient, and the value that its step starts from. One has weight decay."""
         maximize, decays, decoupled = settings.holds("maximize", "weight_decay", "decoupled_weight_decay")
         if not (decays and decoupled):
             return settings.gradients(maximize, decays), wide

@@ -161,7 +161,7 @@ class SparseAdam(Moments):
             step_size = lr * self.correction(1, count, settings).sqrt() / self.correction(0, count, settings)
             for p in members:
                 sparse: Any = p.grad
-                # An element that is named twice gets its whole gradient at both, and so the same new value.
+                # An index that occurs twice reads the summed gradient both times, and so writes the same value twice.
                 at = tuple(sparse.coordinates)
                 grad = (-sparse if maximize else sparse).to(count.dtype).to_dense()[at]
                 means, squares = self.slot(p, "exp_avg"), self.slot(p, "exp_avg_sq")

@@ -84,7 +84,7 @@ class Adagrad(BuiltInOptimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         params = self.param_groups[-1]["params"]
-        for p in params:  # PyTorch's state dict lists them before any step
+        for p in params:  # PyTorch's state dict has each parameter's state before any step
             self.state[p]["step"] = 0
             self._sum(p)
         self._share_counts(params)
@@ -229,7 +229,7 @@ class Adafactor(BuiltInOptimizer):
                 settings.store(p, wide(p) * shrink - size * direction)
 
     def _mean_square(self, p: Tensor, square: Tensor, weight: Tensor, floor: Any, settings: Settings) -> Tensor:
-        """For a matrix, the estimate of rank one."""
+        """Update and return the running mean square. For a matrix it is a rank-one estimate, from rows and columns."""
 
         def running(name: str, new: Tensor) -> Tensor:
             kept = self.slot(p, name)

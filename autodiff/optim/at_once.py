@@ -35,7 +35,7 @@ def _overrides_update(cls: type) -> bool:
 
 
 def step_at_once(optimizer: BuiltInOptimizer) -> bool:
-    """Returns False if the update is still to be made."""
+    """Run the whole update as one composite. Returns False if it cannot, and the caller must then make the update."""
     first = next((p for group in optimizer.param_groups for p in group["params"]), None)
     if first is None or (trace := execute.recorder(type(optimizer), first.layout.device)) is None:
         return False
@@ -61,7 +61,7 @@ def step_at_once(optimizer: BuiltInOptimizer) -> bool:
 def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tuple[Any, list[Tensor]] | None:
     signature: list[Any] = [type(optimizer)]
     tensors: list[Tensor] = []
-    counts: dict[Tensor, int] = {}  # parameters that step together share one
+    counts: dict[Tensor, int] = {}  # parameters that step together share one step count
     state, covered = optimizer.state, 0
     if (condition := optimizer._condition) is not None:
         signature.append(condition.layout)
@@ -96,7 +96,7 @@ def _described(optimizer: BuiltInOptimizer, groups: list[dict[str, Any]]) -> tup
 
 
 def _decompose(optimizer: Any, groups: list[dict[str, Any]], capture: Decomposition) -> tuple[list[Storage], Any]:
-    """Steps a twin of the optimizer, which holds stand-ins, made in the order that `_described` lists the tensors."""
+    """Step a copy of the optimizer that holds placeholders, made in the order that `_described` lists the tensors."""
     twin = object.__new__(type(optimizer))
     vars(twin).update(vars(optimizer), _state=defaultdict(dict), _placed={}, param_groups=[])
     if optimizer._condition is not None:

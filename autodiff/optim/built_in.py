@@ -44,7 +44,7 @@ class Flags:
 
 
 class _Derived(Flags):
-    """Reads any function of them."""
+    """Reads any function of a group's settings."""
 
     def __init__(self, current: Current, read: Read) -> None:
         self._current, self._read = current, read
@@ -54,7 +54,7 @@ class _Derived(Flags):
 
 
 class _Spread(Flags):
-    """Reads whether they have a value for each member."""
+    """Reads whether some of a group's settings have a value for each member of an `Ensemble`."""
 
     def __init__(self, current: Current, names: tuple[str, ...]) -> None:
         self._current, self._names = current, names
@@ -93,7 +93,7 @@ class Settings:
         return execute.assume(_Derived(self.current, read))
 
     def first_rate(self) -> Any:
-        """The rate now, for state that starts from it. A step that makes state is not the one that is replayed."""
+        """The current learning rate, for state that starts from it. A step that makes state is never replayed."""
         return per_member.as_rate(self.current()["lr"])
 
     def gradients(self, maximize: bool, decays: bool) -> Callable[[Tensor], Tensor]:

@@ -25,7 +25,7 @@ def register(table: dict[str, Hooks], event: str, hook: Hook, prepend: bool = Fa
 
 
 def listed(table: dict[str, Hooks] | None, event: str) -> list[Hook]:
-    """A copy, since a hook may remove itself."""
+    """The hooks of an event, in a new list, since a hook may remove itself while they run."""
     return list(table[event].values()) if table and event in table else []
 
 

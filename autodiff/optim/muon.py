@@ -65,7 +65,7 @@ def _orthogonalised(matrix: Tensor, coefficients: list[float], steps: int, eps: 
     a, b, c = coefficients
     is_tall = matrix.shape[-2] > matrix.shape[-1]  # the Gram matrix is taken along the shorter side
     x = (matrix.mT if is_tall else matrix).to(bfloat16)
-    add, norm = (addmm, x.norm()) if x.ndim == 2 else (baddbmm, x.norm(dim=(1, 2), keepdim=True))  # of an Ensemble
+    add, norm = (addmm, x.norm()) if x.ndim == 2 else (baddbmm, x.norm(dim=(1, 2), keepdim=True))  # 3-d in an Ensemble
     x = (wide(x) / wide(norm).clamp_min(eps)).to(bfloat16)
     for _ in range(steps):
         gram = x @ x.mT

@@ -25,13 +25,13 @@ State = dict[Tensor, dict[str, Any]]
 class Optimizer:
     """The base of optimizers. A subclass writes `step`, from `self.param_groups` and `self.state`."""
 
-    # On the class, since wrappers of other optimizers often skip `__init__` and only set those two.
-    _epoch = -1  # of `changes`, when the state last followed its parameters
+    # Class-level defaults, since wrappers of optimizers often skip `__init__` and set only `param_groups` and `state`.
+    _epoch = -1  # the value of `changes.epoch` when the state was last moved to its parameters' devices and dtypes
     _hooks: dict[str, Hooks] | None = None  # by event
     _is_stepping = False
     _claimed: set[Tensor] | None = None  # while the constructor adds its groups, the parameters so far
 
-    _global_hooks: ClassVar[dict[str, Hooks]] = {}  # here, where a compiled step's guards see them
+    _global_hooks: ClassVar[dict[str, Hooks]] = {}  # on the class, where a compiled step's guards see them
     _scalars: ClassVar[tuple[str, ...]] = ("step",)  # the state that is float32 whatever its parameter is
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -149,7 +149,7 @@ class Optimizer:
         return hooks.register(self._hooks, event, hook, prepend)
 
     def _step_hooks(self) -> tuple[Sequence[Hook], Sequence[Hook]]:
-        """Those to run before a step and those after it. The global ones are outermost."""
+        """The hooks to run before a step, and the hooks to run after it. The global hooks are outermost."""
         own, shared = self._hooks, self._global_hooks
         if not (own or shared):
             return (), ()
@@ -171,7 +171,7 @@ class Optimizer:
     @property
     def state(self) -> State:
         """A dict for each parameter. Its tensors follow the parameter to another device or dtype."""
-        if self._epoch != changes.epoch:  # moving a parameter moves the epoch
+        if self._epoch != changes.epoch:  # moving or converting any parameter advances `changes.epoch`
             self._follow_parameters()
             self._epoch = changes.epoch
         return self._state

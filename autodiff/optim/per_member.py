@@ -40,7 +40,7 @@ class PerMember:
     """
 
     __slots__ = ("values",)
-    __array_ufunc__ = None  # so that NumPy's numbers leave the arithmetic to it
+    __array_ufunc__ = None  # so that `numpy_scalar * per_member` uses this class's operators
 
     def __init__(self, values: Any) -> None:
         self.values = np.array(values, np.float64)
@@ -107,7 +107,7 @@ def as_rate(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """As it is saved."""
+    """A setting as it is saved: a `PerMember` becomes a list."""
     return value.tolist() if isinstance(value, PerMember) else value
 
 
@@ -117,7 +117,7 @@ def is_on(value: Any) -> Any:
 
 
 def converted(group: dict[str, Any], names: tuple[str, ...] = SETTINGS + _OF_SCHEDULES) -> dict[str, PerMember]:
-    """Those of a group's settings that are given for each member, which must suit its parameters."""
+    """A group's per-member settings, as `PerMember`s. Raises unless each has one value for every member."""
     found = {name: as_setting(group[name]) for name in names if is_several(group.get(name))}
     sizes: set[Any] = set(map(members_of, group["params"])) if found else set()
     for name, values in found.items():

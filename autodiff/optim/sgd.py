@@ -59,15 +59,15 @@ class SGD(BuiltInOptimizer):
         """How much of each gradient joins its buffer: all of the first, and the damped part of later ones."""
         for p in params:
             if self.state[p].get("momentum_buffer") is not None:
-                self.state[p].setdefault("step", 1)  # it was loaded, or began without dampening
-        damped = settings.number(lambda s: 1 - s["dampening"] * is_on(s["momentum"]))  # a member may have none
+                self.state[p].setdefault("step", 1)  # the buffer was loaded, or began without dampening
+        damped = settings.number(lambda s: 1 - s["dampening"] * is_on(s["momentum"]))  # some members lack momentum
         shares = {}
         for count, members in self.count_step(params, settings):
             shares.update(dict.fromkeys(members, where(count > 1, damped, count)))
         return shares
 
     def _saved(self) -> dict[str, Any]:
-        """As PyTorch writes it: without a count, so a buffer is saved only once it has taken a step."""
+        """The state in PyTorch's form, which has no step count, so a buffer is saved only once it has taken a step."""
         saved = super()._saved()
         saved["state"] = {i: kept for i, kept in saved["state"].items() if kept.pop("step", 1)}
         return saved

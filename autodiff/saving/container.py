@@ -29,12 +29,12 @@ def _stored_as(name: str) -> np.dtype[Any]:
 
 
 def fits(values: dict[str, Any], metadata: dict[str, str]) -> bool:
-    """Whether `write` can take these, which it cannot if readers would refuse their header."""
+    """Whether `write` can take these values, which it cannot if their header is too long for readers."""
     return len(_encoded_header(values, metadata)) <= HEADER_LIMIT
 
 
 def _widest_first(values: dict[str, Any]) -> list[tuple[str, Any]]:
-    """The order that leaves each one aligned."""
+    """The named values, widest dtype first, which leaves every tensor's bytes aligned."""
     return sorted(values.items(), key=lambda item: -item[1].itemsize)
 
 

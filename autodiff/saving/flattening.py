@@ -21,7 +21,7 @@ from autodiff.saving.rebuilding import TREE, TREE_TENSOR, VERSION
 from autodiff.tensor_class import Tensor
 from dispatch.errors import DTypeError
 
-_SPARE_LEVELS = 150  # of Python's stack, for `load` to make the innermost values and to be called from deeper down
+_SPARE_LEVELS = 150  # Python stack frames kept free, so `load` can make the innermost values, even from a deep call
 _LONG_INTEGER = 10**sys.int_info.default_max_str_digits  # Python refuses to parse a longer decimal number
 _UNHASHABLE = (Mapping, list, set, deque, bytearray, np.ndarray, Namespace, SimpleNamespace)
 
@@ -43,7 +43,7 @@ def flattened(value: Any) -> tuple[dict[str, str], dict[str, Any]]:
 
 
 def _encoded(tree: Any) -> str:
-    """JSON's parser recurses as its encoder does, so what can be encoded inside spare lists can be parsed."""
+    """The tree as JSON. It is encoded inside spare lists, to prove that the parser, which recurses alike, has room."""
     for _ in range(_SPARE_LEVELS):
         tree = [tree]
     return json.dumps(tree, separators=(",", ":"))[_SPARE_LEVELS:-_SPARE_LEVELS]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-# By the bytes that they start with.
+# Descriptions of other file formats, by the bytes that such a file starts with.
 _FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
     b"\x93NUMPY": "a NumPy .npy file; read it with numpy.load, and give the array to from_numpy",

@@ -57,7 +57,7 @@ def _array(parts: list[Any]) -> np.ndarray:
     return object_array(items).astype(dtype).reshape(shape)
 
 
-# By tag. A subclass comes before its base, and any other subclass is saved as its base.
+# The encodings, by tag. A subclass is listed before its base, and an unlisted subclass is saved as its base.
 FORMS: dict[str, Encoding] = {
     "size": Encoding(Size, list, Size),
     "tuple": Encoding(tuple, list, tuple),

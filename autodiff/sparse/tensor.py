@@ -290,7 +290,7 @@ class SparseTensor(SparseBase):
         if (grad := self.entries.grad) is None or self.coalesced:
             return None if grad is None else self._holding(grad)
         total, repeats = (self._holding(x).coalesce() for x in (grad, grad.new_ones(grad.shape)))
-        return total._holding(total.entries / repeats.entries)  # each repeat was given the whole of it
+        return total._holding(total.entries / repeats.entries)  # each repeated entry got the whole gradient
 
     @grad.setter
     def grad(self, grad: None) -> None:

@@ -31,7 +31,7 @@ _SCHEDULE = ((True, "smooth"), (True, "far"), (False, "special"), (True, "ties")
 
 
 def examples_of(row: Row, count: int, seed: int = 0) -> list[Example]:
-    """The first has gradients and the second special values, both in the row's usual dtype. Other dtypes follow."""
+    """The first example has gradients and the second special values, in the row's usual dtype. Other dtypes follow."""
     source, others = random.Random(f"{row.name} {seed}"), list(row.dtypes[1:] or row.dtypes)
     source.shuffle(others)
     examples = []
@@ -39,7 +39,7 @@ def examples_of(row: Row, count: int, seed: int = 0) -> list[Example]:
         usual, values = _SCHEDULE[n % len(_SCHEDULE)]
         others = others if usual else others[1:] + others[:1]
         drawn = [row.draw(source, row.dtypes[0] if usual else others[0], values) for _ in range(3 if n < 3 else 1)]
-        examples.append(max(drawn, key=lambda one: sum(x.numel() for x in one.tensors)))  # so few should not be empty
+        examples.append(max(drawn, key=lambda one: sum(x.numel() for x in one.tensors)))  # avoids empty first examples
     return examples
 
 
@@ -101,7 +101,7 @@ def _weight(position: int, shape: Sequence[int]) -> Tensor:
 
 
 def _gradients(example: Example, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Of the weighted sum of the results, by the tensors that require grad. They can be differentiated again."""
+    """The gradients of the results' weighted sum, for the tensors that require grad. They are differentiable."""
     varied, outputs = [x for x in tensors if x.requires_grad], example.run(tensors, tensors[0].device)
     tracked = {n: y for n, y in enumerate(outputs) if isinstance(y, Tensor) and y.requires_grad}
     if not tracked:
@@ -111,7 +111,7 @@ def _gradients(example: Example, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _agrees_with_slope(claimed: float, terms: Sequence[Any], subject: str) -> None:
-    """`terms` are those of a sum a step back, in place and a step on. A kink within the step excuses its jump."""
+    """`terms` are a sum's terms a step back, at the point and a step on. A kink in between widens the tolerance."""
     below, middle, above = terms
     if not np.isfinite(middle).all():  # as for the mean of nothing
         return
@@ -170,7 +170,7 @@ def check_gradients(example: Example, device: Device) -> float:
 
 
 def check_compiled(examples: Sequence[Example], device: Device) -> float:
-    """Compiled as one function, these give the references' values and the CPU's eager gradients."""
+    """Compiled as one function, the examples give the references' values and the CPU's eager gradients."""
     drawing = [example for example in examples if example.row.random]
     if drawing and len(examples) > 1:  # each needs the start of its own sequence
         batches = [[example] for example in drawing] + [[example for example in examples if example not in drawing]]

@@ -83,7 +83,7 @@ class Expected:
         return magnitude(self._operands[-1]).max(initial=0) if self._operands else 0
 
     def _length(self, n: int) -> float:
-        """At least as many as the terms of one result: the longest dimension, or the operands for each result."""
+        """A bound on the terms summed into one result: the longest dimension, or operand elements per result."""
         sizes = [size for x in self._operands for size in (*x.shape, x.size / max(self.answers[n].size, 1))]
         return max(sizes, default=1)
 

@@ -66,7 +66,7 @@ class Folder:
         return saved
 
     def save(self, state: dict[str, Any], history: History) -> None:
-        """The checkpoint takes its place last, so that a run killed before that writes the other files again."""
+        """Write the run's files. The checkpoint is replaced last, so a run killed earlier writes the others again."""
         if self._writes:
             with replacing(self.path / LAST) as file:
                 save({**state, "config": self._config}, file)
@@ -77,13 +77,13 @@ class Folder:
         self.holds_this_run = True
 
     def _remove_earlier_run(self) -> None:
-        """Its checkpoint goes first, so that it is never resumed beside this run's files."""
+        """Delete an earlier run's files, its checkpoint first, so that it is never resumed beside this run's files."""
         for path in (self.path / name for name in FILES):
             if path.is_file():
-                path.resolve().unlink()  # a link stays, and is written through
+                path.resolve().unlink()  # a symlink stays, and the new file is written to its target
 
     def _save_epoch(self, history: History, state: dict[str, Any]) -> None:
-        if "best" in state:  # of each member of an Ensemble
+        if "best" in state:  # an Ensemble's state holds each member's best weights
             save(state["best"], self.path / BEST)
         elif history.best_epoch == len(history):
             save(state["model"], self.path / BEST)

@@ -18,7 +18,7 @@ def non_finite(weights: Mapping[str, Any]) -> dict[str, int]:
 
 
 def had_diverged(saved: dict[str, Any]) -> bool:
-    """Release 0.1 went on saving after a NaN loss. So does an Ensemble, for as long as it has a finite member."""
+    """Whether release 0.1 saved this after a NaN loss. Not for an Ensemble, which saves while any member is finite."""
     if "best" in saved:
         return False
     losses = [saved["totals"][0].item(), *(row["loss"] for row in saved["history"]["rows"][-1:])]

@@ -29,7 +29,7 @@ from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialS
 from dispatch.dtypes import DType, bfloat16, float16, float32
 from dispatch.execute import active
 
-_LONG_RUN = 4096  # steps, from which on it repays compiling a group of them
+_LONG_RUN = 4096  # the number of steps from which it repays compiling several steps as one call
 
 
 def fit(
@@ -97,7 +97,7 @@ def fit(
         folder.prepare()
     _warn_of_shared_data(run.loaders)
     with (
-        active.eager_plans.paused(),  # a resumed run would switch to them at another step, and round differently
+        active.eager_plans.paused(),  # a resumed run would switch to plans at another step, and round differently
         _mode_switch(model) as set_mode,
         _unpadded(run.loaders),
         _bar(train_loader, epochs, run, progress) as bar,
@@ -136,7 +136,7 @@ def _out_of_patience(history: History, patience: int | None) -> bool:
 
 
 def _listed(value: Any) -> list[Any]:
-    """One for each member. A model that is no Ensemble is its own only member."""
+    """A list with a value for each member. A model that is not an Ensemble counts as one member."""
     return value if isinstance(value, list) else [value]
 
 

@@ -32,7 +32,7 @@ def check_ensemble(model: Ensemble, optimizer: Optimizer) -> None:
 
 
 def _is_stacked(name: str) -> bool:
-    """Of an entry of the state dict."""
+    """Whether this entry of the state dict is stacked over the members, as all but extra state is."""
     return not name.endswith(EXTRA)
 
 

@@ -16,7 +16,7 @@ _BLOCKS_PER_RANK = 1 << 44
 def parts_of(loader: Any) -> Iterator[Any]:
     """A loader and the samplers inside it, each once."""
     parts = [loader]
-    for part in parts:  # which grows meanwhile
+    for part in parts:  # the list grows during the loop
         for name in ("batch_sampler", "sampler"):
             inner = getattr(part, name, None)
             if inner is not None and not any(inner is known for known in parts):

@@ -87,7 +87,7 @@ class Recipe:
         return changes
 
     def _scheduled(self, group: dict[str, Any]) -> set[str]:
-        """The settings of a group that the schedule works out from its own."""
+        """The names of a group's settings that the schedule computes from the schedule's own settings."""
         if self._scheduler is None or isinstance(self._scheduler, ReduceLROnPlateau) or "initial_lr" not in group:
             return set()
         return {"lr", "momentum", "betas"} if "max_momentum" in group else {"lr"}
@@ -95,14 +95,14 @@ class Recipe:
     def _changes(
         self, given: dict[str, Any], first: dict[str, Any], reached: dict[str, Any]
     ) -> Iterator[tuple[str, Any]]:
-        """A setting is unchanged if it is as the run began, or as it ended, which an optimizer still in memory has."""
+        """The settings that match neither the saved run's first values nor its last, which a live optimizer has."""
         compared = (first.keys() & reached.keys()) - self._scheduled(given)
         for name, value in given.items():
             if name not in compared or value in (first[name], reached[name]):
                 continue
             if isinstance(value, bool):  # the saved state would not suit the new value
                 _require_same(f"the optimizer's {name}", first[name], value)
-            if name == "lr" or first[name] == reached[name]:  # what else moves is a count that the optimizer keeps
+            if name == "lr" or first[name] == reached[name]:  # any other that moved is the optimizer's own counter
                 yield name, value
 
     def _reschedule(self, saved: dict[str, Any], differences: list[Change]) -> None:
@@ -127,7 +127,7 @@ class Recipe:
             if absent := sorted(given.keys() - old.keys()):
                 _require_same("the optimizer", f"one without {', '.join(absent)}", self._kinds["the optimizer"])
         moved = {"lr"} if "scheduler" in saved or len({row["lr"] for row in saved["history"]["rows"]}) > 1 else set()
-        if self._scheduler is not None and not schedules.is_built_in(self._scheduler):  # it may move any number
+        if self._scheduler is not None and not schedules.is_built_in(self._scheduler):  # it may change any number
             moved |= {name for group in self._first for name in group if not isinstance(group[name], bool)}
         first = self._first
         if isinstance(self._optimizer, BuiltInOptimizer):
@@ -161,7 +161,7 @@ def _settings(groups: Any) -> Groups:
 
 
 def _differences(scheduler: Any, saved: dict[str, Any]) -> Iterator[Change]:
-    """Between the settings of a schedule and the saved ones. Other names or parts mean another class."""
+    """The settings in which a schedule differs from its saved state. Other names or parts mean another class."""
     if not schedules.is_built_in(scheduler):
         return
     old, new = schedules.settings_in(saved), schedules.settings_in(scheduler.state_dict())

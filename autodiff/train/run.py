@@ -28,7 +28,7 @@ from dispatch.errors import ArgumentError
 
 _SECONDS_BETWEEN_READS = 0.25
 _STEPS_BETWEEN_CHECKS = 256  # a count and not a time, so that all ranks stop at the same step
-_STEPS_BETWEEN_TRIES = 16  # to take many steps in one call
+_STEPS_BETWEEN_TRIES = 16  # between checks of whether many steps can be taken in one call
 
 
 def require(holds: bool, problem: str) -> None:
@@ -88,10 +88,10 @@ class Run:
         self.history, self.step, self.started = History(), 0, 0.0
         self.shown: dict[str, str] = {}
         self._randomness = Randomness(self.loaders)
-        self._epoch_random: Any = None  # as it was when this epoch began
-        self._non_finite: dict[str, int] = {}  # when this call began
+        self._epoch_random: Any = None  # the random state when this epoch began
+        self._non_finite: dict[str, int] = {}  # each weight's count of non-finite elements when this call began
         self._recount = False
-        self.is_long = False  # enough to repay compiling a group of steps
+        self.is_long = False  # whether the run is long enough to repay compiling several steps as one call
         self._takes_many = False
 
     def start(self, saved: dict[str, Any] | None) -> None:
@@ -123,7 +123,7 @@ class Run:
         separate(0 if job.rank < ranks else job.rank)
 
     def _begin_epoch(self) -> Any:
-        """Gives the random state as it is now, and sets the one that the epoch began with."""
+        """Return the current random state. An epoch that is resumed midway gets back the state that it began with."""
         for part in parts_of(self.loaders[0]):
             if hasattr(part, "set_epoch"):
                 part.set_epoch(len(self.history))
@@ -143,7 +143,7 @@ class Run:
         return batches if world().size == 1 else in_lockstep(batches)
 
     def _steps(self, scheduler: Any, checkpoint_every: int | None) -> Iterator[int]:
-        """Trains on the rest of the epoch. Gives the number of steps in each call, which never passes a check."""
+        """Train on the rest of the epoch, and yield each call's step count. No call runs past a check or checkpoint."""
         now, train, whole = self._begin_epoch(), self.steps.train, self.steps.whole
         stacks = stacks_of(self.loaders[0]) if self.is_long and whole is not None and not self.step else None
         if stacks is None:

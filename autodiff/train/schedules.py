@@ -13,12 +13,12 @@ _MOVING |= {"best", "num_bad_epochs", "cooldown_counter", "_scale_fn_custom"}
 
 
 def is_built_in(scheduler: Any) -> bool:
-    """Only of such a schedule is it known which values are settings."""
+    """Whether a schedule's class is built in. Only then is it known which values of its state are settings."""
     return type(scheduler) is vars(lr_scheduler).get(type(scheduler).__name__)
 
 
 def settings_in(state: dict[str, Any]) -> dict[str, Any]:
-    """Of a built-in schedule's state dict, without those of its parts."""
+    """The settings in a built-in schedule's state dict, without the settings of the schedules inside it."""
     return {name: state[name] for name in sorted(state.keys() - _MOVING)}
 
 
@@ -34,7 +34,7 @@ def steps_in(state: dict[str, Any]) -> int | None:
 
 
 def replay(scheduler: LRScheduler, steps: int) -> None:
-    """Step it from its start, since most schedules make each rate from the one before."""
+    """Step a schedule `steps` times from its start, since most schedules make each rate from the one before."""
     _rewind(scheduler)
     for group in scheduler.optimizer.param_groups:
         group["lr"] = group["initial_lr"]
@@ -44,7 +44,7 @@ def replay(scheduler: LRScheduler, steps: int) -> None:
 
 
 def _rewind(scheduler: LRScheduler) -> None:
-    """To before its first step, which a sequence of schedules does not count."""
+    """Set a schedule back to before its first step. A sequence of schedules does not count that step."""
     if hasattr(scheduler, "last_epoch"):
         scheduler.last_epoch = 0 if parts_in(scheduler) else -1
     for part in parts_in(scheduler):

@@ -11,7 +11,7 @@ from autodiff.utils.data.dataloader import DataLoader
 from autodiff.utils.data.dataset import gatherer
 from autodiff.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 
-_MOST_BYTES = 16 << 20  # that are gathered at once
+_MOST_BYTES = 16 << 20  # the most bytes that are gathered at once
 
 
 class _Stacked:
@@ -33,7 +33,7 @@ class _Gathered:
 
     def __init__(self, loader: DataLoader[Any], gather: Any) -> None:
         self._requests, self._gather, self._size = loader._requests()[1], gather, loader.batch_sampler.batch_size
-        self._left = len(loader.batch_sampler.sampler) // self._size  # without a short last one
+        self._left = len(loader.batch_sampler.sampler) // self._size  # full batches, without a short last one
         self._most = max(_MOST_BYTES // max(self._size * sum(x.nbytes for x in trees.tensors(gather([0]))), 1), 1)
 
     def take(self, most: int) -> tuple[Any, int]:
@@ -46,7 +46,7 @@ class _Gathered:
 
 
 def stacks_of(loader: Any) -> _Stacked | _Gathered | None:
-    """It begins an epoch, as `iter(loader)` would. None where reading ahead could change what the batches are."""
+    """Begin an epoch, as `iter(loader)` would, and give its stacks; None if reading ahead could change the batches."""
     if callable(getattr(loader, "stacked", None)):
         return _Stacked(loader.stacked())
     if type(loader) is not DataLoader or loader.collate_fn is not default_collate:

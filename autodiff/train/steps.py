@@ -40,7 +40,7 @@ def accuracy(output: Tensor, target: Tensor) -> Tensor:
 
 
 def _in_mixed_precision(model: Module, device: Device, precision: DType) -> Callable[..., Any]:
-    """Its outputs are float32 again, so that any loss and any metric will do."""
+    """The model's call under `autocast`. Its outputs are cast back to float32, so any loss and any metric will do."""
     block = autocast(device.type, precision)
 
     def forward(*inputs: Any) -> Any:
@@ -64,7 +64,7 @@ def _predictor(model: Callable[..., Any], prepare: Callable[[Any], Any] | None, 
 
 
 class _MembersStep(DataParallelStep):
-    """For a loss with a number for each member. Their sum gives each member the gradient of its own."""
+    """A step whose loss has a number for each member. Backward from their sum gives each its own loss's gradient."""
 
     @staticmethod
     def _backward(loss: Tensor) -> None:
@@ -133,7 +133,7 @@ class Steps:
             total.copy_(as_tensor(value))
 
     def mean_loss(self) -> Any:
-        """Over the epoch so far. Reading it waits for the device."""
+        """The mean loss over the epoch so far. Reading it waits for the device."""
         total, samples = (each.tolist() for each in self.totals)
         return (np.array(total) / (samples or np.nan)).tolist()
 

@@ -15,7 +15,7 @@ class Dim:
         self.__name__ = name
 
     def __mul__(self, factor: int) -> Dim:
-        """An axis with a name of its own, since the exporter also finds which multiples a model needs."""
+        """A multiple is just a new named axis, since the exporter finds for itself which multiples a model needs."""
         return Dim(f"{factor}*{self.__name__}")
 
     __rmul__ = __mul__

@@ -75,7 +75,7 @@ def _of(module: str, *names: str) -> Callable[[], dict[str, Any]]:
 
 
 _POOLS = [f"{kind}max_pool{n}d" for kind in ("", "adaptive_") for n in (1, 2, 3)]
-# Libraries fill tables with these on import. The distributed tensors that they would describe cannot be made.
+# Libraries fill tables with these placements on import. The distributed tensors that they describe cannot be made.
 _PLACEMENTS = {name: type(name, (), {"__init__": nothing}) for name in ("Partial", "Replicate", "Shard")}
 _REDUCTIONS = ("none", "mean", "sum")
 

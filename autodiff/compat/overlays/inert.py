@@ -49,7 +49,7 @@ class block(contextlib.ContextDecorator):
 
 
 class _DispatchKeySet:
-    """It matters only to compiled operators, which cannot be loaded."""
+    """A stub. Dispatch keys matter only to compiled operators, which cannot be loaded."""
 
     __init__ = nothing
 
@@ -68,7 +68,7 @@ _TRACING_HINTS = {
     **_each(nothing, "reset graph_break mark_dynamic maybe_mark_dynamic mark_static mark_static_address"),
     **_each(never, "is_dynamo_compiling is_exporting"),
     "cudagraph_mark_step_begin": nothing,
-    "disable": lambda fn=None, recursive=True, **options: compiler.disable(fn, **options),  # only speed could tell
+    "disable": lambda fn=None, recursive=True, **options: compiler.disable(fn, **options),  # affects only speed
 }
 
 INERT: dict[str, dict[str, Any]] = {

@@ -75,7 +75,7 @@ def isinstance(obj: Any, target_type: Any) -> bool:
 
 
 def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
-    """Call it now, for `wait` to give the result."""
+    """Call `func` now, and return a finished future for `wait` to read."""
     future: Future[Any] = Future()
     future.set_result(func(*args, **kwargs))
     return future

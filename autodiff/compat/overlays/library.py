@@ -45,7 +45,7 @@ class Library:
         self.ns, self.dispatch_key = ns, dispatch_key
 
     def impl(self, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
-        if (dispatch_key or self.dispatch_key) != "Meta":  # which only tells a tracer of shapes
+        if (dispatch_key or self.dispatch_key) != "Meta":  # a Meta kernel only gives shapes to a tracer
             _require_unreachable(f"{self.ns}::{op_name}" if isinstance(op_name, str) else op_name)
 
 

@@ -102,7 +102,7 @@ def _is_set(variable: str) -> bool:
 
 
 def load(f: Any, map_location: Any = None, *args: Any, weights_only: bool | None = None, **options: Any) -> Any:
-    """As in PyTorch, `weights_only=False` lets the file run code, and so does its variable for older programs."""
+    """As in PyTorch, `weights_only=False` lets the file run code, and so does `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD`."""
     if _is_set("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
         weights_only = True
     elif weights_only is None and _is_set("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"):

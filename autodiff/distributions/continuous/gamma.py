@@ -144,7 +144,7 @@ class Dirichlet(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        """If every concentration is below 1, the corner of the largest."""
+        """The likeliest value. If every concentration is below 1, it is one-hot at the largest concentration."""
         a = self.concentration
         excess, corner = (a - 1).clamp_min(0), a.argmax(-1, True) == ad.arange(a.shape[-1], device=a.device)
         weights = ad.where((a < 1).all(-1, True), corner.to(a.dtype), excess)

@@ -98,7 +98,7 @@ class Cauchy(LocationScale):
         return z.atan() / math.pi + 0.5
 
     def _icdf(self, p: Tensor) -> Tensor:
-        """By the nearer tail, since `tan` changes sign where its argument rounds past a right angle."""
+        """Computed from the nearer tail, since `tan` changes sign where its argument rounds past a right angle."""
         far = (p - 0.5).abs() > 0.25
         tail = ad.where(far, ad.where(p < 0.5, -p, 1 - p), 0.25)
         return ad.where(far, 1 / (math.pi * tail).tan(), (math.pi * (p - 0.5)).tan())

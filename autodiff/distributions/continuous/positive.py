@@ -19,7 +19,7 @@ from autodiff.tensor_class import Tensor
 
 
 class _Lifetime(Distribution):
-    """One that is given by its cumulative hazard, `-log(1 - cdf)`, which takes a draw to a standard exponential one."""
+    """A distribution given by its cumulative hazard, `-log(1 - cdf)`, which makes its draws standard exponential."""
 
     has_rsample = True
 

@@ -87,12 +87,12 @@ class _Relaxed(TransformedDistribution):
 
     @property
     def probs(self) -> Tensor:
-        """Those of the discrete distribution."""
+        """The probabilities of the discrete distribution that this one relaxes."""
         return self.base_dist.probs
 
     @property
     def logits(self) -> Tensor:
-        """Those of the discrete distribution."""
+        """The logits of the discrete distribution that this one relaxes."""
         return self.base_dist.logits
 
 

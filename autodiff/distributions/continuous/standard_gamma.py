@@ -42,7 +42,7 @@ def _legendre(count: int) -> np.ndarray:
 
 
 def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Nodes v along a new last dimension, and signed weights that include the density there over that at x >= 1."""
+    """Quadrature nodes v, in a new last dimension, and signed weights scaled by the density relative to x >= 1."""
     a, x = a.unsqueeze(-1), x.unsqueeze(-1)
     with ad.no_grad():  # bounds on where the density has fallen by exp(-fall)
         fall = 38 if _precise(a) else 19
@@ -55,7 +55,7 @@ def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _slope(a: Tensor, log_x: Tensor) -> Tensor:
-    """Of a draw's logarithm, by the concentration."""
+    """The derivative of a draw's logarithm with respect to the concentration."""
     small, psi = log_x < 0, (a + 1).digamma()
     v, weights = _tail(a, x := ad.where(small, 0, log_x).exp())
     # This is `log(x) - digamma(a)`, whose terms cancel for a large `a` unless Stirling's series takes them apart.

@@ -102,7 +102,7 @@ class Transform:
         return UnsupportedError(f"{type(self).__name__} does not define {member}")
 
     def _settings(self) -> Sequence[Any]:
-        """All that tells it from another of its class."""
+        """The values that tell this transform from another of its class."""
         return ()
 
     def __eq__(self, other: Any) -> bool:

@@ -100,7 +100,7 @@ def _sign(x: Tensor | float) -> Any:
 
 
 class _Broadcasting(Transform):
-    """One whose settings are numbers, or tensors that broadcast with its argument."""
+    """A transform whose settings are numbers, or tensors that broadcast with its argument."""
 
     bijective = True
 

@@ -37,7 +37,7 @@ class StickBreakingTransform(Transform):
         return ad.arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
 
     def _logs(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of the probabilities, and of the share that each break leaves."""
+        """The logarithms of the probabilities, and the logarithms of the share that each break leaves."""
         odds = x - self._offsets(x)
         left = logsigmoid(-odds)
         return pad(logsigmoid(odds), (0, 1)) + pad(left.cumsum(-1), (1, 0)), left

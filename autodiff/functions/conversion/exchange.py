@@ -155,7 +155,7 @@ class _Borrowed(SimpleNamespace):
 
 
 def _taken(capsule: Any) -> tuple[Tensor, bool]:
-    """A view of a capsule's memory, and whether it is fit to be handed out."""
+    """A view of a capsule's memory, and whether it may be shared. Read-only or reversed memory must be copied."""
     managed = capsules.opened(capsule)
     described = managed.tensor
     dtype, backend = capsules.dtype_of(described), _backend(described.device_type, described.device_index)

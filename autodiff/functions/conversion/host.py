@@ -40,7 +40,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 
 
 def on_loan(array: Any, loan: Loan) -> np.ndarray:
-    """A new array on the same memory. The loan is its base, so it lasts until every view of the array is gone."""
+    """A new array on the same memory. Its base is `loan`, which therefore lives until every view of it is gone."""
     loan.array, loan.__array_struct__ = array, array.__array_struct__
     shared = np.asarray(loan)
     return shared if shared.dtype == array.dtype else shared.view(array.dtype)  # the interface has no bfloat16

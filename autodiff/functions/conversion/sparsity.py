@@ -1,4 +1,4 @@
-"""A dense tensor's ways to `autodiff.sparse`, which is imported when one is first taken."""
+"""The methods of a dense tensor that need `autodiff.sparse`, which is imported when one is first called."""
 
 from __future__ import annotations
 

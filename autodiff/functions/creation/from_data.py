@@ -97,7 +97,7 @@ def _uploaded(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
 
 
 def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Tensor:
-    """Joined on the device, so that no value is read. As in PyTorch, a tensor of one element counts as a number."""
+    """Stack the items on the device, so that no value is read. As in PyTorch, a one-element tensor is a number."""
     parts = [tensor(item, dtype, device) for item in items]
     inner = {() if part.layout.size == 1 else tuple(part.shape) for part in parts}
     if len(inner) > 1:
@@ -107,7 +107,7 @@ def _stacked(items: list[Any], shape: Shape, dtype: DType, device: Device) -> Te
 
 def _from_sequences(data: Any, dtype: DType | None, device: Device) -> Tensor:
     shape, items = _flattened(data)
-    if items and _ONLY_FLOATS.issuperset(map(type, items)):  # as a transform makes its constants, for each sample
+    if items and _ONLY_FLOATS.issuperset(map(type, items)):  # fast path: transforms make constants for each sample
         dtype = dtype or dtypes.default_float()
         if dtype is dtypes.float64 or (dtype is dtypes.float32 and sum(map(abs, items)) < _FITS_FLOAT32):
             return execute.from_host(np.array(items, dtype.numpy).reshape(shape), device)

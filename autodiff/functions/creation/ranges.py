@@ -73,7 +73,7 @@ def _spaced(name: str, start: Operand, end: Operand, steps: int, options: Option
     first, last = ends = [_number(x, name) for x in (start, end)]
     if placement(options, dtypes.default_float())[0].category is not Category.INTEGER or as_int(steps) < 2:
         return np.linspace(first, last, as_int(steps))
-    # Each half counts from its own end, which decides what becomes of a number that is all but whole.
+    # Each half counts from its own end, which decides how a value within rounding of an integer is truncated.
     (first, last), n = np.trunc(ends), np.arange(count := as_int(steps))
     step = (last - first) / (count - 1)
     return np.where(n < count // 2, first + step * n, last - step * n[::-1])

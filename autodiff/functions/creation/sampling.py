@@ -63,7 +63,7 @@ def _uniform(shape: Shape, dtype: DType, device: Device, generator: Generator | 
     return _fractions(random_bits((2, *shape) if dtype is dtypes.float64 else shape, device, generator), dtype)
 
 
-@composite()  # eager mode gives a plan only to one that takes a tensor
+@composite()  # apart from the draw, since eager mode plans only composites that take a tensor
 def _fractions(words: Tensor, dtype: DType) -> Tensor:
     bits = _PRECISION[dtype]
     return ((_joined(words) if dtype is dtypes.float64 else words) & (2**bits - 1)).to(dtype) * 2.0**-bits
@@ -227,7 +227,7 @@ def _weighted_draws(weights: Tensor, count: int, replacement: bool, generator: G
         # A race of exponential clocks: the order of arrival is a draw without replacement.
         speed = weights.log() - (-_open_uniform(weights, generator).log()).log()
         return speed.argmax(-1, True) if count == 1 else speed.topk(count).indices
-    # Blocks of a long sum round apart, so the edges are made level wherever a weight is zero.
+    # The blocks of a long cumsum round differently, so a zero weight's edge is set equal to the edge before it.
     edges = weights.cumsum(-1).masked_fill(weights == 0, 0).cummax(-1).values
     darts = 1 - _uniform((*weights.shape[:-1], count), weights.dtype, weights.device, generator)
     return searchsorted(edges / edges[..., -1:], darts)

@@ -57,7 +57,7 @@ def _shown(value: Any) -> str:
 
 
 def beside(index: Tensor, input: Tensor) -> Tensor:
-    """An index on its tensor's device. One on the CPU may index any."""
+    """`index`, moved to the device of `input`. Only an index on the CPU may index a tensor on another device."""
     if index.device is not input.device and index.device is not CPU:
         raise DeviceError(
             f"an index on {index.device} cannot index a tensor on {input.device}; move it with .to('{input.device}'), "
@@ -147,7 +147,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 def is_large_on_a_gpu(input: Tensor) -> bool:
-    """Whether the hundred launches that a search takes there cost less than going through the host."""
+    """Whether `input` is on a GPU, and so large that a search's hundred launches cost less than a trip to the host."""
     return input.layout.size >= MANY and is_gpu(input.device)
 
 
@@ -188,7 +188,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
         raise ArgumentError(f"nonzero_static: the size cannot be negative, got {size}")
     if not (input.ndim and input.layout.size):
         return input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
-    # The position of the element numbered k is the count of those with at most k non-zeros up to themselves.
+    # Non-zero number k, from 0, lies at the count of elements whose running total of non-zeros is at most k.
     ranks = input.flatten().bool().cumsum(0).clamp_max(size)
     positions = ranks.new_zeros(size + 1).index_add(0, ranks, ranks.new_ones(ranks.shape)).cumsum(0)[:size]
     rows = stack(unravel_index(positions, input.shape), 1)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
-@composite()  # whose plan drops the copy
+@composite()  # so that its plan can drop the clone
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy with `value` everywhere."""
     return clone(input).fill_(value)

@@ -52,7 +52,7 @@ def _index_tensor(item: Any, device: Device) -> Tensor:
 
 
 def _item(item: Any, device: Device) -> Any:
-    """One entry of a key as a plain one or a tensor. Except in a dry run, a 0-d integer tensor is read."""
+    """One entry of a key, as a plain value or a tensor. Except in a dry run, a 0-d integer tensor becomes an int."""
     if type(item) in _PLAIN:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
@@ -167,7 +167,7 @@ class _Picking:
 
 def _merged_positions(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
     (_, positions), *rest = indices.items()
-    for dim, index in rest:  # the first may stay negative: it then counts from the end of the merged dimension
+    for dim, index in rest:  # the first index may stay negative: it then counts from the merged dimension's end
         length, index = view.shape[dim], beside(index, view)
         positions = beside(positions, view).long() * length + where(index < 0, index + length, index)
     return positions
@@ -191,7 +191,7 @@ def _rows(input: Tensor, index: Any) -> Tensor:
 
 def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`."""
-    if type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]:  # as a data set is read
+    if type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]:  # fast path: a dataset's row
         return apply_view(P.select, self, (0, key))
     if type(key) is np.ndarray and key.dtype == np.int64 and key.ndim:
         key = tensor(key, device=self.device)
@@ -229,7 +229,7 @@ def _put(self: Tensor, key: Any, value: Any, accumulate: bool) -> None:
 def setitem(self: Tensor, key: Any, value: Any) -> None:
     """`self[key] = value`."""
     is_row = type(key) is int and (shape := tuple(self.layout.shape)) and 0 <= key < shape[0]
-    if is_row and isinstance(value, DispatchTensor) and value.layout.shape == shape[1:]:  # as a buffer is filled
+    if is_row and isinstance(value, DispatchTensor) and value.layout.shape == shape[1:]:  # fast path: filling a buffer
         assign(apply_view(P.select, self, (0, key)), value, "setitem")  # type: ignore[arg-type]
     else:
         _put(self, key, value, False)

@@ -111,7 +111,7 @@ def _flat(g: Tensor) -> Tensor:
     return g.new_zeros(g.shape)
 
 
-@composite(input=_flat, other=_flat)  # through the division, 0 / 0 would make it NaN
+@composite(input=_flat, other=_flat)  # a zero gradient; taken through the division, 0 / 0 would make it NaN
 def _truncated_quotient(input: Operand, other: Operand) -> Tensor:
     return trunc(true_divide(input, other))
 
@@ -282,7 +282,7 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
 
 @composite()
 def _euclid(a: Tensor, b: Tensor) -> Tensor:
-    """No value is read, so it takes as many steps as it can need: those for Fibonacci numbers."""
+    """Euclid's algorithm. No value is read, so it always takes the steps of its worst case, Fibonacci numbers."""
     for _ in range(12 * a.dtype.itemsize + 1):
         a, b = where(b == 0, a, b), apply(P.fmod, (a, b))
     return abs(a)

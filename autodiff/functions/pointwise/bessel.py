@@ -14,12 +14,12 @@ from dispatch import dtypes
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
-# Up to where the power series serves, its number of terms, and that of the asymptotic series beyond.
+# By dtype: the largest x for the power series, its number of terms, and the number of terms of the asymptotic series.
 _SERIES = {dtypes.float32: (9, 17, 11), dtypes.float64: (20, 37, 24)}
 
 
 def _bessel(input: Tensor, order: int, scaled: bool) -> Tensor:
-    """If `scaled`, times `exp(-|input|)`."""
+    """The Bessel function of order 0 or 1, multiplied by `exp(-|input|)` if `scaled`."""
     (limit, near_terms, far_terms), x = _SERIES[input.dtype], input.abs()
     near = polynomial(x * x / 4, [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(near_terms)])
     near = near * (x / 2) if order else near
@@ -28,7 +28,7 @@ def _bessel(input: Tensor, order: int, scaled: bool) -> Tensor:
     if scaled:
         near = near * (-x).exp()
     else:
-        half = (x / 2).exp()  # all of it would overflow before the result does
+        half = (x / 2).exp()  # `exp(x)` itself would overflow before the result does
         far = where(x == math.inf, x, far * half * half)
     size = where(x <= limit, near, far)
     return where(input < 0, -size, size) if order else size

@@ -36,7 +36,7 @@ _LN2 = math.log(2)
 _HUGE = 1e9  # from here on x * x + 1 is x * x even in float64, and squaring could soon overflow float32
 
 
-@composite()  # whose plan has the base as a constant, and so takes no logarithm
+@composite()  # in a plan the base is a constant, so no logarithm is computed
 def exp2(input: Tensor) -> Tensor:
     """`2 ** input`."""
     return 2.0 ** as_float(input)

@@ -89,4 +89,4 @@ def frexp(input: Tensor) -> Decomposed:
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent` in float64."""
     base, power = promoted(input, exponent, dtype=dtypes.float64)
-    return pow(base, exponent if isinstance(exponent, int | float) else power)  # a number may have a shortcut
+    return pow(base, exponent if isinstance(exponent, int | float) else power)  # `pow` has shortcuts for some numbers

@@ -49,7 +49,7 @@ def _fitted(function: Callable[[float], float], dtype: DType) -> list[float]:
     points = chebyshev.chebpts1(400)  # far more than the degree, so that their rounding averages out
     values, degree = np.vectorize(function)(points), 23 if dtype is dtypes.float64 else 11
     series = chebyshev.chebfit(points, values, degree)
-    series += chebyshev.chebfit(points, values - chebyshev.chebval(points, series), degree)  # what the solver rounded
+    series += chebyshev.chebfit(points, values - chebyshev.chebval(points, series), degree)  # refits the residual
     return chebyshev.cheb2poly(series).tolist()
 
 
@@ -100,7 +100,7 @@ def _inverse_erf_ratio(depth: float) -> float:
 
 
 class _Stretch(NamedTuple):
-    """A range of `u = 1 / sqrt(depth + 4)`, in which a short polynomial fits `u` times that ratio."""
+    """A range of `u = 1 / sqrt(depth + 4)`, in which a short polynomial fits `u * _inverse_erf_ratio(depth)`."""
 
     middle: float
     radius: float
@@ -116,7 +116,7 @@ class _Stretch(NamedTuple):
 
 
 def inverse_erf(value: Tensor, rest: Tensor) -> Tensor:
-    """The x >= 0 with `erf(x) = value`. `rest` is `1 - value`, given apart since each is exact at its own end."""
+    """The x >= 0 with `erf(x) = value`. `rest` is `1 - value`, passed too since each is accurate where it is small."""
     depth = -(rest * (1 + value)).log()
     root = (depth + 4).sqrt()
     u, ratio = 1 / root, None
@@ -223,7 +223,7 @@ def _whole_power(x: Tensor, n: int) -> Tensor:
 
 
 def _two_sided_zeta(q: Tensor, s: int) -> Tensor:
-    """The sum over every integer k. It is `pi * cot(pi * q)` for s = 1, and so a polynomial in that for any other."""
+    """The sum of `(q + k) ** -s` over all integers k: `pi * cot(pi * q)` for s = 1, and else a polynomial in that."""
     terms = np.polynomial.Polynomial([0, 1])
     for order in range(1, s):
         terms = terms.deriv() * np.polynomial.Polynomial([math.pi**2, 0, 1]) / order

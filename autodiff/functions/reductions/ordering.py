@@ -65,7 +65,7 @@ def _ranked(name: str, input: Tensor, dim: int, start: int, count: int, descendi
 def _leaders(rows: Tensor, count: int, descending: bool) -> Tensor:
     """The first `count` positions of each row's stable order.
 
-    They lie in the `count` blocks whose own leaders come first, so only those blocks are sorted.
+    They lie in the `count` blocks whose own best elements sort first, so only those blocks are sorted.
     """
     length = rows.shape[-1]
     size = math.isqrt(length // max(count, 1))  # which makes the two sorts equally long
@@ -222,7 +222,7 @@ def searchsorted(
 
 @composite()
 def _binary_search(rows: Tensor, wanted: Tensor, right: bool) -> Tensor:
-    """For all values in step."""
+    """A binary search for all the `wanted` values at once, in a fixed number of steps."""
     passed, length = wanted.new_zeros(wanted.shape, dtype=dtypes.int64), rows.shape[-1]
     for bit in reversed(range(length.bit_length())):
         further = (passed + (1 << bit)).clamp_max(length)

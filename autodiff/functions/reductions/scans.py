@@ -52,7 +52,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int, identity: Scalar) -> Tensor:
-    """By doubling strides, so a dimension of n takes log n steps."""
+    """An inclusive scan that doubles its stride at each step, so a dimension of n takes log n steps."""
     dim, length = as_dim(dim, input.ndim), input.shape[dim] if input.ndim else 1
     if length > _DOUBLING_BLOCK**2 and input.layout.size:
         return _scan_in_blocks(combine, input, dim, identity)
@@ -79,14 +79,14 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. It only multiplies, so every derivative is right at zeros."""
     require_tensors("cumprod", input)
     dtype = dtype or (input.dtype if input.dtype.category >= dtypes.Category.FLOAT else dtypes.int64)
-    # Each doubling can double the rounding error, so it grows with the length and not with its root.
+    # Each doubling can double the rounding error, so the error grows with the length and not with its square root.
     is_long = dtype.is_floating_point and input.ndim and input.size(dim) > _DOUBLING_BLOCK**2
     wide = widest_float(input.device) if is_long else dtype.computed
     return _scan(lambda a, b: a * b, input.to(dtype).to(wide), dim, 1).to(dtype)
 
 
 def _add_logs(a: Tensor, b: Tensor) -> Tensor:
-    nothing = b == -math.inf  # left out, since two of them would give a NaN gradient
+    nothing = b == -math.inf  # such terms are left out, since `logaddexp` of two -inf has a NaN gradient
     return where(nothing, a, logaddexp(a, where(nothing, 0, b)))
 
 

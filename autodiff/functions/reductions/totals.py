@@ -106,7 +106,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 def _verdict(input: Tensor, primitive: P.Primitive, dim: Dims, keepdim: bool) -> Tensor:
-    """For a whole mask, as in an `if`, it is one primitive, which costs half as much as a composite."""
+    """`any` or `all`. Of a whole mask, as in an `if`, it is one primitive, which costs half as much as a composite."""
     if dim is None and isinstance(input, DispatchTensor) and input.dtype is dtypes.bool and input.layout.size:
         return reduce(primitive, input, dim, keepdim)
     return _verdict_of_any_tensor(input, primitive, dim, keepdim)

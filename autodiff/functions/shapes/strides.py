@@ -56,7 +56,7 @@ def _geometry(name: str, size: Sequence[int], stride: Sequence[int]) -> tuple[Sh
 
 
 def _windows(memory: Tensor, shape: Shape, strides: Shape) -> Tensor:
-    """Any strides over a vector that they span exactly, as one `unfold` for each dimension.
+    """A view with any strides of a vector that it spans exactly, made by one `unfold` for each dimension.
 
     Gradients and writes then need no rules of their own. Long strides go first, so that windows overlap least.
     """

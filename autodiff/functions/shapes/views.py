@@ -66,7 +66,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
-    """Like `reshape`, but a copy refuses writes, which would be lost. Given a dtype, the same bytes as that dtype."""
+    """Like `reshape`, but if it must copy, writes to the result raise. Given a dtype, the same bytes as that dtype."""
     if dtype is not None or (sizes and isinstance(sizes[0], DType)):
         if len(sizes) != (dtype is None) or size is not None:
             raise ArgumentError("view takes either a shape or a dtype; call it twice for both")

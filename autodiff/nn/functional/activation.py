@@ -32,7 +32,7 @@ def _activate(function: Callable[..., Tensor], input: Tensor, inplace: bool, *se
 
 
 def _activate_copy(input: Tensor, function: Callable[..., Tensor], *settings: Any) -> Tensor:
-    if function in (_threshold, _hardtanh) and input.dtype.category is Category.INTEGER:  # these only select
+    if function in (_threshold, _hardtanh) and input.dtype.category is Category.INTEGER:  # both are exact on integers
         low, high = input.dtype.limits
         if not all(low <= setting <= high for setting in settings):
             raise ArgumentError(f"{list(settings)} are outside the range of a {input.layout}; convert it with .float()")

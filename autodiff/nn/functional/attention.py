@@ -162,7 +162,7 @@ def attention_dropout(weights: Tensor, p: float) -> Tensor:
 
 
 def _seeds(scores: Shape, p: float, device: Device) -> Seeds:
-    """Random bits for each query and for each key. A kernel can hash a pair far faster than draw from the generator."""
+    """Random bits for each query and each key. A kernel hashes the pair, which is far faster than a random draw."""
     require_probability("the dropout probability", p)
     *batch, queries, keys = scores
     return random_bits((*batch, queries + keys), device).split([queries, keys], -1) if p else ()
@@ -204,7 +204,7 @@ def _decomposed(
 
 
 def _kept(q: Tensor, k: Tensor, v: Tensor, mask: Mask) -> tuple[Tensor, Tensor, Tensor, Mask]:
-    """Backward reads these again, by when the caller may have changed them. A plan drops the copies."""
+    """Copies of the operands, since the caller may change them before backward reads them. A plan drops the copies."""
     if not mode.enabled:
         return q, k, v, mask
     if mask is not None:  # a constant that is expanded stays as small as it was
@@ -223,7 +223,7 @@ def _block(
     p: float,
     scale: float | None,
 ) -> Tensor:
-    """Causal attention has the positions of the queries and of the keys in `order`."""
+    """Attention for one block of queries. If it is causal, `order` holds the positions of the queries and keys."""
     if order is not None:
         allowed = order[1] <= order[0]
         mask = allowed if mask is None else where(allowed, mask, False if mask.dtype is dtypes.bool else -math.inf)

@@ -69,7 +69,7 @@ def _is_ordered(offsets: Tensor, size: int) -> Tensor:
 
 @composite()
 def _looked_up_and_pooled(input: Tensor, weight: Tensor, padding_idx: int | None, *pooling: Any) -> Tensor:
-    """As one operation, so that its plan never stores the rows."""
+    """The look-up and the pooling as one composite, so that its plan never stores the rows that are looked up."""
     return _pooled(input, embedding(input, weight, padding_idx), *pooling)
 
 

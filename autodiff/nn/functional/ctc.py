@@ -138,7 +138,7 @@ def _losses(logs: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blan
     on_blank, on_label = sums.gather(1, last), _behind(sums, 1).gather(1, last)
     ending = _log_sum(on_blank, on_label, on_blank.new_full(on_blank.shape, -math.inf))
     losses = -(ending + stack(levels).sum(0)).select(1, 0)
-    # PyTorch's gradient also has that of each frame's total probability, which a `log_softmax` before it cancels.
+    # PyTorch's gradient includes the gradient of each frame's total probability; a preceding `log_softmax` cancels it.
     mass = where(is_running, logs, -math.inf).exp().sum((0, 2))
     return where(losses == math.inf, math.inf, _with_gradient_of(losses, mass))
 

@@ -173,7 +173,7 @@ def gaussian_nll_loss(
     x = widened(input, name)
     variance = _variance_for(x, var) if isinstance(var, Tensor) else x.new_full((), var)
     require(~(variance < 0), f"{name}: var cannot be negative; predict it through softplus or exp")
-    variance = where(variance < eps, variance - variance.detach() + eps, variance)  # which keeps its gradient
+    variance = where(variance < eps, variance - variance.detach() + eps, variance)  # a clamp that keeps the gradient
     losses = 0.5 * (variance.log() + (x - target) ** 2 / variance)
     dtype = promote(promote(input.dtype, target.dtype), var.dtype if isinstance(var, Tensor) else input.dtype)
     return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction, dtype)

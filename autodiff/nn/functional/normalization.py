@@ -19,7 +19,7 @@ from dispatch.dtypes import float_facts
 from dispatch.errors import ArgumentError, DTypeError, ShapeError
 from dispatch.layout import Shape
 
-_FEW = 4  # so few values often lie close together by chance, and then the rounding of their mean shows
+_FEW = 4  # up to this many values often lie close together by chance, and then the rounding of their mean shows
 
 
 class _Moments(NamedTuple):

@@ -108,7 +108,7 @@ def _max(input: Tensor, rank: int, view_of: Callable[[Tensor, Scalar], Tensor], 
     hits = (values == peak) | (values != values)
     if padded:  # padding must not win a tie with a real -inf
         hits = hits & spread(full(image, True, device=input.device), False)
-    first = apply(P.first_true, (hits,), (dims,)).int()  # as wide as a float, so that both fill the same vectors
+    first = apply(P.first_true, (hits,), (dims,)).int()  # as wide as a float, so SIMD lane counts match
     result = _window_max(view, peak, first, rank)
     if not indices:
         return result
@@ -196,7 +196,7 @@ def _lp_pool(rank: int) -> Callable[..., Tensor]:
 
 @composite(values=lambda g, places: g.gather(-1, places))
 def _put_back(values: Tensor, places: Tensor, size: int) -> Tensor:
-    """As in PyTorch, each of the values that share a place gets its gradient."""
+    """Scatter `values` into zeros. As in PyTorch, all values that share a place get that place's gradient."""
     return values.new_zeros(*values.shape[:-1], size).scatter(-1, places, values)
 
 

@@ -75,7 +75,7 @@ def _embedding(
 ) -> Tensor:
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, not a {weight.layout}; the indices come first")
-    if getattr(input, "dtype", None) not in (int64, int32):  # here, while it has the shape that was passed
+    if getattr(input, "dtype", None) not in (int64, int32):  # before the reshape, so the error has its shape
         raise index_error(input)
     ids = input.reshape(input.numel())
     if max_norm is not None:
@@ -140,7 +140,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
 
 
 def _pairs_gradient(g: Tensor, x: Tensor, out: Tensor, p: float) -> Tensor:
-    """Each row sums over all others, which needs no scatter. With itself it makes a pair of zeros, after the last."""
+    """Each row sums over all its pairs, which needs no scatter. Its pair with itself reads an appended zero."""
     rows = arange(len(x), device=x.device)
     first, second = rows.minimum(rows.unsqueeze(1)), rows.maximum(rows.unsqueeze(1))
     pairs = where(first == second, len(out), (first * (2 * len(x) - 3 - first) >> 1) + second - 1)

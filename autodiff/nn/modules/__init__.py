@@ -186,7 +186,7 @@ __all__ = [
     "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
 ]  # fmt: skip
 
-# PyTorch has more files than these. Libraries and pickles name them, so each stands for the one that has its layers.
+# Libraries and pickles name files that only PyTorch has, so each such name is an alias of our file with its layers.
 dropout, instancenorm = activation, batchnorm
 distance = flatten = sparse = linear
 channelshuffle = fold = padding = pixelshuffle = upsampling = resize

@@ -21,7 +21,7 @@ from dispatch.errors import ShapeError
 class _NormBase(_Affine):
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _version = 2
-    _dimensions: tuple[int, ...]  # how many an input may have
+    _dimensions: tuple[int, ...]  # the numbers of dimensions that an input may have
 
     def __init__(
         self,

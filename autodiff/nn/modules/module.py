@@ -54,7 +54,7 @@ class Module:
     _state_dict_hooks: dict[int, Hook]
     _load_state_dict_pre_hooks: dict[int, Hook]
     _load_state_dict_post_hooks: dict[int, Hook]
-    _version = 1  # of the layout of its entries, which a state dict's `_metadata` passes to `_load_from_state_dict`
+    _version = 1  # the format version of its state dict entries, which `_metadata` passes to `_load_from_state_dict`
     _hooked = False
     _global_hooks: ClassVar[dict[str, dict[int, Hook]]] = {}  # kept here because compiled steps guard a layer's class
     _compiled: Any = None
@@ -333,7 +333,7 @@ class Module:
         """Convert every parameter and buffer, integers too."""
         return self._apply(lambda x: x.type(dst_type))
 
-    # These do not call `self.to`, since a subclass's own may call them.
+    # The methods below do not call `self.to`, since a subclass's own `to` may call them.
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
@@ -435,7 +435,7 @@ def _split_at_overrides(root: Module) -> tuple[list[Module], list[Module]]:
     """The modules that `root._apply` converts itself, and the topmost ones below it with an `_apply` of their own."""
     plain, seen = [root], {root}
     overriding: list[Module] = []
-    for module in plain:  # which grows meanwhile
+    for module in plain:  # the list grows during the loop
         for child in module.children():
             if child not in seen:
                 seen.add(child)
@@ -445,7 +445,7 @@ def _split_at_overrides(root: Module) -> tuple[list[Module], list[Module]]:
 
 @contextlib.contextmanager
 def _undone_on_error(modules: list[Module]) -> Iterator[None]:
-    """If the block raises, the modules get back their tensors, and those their values and gradients."""
+    """If the block raises, restore each module's tensors, and those tensors' values and gradients."""
     held = [(module, name, x) for module in modules for name, x in vars(module).items() if isinstance(x, Tensor)]
     gradients = [(x, x.grad) for _, _, x in held if x.is_leaf and x.grad is not None]
     values = [

@@ -56,7 +56,7 @@ class _Orthogonal(Module):
         return _tall(self.base @ result if "base" in self._buffers else result, x)
 
     def right_inverse(self, value: Tensor) -> Tensor:
-        """The orthonormalised value goes into `base`, and the result is what every map takes to the identity."""
+        """Store the orthonormalised value in `base`, and return the input that all three maps take to the identity."""
         if "base" not in self._buffers:
             raise UnsupportedError("orthogonal: assigning a weight needs use_trivialization=True")
         tall = _tall(value, value)

@@ -17,7 +17,7 @@ from dispatch.errors import ArgumentError, ShapeError
 
 
 class _PackedFields(NamedTuple):
-    """Apart, since a `NamedTuple` cannot define `__new__`."""
+    """The fields of `PackedSequence`, in a class of their own since a `NamedTuple` cannot define `__new__`."""
 
     data: Tensor
     batch_sizes: Tensor

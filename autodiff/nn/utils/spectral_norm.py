@@ -43,7 +43,7 @@ def spectral_norm(
     module.register_buffer(f"{name}_u", left)
     module.register_buffer(f"{name}_v", right)
     delattr(module, name)
-    setattr(module, name, weight.detach())  # until the first call, initialising it initialises the parameter
+    setattr(module, name, weight.detach())  # shares the parameter's memory until the first call, so init reaches it
     module.register_forward_pre_hook(hook)
     module.register_state_dict_post_hook(partial(_note_version, name))
     return module

@@ -156,7 +156,7 @@ class CyclicLR(_WithMomentum):
         return [_linear(*ends, height) for ends in zip(self.base_lrs, self.max_lrs)]
 
     def state_dict(self) -> dict[str, Any]:
-        """Of `scale_fn` it holds only the attributes, if that is a callable object."""
+        """The schedule's state. `scale_fn` is not saved, but if it is a callable object its attributes are."""
         function = self._scale_fn_custom
         kept = None if inspect.isroutine(function) else plain(getattr(function, "__dict__", None))
         return {**super().state_dict(), "_scale_fn_custom": kept}

@@ -16,7 +16,7 @@ def _parts(scheduler: Any) -> list[Any]:
 
 
 def _is_plain(part: Any) -> bool:
-    """The user's code might read what a training step writes, so it must run when it would have."""
+    """Whether a schedule runs no user code. Such code might read what a training step writes, so cannot run early."""
     has_functions = "lr_lambdas" in vars(part) or any(map(callable, vars(part).values()))
     return type(part).__module__.startswith(f"{__package__}.") and not has_functions
 
@@ -32,7 +32,7 @@ class Lookahead:
         self._finished = 0  # steps whose Python has run, which in a replay is none
 
     def moved(self, stepped: list[Any]) -> list[Any] | None:
-        """The objects that will be ahead of their time, or None if the schedule cannot be stepped early.
+        """The schedules and groups that stepping early will change, or None if the schedule cannot be stepped early.
 
         It cannot if its groups also belong to another of the optimizers that are to be `stepped`.
         """
@@ -46,9 +46,9 @@ class Lookahead:
 
     @contextlib.contextmanager
     def ahead(self, steps: int) -> Iterator[bool]:
-        """Gives whether the schedule had so many steps left. If not, or if the block raises, it is put back.
+        """Step the schedule early, and yield whether it had so many steps left. If not, or on an error, rewind it.
 
-        A replay that fails has taken none of its steps, but Python that fails has taken those before.
+        A replay that fails has taken none of its training steps, but a Python run keeps those before the failure.
         """
         groups = self.optimizer.param_groups  # type: ignore[union-attr]
         before: list[Any] = [(x, x.copy()) for x in (*map(vars, _parts(self.scheduler)), *groups)]
@@ -68,14 +68,15 @@ class Lookahead:
             for _ in range(steps):
                 self._settings.append([group.copy() for group in groups])
                 self.scheduler.step()
-        except Exception:  # one step at a time, it is raised where it belongs
+        except Exception:  # the caller then steps one at a time, so the error is raised at the right step
             return False
         return True
 
     def call(self, step: int, function: Any, args: Any) -> Any:
-        """Call `function` while the optimizer has the settings of one of those steps."""
+        """Call `function` while the optimizer has the settings that were recorded for training step `step`."""
         optimizer: Any = self.optimizer
-        # A replay skips its numbers while the groups are unchanged, unless it has assumed something else, as here.
+        # A replay skips reading its run-time numbers while the groups are unchanged, unless it has another assumption,
+        # such as this one.
         execute.assume(self._count)
         optimizer._planned = partial(self._group, step)
         try:

@@ -34,7 +34,7 @@ def _path(flavour: type[PurePath], *parts: str) -> PurePath:
 
 
 _STORAGES = "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble"
-_DTYPES = (*dtypes.ALL, dtypes.complex64, dtypes.complex128)  # in the same order
+_DTYPES = (*dtypes.ALL, dtypes.complex64, dtypes.complex128)  # in the order of `_STORAGES`
 STORAGE_NAMES = {dtype: f"torch.{name}Storage" for name, dtype in zip(_STORAGES.split(), _DTYPES)}
 CONSTANTS: dict[str, Any] = {
     **{name: dtype for dtype, name in STORAGE_NAMES.items()},
@@ -77,7 +77,7 @@ CALLS_WITH_STATE: dict[str, Callable[..., Any]] = {
     "torch.nn.parameter.Parameter": tensors.early_parameter,
 }
 
-# By the start of the name.
+# Advice for a refused name, by the start of that name.
 _REMEDIES = {
     "torch.nn.": "save state_dict()s and not whole objects",
     "torch.optim.": "save state_dict()s and not whole objects",

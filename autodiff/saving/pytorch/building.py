@@ -43,7 +43,7 @@ class Builder:
         result = self._call(node)
         for key, item in node.pairs:
             result[self.value(key)] = self.value(item)
-        if node.appended:  # not the result's own method, which an attribute from the file could replace
+        if node.appended:  # not `result.extend`, which an attribute from the file could replace
             deque.extend(result, self.value(node.appended))
         if type(result) is OrderedDict and isinstance(node.state, dict) and "_metadata" in node.state:
             vars(result)["_metadata"] = self.value(node.state["_metadata"])  # the versions of a state dict's layers
@@ -79,7 +79,7 @@ class Builder:
 
     def _attributed(self, rebuild: type[Record], kind: type[Record], arguments: Any, attributes: Any) -> Tensor:
         subclass = Tensor if kind.name == "torch.Tensor" else vouched.find(kind.name)
-        if not (isinstance(subclass, type) and issubclass(subclass, Tensor)):  # it may mean anything by its values
+        if not (isinstance(subclass, type) and issubclass(subclass, Tensor)):  # an unknown subclass may redefine values
             raise allowed.refusal(kind.name)
         return tensors.of_class(subclass, self.value(rebuild(*arguments)), self.value(attributes))
 

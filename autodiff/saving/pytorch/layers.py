@@ -27,7 +27,7 @@ def _recurrent_weights(layer: Any) -> Attributes:
 
 
 def _activation_code(layer: Any) -> Attributes:
-    """It chooses a fused path, and 0 turns that off."""
+    """PyTorch chooses a fused path by this attribute, and 0 turns that path off."""
     return {"activation_relu_or_gelu": 0}
 
 

@@ -104,7 +104,7 @@ class _Pickler(_PythonPickler):
         super().save(value, save_persistent_id)
 
     def memoize(self, value: Any) -> None:
-        if id(value) not in self.memo:  # Python 3.11 asserts this, and breaks it for an array of one byte or none
+        if id(value) not in self.memo:  # Python 3.11 asserts this, yet memoizes arrays of 0 or 1 bytes twice
             super().memoize(value)
 
     def save_global(self, value: Any, name: str | None = None) -> None:

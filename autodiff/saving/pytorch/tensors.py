@@ -65,7 +65,7 @@ def of_class(kind: type[Tensor], values: Tensor, attributes: dict[str, Any]) -> 
 
 
 def _attributed(values: Tensor, attributes: dict[str, Any]) -> Tensor:
-    """PyTorch's `nn.Buffer` is such a tensor too, with a mark among its attributes."""
+    """A tensor with these attributes. PyTorch pickles an `nn.Buffer` in this way too, marked by `_is_buffer`."""
     attributes = dict(attributes)
     result = Buffer(values) if attributes.pop("_is_buffer", False) else adopt(Tensor, values)
     return with_attributes(result.requires_grad_(values.requires_grad), attributes)

@@ -77,4 +77,4 @@ class _Stream:
         return self._written
 
     def flush(self) -> None:
-        """That is left to the file's owner."""
+        """Flushing is left to the file's owner."""

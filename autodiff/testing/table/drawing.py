@@ -57,7 +57,7 @@ class Draw:
         return int(self.pick(*options))
 
     def channels(self, *options: int) -> int:
-        """The same for a count that stays moderate."""
+        """Like `extent`, for a count that stays moderate."""
         return int(self.pick(*options))
 
     def shape(self, fewest: int = 0, most: int = 4, least: int = 0) -> Shape:

@@ -56,7 +56,7 @@ class Row:
         return self.names[0]
 
     def spellings(self) -> list[str]:
-        """Its names, the methods of the same names, and their in-place forms."""
+        """The operation's names, the methods of the same names, and their in-place forms."""
         methods = [name.removeprefix("Tensor.") for name in self.names if name.split(".")[0] in (name, "Tensor")]
         implied = [f"Tensor.{name}{end}" for end in ("", "_") for name in methods if name not in _NOT_METHODS]
         return list(dict.fromkeys([*self.names, *(name for name in implied if hasattr(Tensor, name[7:]))]))

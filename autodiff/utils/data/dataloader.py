@@ -134,7 +134,7 @@ class DataLoader(Generic[Sample]):
             requests: Iterator[Any] = itertools.repeat(None)
         else:
             requests = iter(self.batch_sampler if self._batched else self.sampler)
-            # Workers ask at once, so do the same without them: a lazy sampler draws its seed at the first request.
+            # Take the first request now, as workers would, since a lazy sampler draws its seed at that request.
             requests = itertools.chain(list(itertools.islice(requests, 1)), requests)
         return random, requests
 

@@ -24,7 +24,7 @@ _MOST_SHUFFLED_AT_ONCE = 1 << 24
 
 
 def host_random(generator: Generator | None) -> np.random.Generator:
-    """NumPy's generator, seeded by one draw from ours. What ours gives next does not depend on how much is read."""
+    """A NumPy generator, seeded by one draw from `generator`, whose later draws do not depend on how much is read."""
     execute.refuse_capture("loading or shuffling data", "pass each batch to it as an argument")
     return np.random.default_rng(random_bits((4,), CPU, generator).numpy().view(np.uint32))
 
@@ -68,7 +68,7 @@ class Sampler(Generic[Index]):
     """The base of samplers. A subclass writes `__iter__`, and `__len__` if it knows it."""
 
     def __init__(self, data_source: Sized | None = None) -> None:
-        """Older subclasses pass their dataset here. It is theirs to keep."""
+        """Older subclasses pass their dataset here. It is not stored, so they must keep it themselves."""
 
     def __iter__(self) -> Iterator[Index]:
         raise UnsupportedError(f"{type(self).__name__} must define __iter__()")

@@ -76,13 +76,13 @@ class Workers:
             raise
 
     def can_serve(self, loader: Any) -> bool:
-        """Whether they all still run, and are what the loader would start now."""
+        """Whether all the workers still run, and were started with the settings that the loader has now."""
         return self._settings == _settings_of(loader) and not any(worker.stopped for worker in self._workers)
 
     def batches(self, requests: Iterator[Any], seed: int, ahead: int, timeout: float | None) -> Iterator[Any]:
         """One pass's batches, in order."""
         batches = self._one_pass(requests, seed, ahead, timeout)
-        next(batches)  # runs it as far as the first wait, so that they are at work before a batch is asked for
+        next(batches)  # runs to the first wait, so that the workers are busy before a batch is asked for
         return batches
 
     def _one_pass(self, requests: Iterator[Any], seed: int, ahead: int, timeout: float | None) -> Iterator[Any]:
@@ -211,7 +211,7 @@ def _serve(
             if isinstance(message, _Begin):
                 passes = {n: each for n, each in passes.items() if n in message.unfinished}
                 passes[number] = _Pass(reader, info)
-                if prepare is None:  # which may have chosen seeds of its own
+                if prepare is None:  # `worker_init_fn` may have chosen seeds of its own
                     _become(replace(info, seed=message.seed))
             else:
                 sender.submit(pipe.send_bytes, failure or passes[number].answer(message))

@@ -51,7 +51,7 @@ def grid_sample(
     _check(input, grid, mode, padding_mode)
     x, (batch, channels, *image) = widened(input, "grid_sample"), input.shape
     points = widened(grid, "grid_sample").flatten(1, -2)
-    # Each is (batch, tap, point), and has a tap for every combination of those along the dimensions seen so far.
+    # Each result is (batch, tap, point), with a tap for every combination of taps along the dimensions seen so far.
     index, inside, weights = _taps(points[..., -1], image[0], mode, padding_mode, bool(align_corners))
     index = index if math.prod(image) < 2**31 else index.long()  # a CPU converts floats to int32 in vectors
     for dim, n in enumerate(image[1:], 1):
@@ -84,7 +84,7 @@ def _check(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
 def _taps(
     coordinate: Tensor, n: int, mode: str, padding_mode: str, align_corners: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one dimension of `n` pixels: those that each point sums, whether each exists, and their weights."""
+    """Along a dimension of `n` pixels: the pixels that each point sums, whether each is inside, and their weights."""
     centre = (coordinate + 1) * ((n - 1) / 2) if align_corners else (coordinate + 1) * (n / 2) - 0.5
     if mode != "bicubic":
         centre = _brought_inside(centre, n, padding_mode, align_corners)

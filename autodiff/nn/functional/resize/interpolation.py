@@ -60,7 +60,7 @@ def _resampled(
     input: Tensor, sizes: Shape, factors: Factors, recompute: bool, mode: str, align_corners: bool, antialias: bool
 ) -> Tensor:
     if factors is None or recompute:
-        steps = [n / count for n, count in zip(input.shape[2:], sizes)]  # between outputs, in the input
+        steps = [n / count for n, count in zip(input.shape[2:], sizes)]  # output spacing, in input pixels
     else:
         steps = [1 / factor for factor in factors]
     if mode in _SMOOTH_RANKS:
@@ -144,7 +144,7 @@ def cubic_near(distance: Any, sharpness: float = -0.75) -> Any:
 
 
 def cubic_far(distance: Any, sharpness: float = -0.75) -> Any:
-    """The same from 1 to 2."""
+    """Keys' convolution kernel, for a distance from 1 to 2."""
     return sharpness * (((distance - 5) * distance + 8) * distance - 4)
 
 
@@ -188,7 +188,7 @@ def _blend(x: Tensor, dim: int, places: np.ndarray, weights: np.ndarray, dtype: 
 
 
 def _blend_bytes(x: Tensor, dim: int, places: np.ndarray, weights: np.ndarray) -> Tensor:
-    """In fixed point, with weights of 16 bits, which gives PyTorch's bytes exactly."""
+    """`_blend` for uint8 images, in fixed point with 16-bit weights, which gives PyTorch's bytes exactly."""
     places, weights = _merged_at_edges(places, weights, x.shape[dim])
     bits = max(bits for bits in range(23) if math.floor(weights.max() * 2**bits + 0.5) < 2**15)
     total = _blend(x, dim, places, np.trunc(weights * 2**bits + np.copysign(0.5, weights)), dtypes.int32)

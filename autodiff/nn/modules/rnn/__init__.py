@@ -103,7 +103,7 @@ class RNNBase(_Recurrent):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(mode, input_size, hidden_size, bias, proj_size)
-        for name, flag in (("bias", bias), ("batch_first", batch_first)):  # in case dropout was meant
+        for name, flag in (("bias", bias), ("batch_first", batch_first)):  # catches a dropout rate in the wrong place
             require_choice(f"{type(self).__name__}: {name}", flag or False, (False, True))
         bidirectional = bool(bidirectional)
         if num_layers < 1:

@@ -14,10 +14,10 @@ class Rectangles(NamedTuple):
     For the backward direction each sequence is reversed, so that all still start at the first step.
     """
 
-    shapes: list[tuple[int, int]]  # the steps and the sequences of each
+    shapes: list[tuple[int, int]]  # each batch's number of steps and of sequences
     rows: np.ndarray  # for each place, its row of the packed data, or the row after the last for padding
-    places: np.ndarray  # for each row
-    last_places: np.ndarray  # for each sequence
+    places: np.ndarray  # the place of each row of the packed data
+    last_places: np.ndarray  # the place of each sequence's last step
 
     @classmethod
     def of(cls, batch_sizes: list[int], backwards: bool) -> Rectangles:
@@ -25,8 +25,8 @@ class Rectangles(NamedTuple):
         for step in range(1, len(widths)):
             widths[step] = widths[step - 1] if 2 * batch_sizes[step] > widths[step - 1] else batch_sizes[step]
         lengths = (sizes > np.arange(sizes[0])[:, None]).sum(1)
-        steps, sequences = np.nonzero(np.arange(sizes[0]) < sizes[:, None])  # of each row
-        first_places = np.cumsum(widths) - widths  # of each step
+        steps, sequences = np.nonzero(np.arange(sizes[0]) < sizes[:, None])  # each packed row's step and sequence
+        first_places = np.cumsum(widths) - widths  # the first place of each step
         places = first_places[lengths[sequences] - 1 - steps if backwards else steps] + sequences
         rows = np.full(sum(widths), len(places))
         rows[places] = np.arange(len(places))

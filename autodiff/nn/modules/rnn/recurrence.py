@@ -40,7 +40,7 @@ State = tuple[Tensor, ...]
 """`(h,)`, or `(h, c)` for an LSTM."""
 
 Weights = list[Any]
-"""Those of one layer in one direction, in the order of their names in a layer. Any but the first two may be None."""
+"""The weights of one layer in one direction, in the order of their names. Any but the first two may be None."""
 
 
 class _Recurrence(NamedTuple):
@@ -119,14 +119,14 @@ class _Recurrence(NamedTuple):
             running = x.shape[0]
             if running == state[0].shape[0]:
                 state = stepped = self.step(x, state)
-            else:  # the shorter sequences wait
+            else:  # the shorter sequences have no element at this step, and keep their state
                 stepped = self.step(x, tuple(part[:running] for part in state))
                 state = tuple(cat([new, old[running:]]) for new, old in zip(stepped, state))
             outputs.append(stepped[0])
         return (stack if sizes is None else cat)(outputs[::-1] if backwards else outputs), state
 
     def _by_template(self, projected: Tensor, state: State, backwards: bool) -> Tensor:
-        # The caller may change these before backward, as when it carries a state over. A plan drops the copies.
+        # Copies, since the caller may change the originals before backward, as in carrying a state. A plan drops them.
         kept = [x if x is None else x.clone() for x in (self.hidden_bias, *state)]
         fits = templates.is_offered(recurrence, projected, CELLS[self.mode].gates, state[0].shape[1])
         operation = _Templated(self.mode, backwards, by_steps=not fits)
@@ -173,7 +173,7 @@ class _Templated(NamedTuple):
     by_steps: bool
 
     def _run(self, looping: Template, stepping: Template, first: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
-        if not self.by_steps:  # where neighbouring threads load the weights of neighbouring units
+        if not self.by_steps:  # in the looping kernel, neighbouring threads load the weights of neighbouring units
             return execute.run(looping, (first, weight.contiguous(), *others), (self.mode, self.backwards))
         clock = arange(-1, first.shape[-3], device=first.device)
         operands = first, widened(weight, "a recurrent layer"), *others, clock
