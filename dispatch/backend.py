@@ -139,7 +139,7 @@ class Backend(ABC):
         return None
 
     def runs_template(self, template: Template, dtype: DType, sizes: tuple[int, ...]) -> bool:
-        """Whether `prepare` and plans take a template, and its gradient's.
+        """Whether `prepare` and plans can run this template at these sizes, and also the templates of its gradient.
 
         The sizes are the features of attention's keys and values, or a recurrence's gates and units.
         """

@@ -43,7 +43,7 @@ class Node:
                 yield position, use.node, self.call.operands[position]  # type: ignore[union-attr, misc]
 
     def key(self, rename: Any = lambda node: node) -> tuple[Any, ...]:
-        """Equal for two nodes that compute the same from the same."""
+        """Equal for two nodes that apply the same operation to the same operands."""
         facts = (self.layout.shape, self.layout.dtype, self.layout.device)
         if self.call is None:
             return (self.source, *facts, None if self.data is None else self.data.tobytes())
