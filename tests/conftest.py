@@ -12,7 +12,7 @@ import pytest
 from hypothesis.internal.conjecture import providers
 
 import autodiff as ad
-from dispatch.execute import active
+from dispatch.execute import active, cut
 from dispatch.tiering.eager_plans import EagerPlans
 
 KINDS = os.environ.get("AUTODIFF_TEST_DEVICES", "cpu,opencl,cuda").split(",")
@@ -79,7 +79,10 @@ def other_device(request):
 @pytest.fixture(autouse=True)
 def settings_at_their_defaults():
     ad.default_generator.manual_seed(0)
-    active.eager_plans = EagerPlans()  # or a test's rounding would depend on the tests before it
+    # Eager and lazy mode keep the kernels that they build, so a test's rounding would depend on the tests before it.
+    cut()
+    active.traces.clear()
+    active.eager_plans = EagerPlans()
     yield
     ad.set_float32_matmul_precision("highest")
 

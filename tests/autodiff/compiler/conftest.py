@@ -4,7 +4,6 @@ import pytest
 
 from autodiff.compiler.replay import recording
 from backends.cpu import CpuBackend
-from dispatch import execute
 from dispatch.plan.plan import Plan
 
 
@@ -13,9 +12,6 @@ def no_kernels(request, monkeypatch):
     """Guards need no generated code, so unless a test asks for a device its plans replay primitives."""
     if "device" not in request.fixturenames:
         monkeypatch.setattr(CpuBackend, "target", lambda self: None)
-        # Lazy traces keep their plans, so shared ones would run the kernels that an earlier test built.
-        execute.cut()
-        monkeypatch.setattr(execute.active, "traces", execute._Traces())
 
 
 @pytest.fixture(autouse=True)
