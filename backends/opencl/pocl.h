@@ -9,7 +9,7 @@
       PURE_BUILT_IN floor(T), PURE_BUILT_IN fma(T, T, T), PURE_BUILT_IN fmax(T, T), PURE_BUILT_IN fmod(T, T), \
       PURE_BUILT_IN log(T), PURE_BUILT_IN log1p(T), PURE_BUILT_IN pow(T, T), PURE_BUILT_IN rint(T), \
       PURE_BUILT_IN sin(T), PURE_BUILT_IN sinh(T), PURE_BUILT_IN sqrt(T), PURE_BUILT_IN tan(T), \
-      PURE_BUILT_IN tanh(T), PURE_BUILT_IN trunc(T)
+      PURE_BUILT_IN tanh(T), PURE_BUILT_IN trunc(T), PURE_BUILT_IN ldexp(T, int)
 
 DECLARE_MATH(float);
 #ifdef cl_khr_fp64

@@ -145,3 +145,17 @@ def test_a_strided_copy_keeps_denormals_and_payloads(device, dtype):
     bits = np.array([[1, -1], [-3, 2]], f"i{dtype.itemsize}")
     x = ad.tensor(bits.view(dtype.numpy), device=device)
     assert x.mT.contiguous().cpu().numpy().tobytes() == bits.T.tobytes()
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("dtype", [ad.float32, ad.float64], ids=str)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_whole_powers_of_two_are_exact(dtype, compiled, gpu):
+    facts = np.finfo(dtype.numpy)
+    exponents = np.arange(facts.minexp - facts.nmant - 2, facts.maxexp + 2)
+    with np.errstate(over="ignore"):
+        expected = np.ldexp(dtype.numpy.type(1), exponents)
+    exp2 = ad.compile(ad.exp2) if compiled else ad.exp2
+    np.testing.assert_array_equal(exp2(ad.tensor(exponents, dtype, gpu)).cpu().numpy(), expected)
+    others = ad.tensor([0.5, -1e30, 1e30, -np.inf, np.inf, np.nan], dtype, gpu)
+    np.testing.assert_allclose(exp2(others).cpu().numpy(), [2**0.5, 0, np.inf, 0, np.inf, np.nan], 4 * facts.eps)
