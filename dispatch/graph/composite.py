@@ -32,6 +32,9 @@ from dispatch.tensor import Storage, new_tensor
 _MOST_BYTES = 256 << 20  # limits operands plus results, since separate primitives would free some of them sooner
 _FAULT_ERRORS = tuple(error for error, _ in P.FAULTS.values())
 
+Runner = Callable[[Sequence[Place], Sequence[Any]], list[Any]]
+"""A composite's schedule or its plan. It gives the results' buffers, from the operands' places and the numbers."""
+
 
 class Decomposition(Capture):
     """Captures a call on stand-ins. Nothing real is changed, so a failed attempt can simply be made again for real."""
@@ -85,7 +88,7 @@ class Composite:
         self.is_conditional = bool(capture.assumptions)
         self.owner: Any = None  # keeps this composite's cache entry alive while a trace refers to the composite
         self.reads = [read for feed in capture.feeds.values() for read in feed.reads]
-        self.run = Schedule(self.graph)
+        self.schedule = Schedule(self.graph)
         # A device that defers faults would report a bad argument at a later read, where the parts raise at once.
         is_deferred = any(call.primitive is P.check_argument for call in self.calls)
         self.may_run_now = not is_deferred and sum(x.nbytes for x in (*self.operands, *self.results)) <= _MOST_BYTES
@@ -120,16 +123,12 @@ class Composite:
                 return False
         return True
 
-    def places_now(self, storages: list[Storage], offsets: list[int]) -> list[Place] | None:
-        """Each operand's buffer and offset, or None if the Python body must run instead, as when a check fails."""
-        if not self.may_run_now:
+    def run_now(
+        self, storages: list[Storage], offsets: list[int], given: Sequence[Any], runner: Runner
+    ) -> list[Storage] | None:
+        """The results, or None with no side effects if the Python body must run instead, as when a check fails."""
+        if not self.may_run_now or (self.writes and not self._prepare_writes(storages)):
             return None
-        if self.writes:
-            written = [storages[n] for n, _ in self.writes]
-            if any(storage.loans for storage in written) or not self.can_overwrite(storages):
-                return None  # shared memory may be another operand's too
-            for storage in written if pending.traces else ():
-                pending.settle(storage)
         places = []
         for storage, offset in zip(storages, offsets):
             if type(storage) is not Storage and storage.actual is not storage:
@@ -140,16 +139,19 @@ class Composite:
                 self.checks(storages, offsets)
             except _FAULT_ERRORS:
                 return None
-        return places
-
-    def run_now(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
-        """Run the schedule and return the results, or None if `places_now` gives None."""
-        if (places := self.places_now(storages, offsets)) is None:
-            return None
         numbers = self.numbers(given) if self.reads else ()
         for n, count in self.writes:
             storages[n].writes += count
-        return list(map(Storage, self.run(places, numbers), self.results))
+        return list(map(Storage, runner(places, numbers), self.results))
+
+    def _prepare_writes(self, storages: list[Storage]) -> bool:
+        """Run the lazy work that uses an operand which is to be overwritten. False if one cannot be overwritten."""
+        written = [storages[n] for n, _ in self.writes]
+        if any(storage.loans for storage in written) or not self.can_overwrite(storages):
+            return False  # shared memory may be another operand's too
+        for storage in written if pending.traces else ():
+            pending.settle(storage)
+        return True
 
     def numbers(self, given: Sequence[Any]) -> list[Any]:
         """The run-time numbers of one call, feed after feed. Random generators advance as they would eagerly."""

@@ -15,6 +15,7 @@ from typing import Any
 
 from dispatch import dtypes, execute, settings
 from dispatch import primitives as P
+from dispatch.backend import Place
 from dispatch.fusion.builtin import BUILT_IN
 from dispatch.fusion.providers import providers
 from dispatch.graph.capture import Capture
@@ -28,6 +29,7 @@ from dispatch.primitives.formulas import Formula
 from dispatch.registry import backend_for
 from dispatch.storages.pending import plans, raw_buffer, set_raw_buffer
 from dispatch.tensor import Storage, new_tensor
+from dispatch.tiering.report import reports
 
 _runs = itertools.count()
 
@@ -131,25 +133,22 @@ class FusedComposite:
             self._replay = None
         self._released_after = self._runs
 
-    def __call__(self, storages: list[Storage], offsets: list[int], given: Sequence[Any]) -> list[Storage] | None:
-        """The results, or None, with no side effects, if the plan cannot take these operands."""
-        composite = self._composite
-        if (places := composite.places_now(storages, offsets)) is None:
-            return None
+    def __call__(self, places: Sequence[Place], numbers: Sequence[Any]) -> list[Any]:
+        """The buffers of the results. The schedule runs instead on a device that cannot alias an operand's offset."""
         buffers = []
-        for place, span in zip(places, composite.operands):
+        for place, span in zip(places, self._composite.operands):
             if (buffer := self._alias(place, span) if place[1] else place[0]) is None:
-                return None
+                return self._composite.schedule(places, numbers)
             buffers.append(buffer)
         replay = self._replay = self._replay or KernelReplay(self._plan, (), self._scratch)
         if self._feeds:
-            self._numbers[:] = composite.numbers(given)
+            self._numbers[:] = numbers
             for position, reads in enumerate(self._feeds):
                 replay.feed(position, [read() for read in reads])
-        for n, count in composite.writes:
-            storages[n].writes += count
         self._runs += 1
-        return list(map(Storage, replay(buffers), composite.results))
+        for report in reports:
+            report.eager_plan_calls += 1
+        return replay(buffers)
 
 
 class _Builder:

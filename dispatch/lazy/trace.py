@@ -19,7 +19,7 @@ import _signal  # type: ignore[import-not-found]
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import call
 from typing import Any
 
@@ -31,7 +31,7 @@ from dispatch.graph.composite import Composite
 from dispatch.layout import Layout
 from dispatch.lazy import policy
 from dispatch.lazy.trie import Entry, Operation, Write, is_huge, operands_of
-from dispatch.lazy.unfused import run_unfused
+from dispatch.lazy.unfused import UnfusedTrace
 from dispatch.primitives.formulas import Formula
 from dispatch.primitives.templates import Template
 from dispatch.registry import backend_for
@@ -160,7 +160,8 @@ class Trace:
             results = self._record_composite(composite, storages, offsets, given)
             if results is not None or not self.skipping:
                 return results
-        if (results := execute.active.eager_plans.apply_skipped(composite, storages, offsets, given)) is not None:
+        runner = execute.active.eager_plans.runner_if_lazy(composite)
+        if (results := composite.run_now(storages, offsets, given, runner)) is not None:
             self._eager += len(composite.calls)
             self._skipped += len(composite.calls)
             if self._skipped >= _MOST_SKIPPED:
@@ -362,7 +363,7 @@ class Trace:
             if not (plan and plan.fits(results, self._offsets)):
                 plan = self._plan_for(end, results, line)
             weight = self._weight or 1
-            self._run(plan, results)
+            self._run(plan or UnfusedTrace(end), results)
             self._earlier_ends.append(end)
             if plan is not None:
                 self._weight = 0
@@ -393,16 +394,13 @@ class Trace:
                 report.plans_compiled += 1
         return plan
 
-    def _run(self, plan: Any, results: list[Any]) -> None:
+    def _run(self, work: Callable[..., None], results: list[Any]) -> None:
         """Writes in place can be neither undone nor repeated, so Ctrl-C waits for the end."""
         interrupts: list[Any] = []
         handler = _defer_interrupts(interrupts)
         try:
             self._busy = True
-            if plan is None:
-                run_unfused(self.position, list(self.inputs), results, self._numbers, self._offsets)
-            else:
-                plan(self.inputs, results, self._numbers, self._offsets)
+            work(self.inputs, results, self._numbers, self._offsets)
         except BaseException as error:
             error.add_note("It arose in lazy work that was recorded earlier, and the rest of that work was dropped")
             for storage in [x for x in results if x is not None and type(x) is not Storage]:

@@ -1,5 +1,5 @@
 """Eager mode's plans: a composite that keeps recurring is compiled on its own, and from then on runs as fused kernels.
-So is a large primitive on the CPU. Lazy mode hands over the composites that it does not record.
+So is a large primitive on the CPU. Lazy mode hands over the composites that no trace's plan holds.
 
 Nothing is deferred: a call has its results when it returns.
 
@@ -15,6 +15,7 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dispatch import primitives as P
@@ -25,10 +26,11 @@ from dispatch.registry import backend_for, discover
 from dispatch.storages import pending
 from dispatch.tensor import Storage
 from dispatch.tiering import costs
-from dispatch.tiering.report import reports, warn_of_failure
+from dispatch.tiering.report import warn_of_failure
 
 if TYPE_CHECKING:
-    from dispatch.graph.composite import Composite
+    from dispatch.backend import Place
+    from dispatch.graph.composite import Composite, Runner
     from dispatch.lazy.fused import FusedComposite, Scratch
 
 _STRIDES = (11, 13, 17, 9, 15, 7, 19, 12, 14, 10, 16)  # between samples; uneven, so as not to follow a loop's period
@@ -109,42 +111,29 @@ class EagerPlans:
                 self._recurring.add(self._function)
                 self._countdowns[self._function] = 0
             if account.calls < account.break_even or (plan := self._consider(composite, account)) is None:
-                return composite.run_now(storages, offsets, given)
-        return self._run(plan, composite, storages, offsets, given)
+                return composite.run_now(storages, offsets, given, composite.schedule)
+        self._plans[composite] = plan
+        return composite.run_now(storages, offsets, given, partial(self._run, plan))
 
-    def apply_skipped(
-        self, composite: Composite, storages: list[Storage], offsets: list[int], given: Sequence[Any]
-    ) -> list[Storage] | None:
-        """`apply`, for a call that lazy mode does not record. A trace that never recurs still has layers that do."""
+    def runner_if_lazy(self, composite: Composite) -> Runner:
+        """Count a call that is in no lazy trace's plan. A trace that never recurs still has layers that do."""
         if self.is_paused or settings.deterministic:
-            return composite.run_now(storages, offsets, given)
+            return composite.schedule
         if (plan := self._plans.pop(composite, None)) is None or not plan.is_current():
             account = self._accounts.get(composite.key) or self._account(composite.key)
             account.calls += _WEIGHT_IF_LAZY
             is_early = account.calls < account.break_even or account.calls < _FEWEST_CALLS
             if is_early or (plan := self._consider(composite, account)) is None:
-                return composite.run_now(storages, offsets, given)
-        return self._run(plan, composite, storages, offsets, given)
-
-    def _run(
-        self,
-        plan: FusedComposite,
-        composite: Composite,
-        storages: list[Storage],
-        offsets: list[int],
-        given: Sequence[Any],
-    ) -> list[Storage] | None:
+                return composite.schedule
         self._plans[composite] = plan
+        return partial(self._run, plan)
+
+    def _run(self, plan: FusedComposite, places: Sequence[Place], numbers: Sequence[Any]) -> list[Any]:
         self.is_paused = True  # a signal handler or a finalizer must not enter a plan that is under way
         try:
-            results = plan(storages, offsets, given)
+            return plan(places, numbers)
         finally:
             self.is_paused = False
-        if results is None:
-            return composite.run_now(storages, offsets, given)
-        for report in reports:
-            report.eager_plan_calls += 1
-        return results
 
     def composite_of(self, call: P.Call) -> Composite:
         if (composite := self._primitives.get(call)) is None:

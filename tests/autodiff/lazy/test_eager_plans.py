@@ -10,7 +10,7 @@ import autodiff as ad
 from autodiff import nn
 from autodiff.nn import functional as F
 from dispatch import execute
-from dispatch.lazy import fused
+from dispatch.lazy import fused, policy
 from dispatch.tiering import costs, eager_plans
 from tests.autodiff.lazy.helpers import assert_same, batches, on_host, perceptron, started, train, wave
 from tests.processes import finish, start
@@ -69,6 +69,21 @@ def test_in_lazy_mode_the_layers_of_a_trace_that_never_recurs_get_plans(device):
     with ad.backends.cudnn.flags(deterministic=True):
         program()
     assert plan_calls() == 0
+
+
+@pytest.mark.usefixtures("cheap_compiler")
+def test_the_layers_of_a_recorded_trace_that_has_no_plan_get_theirs(device, monkeypatch):
+    monkeypatch.setattr(policy, "sample", lambda entry, now: 1)
+    monkeypatch.setattr(policy.TraceCompiler, "_compile", lambda self, ending: None)
+
+    @ad.lazy
+    def program():
+        net, x = started(nn.Sequential(nn.LayerNorm(3), nn.Dropout(0.25), nn.Softmax(1)), device), wave(device, 6, 3)
+        optimizer = ad.optim.AdamW(net.parameters(), lr=0.001)
+        return [train(net, optimizer, x[n % 3 :][:3]) for n in range(400)], list(net.parameters())
+
+    assert with_and_without_plans(program) > 400
+    assert ad.lazy_report().fused_operations == 0
 
 
 @pytest.mark.usefixtures("plans_at_once")
