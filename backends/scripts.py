@@ -14,7 +14,7 @@ Every object is a closure variable and the text holds only numbered names, so ca
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dispatch.graph.schedule import Schedule
 
 _KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
+_MOST_SPELLED_OUT = 8  # the parts of a `cat`; compiling a script costs about 100 µs for each
 
 # NumPy keeps its settings in a context variable. Running in a copy of this context costs a tenth of `np.errstate`.
 SETTINGS = contextvars.Context()
@@ -153,9 +154,31 @@ def _operands(script: _Script, call: Call) -> tuple[str, list[str]]:
 
 def for_call(backend: ArrayBackend, call: Call) -> Callable[..., Any]:
     """As `Backend.prepare`."""
+    if call.primitive is primitives.concat and len(call.operands) > _MOST_SPELLED_OUT and call.result.size:
+        return _for_many_parts(backend, call)
     given, operands = _operands(script := _Script(backend), call)
     script.lines += f"{given} = places", f"return {script.result(call, operands)}"
     return script.function("places", call.result)
+
+
+def _for_many_parts(backend: ArrayBackend, call: Call) -> Callable[..., Any]:
+    """A loop, since a list of losses or of states has another length each time, and so would its script."""
+    form, dtype, layouts = backend.form(call), call.result.dtype, [call.layout(n) for n in range(len(call.operands))]
+    is_mixed = any(x.dtype is not dtype for x in layouts)
+
+    def join(places: Sequence[Any]) -> Any:
+        parts = list(map(backend.array, places, layouts))
+        if is_mixed:
+            parts = [convert(part, dtype) for part in parts]
+        return backend.xp.asarray(form(*parts, *call.attrs), dtype.numpy, "C")
+
+    def launch(places: Sequence[Any]) -> Any:
+        try:
+            return SETTINGS.copy().run(join, places)
+        except MemoryError as error:
+            raise out_of_memory(call.result) from error
+
+    return launch
 
 
 def for_update(backend: ArrayBackend, call: Call) -> Callable[..., None]:

@@ -60,9 +60,11 @@ class Device:
         # `Device(Kind.CUDA, index)` is how the project itself names a real card.
         if kind == "cuda" and cls._cuda_means and (type is not Kind.CUDA or index is None):
             return cls._cuda_means(named_index)
+        if (known := cls._known.get(key := (kind, named_index or 0))) is not None:
+            return known
         device = object.__new__(cls)
-        device.type, device.index = kind, named_index or 0
-        return cls._known.setdefault((device.type, device.index), device)
+        device.type, device.index = key
+        return cls._known.setdefault(key, device)
 
     @classmethod
     def _stand_in_for_cuda(cls, meaning: Callable[[int | None], Device] | None) -> None:

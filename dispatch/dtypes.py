@@ -190,8 +190,10 @@ def convert(array: Any, dtype: DType) -> Any:
 
 def array_of(numbers: Sequence[Scalar], dtype: DType) -> Any:
     """Python numbers as a vector of `dtype`, each converted as it would be as an operand."""
+    if (array := np.array(numbers)).dtype == dtype.numpy:
+        return array
     with np.errstate(over="ignore"):
-        return convert(np.array(numbers), dtype)
+        return convert(array, dtype)
 
 
 def convert_scalar(value: Scalar, dtype: DType) -> Any:

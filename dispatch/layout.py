@@ -39,7 +39,8 @@ class Layout:
     """
 
     __slots__ = (
-        "__weakref__", "byte_strides", "contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size", "strides",
+        "__weakref__", "before", "byte_strides", "contiguous", "device", "dtype", "nbytes", "ndim", "shape", "size",
+        "strides",
     )  # fmt: skip
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
@@ -56,6 +57,8 @@ class Layout:
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.contiguous = self.size <= 1 or collapse(shape, strides) == [(self.size, 1)]
+        # How much of the span lies before the first element, as it does if a stride is negative.
+        self.before = sum([(1 - n) * stride for n, stride in zip(shape, strides) if stride < 0]) if self.size else 0
 
     @property
     def dense(self) -> Layout:
@@ -69,11 +72,6 @@ class Layout:
             return self.dense
         reach = sum((n - 1) * abs(stride) for n, stride in zip(self.shape, self.strides))
         return layout_of((reach + 1,), self.dtype, self.device)
-
-    @property
-    def before(self) -> int:
-        """How much of the span lies before the first element, as it does if a stride is negative."""
-        return sum((1 - n) * stride for n, stride in zip(self.shape, self.strides) if stride < 0) if self.size else 0
 
     @property
     def overlaps(self) -> bool:

@@ -84,9 +84,10 @@ class Function:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record it if an input is enabled."""
         inputs = _bound(cls, args, kwargs)
-        contexts = [context_of(unpaired(x)) if isinstance(x, DispatchTensor) else None for x in inputs]
-        enabled = {position: context for position, context in enumerate(contexts) if isinstance(context, Enabled)}
-        ctx = FunctionCtx(tuple(position in enabled for position in range(len(inputs))))
+        reals = list(map(unpaired, inputs))
+        needs_input_grad = tuple([isinstance(x, DispatchTensor) and context_of(x).enabled for x in reals])
+        enabled = {position: x.context for position, x in enumerate(reals) if needs_input_grad[position]}
+        ctx = FunctionCtx(needs_input_grad)
         with no_grad():
             if cls.setup_context is None:
                 output = cls.forward(ctx, *inputs)
@@ -95,9 +96,9 @@ class Function:
                 cls.setup_context(ctx, inputs, output)
         outputs = output if isinstance(output, tuple) else (output,)
         if enabled and mode.enabled:
-            node, reals = _FunctionNode(cls, ctx, inputs, enabled), list(map(unpaired, outputs))
+            node = _FunctionNode(cls, ctx, inputs, enabled)
             node.complex_outputs = _are_complex(outputs)
-            tracked = node.adopt(list(map(unpaired, inputs)), reals, list(enabled.values()))
+            tracked = node.adopt(reals, list(map(unpaired, outputs)), list(enabled.values()))
             results = [x if y is unpaired(x) else paired_if(isinstance(x, Paired), y) for x, y in zip(outputs, tracked)]
         else:
             results = [x.detach() if _is_enabled(x) and not _among(unpaired(x), ctx._dirty) else x for x in outputs]
@@ -127,7 +128,7 @@ def _are_complex(values: Sequence[Any]) -> list[bool]:
 
 
 def _among(value: Any, values: Sequence[Any]) -> bool:
-    return any(value is other for other in values)
+    return id(value) in map(id, values)
 
 
 def _layouts(values: Sequence[Any]) -> list[Layout | None]:
@@ -147,13 +148,13 @@ class _FunctionNode(JointNode):
         self.function, self.ctx, self.inputs, self.positions = function, ctx, _layouts(inputs), list(enabled)
         self.outputs: list[Layout | None] = []
         self.kept: list[tuple[Saved | None, int | None]] | None = []  # each with its position, if it is an output
-        self.results: weakref.WeakValueDictionary[int, GradNode] = weakref.WeakValueDictionary()
+        self.results: dict[int, weakref.ref[GradNode]] = {}
         ctx._node = weakref.ref(self)
 
     def adopt(self, inputs: Sequence[Any], outputs: Sequence[Any], contexts: Sequence[Enabled]) -> list[Any]:
         """The tracked forms of `forward`'s outputs."""
         ctx, results = self.ctx, []
-        if not all(_among(x, inputs) and _among(x, outputs) for x in ctx._dirty):
+        if ctx._dirty and not all(_among(x, inputs) and _among(x, outputs) for x in ctx._dirty):
             raise GradientError(f"{self.name}: mark_dirty takes inputs that forward changes in place and returns")
         self.outputs = _layouts(outputs)
         taken = {x.storage for x in inputs if isinstance(x, DispatchTensor)}
@@ -174,7 +175,7 @@ class _FunctionNode(JointNode):
         ]
         ctx._to_save = ctx._dirty = ctx._constant = ()
         if anomaly.enabled:
-            for node in (self, *self.results.values()):
+            for node in (self, *map(self._result, self.results)):
                 anomaly.note(node, *results)
         if strategy_of(contexts) == "balanced" and execute.active.capture is None:
             balanced.lighten(self)
@@ -194,8 +195,9 @@ class _FunctionNode(JointNode):
         return result
 
     def _result(self, position: int) -> GradNode:
-        if (node := self.results.get(position)) is None:
-            node = self.results[position] = ResultNode(self, position, self.outputs[position])  # type: ignore[arg-type]
+        if position not in self.results or (node := self.results[position]()) is None:
+            node = ResultNode(self, position, self.outputs[position])  # type: ignore[arg-type]
+            self.results[position] = weakref.ref(node)
         return node
 
     def restored(self) -> tuple[Tensor | None, ...]:

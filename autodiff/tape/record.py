@@ -128,7 +128,9 @@ def apply(primitive: Primitive, operands: Sequence[Any], attrs: tuple[Any, ...] 
         return complex_form(primitive, *operands, *attrs)
     if mode.enabled:
         for x in operands:
-            if isinstance(x, DispatchTensor) and (x.context is not DISABLED or x.origin is not None):
+            if isinstance(x, DispatchTensor) and (
+                x.context is not DISABLED or (x.origin is not None and x.origin.base.context is not DISABLED)
+            ):
                 if result.layout.dtype.is_floating_point:
                     GRADIENTS[primitive].track(result, (*operands, *attrs) if attrs else operands)
                 break

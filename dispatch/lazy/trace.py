@@ -285,11 +285,11 @@ class Trace:
         buffer = storage.buffer
         if storage.loans and position not in written:
             layout = operands_of(operation)[position]
-            wasteful = _is_table(operation, position) or layout.span.size > 4 * layout.size
-            if wasteful and layout.span.nbytes > _SMALL_COPY:
+            span = layout.span
+            if span.nbytes > _SMALL_COPY and (_is_table(operation, position) or span.size > 4 * layout.size):
                 return None
-            copy = execute.snapshot((buffer, offsets[position] - layout.before), layout.span)
-            storage, offsets[position] = Storage(copy, layout.span), layout.before
+            copy = execute.snapshot((buffer, offsets[position] - layout.before), span)
+            storage, offsets[position] = Storage(copy, span), layout.before
         self.inputs[storage] = ~len(self.inputs)
         return storage.layout
 

@@ -38,6 +38,8 @@ Operation = Call | Write | Composite
 
 def operands_of(operation: Operation) -> list[Layout]:
     """The layouts of the operands that are tensors."""
+    if isinstance(operation, Composite):
+        return operation.operands
     layouts = operation if isinstance(operation, Write) else operation.operands
     return [x for x in layouts if isinstance(x, Layout)]
 

@@ -1,5 +1,6 @@
 """The loops that a CPU gets only for particular dtypes and strides. Small whole numbers keep all sums exact."""
 
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -98,3 +99,13 @@ def test_eager_copies_and_casts_of_large_operands():
     expected = x.numpy().swapaxes(1, 2)[:, 1:]
     assert x.mT[:, 1:].contiguous().numpy().tobytes() == expected.tobytes()
     assert ad.equal(x.byte(), x.long().clamp(0, 255).byte()) and x.char()[0, 0, :3].tolist() == [0, 127, -128]
+
+
+@pytest.mark.parametrize("count", [8, 9, 40])
+def test_joining_many_parts_of_any_dtype_and_layout(count):
+    whole = np.arange(count * 6).reshape(count, 2, 3)
+    kinds = [ad.float32, ad.int64, ad.bfloat16, ad.float32, ad.uint8]
+    parts = [ad.tensor(whole).to(kinds[n % 5])[n, :, : n % 4].T for n in range(count)]
+    joined = ad.cat(parts)
+    assert joined.dtype is ad.float32 and joined.is_contiguous()
+    np.testing.assert_array_equal(joined.numpy(), np.concatenate([whole[n, :, : n % 4].T for n in range(count)]))

@@ -49,10 +49,9 @@ class TensorType(type):
         return constructed(args, cls.dtype, cls.kind if device is None else device)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, DispatchTensor) and (value.dtype, value.device.type) == (
-            cls.dtype,
-            Device(cls.kind).type,
-        )
+        if not isinstance(value, DispatchTensor) or value.layout.dtype is not cls.dtype:
+            return False
+        return value.layout.device.type == (cls.kind if cls.kind == "cpu" else Device(cls.kind).type)
 
 
 @functools.cache

@@ -132,7 +132,12 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     """Put the dimensions in another order."""
     if not isinstance(input, DispatchTensor):
         raise not_a_tensor("permute", input)
-    return apply_view(P.permute, input, (tuple([as_dim(dim, input.ndim) for dim in as_ints(order, dims)]),))
+    return apply_view(P.permute, input, _permuting(input.layout.ndim, as_ints(order, dims)))
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _permuting(ndim: int, order: Shape) -> tuple[Shape]:
+    return (tuple([as_dim(dim, ndim) for dim in order]),)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:

@@ -36,6 +36,7 @@ RUN_PARTS: Any = object()
 """The answer for a call that is to run its Python function."""
 
 _BY_VALUE = frozenset({type(None), int, str, Device, DType})
+_BY_IDENTITY = (Primitive, DType, Enum)
 
 
 class _Arguments:
@@ -69,9 +70,9 @@ class _Arguments:
             elif kind is float:
                 signature.append(kind)
                 self.floats.append(x.hex())  # as text, so that NaN is NaN and 0.0 is not -0.0
-            elif kind is bool or isinstance(x, DType | Enum | Primitive):
+            elif kind is bool or isinstance(x, _BY_IDENTITY):
                 signature += kind, x
-            elif isinstance(x, tuple | list):
+            elif isinstance(x, (tuple, list)):
                 signature += kind, len(x)
                 if not self.add(x, tracks):
                     return False
@@ -120,9 +121,9 @@ def call_at_once(function: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     if device is None or anomaly.enabled or (trace := execute.recorder(function, device)) is None:
         return RUN_PARTS
     given, tracks = _Arguments(function), mode.enabled
-    if not given.add((*args, *kwargs.items()) if kwargs else args, tracks):
+    if not given.add((*args, *kwargs.values()) if kwargs else args, tracks):
         return RUN_PARTS
-    signature = (*given.signature, len(args), mode.inference, tuple(given.floats))
+    signature = (*given.signature, len(args), *kwargs, mode.inference, tuple(given.floats))
     if (found := cache.known(signature)) is None:
         name, decompose = function.__name__.strip("_"), partial(_decompose, function, args, kwargs)
         found = cache.specialised(trace, name, signature, _Shown(name, given.signature), decompose)
