@@ -6,9 +6,9 @@ import gc
 import itertools
 import multiprocessing
 import os
-import pickle
 import random
 import signal
+import socket
 import sys
 import traceback
 import weakref
@@ -17,12 +17,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff.functions.generator import default_generator
+from autodiff.utils.data.channel import Channel, Frames, packed, unpacked
 from dispatch.errors import AutodiffError
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Workers:
         return batches
 
     def _one_pass(self, requests: Iterator[Any], seed: int, ahead: int, timeout: float | None) -> Iterator[Any]:
-        waiting: deque[tuple[_Worker, list[bytes]]] = deque()
+        waiting: deque[tuple[_Worker, list[Frames]]] = deque()
 
         def ask(worker: _Worker) -> None:
             for request in itertools.islice(requests, 1):
@@ -134,16 +134,17 @@ class _Worker:
     def __init__(self, loader: Any, reader: Reader, info: WorkerInfo) -> None:
         context = _context(loader.multiprocessing_context)
         self._name = f"DataLoader worker {info.id}"
-        self._slots: deque[list[bytes]] = deque()  # one for each request that is not yet answered
-        self._pipe, theirs = context.Pipe()
-        arguments = (theirs, self._pipe, reader, info, loader.worker_init_fn)
+        self._slots: deque[list[Frames]] = deque()  # one for each request that is not yet answered
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        arguments = (theirs, ours, reader, info, loader.worker_init_fn)
         self._process = context.Process(target=_serve, args=arguments, name=self._name, daemon=True)
         with theirs:
             self._process.start()
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        """A failure or Ctrl-C may leave half a message in the pipe, so no later pass can use this worker."""
+        """A failure or Ctrl-C may leave half a message in the channel, so no later pass can use this worker."""
         try:
             yield
         except BaseException:
@@ -152,16 +153,16 @@ class _Worker:
 
     def send(self, number: int, message: Any) -> None:
         with self._talking(), suppress(OSError):  # if it has died, `receive` says so
-            self._pipe.send((number, message))
+            self._channel.send(packed((number, message)))
 
-    def ask(self, number: int, request: Any) -> list[bytes]:
+    def ask(self, number: int, request: Any) -> list[Frames]:
         """Request a batch for the pass of this number. Gives the slot that its answer will go to."""
         with self._talking():
             self._slots.append([])
             self.send(number, request)
         return self._slots[-1]
 
-    def receive(self, slot: list[bytes], timeout: float | None) -> list[Any]:
+    def receive(self, slot: list[Frames], timeout: float | None) -> list[Any]:
         """The slot's batch in a list, which is empty once its stream has ended.
 
         Answers come in the order of the requests, so those of another pass, even a dropped one, may come first.
@@ -170,15 +171,15 @@ class _Worker:
             while not slot:
                 self._slots[0].append(self._next_answer(timeout))
                 self._slots.popleft()
-        batches = pickle.loads(slot.pop())
+        batches = unpacked(slot.pop())
         if isinstance(batches, Exception):
             raise batches
         return batches
 
-    def _next_answer(self, timeout: float | None) -> bytes:
+    def _next_answer(self, timeout: float | None) -> Frames:
         try:
-            if self._pipe.poll(timeout):
-                return self._pipe.recv_bytes()
+            if self._channel.has_message(timeout):
+                return self._channel.receive()
         except (EOFError, OSError):
             self._process.join(1)
             raise WorkerError(
@@ -188,16 +189,20 @@ class _Worker:
 
     @property
     def stopped(self) -> bool:
-        return self._pipe.closed
+        return self._channel.closed
 
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
-        self._pipe.close()
+        self._channel.close()
 
 
 def _serve(
-    pipe: Connection, parents_end: Connection, reader: Reader, info: WorkerInfo, prepare: Callable[[int], Any] | None
+    end: socket.socket,
+    parents_end: socket.socket,
+    reader: Reader,
+    info: WorkerInfo,
+    prepare: Callable[[int], Any] | None,
 ) -> None:
     """A worker's life: answer each request until the training process stops it or dies."""
     parents_end.close()
@@ -205,16 +210,16 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the training process to handle
     _become(info)
     failure = _prepared(prepare, info)
-    passes: dict[int, _Pass] = {}
-    with ThreadPoolExecutor(1) as sender:  # so that a full pipe does not hold up the next batch
-        for number, message in _received(pipe):
+    channel, passes = Channel(end), dict[int, _Pass]()
+    with ThreadPoolExecutor(1) as sender:  # so that a full socket does not hold up the next batch
+        for number, message in _received(channel):
             if isinstance(message, _Begin):
                 passes = {n: each for n, each in passes.items() if n in message.unfinished}
                 passes[number] = _Pass(reader, info)
                 if prepare is None:  # `worker_init_fn` may have chosen seeds of its own
                     _become(replace(info, seed=message.seed))
             else:
-                sender.submit(pipe.send_bytes, failure or passes[number].answer(message))
+                sender.submit(channel.send, failure or passes[number].answer(message))
 
 
 def _become(info: WorkerInfo) -> None:
@@ -225,20 +230,20 @@ def _become(info: WorkerInfo) -> None:
     np.random.seed(info.seed % 2**32)
 
 
-def _prepared(prepare: Callable[[int], Any] | None, info: WorkerInfo) -> bytes | None:
+def _prepared(prepare: Callable[[int], Any] | None, info: WorkerInfo) -> Frames | None:
     """Call `worker_init_fn`. If it fails, its error is the answer to every request."""
     try:
         if prepare is not None:
             prepare(info.id)
     except Exception as error:
-        return _pickled(error, info)
+        return _packed_error(error, info)
     return None
 
 
-def _received(pipe: Connection) -> Iterator[Any]:
+def _received(channel: Channel) -> Iterator[Any]:
     with suppress(EOFError, OSError):
         while True:
-            yield pipe.recv()
+            yield unpacked(channel.receive())
 
 
 class _Pass:
@@ -248,26 +253,26 @@ class _Pass:
         self._requests = requests = list[Any]()  # the reader takes one for each batch
         self._answers = _answers(reader, info, (requests.pop() for _ in itertools.count()))
 
-    def answer(self, request: Any) -> bytes:
+    def answer(self, request: Any) -> Frames:
         """The batch in a list, or an error. After an error or the end of a stream, the list is empty."""
         self._requests[:] = [request]
-        return next(self._answers, pickle.dumps([]))
+        return next(self._answers, packed([]))
 
 
-def _answers(reader: Reader, info: WorkerInfo, requests: Iterator[Any]) -> Iterator[bytes]:
+def _answers(reader: Reader, info: WorkerInfo, requests: Iterator[Any]) -> Iterator[Frames]:
     try:
         for batch in reader.batches(requests):
-            yield pickle.dumps([batch], pickle.HIGHEST_PROTOCOL)
+            yield packed([batch])
     except Exception as error:
-        yield _pickled(error, info)
+        yield _packed_error(error, info)
 
 
-def _pickled(error: Exception, info: WorkerInfo) -> bytes:
+def _packed_error(error: Exception, info: WorkerInfo) -> Frames:
     """An error as the training process will raise it, with the worker's traceback."""
     note = f"Raised in DataLoader worker {info.id}:\n{''.join(traceback.format_exception(error))}"
     try:
         error.add_note(note)
-        pickle.loads(packed := pickle.dumps(error))
+        unpacked(frames := packed(error))
     except Exception:
-        return pickle.dumps(WorkerError(note))
-    return packed
+        return packed(WorkerError(note))
+    return frames

@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import socket
 import time
 
 import numpy as np
@@ -223,3 +224,63 @@ def test_persistent_workers_are_replaced_after_a_death_or_a_change(persistent):
     assert listed(loader) == [[0, 1], [2, 3]]
     loader.collate_fn = sum
     assert list(loader) == [1, 5]
+
+
+class Reusing:
+    """Fills the same arrays for each sample."""
+
+    def __init__(self, size):
+        self.array, self.tensor = np.zeros((size, 2)), ad.zeros(size, 2)
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        self.array[...], self.tensor[...] = index, ad.arange(2) + index
+        frozen = self.array.copy()
+        frozen.flags.writeable = False
+        tagged = self.tensor.clone()
+        tagged.tag = index
+        return {
+            "array": self.array,
+            "frozen": frozen,
+            "tensor": self.tensor,
+            "view": self.tensor[1:].T,
+            "expanded": self.tensor[0].expand(len(self.array), 2),
+            "narrow": self.tensor.bfloat16(),
+            "complex": ad.view_as_complex(self.tensor),
+            "enabled": self.tensor.clone().requires_grad_(),
+            "tagged": tagged,
+            "number": self.tensor[0, 1],
+            "empty": self.tensor[:0],
+        }
+
+
+def unchanged(sample):
+    return sample
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_samples_arrive_whole_and_each_in_its_own_memory(size, context):
+    samples = list(loader_of(Reusing(size), None, collate_fn=unchanged, multiprocessing_context=context))
+    for index, sample in enumerate(samples):
+        expected = Reusing(size)[index]
+        assert sample["enabled"].requires_grad and sample["tagged"].tag == index
+        assert sample["array"].flags.writeable and not sample["frozen"].flags.writeable
+        for name, value in sample.items():
+            if isinstance(value, np.ndarray):
+                np.testing.assert_array_equal(value, expected[name], strict=True)
+            else:
+                assert value.dtype is expected[name].dtype and ad.equal(value, expected[name])
+                assert ad.equal(value.detach().add_(1), expected[name] + 1)
+
+
+def test_a_default_timeout_for_sockets_does_not_cut_a_wait_short():
+    socket.setdefaulttimeout(0.01)
+    try:
+        batches = iter(loader_of(Reusing(300_000), None, collate_fn=unchanged))
+    finally:
+        socket.setdefaulttimeout(None)
+    time.sleep(0.2)
+    assert [int(sample["number"]) for sample in batches] == [1, 2, 3, 4, 5, 6]
