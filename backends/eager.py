@@ -100,6 +100,13 @@ def prepare_write(backend: KernelBackend, target: Layout, source: Layout) -> Cal
     return lambda *places: step(places)
 
 
+def prepare_amendment(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], None]:
+    (site, (_, *read)), target = _site(call), call.layout(0)
+    out = Buffer(target.dtype, target.size)
+    kernel = lowering.in_order(site, out, target.strides, backend.eager_machine.target.gpu)
+    return _step(backend, kernel, [out, *read], call.primitive.name)
+
+
 def _step(backend: KernelBackend, kernel: Kernel, order: list[Any], operation: str) -> Callable[[Sequence[Any]], None]:
     """A function that launches one kernel, given a place or a number for each entry of `order`."""
     write, machine = partial(render, [kernel], kernel.buffers, range(len(kernel.buffers))), backend.eager_machine

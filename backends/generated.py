@@ -39,7 +39,7 @@ class _Fault(threading.local):
 class KernelBackend(Backend):
     """A subclass gives `discover`, `reserve`, `overwrite`, `read`, `build`, `launcher` and `replayer`."""
 
-    runs_formulas = defers_faults = True
+    runs_formulas = defers_faults = amends = True
 
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)
@@ -149,6 +149,10 @@ class KernelBackend(Backend):
     def prepare_write(self, target: Layout, source: Layout) -> Callable[[Place, Place], None]:
         self.require_unforked()
         return eager.prepare_write(self, target, source)
+
+    def prepare_amendment(self, call: P.Call) -> Callable[[Sequence[Place]], None]:
+        self.require_unforked()
+        return eager.prepare_amendment(self, call)
 
     def target(self) -> Target:
         return self.machine.target

@@ -49,6 +49,7 @@ class Backend(ABC):
     missing_dtypes: frozenset[DType] = frozenset()
     missing_primitives: frozenset[str] = frozenset()
     runs_formulas = False  # whether `prepare` takes a `Formula` too, which is not in the table of primitives
+    amends = False  # whether it has `prepare_amendment`
     defers_faults = False  # whether a bad index is raised by a later read, and not by its operation
     dlpack_type: int | None = None
     language: str | None = None  # of the source that `raw_launcher` takes
@@ -87,6 +88,10 @@ class Backend(ABC):
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         """A function that stores a binary call's result over its first operand, if the backend has a way to."""
         return None
+
+    def prepare_amendment(self, call: Call) -> Callable[[Sequence[Place]], None]:
+        """A function that does a `scatter` or a `scatter_add` in its first operand's own memory, if `amends` is set."""
+        raise NotImplementedError
 
     def prepare_schedule(self, schedule: Schedule) -> Callable[..., list[Any]] | None:
         """A function that does what calling the schedule does, with the same bits, if the backend has a quicker way."""

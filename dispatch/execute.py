@@ -342,9 +342,42 @@ def write(target: DispatchTensor, source: DispatchTensor, through_data: bool = F
         if pending.traces:
             pending.settle(target.storage)
         overwrite(layout, (target.storage.buffer, target.offset), source.layout, (source.storage.buffer, source.offset))
-    for storage in retyping.sharing(target.storage) if target.storage.loans else (target.storage,):
+    _count_write(target.storage, through_data)
+
+
+def _count_write(written: Storage, through_data: bool) -> None:
+    for storage in retyping.sharing(written) if written.loans else (written,):
         storage.writes += 1
         storage.data_writes += through_data
+
+
+def can_amend(target: DispatchTensor) -> bool:
+    """Whether `amend` may write to a tensor, or to any view of its elements. It has its values already."""
+    if active.capture is not None or active.watcher is not None or type(target.storage) is not Storage:
+        return False
+    return backend_for(target.device).amends and not target.storage.refusal and not _overlaps(target.layout)
+
+
+def amend(
+    scatter: Primitive, target: DispatchTensor, index: Any, source: Any, dim: int, through_data: bool = False
+) -> None:
+    """Run a scatter straight into `target`, at once, so that its cost does not grow with the size of `target`."""
+    _, *operands = _mend_operands(scatter, (target, index, source)) or (target, index, source)
+    index, source = (copy(x) if _may_share(x.storage, target.storage) else x for x in operands)
+    signature = (scatter, (dim,), target.layout, index.layout, source.layout)
+    launch = _prepare_amendment(_calls.get(signature) or _check(signature))
+    pending.settle(target.storage)
+    launch([(x.storage.buffer, x.offset) for x in (target, index, source)])
+    _count_write(target.storage, through_data)
+
+
+def _may_share(a: Storage, b: Storage) -> bool:
+    return a is b or bool(a.loans and b.loans)
+
+
+@lru_cache(maxsize=1 << 10)
+def _prepare_amendment(call: Call) -> Callable[[Sequence[Place]], None]:
+    return backend_for(call.result.device).prepare_amendment(call)
 
 
 def update(primitive: Primitive, target: DispatchTensor, other: Any, through_data: bool = False) -> bool:

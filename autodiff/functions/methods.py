@@ -189,12 +189,12 @@ class Methods(DispatchTensor):
     copy_ = indexing.copy_
     masked_fill, masked_fill_ = _both(indexing.masked_fill)
     masked_scatter, masked_scatter_ = _both(indexing.masked_scatter)
-    scatter, scatter_ = _both(indexing.scatter)
-    scatter_add, scatter_add_ = _both(indexing.scatter_add)
+    scatter, scatter_ = indexing.scatter, indexing.scatter_
+    scatter_add, scatter_add_ = indexing.scatter_add, indexing.scatter_add_
     scatter_reduce, scatter_reduce_ = _both(indexing.scatter_reduce)
-    index_add, index_add_ = _both(indexing.index_add)
-    index_copy, index_copy_ = _both(indexing.index_copy)
-    index_fill, index_fill_ = _both(indexing.index_fill)
+    index_add, index_add_ = indexing.index_add, indexing.index_add_
+    index_copy, index_copy_ = indexing.index_copy, indexing.index_copy_
+    index_fill, index_fill_ = indexing.index_fill, indexing.index_fill_
 
     # Reductions
     sum = reductions.sum

@@ -19,7 +19,7 @@ from dispatch.backend import DeviceInfo, Place, RawLauncher
 from dispatch.devices import Device
 from dispatch.dtypes import DType
 from dispatch.layout import Layout
-from dispatch.primitives import FAULTS, TABLE, Call, splice
+from dispatch.primitives import FAULTS, TABLE, Call, numpy_forms, scatter_add, splice
 from dispatch.primitives.formulas import Formula
 from dispatch.primitives.recurrence import recurrence, recurrence_by_steps
 from dispatch.primitives.templates import Template
@@ -37,7 +37,7 @@ _CACHED_WEIGHT = 512 << 10  # the bytes of a recurrent layer's weight that any r
 class CpuBackend(ArrayBackend):
     dlpack_type = 1
     language = "c"
-    runs_formulas = True
+    runs_formulas = amends = True
 
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
@@ -103,6 +103,11 @@ class CpuBackend(ArrayBackend):
 
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         return self._by_out_argument(call)
+
+    def prepare_amendment(self, call: Call) -> Callable[[Sequence[Place]], None]:
+        form = numpy_forms.scatter_add_into if call.primitive is scatter_add else numpy_forms.scatter_into
+        layouts = list(map(call.layout, range(3)))
+        return lambda places: scripts.SETTINGS.copy().run(form, *map(self.array, places, layouts), *call.attrs)
 
     def raw_launcher(self, text: str, entry: str) -> RawLauncher:
         return _plans().raw_launcher(text, entry)

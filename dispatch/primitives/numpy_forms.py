@@ -256,7 +256,7 @@ def gather(a: Any, index: Any, dim: int) -> Any:
     if index.size <= _SHORT:
         return a[_places(index, dim)]
     if (row := _one_row(index, dim)) is not None:
-        return a.take(row, dim)
+        return a.take(row, dim) if a.flags.c_contiguous else a[_slices(row, dim)]  # `take` would copy all of `a` first
     if index.size > MANY and a.size and a.flags.c_contiguous:  # one flat index is twice as fast as one for each axis
         return np.take(a, _flat_positions(a.shape, index, dim)).reshape(index.shape)
     return a[_places(index, dim)]
@@ -271,6 +271,10 @@ def _places(index: Any, dim: int) -> tuple[Any, ...]:
     """An index for each dimension. Only short ones are cached."""
     grid = (_grid if index.size <= MANY else _grid.__wrapped__)(index.shape)
     return (*grid[:dim], index, *grid[dim + 1 :])
+
+
+def _slices(row: Any, dim: int) -> tuple[Any, ...]:
+    return (*[slice(None)] * dim, row)
 
 
 def _wrapped(index: Any, length: int) -> Any:
@@ -302,6 +306,19 @@ def scatter_add(a: Any, index: Any, source: Any, dim: int) -> Any:
         return result
     np.add.at(result.reshape(-1), _flat_positions(a.shape, index, dim), source.reshape(-1))
     return result
+
+
+def scatter_into(a: Any, index: Any, source: Any, dim: int) -> None:
+    row = _one_row(index, dim)
+    a[_places(index, dim) if row is None else _slices(row, dim)] = source
+
+
+def scatter_add_into(a: Any, index: Any, source: Any, dim: int) -> None:
+    """`add.at` takes one element at a time, so it is kept for indices that may repeat."""
+    if (row := _one_row(index, dim)) is not None and np.diff(np.sort(row.astype(np.intp) % a.shape[dim])).all():
+        a[_slices(row, dim)] += source
+    else:
+        np.add.at(a, _places(index, dim), source)
 
 
 def random_bits(seed: Any, counter: Any, blocks: int, device: object) -> Any:

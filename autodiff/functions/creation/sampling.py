@@ -113,7 +113,14 @@ def randint(
     low, high = as_int(low), as_int(high)
     if not max(dtype.limits[0], -(2**63)) <= low < high <= min(dtype.limits[1] + 1, 2**63):
         raise ArgumentError(f"randint: [{low}, {high}) must be a range of {dtype.name} that is not empty")
-    return finished(_integers(random_bits((2, *as_ints((size,))), device, generator), low, high, dtype), options)
+    return finished(_drawn_integers(as_ints((size,)), low, high, dtype, device, generator), options)
+
+
+@composite()
+def _drawn_integers(
+    shape: Shape, low: int, high: int, dtype: DType, device: Device, generator: Generator | None
+) -> Tensor:
+    return _integers(random_bits((2, *shape), device, generator), low, high, dtype)
 
 
 @composite()

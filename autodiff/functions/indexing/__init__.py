@@ -1,5 +1,6 @@
 """Reading and writing by index."""
 
+from autodiff.functions.indexing.amending import *  # noqa: F403
 from autodiff.functions.indexing.counting import *  # noqa: F403
 from autodiff.functions.indexing.reading import *  # noqa: F403
 from autodiff.functions.indexing.replacing import *  # noqa: F403

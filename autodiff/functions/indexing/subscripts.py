@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,9 @@ import numpy as np
 
 from autodiff.functions.arguments import require_tensors
 from autodiff.functions.creation import tensor
-from autodiff.functions.indexing.reading import beside, checked, nonzero, spread_along
-from autodiff.functions.indexing.writing import scattered
+from autodiff.functions.indexing.picking import Picks, broadcast_value, picked, write_picked
+from autodiff.functions.indexing.reading import beside, checked, spread_along
 from autodiff.functions.pointwise import where
-from autodiff.functions.shapes import broadcast_shapes
 from autodiff.tape.composites import composite
 from autodiff.tape.mutation import assign
 from autodiff.tape.record import apply, apply_view
@@ -21,15 +19,11 @@ from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.devices import Device
 from dispatch.dtypes import Category
-from dispatch.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from dispatch.layout import Shape
+from dispatch.errors import ArgumentError, DTypeError, IndexingError
 from dispatch.tensor import DispatchTensor
 
 if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
-
-Picks = list[tuple[int, "Tensor"]]
-"""Index tensors, each with the dimension of the view where it starts."""
 
 _PLAIN = frozenset({int, slice, type(None), type(Ellipsis)})
 _STALE = "in a plan, x[i] with a tensor i is a copy, so this write would be lost; assign to x[i] instead"
@@ -133,54 +127,6 @@ def _viewed(input: Tensor, key: Any) -> tuple[Tensor, Picks]:
     return result, picks
 
 
-class _Picking:
-    """Index tensors as one vector of positions along one dimension, into which their dimensions are merged."""
-
-    def __init__(self, view: Tensor, picks: Picks) -> None:
-        indices: dict[int, Tensor] = {}
-        for dim, index in picks:
-            if index.dtype is dtypes.bool:
-                indices.update(enumerate(nonzero(index, as_tuple=True), dim))
-            else:
-                indices[dim] = checked(index, view.shape[dim], from_end=True)
-        try:
-            picked = broadcast_shapes(*(index.shape for index in indices.values()))
-        except ShapeError as error:
-            raise IndexingError(f"the index tensors do not fit each other; {error}") from None
-        others = [dim for dim in range(view.ndim) if dim not in indices]
-        # The picked dimensions stand where the indices stood, or first if a slice parts them. A 0-d one is an integer.
-        places = {sum(other < dim for other in others) for dim, index in indices.items() if index.ndim}
-        self.dim = places.pop() if len(places) == 1 else 0
-        self.view = view.permute([*others[: self.dim], *indices, *others[self.dim :]])
-        self.merged = self.view.flatten(self.dim, self.dim + len(indices) - 1)
-        self.shape = (*self.merged.shape[: self.dim], *picked, *self.merged.shape[self.dim + 1 :])
-        self.index = spread_along(_merged_positions(view, indices), self.merged, self.dim)
-
-    def read(self) -> Tensor:
-        return apply(P.gather, (self.merged, self.index), (self.dim,)).reshape(self.shape)
-
-    def write(self, value: Tensor, accumulate: bool) -> None:
-        source = _broadcast(value.to(self.view), self.shape).reshape(self.index.shape)
-        result = scattered(self.merged, self.dim, self.index, source, accumulate)
-        assign(self.view, result.reshape(self.view.shape), "index_put_")
-
-
-def _merged_positions(view: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    (_, positions), *rest = indices.items()
-    for dim, index in rest:  # the first index may stay negative: it then counts from the merged dimension's end
-        length, index = view.shape[dim], beside(index, view)
-        positions = beside(positions, view).long() * length + where(index < 0, index + length, index)
-    return positions
-
-
-def _broadcast(value: Tensor, shape: Shape) -> Tensor:
-    """As an assignment broadcasts: spare first dimensions of size 1 are dropped."""
-    spare = value.ndim - len(shape)
-    if spare > 0 and math.prod(value.shape[:spare]) == 1:
-        value = value.reshape(value.shape[spare:])
-    return value if value.shape == shape else value.expand(shape)
-
-
 @composite()
 def _rows(input: Tensor, index: Any) -> Tensor:
     """`input[index]`, as for a batch or an embedding, without the cost of the general case."""
@@ -200,7 +146,7 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     view, picks = _viewed(self, key)
     if not picks:
         return view
-    result = _Picking(view, picks).read()
+    result = picked(view, picks)
     if not any(index.ndim for _, index in picks):
         result.storage.refusal = _STALE
     return result
@@ -216,14 +162,14 @@ def _put(self: Tensor, key: Any, value: Any, accumulate: bool) -> None:
     view, picks = _viewed(self, key)
     source = _assigned(self, value)
     if not picks:
-        source = _broadcast(source, view.shape)
+        source = broadcast_value(source, view.shape)
         assign(view, view + source if accumulate else source, "setitem")
     elif len(picks) == 1 and picks[0][1].dtype is dtypes.bool and source.layout.size == 1 and not accumulate:
         dim, mask = picks[0]  # no positions are needed, so this can be compiled
         mask = beside(mask, view).reshape(*mask.shape, *[1] * (view.ndim - dim - mask.ndim))
         assign(view, where(mask, source.to(view).reshape(()), view), "setitem")
     else:
-        _Picking(view, picks).write(source, accumulate)
+        write_picked(view, picks, source, accumulate)
 
 
 def setitem(self: Tensor, key: Any, value: Any) -> None:

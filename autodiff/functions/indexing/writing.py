@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from autodiff.tensor_class import Tensor
 
 
-def _one_value(name: str, input: Tensor, value: Operand) -> Tensor:
+def one_value(name: str, input: Tensor, value: Operand) -> Tensor:
     """A number or a 0-d tensor, in the dtype and on the device of `input`."""
     if not isinstance(value, DispatchTensor):
         return full((), value, dtype=input.dtype, device=input.device)
@@ -38,7 +38,7 @@ def _one_value(name: str, input: Tensor, value: Operand) -> Tensor:
 
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Set every element to a number or a 0-d tensor."""
-    return assign(self, _one_value("fill_", self, value), "fill_")
+    return assign(self, one_value("fill_", self, value), "fill_")
 
 
 def zero_(self: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise not_a_tensor("masked_fill", input)
     require_mask("masked_fill", mask)
     if isinstance(value, DispatchTensor) or input.dtype.is_complex:
-        return where(mask, _one_value("masked_fill", input, value), input)
+        return where(mask, one_value("masked_fill", input, value), input)
     number = fitting("masked_fill", value, input.dtype)
     if input.dtype.is_floating_point:
         return where(mask, number, input)
@@ -95,11 +95,13 @@ def scattered(input: Tensor, dim: int, index: Tensor, source: Tensor, accumulate
 _add, _overwrite = (functools.partial(scattered, accumulate=accumulate) for accumulate in (True, False))
 
 
-def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Operand, combine: Callable[..., Tensor]) -> Tensor:
+def scatter_by(
+    name: str, input: Tensor, dim: int, index: Tensor, src: Operand, combine: Callable[..., Tensor]
+) -> Tensor:
     """Check a scatter's arguments, and run `combine` on the part of `input` that `index` covers."""
     dim = as_dim(dim, input.ndim)
     checked(index, input.shape[dim] if input.ndim else 1)
-    source = src if isinstance(src, DispatchTensor) else _one_value(name, input, src).expand(index.shape)
+    source = src if isinstance(src, DispatchTensor) else one_value(name, input, src).expand(index.shape)
     if not index.layout.size:
         return input.clone()
     target, index, source = (x if x.ndim else x.reshape(1) for x in (input, index, _same_dtype(name, input, source)))
@@ -114,6 +116,7 @@ def _scatter(name: str, input: Tensor, dim: int, index: Tensor, src: Operand, co
 
 
 @keywords
+@composite()
 def scatter(
     input: Tensor,
     dim: int,
@@ -128,16 +131,17 @@ def scatter(
     if source is None or (src is not None and value is not None):
         raise ArgumentError("scatter takes either src or value")
     if reduce == "multiply":
-        return _scatter("scatter", input, dim, index, source, _scatter_product)
+        return scatter_by("scatter", input, dim, index, source, _scatter_product)
     if reduce not in (None, "add"):
         raise ArgumentError(f"scatter: reduce must be 'add' or 'multiply', not {reduce!r}; see scatter_reduce")
-    return _scatter("scatter", input, dim, index, source, _add if reduce else _overwrite)
+    return scatter_by("scatter", input, dim, index, source, _add if reduce else _overwrite)
 
 
 @keywords
+@composite()
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with each element of `src` added at its `index` along `dim`."""
-    return _scatter("scatter_add", input, dim, index, src, _add)
+    return scatter_by("scatter_add", input, dim, index, src, _add)
 
 
 def _scatter_product(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -213,15 +217,16 @@ def scatter_reduce(
             total.dtype
         )
 
-    return _scatter("scatter_reduce", input, dim, index, src, combine)
+    return scatter_by("scatter_reduce", input, dim, index, src, combine)
 
 
-def _write_slices(
+def write_slices_by(
     name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, combine: Callable[..., Tensor]
 ) -> Tensor:
+    """Check the arguments of `index_add` or its like, and run `combine` on an index that is spread over the slices."""
     require_ndim(f"{name}'s index", index, 0, 1)
     if not input.ndim:
-        return _write_slices(name, input.reshape(1), dim, index, source, combine).reshape(())
+        return write_slices_by(name, input.reshape(1), dim, index, source, combine).reshape(())
     dim = as_dim(dim, input.ndim)
     spread = spread_along(checked(index, input.shape[dim], from_end=name == "index_fill"), input, dim)
     if source.ndim and source.shape != spread.shape:
@@ -230,21 +235,24 @@ def _write_slices(
 
 
 @keywords
+@composite()
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
     """A copy with the slices of `alpha * source` added at a vector of positions along `dim`."""
-    return _write_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, _add)
+    return write_slices_by("index_add", input, dim, index, source if alpha == 1 else source * alpha, _add)
 
 
 @keywords
+@composite()
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with the slices of `source` written at a vector of positions along `dim`."""
-    return _write_slices("index_copy", input, dim, index, source, _overwrite)
+    return write_slices_by("index_copy", input, dim, index, source, _overwrite)
 
 
 @keywords
+@composite()
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy with `value` in the slices at a vector of positions along `dim`."""
-    return _write_slices("index_fill", input, dim, index, _one_value("index_fill", input, value), _overwrite)
+    return write_slices_by("index_fill", input, dim, index, one_value("index_fill", input, value), _overwrite)
 
 
 @keywords
@@ -253,4 +261,4 @@ def index_reduce(
 ) -> Tensor:
     """`scatter_reduce` of the slices of `source`, at a vector of positions along `dim`."""
     combine = functools.partial(scatter_reduce, reduce=reduce, include_self=include_self)
-    return _write_slices("index_reduce", input, dim, index, source, combine)
+    return write_slices_by("index_reduce", input, dim, index, source, combine)

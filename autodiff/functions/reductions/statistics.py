@@ -33,6 +33,7 @@ def flat_sqrt(input: Tensor) -> Tensor:
     return input.sqrt()
 
 
+@composite()
 def _moments(
     input: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> tuple[Tensor, Tensor]:

@@ -89,7 +89,7 @@ def scatter(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
         return [site.rows(out, turns, _by_comparing)]
     if gpu and turns > _FEW_TURNS and lines < _MANY_LINES:
         return _Sorted(site).kernels(out)
-    return _in_order(site, out, gpu)
+    return [site.map(out, site.whole), in_order(site, out, site.call.result.strides, gpu)]
 
 
 def _index_lines(site: Site) -> int:
@@ -107,8 +107,11 @@ def _by_comparing(site: Site, at: Expr, turn: Expr) -> Expr:
     return compute(P.add, widened(site.whole(at)), values.reduce(P.add, turn, arriving))
 
 
-def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
-    """A line's output positions are divided round-robin among threads, each of which scans all the indices in order."""
+def in_order(site: Site, out: Buffer, strides: Shape, gpu: bool) -> Kernel:
+    """Scatters into `out`, which has these strides and already holds the first operand.
+
+    A line's output positions are divided round-robin among threads, each of which scans all the indices in order.
+    """
     (dim,), shape = site.call.attrs, site.call.result.shape
     owners = max(1, min(shape[dim], (1 << 16) // (out.size // shape[dim]))) if gpu else 1
     owner, outer = site.var("owner", owners), site.var("outer", math.prod(shape[:dim]))
@@ -117,12 +120,11 @@ def _in_order(site: Site, out: Buffer, gpu: bool) -> list[Kernel]:
     index, valid = _index(site, *place)
     target = ix.lookup(index, shape[dim])
     mine = both(valid, below(ix.sub(ix.modulo(target, owner.args[0]), owner), 1))
-    address = site.address(shape, site.call.result.strides, around(shape, dim, place[0], target, place[2]))
+    address = site.address(shape, strides, around(shape, dim, place[0], target, place[2]))
     value = _read(site.where(mine), 2, *place)
     if site.call.primitive is P.scatter_add:
         value = _plus(load(out, address, mine), value)
-    amend = Kernel(Form.SERIAL, (owner, outer, inner), (Store(out, address, value, mine),), turn, amends=True)
-    return [site.map(out, site.whole), amend]
+    return Kernel(Form.SERIAL, (owner, outer, inner), (Store(out, address, value, mine),), turn, amends=True)
 
 
 class _Sorted:

@@ -1,0 +1,116 @@
+"""Indexed writes that touch only the elements which they name.
+
+An indexed write is defined as a scatter, which gives a changed copy, and then a write of that copy over the whole
+tensor. Gradients, `vmap` and plans all see that form. But a replay buffer or a memory bank is far larger than what a
+step writes to it, so where nothing records the write, the scatter goes straight into the tensor's memory.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
+
+from autodiff.functions.arguments import as_dim, is_gpu
+from autodiff.functions.indexing import writing
+from autodiff.functions.indexing.reading import MANY, cropped
+from autodiff.functions.updates import in_place
+from autodiff.tape.modes import mode
+from autodiff.tape.mutation import amend, assign, is_tracked
+from dispatch import dtypes, execute
+from dispatch import primitives as P
+from dispatch.layout import Layout
+from dispatch.tensor import DispatchTensor
+
+if TYPE_CHECKING:
+    from autodiff.functions.arguments import Operand
+    from autodiff.tensor_class import Tensor
+    from dispatch.dtypes import Scalar
+
+__all__ = ["index_add_", "index_copy_", "index_fill_", "scatter_", "scatter_add_"]
+
+# How many times larger than the write the tensor must be. An amendment flushes lazy work, so it must save much.
+_LEAST_RATIO = 8
+# A GPU thread takes the indices in order, and for each one the device could copy about this many elements.
+_ELEMENTS_PER_TURN = 1 << 13
+_NUMBERS = (bool, int, float)
+
+
+def may_amend(target: Tensor, accumulate: bool, *operands: Any) -> bool:
+    """Whether `target` is large, and a write of these operands to it needs neither a gradient nor wider sums."""
+    if type(layout := target.layout) is not Layout or layout.size < MANY or not execute.can_amend(target):
+        return False
+    if accumulate and (layout.dtype is dtypes.bool or layout.dtype.computed is not layout.dtype):
+        return False
+    if not all(type(x.layout) is Layout if isinstance(x, DispatchTensor) else type(x) in _NUMBERS for x in operands):
+        return False  # the copying form has the errors for those, and takes complex numbers
+    return not (is_tracked(target) or (mode.enabled and any(getattr(x, "requires_grad", False) for x in operands)))
+
+
+def repays_amending(target: Tensor, elements: int, turns: int) -> bool:
+    """Whether a write of this many elements, at this many indices along a dimension, is small beside `target`."""
+    work = _LEAST_RATIO * elements + (_ELEMENTS_PER_TURN * turns if is_gpu(target.device) else 0)
+    return elements > 0 and work <= target.layout.size
+
+
+def _store(target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    if not repays_amending(target, index.layout.size, index.shape[dim]):
+        return assign(target, writing.scattered(target, dim, index, source, accumulate), "scatter_")
+    return amend(target, P.scatter_add if accumulate else P.scatter, index, source, dim)
+
+
+def _amends_elements(name: str, self: Tensor, dim: int, index: Any, src: Operand, accumulate: bool) -> bool:
+    has_elements = isinstance(index, DispatchTensor) and index.layout.size > 0 and index.layout.ndim > 0
+    if is_allowed := has_elements and may_amend(self, accumulate, src):
+        covered = cropped(name, self, index, as_dim(dim, self.ndim))
+        writing.scatter_by(name, covered, dim, index, src, partial(_store, accumulate=accumulate))
+    return is_allowed
+
+
+def _amends_slices(name: str, self: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> bool:
+    if is_allowed := isinstance(source, DispatchTensor) and may_amend(self, accumulate, source):
+        writing.write_slices_by(name, self, dim, index, source, partial(_store, accumulate=accumulate))
+    return is_allowed
+
+
+def _in_place_of(function: Callable[..., Tensor]) -> Callable[[Callable[..., bool]], Callable[..., Tensor]]:
+    """Makes the in-place form of `function`. It first tries the decorated function, which says whether it wrote."""
+
+    def decorate(amends: Callable[..., bool]) -> Callable[..., Tensor]:
+        copies, takes = in_place(function), frozenset(inspect.signature(amends).parameters).issuperset
+
+        @wraps(copies)
+        def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            is_done = takes(kwargs) and may_amend(self, False) and amends(self, *args, **kwargs)
+            return self if is_done else copies(self, *args, **kwargs)
+
+        return update
+
+    return decorate
+
+
+@_in_place_of(writing.scatter)
+def scatter_(self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: Any = None) -> bool:
+    is_plain = (src is None) != (value is None) and reduce in (None, "add")
+    return is_plain and _amends_elements("scatter", self, dim, index, value if src is None else src, reduce == "add")
+
+
+@_in_place_of(writing.scatter_add)
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
+    return _amends_elements("scatter_add", self, dim, index, src, True)
+
+
+@_in_place_of(writing.index_add)
+def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> bool:
+    return _amends_slices("index_add", self, dim, index, source if alpha == 1 else source * alpha, True)
+
+
+@_in_place_of(writing.index_copy)
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    return _amends_slices("index_copy", self, dim, index, source, False)
+
+
+@_in_place_of(writing.index_fill)
+def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> bool:
+    return _amends_slices("index_fill", self, dim, index, writing.one_value("index_fill", self, value), False)
