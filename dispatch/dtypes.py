@@ -177,7 +177,7 @@ def convert(array: Any, dtype: DType) -> Any:
         array = array.astype(np.float32)  # as kernels do, which know the narrow floats only through float32
     if array.dtype.kind == "f" and dtype.category is Category.INTEGER:
         least, greatest = dtype.limits
-        if array.size and least < array.min() and array.max() < greatest:  # which NaN fails
+        if array.size and _lies_between(array, least, greatest):
             return array.astype(dtype.numpy)
         if dtype.itemsize < 4 and array.ndim:  # a float holds both limits, so clipping is exact, and much faster
             clipped = np.clip(array, least, greatest)
@@ -186,6 +186,13 @@ def convert(array: Any, dtype: DType) -> Any:
         inside = np.where((array > least) & (array < greatest), array, 0).astype(dtype.numpy)
         return np.where(array >= greatest, greatest, np.where(array <= least, least, inside))
     return array.astype(dtype.numpy, copy=False)
+
+
+def _lies_between(array: Any, low: Scalar, high: Scalar) -> builtins.bool:
+    """False if there is a NaN. For a small array, `argmin` has a fifth of the cost of `min`."""
+    if type(array) is np.ndarray and array.size < 1024:
+        return builtins.bool(low < array.item(array.argmin()) and array.item(array.argmax()) < high)
+    return builtins.bool(low < array.min() and array.max() < high)
 
 
 def array_of(numbers: Sequence[Scalar], dtype: DType) -> Any:

@@ -269,6 +269,8 @@ def _grid(shape: Shape) -> tuple[Any, ...]:
 
 def _places(index: Any, dim: int) -> tuple[Any, ...]:
     """An index for each dimension. Only short ones are cached."""
+    if index.ndim == 1:
+        return (index,)
     grid = (_grid if index.size <= MANY else _grid.__wrapped__)(index.shape)
     return (*grid[:dim], index, *grid[dim + 1 :])
 
