@@ -352,8 +352,10 @@ def _count_write(written: Storage, through_data: bool) -> None:
 
 
 def can_amend(target: DispatchTensor) -> bool:
-    """Whether `amend` may write to a tensor, or to any view of its elements. It has its values already."""
-    if active.capture is not None or active.watcher is not None or type(target.storage) is not Storage:
+    """Whether `amend` may write to a tensor, or to any view of its elements."""
+    if active.capture is not None or (active.watcher is not None and active.watcher.stepwise):
+        return False
+    if type(target.storage) is not Storage:  # such as a result that lazy mode has yet to compute
         return False
     return backend_for(target.device).amends and not target.storage.refusal and not _overlaps(target.layout)
 
@@ -367,7 +369,11 @@ def amend(
     signature = (scatter, (dim,), target.layout, index.layout, source.layout)
     launch = _prepare_amendment(_calls.get(signature) or _check(signature))
     pending.settle(target.storage)
-    launch([(x.storage.buffer, x.offset) for x in (target, index, source)])
+    work = partial(launch, [(x.storage.buffer, x.offset) for x in (target, index, source)])
+    if active.watcher is None:
+        work()
+    else:
+        active.watcher.work(f"{scatter} in place", target.device, work)
     _count_write(target.storage, through_data)
 
 

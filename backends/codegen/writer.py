@@ -79,8 +79,8 @@ class Unit:
         words = {"T": name, "U": "u64" if dtype.itemsize == 8 else "u32"}
         if self.vectorised and dtype in self.vector_math:
             text = re.sub(rf"\b({self.vector_math[dtype]})\(", rf"\1_{name}(", text)
-        elif not self.vectorised:
-            text = re.sub(r"\bpow\(", "POW(", text)  # see `grid.h`
+        elif not self.vectorised:  # so this is for a GPU, whose prelude is `grid.h`
+            text = re.sub(r"\bpow\(", "POW(", text)
         if "return" not in text:
             words |= dict(zip(primitive.operands, args))
         text = re.sub(r"\b[A-Za-z]+\b", lambda word: words.get(word[0], word[0]), text)

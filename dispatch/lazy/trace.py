@@ -160,7 +160,7 @@ class Trace:
             results = self._record_composite(composite, storages, offsets, given)
             if results is not None or not self.skipping:
                 return results
-        runner = execute.active.eager_plans.runner_if_lazy(composite)
+        runner = execute.active.eager_plans.runner_in_lazy_mode(composite)
         if (results := composite.run_now(storages, offsets, given, runner)) is not None:
             self._eager += len(composite.calls)
             self._skipped += len(composite.calls)

@@ -48,7 +48,7 @@ def _runner(operation: Operation) -> Callable[[list[Any], list[Any]], list[Any]]
         return partial(_write, operation)
     if isinstance(operation, Call):
         return partial(_launch, operation)
-    return execute.active.eager_plans.runner_if_lazy(operation)
+    return execute.active.eager_plans.runner_in_lazy_mode(operation)
 
 
 def _write(write: Write, places: list[Any], numbers: list[Any]) -> list[Any]:

@@ -115,8 +115,8 @@ class EagerPlans:
         self._plans[composite] = plan
         return composite.run_now(storages, offsets, given, partial(self._run, plan))
 
-    def runner_if_lazy(self, composite: Composite) -> Runner:
-        """Count a call that is in no lazy trace's plan. A trace that never recurs still has layers that do."""
+    def runner_in_lazy_mode(self, composite: Composite) -> Runner:
+        """The plan or the schedule for a call that is in no trace's plan. Layers may recur when traces do not."""
         if self.is_paused or settings.deterministic:
             return composite.schedule
         if (plan := self._plans.pop(composite, None)) is None or not plan.is_current():

@@ -165,3 +165,20 @@ def test_a_refused_write_changes_nothing():
     with pytest.raises(ad.ArgumentError, match="share memory"):
         x[0].expand(ROWS, 8)[ad.tensor([0])] = 1.0
     assert not x.any()
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("column", [5, -7])
+def test_a_bad_index_never_reaches_outside_the_view(column, target):
+    x = ad.zeros(2 * ROWS, 8, device=target)
+    with pytest.raises(ad.IndexingError, match="out of range"):
+        x[:, :4][ad.tensor([1], device=target), ad.tensor([column], device=target)] = 1.0
+        ad.synchronize(target)
+    assert not x.any()
+
+
+def test_the_profiler_sees_the_write_and_no_copy():
+    x = ad.zeros(ROWS, 8)
+    with ad.profile() as profile:
+        x[ad.tensor([1, 2])] = 1.0
+    assert "scatter in place" in str(profile) and str(ROWS) not in str(profile)

@@ -3,6 +3,7 @@
 An indexed write is defined as a scatter, which gives a changed copy, and then a write of that copy over the whole
 tensor. Gradients, `vmap` and plans all see that form. But a replay buffer or a memory bank is far larger than what a
 step writes to it, so where nothing records the write, the scatter goes straight into the tensor's memory.
+That is called an *amendment*.
 """
 
 from __future__ import annotations
@@ -60,57 +61,61 @@ def _store(target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: 
     return amend(target, P.scatter_add if accumulate else P.scatter, index, source, dim)
 
 
-def _amends_elements(name: str, self: Tensor, dim: int, index: Any, src: Operand, accumulate: bool) -> bool:
+def _try_elements(name: str, self: Tensor, dim: int, index: Any, src: Operand, accumulate: bool) -> bool:
     has_elements = isinstance(index, DispatchTensor) and index.layout.size > 0 and index.layout.ndim > 0
-    if is_allowed := has_elements and may_amend(self, accumulate, src):
-        covered = cropped(name, self, index, as_dim(dim, self.ndim))
-        writing.scatter_by(name, covered, dim, index, src, partial(_store, accumulate=accumulate))
-    return is_allowed
+    if not (has_elements and may_amend(self, accumulate, src)):
+        return False
+    covered = cropped(name, self, index, as_dim(dim, self.ndim))
+    writing.scatter_by(name, covered, dim, index, src, partial(_store, accumulate=accumulate))
+    return True
 
 
-def _amends_slices(name: str, self: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> bool:
-    if is_allowed := isinstance(source, DispatchTensor) and may_amend(self, accumulate, source):
-        writing.write_slices_by(name, self, dim, index, source, partial(_store, accumulate=accumulate))
-    return is_allowed
+def _try_slices(name: str, self: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> bool:
+    if not (isinstance(source, DispatchTensor) and may_amend(self, accumulate, source)):
+        return False
+    writing.write_slices_by(name, self, dim, index, source, partial(_store, accumulate=accumulate))
+    return True
 
 
-def _in_place_of(function: Callable[..., Tensor]) -> Callable[[Callable[..., bool]], Callable[..., Tensor]]:
-    """Makes the in-place form of `function`. It first tries the decorated function, which says whether it wrote."""
+def _in_place(function: Callable[..., Tensor], attempt: Callable[..., bool]) -> Callable[..., Tensor]:
+    """The in-place form of `function`. `attempt` takes the same arguments, and says whether it has done the write."""
+    copying, takes = in_place(function), frozenset(inspect.signature(attempt).parameters).issuperset
 
-    def decorate(amends: Callable[..., bool]) -> Callable[..., Tensor]:
-        copies, takes = in_place(function), frozenset(inspect.signature(amends).parameters).issuperset
+    @wraps(copying)
+    def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        is_done = takes(kwargs) and may_amend(self, False) and attempt(self, *args, **kwargs)
+        return self if is_done else copying(self, *args, **kwargs)
 
-        @wraps(copies)
-        def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            is_done = takes(kwargs) and may_amend(self, False) and amends(self, *args, **kwargs)
-            return self if is_done else copies(self, *args, **kwargs)
-
-        return update
-
-    return decorate
+    return update
 
 
-@_in_place_of(writing.scatter)
-def scatter_(self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: Any = None) -> bool:
+def _try_scatter(
+    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: Any = None
+) -> bool:
     is_plain = (src is None) != (value is None) and reduce in (None, "add")
-    return is_plain and _amends_elements("scatter", self, dim, index, value if src is None else src, reduce == "add")
+    return is_plain and _try_elements("scatter", self, dim, index, value if src is None else src, reduce == "add")
 
 
-@_in_place_of(writing.scatter_add)
-def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
-    return _amends_elements("scatter_add", self, dim, index, src, True)
+def _try_scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
+    return _try_elements("scatter_add", self, dim, index, src, True)
 
 
-@_in_place_of(writing.index_add)
-def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> bool:
-    return _amends_slices("index_add", self, dim, index, source if alpha == 1 else source * alpha, True)
+def _try_index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> bool:
+    return type(alpha) in _NUMBERS and _try_slices(
+        "index_add", self, dim, index, source if alpha == 1 else source * alpha, True
+    )
 
 
-@_in_place_of(writing.index_copy)
-def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
-    return _amends_slices("index_copy", self, dim, index, source, False)
+def _try_index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    return _try_slices("index_copy", self, dim, index, source, False)
 
 
-@_in_place_of(writing.index_fill)
-def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> bool:
-    return _amends_slices("index_fill", self, dim, index, writing.one_value("index_fill", self, value), False)
+def _try_index_fill(self: Tensor, dim: int, index: Tensor, value: Operand) -> bool:
+    return _try_slices("index_fill", self, dim, index, writing.one_value("index_fill", self, value), False)
+
+
+scatter_ = _in_place(writing.scatter, _try_scatter)
+scatter_add_ = _in_place(writing.scatter_add, _try_scatter_add)
+index_add_ = _in_place(writing.index_add, _try_index_add)
+index_copy_ = _in_place(writing.index_copy, _try_index_copy)
+index_fill_ = _in_place(writing.index_fill, _try_index_fill)

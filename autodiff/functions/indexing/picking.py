@@ -78,15 +78,16 @@ class _Picking:
     def _replacing_indexed(self, sizes: Shape, new: Shape) -> Shape:
         return (*sizes[: self._indexed.start], *new, *sizes[self._indexed.stop :])
 
-    def _from_front(self, position: int) -> Tensor:
-        index = beside(self._indices[position], self._view)
-        return where(index < 0, index + self._view.shape[self._dim + position], index)
+    def _counted_from_front(self, n: int) -> Tensor:
+        """The nth index tensor, without negative values."""
+        index = beside(self._indices[n], self._view)
+        return where(index < 0, index + self._view.shape[self._dim + n], index)
 
     def _flattened(self) -> tuple[Tensor, Tensor]:
         """The view with its indexed dimensions merged, which may take a copy, and the positions in that."""
         merged, positions = self._view.flatten(self._dim, self._indexed.stop - 1), self._indices[0]
         for n in range(1, len(self._indices)):  # the first index may stay negative, and count from the merged end
-            positions = beside(positions, merged).long() * self._view.shape[self._dim + n] + self._from_front(n)
+            positions = beside(positions, merged).long() * self._view.shape[self._dim + n] + self._counted_from_front(n)
         return merged, spread_along(positions, merged, self._dim)
 
     def _in_memory(self) -> tuple[Tensor, Tensor]:
@@ -105,8 +106,13 @@ class _Picking:
             self._replacing_indexed(layout.strides, (unit,)),
         )
         merged = untracked_view(self._view, layout_of(shape, layout.dtype, layout.device, steps), self._view.offset)
-        positions: Any = sum(self._from_front(n).long() * (stride // unit) for n, stride in enumerate(strides))
-        return merged, spread_along(positions, merged, self._dim)
+        positions: Any = 0
+        is_valid: Any = True
+        for n, (size, stride) in enumerate(zip(sizes, strides)):
+            index = self._counted_from_front(n).long()
+            positions, is_valid = positions + index * (stride // unit), (index >= 0) & (index < size) & is_valid
+        # A GPU reports a bad index only later, and meanwhile it must not reach the view's neighbours in memory.
+        return merged, spread_along(where(is_valid, positions, length), merged, self._dim)
 
 
 @composite()
@@ -119,8 +125,8 @@ def _written(view: Tensor, dims: Shape, indices: list[Tensor], value: Tensor, ac
     return _Picking(view, dims, indices).written(value, accumulate)
 
 
-def _is_large_constant(view: Tensor) -> bool:
-    """Whether a copy of a view would be costly, and nothing needs to know how a read found its elements."""
+def _suits_memory_access(view: Tensor) -> bool:
+    """Whether a view is costly to copy, and suits `_in_memory`: it is not reversed, captured or tracked."""
     layout = view.layout
     is_large = type(layout) is Layout and layout.size >= MANY and not layout.before
     return is_large and execute.active.capture is None and not is_tracked(view)
@@ -136,14 +142,14 @@ def broadcast_value(value: Tensor, shape: Shape) -> Tensor:
 
 def picked(view: Tensor, picks: Picks) -> Tensor:
     """A copy of the elements that are picked."""
-    if _is_large_constant(view):
+    if _suits_memory_access(view):
         return _Picking(view, *_indices(picks)).read(in_memory=True)
     return _read(view, *_indices(picks))
 
 
 def write_picked(view: Tensor, picks: Picks, value: Tensor, accumulate: bool) -> None:
     """Write `value` to the elements that are picked, or add it to them."""
-    if _is_large_constant(view) and may_amend(view, accumulate, value):
+    if _suits_memory_access(view) and may_amend(view, accumulate, value):
         _Picking(view, *_indices(picks)).write(value, accumulate)
     else:
         assign(view, _written(view, *_indices(picks), value, accumulate), "index_put_")
