@@ -76,12 +76,15 @@ class Dtypes(Side):
 
 @contextlib.contextmanager
 def on_fake_cuda():
-    """`torch.autocast("cuda")` itself would turn off without a GPU."""
+    """`torch.autocast("cuda")` itself would turn off without a GPU.
+
+    With one, cuDNN's recurrent layers would give float16 in a bfloat16 block, and the reference depend on the machine.
+    """
 
     def fake(x):
         return torch.empty(x.shape, dtype=x.dtype, device="cuda")
 
-    with FakeTensorMode(), torch.no_grad():
+    with FakeTensorMode(), torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
         torch.set_autocast_dtype("cuda", torch.bfloat16)
         torch.set_autocast_enabled("cuda", True)
         try:
