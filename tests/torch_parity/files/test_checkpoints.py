@@ -1,6 +1,7 @@
 """Checkpoints in every form that PyTorch writes or reads. Run as a module, it writes two that `make test` reads."""
 
 import dataclasses
+import importlib
 import functools
 import io
 import json
@@ -83,7 +84,7 @@ def test_the_negation_bit(write):
 
 
 def test_a_file_without_checksums():
-    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+    with importlib.import_module("torch.utils.serialization").config.patch({"save.compute_crc32": False}):
         assert not torch.serialization.get_crc32_options()
         file = written(checkpoint())
     assert_is_the_checkpoint(ad.load(file))
