@@ -1,8 +1,8 @@
 """Checkpoints in every form that PyTorch writes or reads. Run as a module, it writes two that `make test` reads."""
 
 import dataclasses
-import importlib
 import functools
+import importlib
 import io
 import json
 import pickle
