@@ -13,7 +13,6 @@ from dispatch import primitives
 from dispatch.backend import Backend, Place
 from dispatch.layout import Layout
 from dispatch.primitives import Call, numpy_forms
-from dispatch.primitives.formulas import Formula
 
 Launcher = Callable[[Sequence[Any]], Any]
 
@@ -91,8 +90,6 @@ class ArrayBackend(Backend):
             return _already_copied if call.layout(0).contiguous else call.primitive.numpy
         if call.primitive in _REDUCERS and _is_plain_reduction(call):
             return _REDUCERS[call.primitive]
-        if isinstance(call.primitive, Formula):
-            return call.primitive.form_for(call.result.size)
         return call.primitive.numpy
 
     def prepare(self, call: Call) -> Launcher:

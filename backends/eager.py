@@ -100,7 +100,7 @@ def prepare_write(backend: KernelBackend, target: Layout, source: Layout) -> Cal
     return lambda *places: step(places)
 
 
-def prepare_amendment(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], None]:
+def prepare_scatter_in_place(backend: KernelBackend, call: P.Call) -> Callable[[Sequence[Any]], None]:
     (site, (_, *read)), target = _site(call), call.layout(0)
     out = Buffer(target.dtype, target.size)
     kernel = lowering.in_order(site, out, target.strides, backend.eager_machine.target.gpu)

@@ -39,7 +39,7 @@ class _Fault(threading.local):
 class KernelBackend(Backend):
     """A subclass gives `discover`, `reserve`, `overwrite`, `read`, `build`, `launcher` and `replayer`."""
 
-    runs_formulas = defers_faults = amends = True
+    runs_formulas = defers_faults = scatters_in_place = True
 
     def __init__(self, device: Device, machine: Machine, eager_machine: Machine, most_programs: int) -> None:
         super().__init__(device)
@@ -150,9 +150,9 @@ class KernelBackend(Backend):
         self.require_unforked()
         return eager.prepare_write(self, target, source)
 
-    def prepare_amendment(self, call: P.Call) -> Callable[[Sequence[Place]], None]:
+    def prepare_scatter_in_place(self, call: P.Call) -> Callable[[Sequence[Place]], None]:
         self.require_unforked()
-        return eager.prepare_amendment(self, call)
+        return eager.prepare_scatter_in_place(self, call)
 
     def target(self) -> Target:
         return self.machine.target

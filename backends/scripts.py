@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dispatch.graph.schedule import Schedule
 
 _KEEP_BITS = {"cast", "full", "pad", "concat", "gather", "scatter", "where"}
-_MOST_SPELLED_OUT = 8  # the parts of a `cat`; compiling a script costs about 100 µs for each
+_MOST_SPELLED_OUT = 8  # the parts of a `cat`; writing and compiling a script takes longer with each one
 
 # NumPy keeps its settings in a context variable. Running in a copy of this context costs a tenth of `np.errstate`.
 SETTINGS = contextvars.Context()
@@ -162,7 +162,7 @@ def for_call(backend: ArrayBackend, call: Call) -> Callable[..., Any]:
 
 
 def _for_many_parts(backend: ArrayBackend, call: Call) -> Callable[..., Any]:
-    """A loop, since a list of losses or of states has another length each time, and so would its script."""
+    """Concatenates in a loop. A list of losses may have a new length at each step, and each would need a new script."""
     form, dtype, layouts = backend.form(call), call.result.dtype, [call.layout(n) for n in range(len(call.operands))]
     is_mixed = any(x.dtype is not dtype for x in layouts)
 

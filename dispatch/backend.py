@@ -49,7 +49,7 @@ class Backend(ABC):
     missing_dtypes: frozenset[DType] = frozenset()
     missing_primitives: frozenset[str] = frozenset()
     runs_formulas = False  # whether `prepare` takes a `Formula` too, which is not in the table of primitives
-    amends = False  # whether it has `prepare_amendment`
+    scatters_in_place = False  # whether it has `prepare_scatter_in_place`
     defers_faults = False  # whether a bad index is raised by a later read, and not by its operation
     dlpack_type: int | None = None
     language: str | None = None  # of the source that `raw_launcher` takes
@@ -89,8 +89,8 @@ class Backend(ABC):
         """A function that stores a binary call's result over its first operand, if the backend has a way to."""
         return None
 
-    def prepare_amendment(self, call: Call) -> Callable[[Sequence[Place]], None]:
-        """A function that does a `scatter` or a `scatter_add` in its first operand's own memory, if `amends` is set."""
+    def prepare_scatter_in_place(self, call: Call) -> Callable[[Sequence[Place]], None]:
+        """A function that runs a `scatter` or `scatter_add` over its first operand, if `scatters_in_place` is set."""
         raise NotImplementedError
 
     def prepare_schedule(self, schedule: Schedule) -> Callable[..., list[Any]] | None:

@@ -351,23 +351,23 @@ def _count_write(written: Storage, through_data: bool) -> None:
         storage.data_writes += through_data
 
 
-def can_amend(target: DispatchTensor) -> bool:
-    """Whether `amend` may write to a tensor, or to any view of its elements."""
+def can_scatter_in_place(target: DispatchTensor) -> bool:
+    """Whether `scatter_in_place` may write to a tensor, or to any view of its elements."""
     if active.capture is not None or (active.watcher is not None and active.watcher.stepwise):
         return False
     if type(target.storage) is not Storage:  # such as a result that lazy mode has yet to compute
         return False
-    return backend_for(target.device).amends and not target.storage.refusal and not _overlaps(target.layout)
+    return backend_for(target.device).scatters_in_place and not target.storage.refusal and not _overlaps(target.layout)
 
 
-def amend(
+def scatter_in_place(
     scatter: Primitive, target: DispatchTensor, index: Any, source: Any, dim: int, through_data: bool = False
 ) -> None:
     """Run a scatter straight into `target`, at once, so that its cost does not grow with the size of `target`."""
     _, *operands = _mend_operands(scatter, (target, index, source)) or (target, index, source)
     index, source = (copy(x) if _may_share(x.storage, target.storage) else x for x in operands)
     signature = (scatter, (dim,), target.layout, index.layout, source.layout)
-    launch = _prepare_amendment(_calls.get(signature) or _check(signature))
+    launch = _prepare_scatter(_calls.get(signature) or _check(signature))
     pending.settle(target.storage)
     work = partial(launch, [(x.storage.buffer, x.offset) for x in (target, index, source)])
     if active.watcher is None:
@@ -382,8 +382,8 @@ def _may_share(a: Storage, b: Storage) -> bool:
 
 
 @lru_cache(maxsize=1 << 10)
-def _prepare_amendment(call: Call) -> Callable[[Sequence[Place]], None]:
-    return backend_for(call.result.device).prepare_amendment(call)
+def _prepare_scatter(call: Call) -> Callable[[Sequence[Place]], None]:
+    return backend_for(call.result.device).prepare_scatter_in_place(call)
 
 
 def update(primitive: Primitive, target: DispatchTensor, other: Any, through_data: bool = False) -> bool:

@@ -154,7 +154,7 @@ class _FunctionNode(JointNode):
     def adopt(self, inputs: Sequence[Any], outputs: Sequence[Any], contexts: Sequence[Enabled]) -> list[Any]:
         """The tracked forms of `forward`'s outputs."""
         ctx, results = self.ctx, []
-        if ctx._dirty and not all(_among(x, inputs) and _among(x, outputs) for x in ctx._dirty):
+        if not all(_among(x, inputs) and _among(x, outputs) for x in ctx._dirty):
             raise GradientError(f"{self.name}: mark_dirty takes inputs that forward changes in place and returns")
         self.outputs = _layouts(outputs)
         taken = {x.storage for x in inputs if isinstance(x, DispatchTensor)}

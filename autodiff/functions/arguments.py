@@ -157,7 +157,7 @@ def require(condition: Tensor, message: str) -> None:
         execute.run(P.check_range, (condition.to(dtypes.int32),), (1, 2))
     elif execute.active.capture is not None:
         execute.run(P.check_argument, (condition,))
-    elif np.count_nonzero(execute.to_host(condition)) < condition.layout.size:  # a quarter of the cost of `all`
+    elif np.count_nonzero(execute.to_host(condition)) < condition.layout.size:  # `all` is slower if it is small
         raise ArgumentError(message)
 
 

@@ -66,10 +66,10 @@ def updated(target: Tensor, primitive: Primitive, other: Any) -> bool:
     return is_done
 
 
-def amend(target: Tensor, scatter: Primitive, index: Tensor, source: Tensor, dim: int) -> Tensor:
+def scatter_in_place(target: Tensor, scatter: Primitive, index: Tensor, source: Tensor, dim: int) -> Tensor:
     """Run a scatter straight into `target`, unseen by autograd."""
     alias = target.origin and target.origin.alias
-    execute.amend(scatter, target, index, source, dim, alias is not None)
+    execute.scatter_in_place(scatter, target, index, source, dim, alias is not None)
     if alias is not None:
         alias.writes += 1
     return target

@@ -37,7 +37,7 @@ _CACHED_WEIGHT = 512 << 10  # the bytes of a recurrent layer's weight that any r
 class CpuBackend(ArrayBackend):
     dlpack_type = 1
     language = "c"
-    runs_formulas = amends = True
+    runs_formulas = scatters_in_place = True
 
     @classmethod
     def discover(cls) -> list[DeviceInfo]:
@@ -104,7 +104,7 @@ class CpuBackend(ArrayBackend):
     def prepare_update(self, call: Call) -> Callable[[Place, Any], None] | None:
         return self._by_out_argument(call)
 
-    def prepare_amendment(self, call: Call) -> Callable[[Sequence[Place]], None]:
+    def prepare_scatter_in_place(self, call: Call) -> Callable[[Sequence[Place]], None]:
         form = numpy_forms.scatter_add_into if call.primitive is scatter_add else numpy_forms.scatter_into
         layouts = list(map(call.layout, range(3)))
         return lambda places: scripts.SETTINGS.copy().run(form, *map(self.array, places, layouts), *call.attrs)

@@ -16,7 +16,7 @@ from dispatch.tensor import Storage
 
 
 class UnfusedTrace:
-    """One run of a path of the trie. A composite that earns a plan is compiled here, while Ctrl-C can still stop it."""
+    """One run of a trace. Its composites' plans are compiled in `__init__`, since Ctrl-C is deferred during the run."""
 
     def __init__(self, end: Entry) -> None:
         self._program = end.program()

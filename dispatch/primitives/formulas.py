@@ -31,17 +31,8 @@ class Formula(Elementwise):
         self.function, self._dtype = function, dtype
         self._calls = re.search(r"\w\(", text) is not None  # without function calls, faster plain arrays will do
 
-    def form_for(self, size: int) -> Callable[..., Any]:
-        """The NumPy form for a result of this size. A small one is computed whole."""
-        if size > 4 * _BLOCK:
-            return self._in_blocks
-        return self._whole if self._calls else self.function
-
-    def _whole(self, *operands: Any) -> Any:
-        return self.function(*map(_with_methods, operands))
-
     def _in_blocks(self, *operands: Any) -> Any:
-        arrays = list(map(_with_methods, operands)) if self._calls else operands
+        arrays = [x.view(_Array) if isinstance(x, np.ndarray) else x for x in operands] if self._calls else operands
         if max([x.size for x in arrays]) <= 4 * _BLOCK:
             return self.function(*arrays)
         result = np.empty(np.broadcast_shapes(*(x.shape for x in arrays)), self._dtype.numpy)
@@ -50,10 +41,6 @@ class Formula(Elementwise):
             pieces = (x[start : start + rows] if x.ndim == result.ndim and len(x) > 1 else x for x in arrays)
             result[start : start + rows] = self.function(*pieces)
         return result
-
-
-def _with_methods(operand: Any) -> Any:
-    return operand.view(_Array) if isinstance(operand, np.ndarray) else operand
 
 
 def _written(primitive: Elementwise, reflected: bool = False) -> Callable[..., _Text]:

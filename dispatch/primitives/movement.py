@@ -67,7 +67,7 @@ full = Primitive(
     "value",
     "shape dtype device",
     lambda value, shape, dtype, device: Result(shape, dtype, (dtype,), device),
-    numpy_forms.full,
+    lambda value, shape, dtype, device: np.full(shape, value),
     numbers="value",
 )
 arange = Primitive(

@@ -231,13 +231,6 @@ def copy(a: Any, dtype: object = None) -> Any:
     return result
 
 
-def full(value: Any, shape: Shape, dtype: object, device: object) -> Any:
-    """`np.full` takes three times as long over a small array."""
-    result = np.empty(shape, value.dtype)
-    result[...] = value
-    return result
-
-
 def pad(a: Any, value: Any, padding: tuple[tuple[int, int, int], ...]) -> Any:
     spans = [n + max(n - 1, 0) * between for n, (_, _, between) in zip(a.shape, padding)]
     result = np.full_like(a, value, shape=[before + span + after for span, (before, after, _) in zip(spans, padding)])

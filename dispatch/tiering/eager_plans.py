@@ -116,7 +116,7 @@ class EagerPlans:
         return composite.run_now(storages, offsets, given, partial(self._run, plan))
 
     def runner_in_lazy_mode(self, composite: Composite) -> Runner:
-        """The plan or the schedule for a call that is in no trace's plan. Layers may recur when traces do not."""
+        """Count a call that lazy mode has not fused, and give the composite's own plan, or until then its schedule."""
         if self.is_paused or settings.deterministic:
             return composite.schedule
         if (plan := self._plans.pop(composite, None)) is None or not plan.is_current():

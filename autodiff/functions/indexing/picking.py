@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from autodiff.functions.indexing.amending import may_amend, repays_amending
 from autodiff.functions.indexing.reading import MANY, beside, checked, nonzero, spread_along
+from autodiff.functions.indexing.scattering_in_place import is_small_write, may_scatter_in_place
 from autodiff.functions.indexing.writing import scattered
 from autodiff.functions.pointwise import where
 from autodiff.functions.shapes import broadcast_shapes
 from autodiff.tape.composites import composite
-from autodiff.tape.mutation import amend, assign, is_tracked
+from autodiff.tape.mutation import assign, is_tracked, scatter_in_place
 from autodiff.tape.record import apply, untracked_view
 from dispatch import dtypes, execute
 from dispatch import primitives as P
@@ -51,6 +51,7 @@ class _Picking:
         places = {sum(other < dim for other in others) for dim, index in zip(dims, indices) if index.ndim}
         self._dim = places.pop() if len(places) == 1 else 0
         self._order = [*others[: self._dim], *dims, *others[self._dim :]]
+        self._unpermuted = view
         self._view, self._indexed = view.permute(self._order), slice(self._dim, self._dim + len(dims))
         self._shape = self._replacing_indexed(self._view.shape, self._picked)
 
@@ -65,12 +66,14 @@ class _Picking:
         return result.permute([self._order.index(dim) for dim in range(result.ndim)])
 
     def write(self, value: Tensor, accumulate: bool) -> None:
-        """Write to a view that `may_amend` allows."""
-        if not repays_amending(self._view, math.prod(self._shape), math.prod(self._picked)):
-            assign(self._view, self.written(value, accumulate).permute(self._order), "index_put_")
+        """Write to a view that `may_scatter_in_place` allows."""
+        if not is_small_write(self._view, math.prod(self._shape), math.prod(self._picked)):
+            assign(self._unpermuted, self.written(value, accumulate), "index_put_")
             return
         merged, index = self._in_memory()
-        amend(merged, P.scatter_add if accumulate else P.scatter, index, self._source(value, index), self._dim)
+        scatter_in_place(
+            merged, P.scatter_add if accumulate else P.scatter, index, self._source(value, index), self._dim
+        )
 
     def _source(self, value: Tensor, index: Tensor) -> Tensor:
         return broadcast_value(value.to(self._view), self._shape).reshape(index.shape)
@@ -149,7 +152,7 @@ def picked(view: Tensor, picks: Picks) -> Tensor:
 
 def write_picked(view: Tensor, picks: Picks, value: Tensor, accumulate: bool) -> None:
     """Write `value` to the elements that are picked, or add it to them."""
-    if _suits_memory_access(view) and may_amend(view, accumulate, value):
+    if _suits_memory_access(view) and may_scatter_in_place(view, accumulate, value):
         _Picking(view, *_indices(picks)).write(value, accumulate)
     else:
         assign(view, _written(view, *_indices(picks), value, accumulate), "index_put_")

@@ -2,7 +2,7 @@
 
 A message is a list of *frames*: a pickle, and then its large arrays, which pickle's protocol 5 leaves out of band.
 Each frame is read from the socket straight into the memory that its tensor will keep. A `multiprocessing` pipe would
-have the training process copy a batch five times, and that process is the one that feeds the GPU.
+have the training process copy each batch several times, and that process is the one that feeds the GPU.
 """
 
 from __future__ import annotations

@@ -40,5 +40,5 @@ FUNCTION void split_pair(float low, float high, u32 *parts) {
 #define GLOBAL_BARRIER BARRIER
 #endif
 
-// A GPU's pow may be some last places off even for a whole power of two, which `ldexp` and `exp2` need exactly.
+// A GPU's pow may be a few ULPs off even for a whole power of two, which `ldexp` and `exp2` need exactly.
 #define POW(a, b) ((a) == 2 && (b) == trunc(b) && fabs(b) < 4096 ? ldexp(a, (int)(b) - 1) : pow(a, b))

@@ -7,21 +7,23 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.functions.indexing import amending, picking
+from autodiff.functions.indexing import picking, scattering_in_place
 from dispatch import execute
 
 ROWS = 20_000
 
 
 @pytest.fixture
-def amendments(monkeypatch):
-    """Lets a tensor of any size be amended, and lists the amendments that are made."""
-    made, amend = [], execute.amend
-    monkeypatch.setattr(execute, "amend", lambda *arguments: (made.append(arguments[0]), amend(*arguments)))
-    for module in (amending, picking):
+def scatters(monkeypatch):
+    """Lets a tensor of any size take a scatter in place, and lists those scatters."""
+    made, scatter_in_place = [], execute.scatter_in_place
+    monkeypatch.setattr(
+        execute, "scatter_in_place", lambda *arguments: (made.append(arguments[0]), scatter_in_place(*arguments))
+    )
+    for module in (scattering_in_place, picking):
         monkeypatch.setattr(module, "MANY", 1)
-    for name in ("_LEAST_RATIO", "_ELEMENTS_PER_TURN"):
-        monkeypatch.setattr(amending, name, 0)
+    for name in ("_LEAST_RATIO", "_ELEMENTS_PER_INDEX"):
+        monkeypatch.setattr(scattering_in_place, name, 0)
     return made
 
 
@@ -42,7 +44,7 @@ def random_case(rng):
 
 @pytest.mark.eager
 @pytest.mark.parametrize("accumulate", [False, True])
-def test_any_key_on_any_view(accumulate, amendments, target):
+def test_any_key_on_any_view(accumulate, scatters, target):
     rng = random.Random(0)
     for _ in range(40 if target.type == "cpu" else 12):
         (steps, order, key), expected = random_case(rng), np.arange(840, dtype=np.float32).reshape(5, 6, 7, 4)
@@ -54,12 +56,12 @@ def test_any_key_on_any_view(accumulate, amendments, target):
         view.index_put_(ours, ad.tensor(values, device=target), accumulate)
         (np.add.at if accumulate else np.ndarray.__setitem__)(part, key, values)
         assert whole.tolist() == expected.tolist(), (steps, order, key)
-    assert len(amendments) >= 12
+    assert len(scatters) >= 12
 
 
 @pytest.mark.eager
 @pytest.mark.parametrize("dtype", [ad.float32, ad.int16, ad.bfloat16, ad.bool], ids=str)
-def test_each_method_agrees_with_its_copying_form(dtype, amendments, target):
+def test_each_method_agrees_with_its_copying_form(dtype, scatters, target):
     def made(*shape):
         return (ad.arange(np.prod(shape), device=target) * 7 % 5).reshape(shape).to(dtype)
 
@@ -78,7 +80,7 @@ def test_each_method_agrees_with_its_copying_form(dtype, amendments, target):
         expected = getattr(x, name)(*args, **kwargs)
         assert getattr(x, f"{name}_")(*args, **kwargs) is x
         assert x.tolist() == expected.tolist(), name
-    assert len(amendments) == (7 if dtype in (ad.float32, ad.int16) else 4)  # the others add up in a wider dtype
+    assert len(scatters) == (7 if dtype in (ad.float32, ad.int16) else 4)  # the others add up in a wider dtype
 
 
 @pytest.mark.eager
@@ -110,7 +112,7 @@ def test_nothing_as_large_as_the_tensor_is_allocated(statement):
         tracemalloc.stop()
 
 
-def test_operands_that_lie_in_the_written_memory(amendments, device):
+def test_operands_that_lie_in_the_written_memory(scatters, device):
     x = ad.tensor([1, 2, 3, 0, 9], device=device)
     x.scatter_(0, x[:4], x[1:])
     assert x.tolist() == [9, 2, 3, 0, 9]
@@ -118,10 +120,10 @@ def test_operands_that_lie_in_the_written_memory(amendments, device):
     assert x.tolist() == [12, 2, 12, 2, 9]
     array = np.arange(5)
     ad.from_numpy(array).index_add_(0, ad.tensor([1, 2, 1]), ad.from_numpy(array[1:4]))
-    assert array.tolist() == [0, 5, 4, 3, 4] and amendments
+    assert array.tolist() == [0, 5, 4, 3, 4] and scatters
 
 
-@pytest.mark.usefixtures("amendments")
+@pytest.mark.usefixtures("scatters")
 def test_lazy_work_sees_the_values_of_its_own_time(device):
     bank, seen = ad.zeros(6, 2, device=device), []
     with ad.lazy():

@@ -3,7 +3,6 @@
 An indexed write is defined as a scatter, which gives a changed copy, and then a write of that copy over the whole
 tensor. Gradients, `vmap` and plans all see that form. But a replay buffer or a memory bank is far larger than what a
 step writes to it, so where nothing records the write, the scatter goes straight into the tensor's memory.
-That is called an *amendment*.
 """
 
 from __future__ import annotations
@@ -18,7 +17,7 @@ from autodiff.functions.indexing import writing
 from autodiff.functions.indexing.reading import MANY, cropped
 from autodiff.functions.updates import in_place
 from autodiff.tape.modes import mode
-from autodiff.tape.mutation import amend, assign, is_tracked
+from autodiff.tape.mutation import assign, is_tracked, scatter_in_place
 from dispatch import dtypes, execute
 from dispatch import primitives as P
 from dispatch.layout import Layout
@@ -31,16 +30,16 @@ if TYPE_CHECKING:
 
 __all__ = ["index_add_", "index_copy_", "index_fill_", "scatter_", "scatter_add_"]
 
-# How many times larger than the write the tensor must be. An amendment flushes lazy work, so it must save much.
+# How many times larger than the write the tensor must be. Scattering in place flushes lazy work, so it must save much.
 _LEAST_RATIO = 8
 # A GPU thread takes the indices in order, and for each one the device could copy about this many elements.
-_ELEMENTS_PER_TURN = 1 << 13
+_ELEMENTS_PER_INDEX = 1 << 13
 _NUMBERS = (bool, int, float)
 
 
-def may_amend(target: Tensor, accumulate: bool, *operands: Any) -> bool:
-    """Whether `target` is large, and a write of these operands to it needs neither a gradient nor wider sums."""
-    if type(layout := target.layout) is not Layout or layout.size < MANY or not execute.can_amend(target):
+def may_scatter_in_place(target: Tensor, accumulate: bool, *operands: Any) -> bool:
+    """Whether `target` is large, and a write of these operands to it needs no gradient and no sum in a wider dtype."""
+    if type(layout := target.layout) is not Layout or layout.size < MANY or not execute.can_scatter_in_place(target):
         return False
     if accumulate and (layout.dtype is dtypes.bool or layout.dtype.computed is not layout.dtype):
         return False
@@ -49,21 +48,21 @@ def may_amend(target: Tensor, accumulate: bool, *operands: Any) -> bool:
     return not (is_tracked(target) or (mode.enabled and any(getattr(x, "requires_grad", False) for x in operands)))
 
 
-def repays_amending(target: Tensor, elements: int, turns: int) -> bool:
+def is_small_write(target: Tensor, elements: int, indices: int) -> bool:
     """Whether a write of this many elements, at this many indices along a dimension, is small beside `target`."""
-    work = _LEAST_RATIO * elements + (_ELEMENTS_PER_TURN * turns if is_gpu(target.device) else 0)
+    work = _LEAST_RATIO * elements + (_ELEMENTS_PER_INDEX * indices if is_gpu(target.device) else 0)
     return elements > 0 and work <= target.layout.size
 
 
 def _store(target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    if not repays_amending(target, index.layout.size, index.shape[dim]):
+    if not is_small_write(target, index.layout.size, index.shape[dim]):
         return assign(target, writing.scattered(target, dim, index, source, accumulate), "scatter_")
-    return amend(target, P.scatter_add if accumulate else P.scatter, index, source, dim)
+    return scatter_in_place(target, P.scatter_add if accumulate else P.scatter, index, source, dim)
 
 
 def _try_elements(name: str, self: Tensor, dim: int, index: Any, src: Operand, accumulate: bool) -> bool:
     has_elements = isinstance(index, DispatchTensor) and index.layout.size > 0 and index.layout.ndim > 0
-    if not (has_elements and may_amend(self, accumulate, src)):
+    if not (has_elements and may_scatter_in_place(self, accumulate, src)):
         return False
     covered = cropped(name, self, index, as_dim(dim, self.ndim))
     writing.scatter_by(name, covered, dim, index, src, partial(_store, accumulate=accumulate))
@@ -71,7 +70,7 @@ def _try_elements(name: str, self: Tensor, dim: int, index: Any, src: Operand, a
 
 
 def _try_slices(name: str, self: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> bool:
-    if not (isinstance(source, DispatchTensor) and may_amend(self, accumulate, source)):
+    if not (isinstance(source, DispatchTensor) and may_scatter_in_place(self, accumulate, source)):
         return False
     writing.write_slices_by(name, self, dim, index, source, partial(_store, accumulate=accumulate))
     return True
@@ -83,7 +82,7 @@ def _in_place(function: Callable[..., Tensor], attempt: Callable[..., bool]) -> 
 
     @wraps(copying)
     def update(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        is_done = takes(kwargs) and may_amend(self, False) and attempt(self, *args, **kwargs)
+        is_done = takes(kwargs) and may_scatter_in_place(self, False) and attempt(self, *args, **kwargs)
         return self if is_done else copying(self, *args, **kwargs)
 
     return update
